@@ -1,0 +1,143 @@
+"""One step of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from crossfx.ir import nest
+from crossfx.ir.errors import describe_place
+from crossfx.ir.source import Origin, Source
+from crossfx.ir.specs import Spec
+
+if TYPE_CHECKING:
+    from crossfx.ir.graph import Graph
+
+OPCODES = ("placeholder", "get_attr", "call_function", "call_method", "call_module", "output")
+
+
+def _edit(node: Node, attribute: object, value: Any) -> Any:
+    node.graph.touch()
+    return value
+
+
+@attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)
+class Node:
+    """A value and how it is computed. Make one through its `Graph`.
+
+    `role` is "parameter", "buffer" or "constant" for a get_attr node. `parameter_count` counts
+    the elements of the parameters that the node fetches, or that its layer holds. `origins` are
+    the written nodes behind a canonical node.
+    """
+
+    graph: Graph
+    name: str = attrs.field(on_setattr=_edit)
+    op: str = attrs.field(on_setattr=_edit)
+    target: Any = attrs.field(on_setattr=_edit)
+    spec: Spec = None
+    module_path: str = ""
+    source: Source | None = None
+    intercepted: bool = False
+    role: str = ""
+    parameter_count: int = 0
+    origins: tuple[Origin, ...] = ()
+    _args: tuple[Any, ...] = attrs.field(init=False, default=())
+    _kwargs: dict[str, Any] = attrs.field(init=False, factory=dict)
+    _inputs: dict[Node, None] = attrs.field(init=False, factory=dict)
+    _users: dict[Node, None] = attrs.field(init=False, factory=dict)
+    next: Node = attrs.field(init=False, default=attrs.Factory(lambda self: self, takes_self=True))
+    prev: Node = attrs.field(init=False, default=attrs.Factory(lambda self: self, takes_self=True))
+    erased: bool = attrs.field(init=False, default=False)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return self._args
+
+    @args.setter
+    def args(self, args: Iterable[Any]) -> None:
+        self.set_arguments(args, self._kwargs)
+
+    @property
+    def kwargs(self) -> Mapping[str, Any]:
+        """Read-only, so that use lists stay true: assign a new dict, or call `update_kwarg`."""
+        return MappingProxyType(self._kwargs)
+
+    @kwargs.setter
+    def kwargs(self, kwargs: Mapping[str, Any]) -> None:
+        self.set_arguments(self._args, kwargs)
+
+    @property
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """``(args, kwargs)`` as one nest."""
+        return self._args, self._kwargs
+
+    @property
+    def users(self) -> Mapping[Node, None]:
+        """The nodes that take this one, as an ordered set."""
+        return MappingProxyType(self._users)
+
+    @property
+    def all_input_nodes(self) -> list[Node]:
+        return list(self._inputs)
+
+    @property
+    def kind(self) -> str:
+        """One of "input", "parameter", "buffer", "constant", "layer", "data" and "output"."""
+        if self.op == "get_attr":
+            return self.role or "parameter"
+        kinds = {"placeholder": "input", "call_module": "layer", "output": "output"}
+        return kinds.get(self.op, "data")
+
+    @property
+    def place(self) -> str:
+        return describe_place(self.module_path, self.source)
+
+    def set_arguments(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> None:
+        self.graph.touch()
+        inputs: dict[Node, None] = {}
+
+        def collect(node: Node) -> Node:
+            inputs[node] = None
+            return node
+
+        # Mapping also copies the containers, which the caller may go on to change.
+        self._args, self._kwargs = nest.map_leaves(collect, (tuple(args), dict(kwargs)), Node)
+        for dropped in self._inputs.keys() - inputs.keys():
+            del dropped._users[self]
+        for used in inputs:
+            used._users[self] = None
+        self._inputs = inputs
+
+    def update_arg(self, index: int, value: Any) -> None:
+        args = list(self._args)
+        args[index] = value
+        self.args = tuple(args)
+
+    def update_kwarg(self, name: str, value: Any) -> None:
+        self.kwargs = {**self._kwargs, name: value}
+
+    def replace_input_with(self, old: Node, new: Any) -> None:
+        swapped = nest.map_leaves(lambda node: new if node is old else node, self.arguments, Node)
+        self.set_arguments(*swapped)
+
+    def replace_all_uses_with(
+        self, replace_with: Any, delete_user_cb: Callable[[Node], bool] | None = None
+    ) -> list[Node]:
+        """Point this node's users at `replace_with`, and return them.
+
+        `replace_with` itself is left alone, so a node can be put between this one and its users.
+        """
+        changed = [
+            user
+            for user in self._users
+            if user is not replace_with and (delete_user_cb is None or delete_user_cb(user))
+        ]
+        for user in changed:
+            user.replace_input_with(self, replace_with)
+        return changed
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,96 @@
+"""A stand-in for a value, which records what Python does to it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from crossfx.ir import nest
+from crossfx.ir.effects import BINARY_OPERATORS
+from crossfx.ir.errors import TraceError
+from crossfx.ir.node import Node
+from crossfx.ir.source import find_source
+
+BRANCH_REMEDY = (
+    "Use torch.cond or paddle.static.nn.cond to branch on data, use where() to select values, "
+    "or keep the layer whole with trace(..., intercept=[TheLayer])."
+)
+VALUE_REMEDY = (
+    "Keep the value a tensor, or keep the layer whole with trace(..., intercept=[TheLayer])."
+)
+
+
+class Proxy:
+    """Wraps a node. Every operator goes through `apply_operator`, which by default adds a node."""
+
+    # Makes ``array + proxy`` call the reflected operator instead of looping over the array.
+    __array_ufunc__ = None
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """Record ``function(*operands)``, where `function` is from `operator`."""
+        args = nest.map_leaves(lambda proxy: proxy.node, operands, Proxy)
+        return type(self)(self.node.graph.call_function(function, args, source=find_source()))
+
+    def refuse(self, action: str, remedy: str) -> NoReturn:
+        cause = f"{action} needs the data of `{self.node}`, which a trace does not have"
+        raise TraceError.at(cause, remedy, self.node.module_path, find_source())
+
+    def __bool__(self) -> bool:
+        self.refuse("a Python branch", BRANCH_REMEDY)
+
+    def __int__(self) -> int:
+        self.refuse("int()", VALUE_REMEDY)
+
+    def __index__(self) -> int:
+        self.refuse("use as a Python integer", VALUE_REMEDY)
+
+    def __float__(self) -> float:
+        self.refuse("float()", VALUE_REMEDY)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        self.refuse("conversion to NumPy", VALUE_REMEDY)
+
+    def __iter__(self) -> Any:
+        # Python would otherwise call __getitem__ with 0, 1, 2... for ever.
+        self.refuse("a loop", "Pass example inputs to trace(), or index the value instead.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.node})"
+
+    if TYPE_CHECKING:
+        # The operators are installed below, where a type checker cannot see them.
+        def _binary(self, other: Any) -> Any: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _binary
+        __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _binary
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __lshift__ = __rshift__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = _binary
+
+        def __neg__(self) -> Any: ...
+        def __abs__(self) -> Any: ...
+        def __invert__(self) -> Any: ...
+
+
+def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *others: self.apply_operator(function, self, *others)
+
+
+def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: self.apply_operator(function, other, self)
+
+
+def _install_operators() -> None:
+    comparisons = ("eq", "ne", "lt", "le", "gt", "ge")
+    others = ("neg", "pos", "abs", "invert", "getitem", "setitem")
+    in_place = [f"i{name}" for name in BINARY_OPERATORS]
+    for name in (*BINARY_OPERATORS, *in_place, *comparisons, *others):
+        setattr(Proxy, f"__{name}__", _forward(getattr(operator, f"__{name}__")))
+    for name in BINARY_OPERATORS:
+        setattr(Proxy, f"__r{name}__", _reflected(getattr(operator, f"__{name}__")))
+
+
+_install_operators()

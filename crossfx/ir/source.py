@@ -1,0 +1,68 @@
+"""Where in the user's code a node came from."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Callable
+from types import FrameType
+
+import attrs
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+@attrs.frozen(cache_hash=True)
+class Source:
+    """A line of code."""
+
+    file: str
+    line: int
+    text: str = ""
+
+    @property
+    def brief(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@attrs.frozen(cache_hash=True)
+class Origin:
+    """The written node that a canonical node came from.
+
+    `module_path` is the innermost layer that was running, which may lie inside a leaf layer.
+    `label` is what the user would call the operation: ``BatchNorm2d`` or ``relu``.
+    """
+
+    node: str
+    module_path: str = ""
+    source: Source | None = None
+    label: str = ""
+
+
+def source_at(file: str, line: int) -> Source:
+    return Source(file, line, linecache.getline(file, line).strip())
+
+
+def find_source(is_framework: Callable[[str], bool] = lambda file: False) -> Source | None:
+    """The innermost running line that is not in crossfx, the framework or Python itself."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not is_internal(file) and not is_framework(file):
+            return source_at(file, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+@functools.cache
+def is_internal(file: str) -> bool:
+    """Whether `file` belongs to crossfx or to the standard library."""
+    in_standard_library = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    return in_standard_library or file.startswith((_PACKAGE, "<frozen", "<attrs"))

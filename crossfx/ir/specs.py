@@ -1,0 +1,79 @@
+"""What is known of a value without computing it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import attrs
+
+from crossfx.ir import dims, dtypes, nest
+from crossfx.ir.dims import Dim, Shape, SymDim
+from crossfx.ir.errors import InputError
+
+
+def _to_dim(size: Any) -> Dim:
+    if isinstance(size, SymDim):
+        return size
+    if isinstance(size, str) and size.isidentifier():
+        return dims.symbol(size)
+    if hasattr(size, "__index__") and operator.index(size) >= 0:
+        return operator.index(size)
+    raise InputError(
+        f"{size!r} is not a size. Give a whole number, or a name such as 'batch' for one that varies."
+    )
+
+
+def _to_shape(sizes: Iterable[Any]) -> Shape:
+    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+        raise InputError(f"{sizes!r} is not a shape. Give a tuple such as (1, 3, 224, 224).")
+    return tuple([size if type(size) is int and size >= 0 else _to_dim(size) for size in sizes])
+
+
+def _to_dtype(dtype: Any) -> str:
+    if type(dtype) is str and dtype in dtypes.ALL:
+        return dtype
+    name = dtypes.name_of(dtype)
+    # Tables show the types that have no canonical ops, too.
+    if not name.startswith(("float4", "float8", "complex", "uint")) and name not in dtypes.ALL:
+        raise InputError(f"{dtype!r} is not a dtype. Use one of {', '.join(dtypes.ALL)}.")
+    return name
+
+
+@attrs.frozen(cache_hash=True)
+class TensorSpec:
+    """A tensor's shape and dtype. A string in the shape names a size that varies."""
+
+    shape: Shape = attrs.field(converter=_to_shape)
+    dtype: str = attrs.field(default="float32", converter=_to_dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@attrs.frozen
+class DimSpec:
+    """A value that is a size, such as ``x.shape[0]``."""
+
+    size: Dim
+
+
+# A TensorSpec, a DimSpec, a nest of those and of constants, or None when nothing is known.
+Spec: TypeAlias = Any
+
+
+def tensor_specs(spec: Spec) -> list[TensorSpec]:
+    return nest.leaves(spec, TensorSpec)

@@ -1,0 +1,117 @@
+"""One table printer for both frameworks and both levels."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from crossfx.ir import nest
+from crossfx.ir.errors import InputError
+from crossfx.ir.node import Node
+from crossfx.ir.specs import DimSpec, Spec, TensorSpec
+
+_LONGEST_CONSTANT = 60
+
+
+def describe_target(target: Any) -> str:
+    """A function's public name, such as ``torch.nn.functional.relu``. Never an address."""
+    if isinstance(target, str):
+        return target
+    if isinstance(target, functools.partial):
+        return f"partial({describe_target(target.func)})"
+    name = getattr(target, "__name__", None)
+    if name is None or type(target).__str__ is not object.__str__:
+        return _without_address(str(target))
+    if getattr(operator, name, None) is target:
+        return f"operator.{name}"
+    module = getattr(target, "__module__", None) or ""
+    package = module.partition(".")[0]
+    for home in (package, f"{package}.nn.functional"):
+        if getattr(sys.modules.get(home), "__dict__", {}).get(name) is target:
+            return name if home == "builtins" else f"{home}.{name}"
+    return f"{module}.{name}" if module else name
+
+
+def describe_value(value: Any) -> str:
+    """An argument as Python would print it, with nodes by name."""
+    container = type(value)
+    if container is tuple:
+        return _as_tuple([describe_value(item) for item in value])
+    if container is list:
+        return f"[{', '.join(map(describe_value, value))}]"
+    if container is dict:
+        return "{" + ", ".join(f"{k!r}: {describe_value(v)}" for k, v in value.items()) + "}"
+    if container is slice:
+        return f"slice{describe_value((value.start, value.stop, value.step))}"
+    if container is nest.Record:
+        fields = ", ".join(f"{key}={describe_value(item)}" for key, item in value.fields.items())
+        return f"{value.name}({fields})"
+    if container is Node:
+        return value.name
+    if container in (set, frozenset):
+        return "{" + ", ".join(sorted(map(describe_value, value))) + "}"
+    if callable(value) and hasattr(value, "__name__"):
+        return describe_target(value)
+    text = " ".join(_without_address(repr(value)).split())
+    return text if len(text) <= _LONGEST_CONSTANT else f"{text[: _LONGEST_CONSTANT - 3]}..."
+
+
+def _describe_spec(spec: Spec, of_tensor: Callable[[TensorSpec], str], dim: str = "") -> str:
+    if isinstance(spec, TensorSpec):
+        return of_tensor(spec)
+    if isinstance(spec, DimSpec):
+        return dim or str(spec.size)
+    items = nest.children(spec)
+    if not items:
+        return ""
+    parts = [_describe_spec(item, of_tensor, dim) or "-" for item in items.values()]
+    return f"[{', '.join(parts)}]"
+
+
+def _as_tuple(parts: Sequence[str]) -> str:
+    return f"({parts[0]},)" if len(parts) == 1 else f"({', '.join(parts)})"
+
+
+def _without_address(text: str) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
+
+
+COLUMNS: dict[str, Callable[[Node], str]] = {
+    "opcode": lambda node: node.op,
+    "name": lambda node: node.name,
+    "target": lambda node: describe_target(node.target),
+    "args": lambda node: describe_value(node.args),
+    "kwargs": lambda node: describe_value(dict(node.kwargs)),
+    "shape": lambda node: _describe_spec(node.spec, lambda spec: describe_value(spec.shape)),
+    "dtype": lambda node: _describe_spec(node.spec, lambda spec: spec.dtype, dim="dim"),
+    "kind": lambda node: node.kind,
+    "params": lambda node: str(node.parameter_count or ""),
+    "module_path": lambda node: node.module_path,
+    "source": lambda node: node.source.brief if node.source else "",
+}
+_ALIASES = {"op": "opcode", "parameters": "params", "module": "module_path"}
+_FX_COLUMNS = ("opcode", "name", "target", "args", "kwargs")
+
+
+def render(rows: Iterable[tuple[int, Node]], columns: Sequence[str] | None = None) -> str:
+    """A table of nodes, each given with the depth of its subgraph."""
+    rows = list(rows)
+    if columns is None:
+        has_specs = any(COLUMNS["shape"](node) for _, node in rows)
+        columns = (*_FX_COLUMNS, "shape", "dtype") if has_specs else _FX_COLUMNS
+    elif isinstance(columns, str):
+        columns = list(COLUMNS) if columns == "all" else re.split(r"\s*,\s*", columns)
+    unknown = [column for column in columns if _ALIASES.get(column, column) not in COLUMNS]
+    if unknown or not columns:
+        raise InputError(f"there are no columns {unknown}. Choose from {', '.join(COLUMNS)}.")
+    cells = [COLUMNS[_ALIASES.get(column, column)] for column in columns]
+    table = [
+        ["  " * depth + cells[0](node), *(cell(node) for cell in cells[1:])] for depth, node in rows
+    ]
+    return tabulate(table, headers=list(columns), disable_numparse=True, preserve_whitespace=True)
