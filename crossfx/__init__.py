@@ -1,0 +1,25 @@
+"""One tracing IR for PyTorch and PaddlePaddle. Only the names in `__all__` are public."""
+
+from crossfx.compiling import Compiled, compile, to_relax
+from crossfx.ir.errors import CrossfxError, CrossfxWarning
+from crossfx.ir.graph import Graph
+from crossfx.ir.interception import where
+from crossfx.ir.node import Node
+from crossfx.ir.specs import TensorSpec
+from crossfx.loading import load
+from crossfx.tracing import Traced, trace
+
+__all__ = [
+    "Compiled",
+    "CrossfxError",
+    "CrossfxWarning",
+    "Graph",
+    "Node",
+    "TensorSpec",
+    "Traced",
+    "compile",
+    "load",
+    "to_relax",
+    "trace",
+    "where",
+]

@@ -26,7 +26,7 @@ from crossfx.ir.interception import class_names
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.source import Origin
-from crossfx.ir.specs import Spec, TensorSpec
+from crossfx.ir.specs import Spec, TensorSpec, tensor_specs
 
 # Filled by the op families: what each of Python's operators means on a Value.
 OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -78,7 +78,7 @@ class Builder:
         self.parent = parent
         self.root: Builder = parent.root if parent else self
         self.origins: tuple[Origin, ...] = parent.origins if parent else ()
-        self.refusals: list[Refusal] = parent.refusals if parent else []
+        self.refusals: dict[object, Refusal] = parent.refusals if parent else {}
         self.captured: dict[Node, Node] = {}
         self._weight_nodes: dict[str, Value] = {}
         self._scopes: list[contextlib.ExitStack] = []
@@ -118,14 +118,12 @@ class Builder:
         """Add an input for each TensorSpec in the model's arguments; return those as Values."""
         arguments = {}
         for name, argument in specs.items():
-            made = iter(
-                [
-                    self.input("_".join(map(str, path)), leaf)
-                    for path, leaf in nest.paths(argument, (name,))
-                    if isinstance(leaf, TensorSpec)
-                ]
-            )
-            arguments[name] = nest.map_leaves(lambda _, m=made: next(m), argument, TensorSpec)  # type: ignore[misc]
+            inputs = [
+                self.input("_".join(map(str, path)), leaf)
+                for path, leaf in nest.paths(argument, (name,))
+                if isinstance(leaf, TensorSpec)
+            ]
+            arguments[name] = nest.fill(argument, inputs, TensorSpec)
         self.graph.signature = Signature(self.nodes_of(arguments), positional)
         return arguments
 
@@ -136,7 +134,11 @@ class Builder:
             root.graph.weights[weight.name] = weight
             count = weight.spec.size if weight.role == "parameter" else 0
             node = root.graph.get_attr(
-                weight.name, spec=weight.spec, role=weight.role, parameter_count=count, **self._place
+                weight.name,
+                spec=weight.spec,
+                role=weight.role,
+                parameter_count=count,
+                **self._place,
             )
             root._weight_nodes[weight.name] = Value(node)
         return root._weight_nodes[weight.name]
@@ -166,17 +168,21 @@ class Builder:
             names = [subject.__name__]
         return self.emit(Opaque(tuple(names), subject), args, kwargs, spec)
 
-    def refuse(self, op: str, cause: Unsupported | ShapeError, spec: Spec = None) -> Any:
+    def refuse(
+        self, op: str, cause: Unsupported | ShapeError, spec: Spec = None, operands: Any = ()
+    ) -> Any:
         """Note an op with no lowering, for `finish` to raise with all the others.
 
-        Returns stand-ins shaped like `spec`, with which the frontend can go on.
+        Returns stand-ins shaped like `spec`, with which the frontend can go on. If there are some
+        and the result does not depend on them, the op is dropped instead.
         """
         refusal = cause if isinstance(cause, Unsupported) else Unsupported(str(cause))
         origin = self.origins[0] if self.origins else Origin("")
-        self.refusals.append(
-            Refusal(op, refusal.reason, origin.module_path, origin.source, refusal.remedy)
+        stand_in = Opaque((op,))
+        self.refusals[stand_in if tensor_specs(spec) else object()] = Refusal(
+            op, refusal.reason, origin.module_path, origin.source, refusal.remedy
         )
-        return self.emit(Opaque((op,)), (), {}, spec)
+        return self.emit(stand_in, nest.leaves(operands, Value), {}, spec)
 
     def record(self, written: str, value: Any) -> None:
         """Say which Values hold the result of the written node of that name, as it returned."""
@@ -191,8 +197,6 @@ class Builder:
             if target.node.op != "placeholder":
                 with self.at(*value.node.origins):
                     self.refuse(f"a write to {target.node.target}", _STATE_IS_REFUSED)
-        if self.refusals and self.parent is None:
-            raise UnsupportedOpError(self.refusals)
         graph = self.graph
         written = {target.node.name: value for target, value in writes}
         args, kwargs = self.nodes_of(((result,), {"writes": written} if written else {}))
@@ -200,6 +204,7 @@ class Builder:
         graph.create_node("output", "output", args, kwargs, spec=spec)
         graph.eliminate_dead_code()
         if self.parent is None:
+            self._raise_refusals()
             self._forget_the_unused()
         graph.frozen = True
         return graph
@@ -242,6 +247,16 @@ class Builder:
         if isinstance(node.spec, nest.Record):
             return nest.Record(node.spec.kind, node.spec.form, items)
         return items if isinstance(node.spec, dict) else type(node.spec)(items.values())
+
+    def _raise_refusals(self) -> None:
+        live = {node.target for node in self.graph.walk()} if self.refusals else set()
+        needed = [
+            refusal
+            for key, refusal in self.refusals.items()
+            if key in live or not isinstance(key, Opaque)
+        ]
+        if needed:
+            raise UnsupportedOpError(needed)
 
     def _forget_the_unused(self) -> None:
         graph = self.graph

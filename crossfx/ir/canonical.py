@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from crossfx.ir import nest
+from crossfx.ir.calls import CallContract
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.errors import GraphError, InputError
 from crossfx.ir.graph import Graph
@@ -94,6 +95,11 @@ class CanonicalGraph(Graph):
     @property
     def inputs(self) -> list[Node]:
         return self.placeholders
+
+    @property
+    def contract(self) -> CallContract:
+        specs = nest.map_leaves(lambda node: node.spec, dict(self.signature.arguments), Node)
+        return CallContract(specs, self.shapes.guards)
 
     @property
     def result(self) -> Any:

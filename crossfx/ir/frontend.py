@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from crossfx.ir.calls import CallContract
 from crossfx.ir.canonical import CanonicalGraph
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
@@ -32,6 +33,10 @@ class Inputs:
     positional: int
     shapes: ShapeEnv
     examples: Mapping[str, Any]
+
+    @property
+    def contract(self) -> CallContract:
+        return CallContract(self.specs, self.shapes.guards)
 
     def as_call(self, values: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """One value for each placeholder, as ``(args, kwargs)`` for the model."""

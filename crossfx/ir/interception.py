@@ -63,8 +63,10 @@ class Interception:
         """Also takes a class that is called like a function, such as a PyLayer."""
         is_class = isinstance(function, type)
         return self._note(
-            lambda rule: rule is function
-            or (is_class and isinstance(rule, str) and rule == function.__name__)
+            lambda rule: (
+                rule is function
+                or (is_class and isinstance(rule, str) and rule == function.__name__)
+            )
         )
 
     def warn_about_unused_rules(self) -> None:

@@ -11,7 +11,7 @@ import contextlib
 import dataclasses
 import enum
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -60,6 +60,16 @@ class Record:
         return Fields(self.fields)
 
 
+@attrs.frozen(repr=False)
+class Described:
+    """A constant that a file could hold only as text, such as a framework's dtype."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
 class Fields(dict[Any, Any]):
     """Stands in for a class that is known only by name. Reads by key or by attribute."""
 
@@ -89,6 +99,12 @@ def leaves(value: Any, kind: Any = object) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, value, kind)
     return found
+
+
+def fill(template: Any, values: Iterable[Any], kind: Any = object) -> Any:
+    """The inverse of `leaves`: `template` with `values`, in order, for its instances of `kind`."""
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), template, kind)
 
 
 def children(value: Any) -> Mapping[Any, Any] | None:

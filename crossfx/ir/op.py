@@ -1,7 +1,8 @@
 """What a canonical op is, and the two ways to define one.
 
 An op's positional parameters are its operands: tensors, tuples of tensors, or None where one is
-optional. Its keyword-only parameters are its attributes.
+optional. Its keyword-only parameters are its attributes. Those named `axis` and `axes` count in the
+first operand, and may be given as negative; ``axes=None`` means all of them.
 """
 
 from __future__ import annotations
@@ -48,10 +49,18 @@ class Op:
     def _bind(
         self, operands: Sequence[Any], attributes: Mapping[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Every argument spelled out, in order, with tuples for lists, so equal calls look equal."""
+        """Every argument spelled out, in order, and lists as tuples: equal calls look equal."""
         bound = self.signature.bind(*_frozen(operands), **attributes)
         bound.apply_defaults()
-        return bound.args, {name: _frozen(value) for name, value in bound.kwargs.items()}
+        attributes = {name: _frozen(value) for name, value in bound.kwargs.items()}
+        if "axis" in attributes or "axes" in attributes:
+            rank = nest.leaves(bound.args, Value)[0].ndim
+            if "axis" in attributes:
+                attributes["axis"] = normalise_axis(attributes["axis"], rank)
+            else:
+                axes = range(rank) if attributes["axes"] is None else attributes["axes"]
+                attributes["axes"] = tuple(sorted({normalise_axis(axis, rank) for axis in axes}))
+        return bound.args, attributes
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -182,6 +191,11 @@ def require(condition: Any, complaint: str) -> None:
     """For shape rules. A condition on symbolic dims becomes a guard."""
     if not condition:
         raise ShapeError(complaint)
+
+
+def normalise_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"there is no axis {axis} in {rank} dimensions")
+    return axis % rank
 
 
 def specs_of(operands: Any) -> Any:

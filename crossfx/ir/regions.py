@@ -65,7 +65,9 @@ BRANCH = Branch()
 def outline(graph: Graph, nodes: Sequence[Node], region: Region | None = None) -> Node:
     """Move a run of consecutive nodes into a region. They keep their identity and names."""
     if region is not None and not isinstance(region, Region):
-        raise GraphError(f"{region!r} is not a Region. Pass the target of a region's node, or None.")
+        raise GraphError(
+            f"{region!r} is not a Region. Pass the target of a region's node, or None."
+        )
     inside = set(nodes)
     firsts = [node for node in inside if node.prev not in inside]
     if len(firsts) != 1 or any(node.op in ("placeholder", "output") for node in inside):
@@ -81,7 +83,9 @@ def outline(graph: Graph, nodes: Sequence[Node], region: Region | None = None) -
     body = Graph(graph)
     place = {"module_path": _common_path(run), "source": run[0].source}
     with graph.inserting_before(run[0]):
-        call = graph.call_function(region or Region(), operands, {"body": body}, spec=specs, **place)
+        call = graph.call_function(
+            region or Region(), operands, {"body": body}, spec=specs, **place
+        )
         for index, result in enumerate(results):
             value = call
             if len(results) > 1:
@@ -110,8 +114,8 @@ def branch(
         escaped = [node for node in nodes if not set(nodes).issuperset(node.users)]
         if escaped:
             raise GraphError(
-                f"{escaped[0]} is computed in one arm of a cond and used outside it. Return it from "
-                f"both arms.\n  {escaped[0].place}"
+                f"{escaped[0]} is computed in one arm of a cond and used outside it. "
+                f"Return it from both arms.\n  {escaped[0].place}"
             )
         _move_into(bodies[name], nodes, operands, result)
     return graph.call_function(BRANCH, (predicate, *operands), bodies, **facts)

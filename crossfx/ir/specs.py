@@ -21,7 +21,7 @@ def _to_dim(size: Any) -> Dim:
     if hasattr(size, "__index__") and operator.index(size) >= 0:
         return operator.index(size)
     raise InputError(
-        f"{size!r} is not a size. Give a whole number, or a name such as 'batch' for one that varies."
+        f"{size!r} is not a size. Give a whole number, or a name such as 'batch' if it varies."
     )
 
 

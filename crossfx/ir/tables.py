@@ -52,8 +52,8 @@ def describe_value(value: Any) -> str:
     if container is nest.Record:
         fields = ", ".join(f"{key}={describe_value(item)}" for key, item in value.fields.items())
         return f"{value.name}({fields})"
-    if container is Node:
-        return value.name
+    if container is Node or container is TensorSpec:
+        return str(value)
     if container in (set, frozenset):
         return "{" + ", ".join(sorted(map(describe_value, value))) + "}"
     if callable(value) and hasattr(value, "__name__"):

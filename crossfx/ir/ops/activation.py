@@ -1,0 +1,103 @@
+"""Activation functions, written so that they neither overflow nor lose NaN."""
+
+from __future__ import annotations
+
+import math
+
+from crossfx.ir.builder import Value
+from crossfx.ir.op import composite, in_float32
+from crossfx.ir.ops import elementwise as el
+from crossfx.ir.ops.reduction import max_, sum_
+
+
+@composite
+def relu(x: Value) -> Value:
+    return el.maximum(x, 0)
+
+
+@composite
+def leaky_relu(x: Value, *, slope: float) -> Value:
+    return el.where(x > 0, x, x * slope)
+
+
+@composite
+def prelu(x: Value, slope: Value) -> Value:
+    """`slope` broadcasts against `x`."""
+    return el.where(x > 0, x, x * slope)
+
+
+@composite
+@in_float32
+def elu(x: Value, *, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Value:
+    """With its scales, also SELU and CELU."""
+    return el.where(x > 0, x * scale, el.expm1(x * input_scale) * (alpha * scale))
+
+
+@composite
+@in_float32
+def gelu(x: Value, *, approximate: bool = False) -> Value:
+    if approximate:
+        gate = el.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        gate = el.erf(x * math.sqrt(0.5))
+    return x * 0.5 * (gate + 1)
+
+
+@composite
+@in_float32
+def sigmoid(x: Value) -> Value:
+    return 1 / (el.exp(-x) + 1)
+
+
+@composite
+@in_float32
+def log_sigmoid(x: Value) -> Value:
+    return el.minimum(x, 0) - el.log1p(el.exp(-abs(x)))
+
+
+@composite
+@in_float32
+def silu(x: Value) -> Value:
+    return x * sigmoid(x)
+
+
+@composite
+@in_float32
+def softplus(x: Value, *, beta: float = 1.0, threshold: float = 20.0) -> Value:
+    return el.where(x * beta > threshold, x, el.log1p(el.exp(x * beta)) / beta)
+
+
+@composite
+@in_float32
+def mish(x: Value) -> Value:
+    return x * el.tanh(softplus(x))
+
+
+@composite
+@in_float32
+def hardsigmoid(x: Value, *, slope: float = 1 / 6, offset: float = 0.5) -> Value:
+    return el.clip(x * slope + offset, low=0, high=1)
+
+
+@composite
+@in_float32
+def hardswish(x: Value) -> Value:
+    return x * el.clip(x + 3, low=0, high=6) * (1 / 6)
+
+
+@composite
+@in_float32
+def softmax(x: Value, *, axis: int) -> Value:
+    if x.size == 0:
+        return x
+    powers = el.exp(x - max_(x, axes=[axis], keepdims=True))
+    return powers / sum_(powers, axes=[axis], keepdims=True)
+
+
+@composite
+@in_float32
+def log_softmax(x: Value, *, axis: int) -> Value:
+    if x.size == 0:
+        return x
+    shifted = x - max_(x, axes=[axis], keepdims=True)
+    return shifted - el.log(sum_(el.exp(shifted), axes=[axis], keepdims=True))

@@ -1,0 +1,142 @@
+"""Recurrent layers, unrolled over a fixed number of steps.
+
+Each op is one layer in one direction, time first: `x` is [steps, batch, in] and a state is
+[batch, hidden]. Weights are [gates * hidden, in]. Past a sequence's entry in `lengths` its outputs
+are zero and its state stands still. Each returns the outputs, and then the last states.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from crossfx.ir.builder import Value
+from crossfx.ir.op import composite, in_float32, require
+from crossfx.ir.ops import elementwise as el, shape as sh
+from crossfx.ir.ops.activation import relu, sigmoid
+from crossfx.ir.ops.linalg import linear
+
+
+@composite
+@in_float32
+def rnn(
+    x: Value,
+    hidden: Value,
+    input_weight: Value,
+    hidden_weight: Value,
+    input_bias: Value | None = None,
+    hidden_bias: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    activation: Literal["tanh", "relu"] = "tanh",
+    reverse: bool = False,
+) -> tuple[Value, ...]:
+    def step(inputs: Value, hidden: Value) -> list[Value]:
+        total = inputs + linear(hidden, hidden_weight, hidden_bias)
+        return [el.tanh(total) if activation == "tanh" else relu(total)]
+
+    return _unroll(step, linear(x, input_weight, input_bias), [hidden], lengths, reverse)
+
+
+@composite
+@in_float32
+def gru(
+    x: Value,
+    hidden: Value,
+    input_weight: Value,
+    hidden_weight: Value,
+    input_bias: Value | None = None,
+    hidden_bias: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    reverse: bool = False,
+) -> tuple[Value, ...]:
+    """The gates are reset, update and candidate."""
+
+    def step(inputs: Value, hidden: Value) -> list[Value]:
+        fresh, kept = _gates(inputs, 3), _gates(linear(hidden, hidden_weight, hidden_bias), 3)
+        reset, update = sigmoid(fresh[0] + kept[0]), sigmoid(fresh[1] + kept[1])
+        candidate = el.tanh(fresh[2] + reset * kept[2])
+        return [(hidden - candidate) * update + candidate]
+
+    return _unroll(step, linear(x, input_weight, input_bias), [hidden], lengths, reverse)
+
+
+@composite
+@in_float32
+def lstm(
+    x: Value,
+    hidden: Value,
+    cell: Value,
+    input_weight: Value,
+    hidden_weight: Value,
+    input_bias: Value | None = None,
+    hidden_bias: Value | None = None,
+    lengths: Value | None = None,
+    projection: Value | None = None,
+    *,
+    reverse: bool = False,
+) -> tuple[Value, ...]:
+    """The gates are input, forget, candidate and output."""
+
+    def step(inputs: Value, hidden: Value, cell: Value) -> list[Value]:
+        admit, forget, candidate, emit = _gates(
+            inputs + linear(hidden, hidden_weight, hidden_bias), 4
+        )
+        cell = sigmoid(forget) * cell + sigmoid(admit) * el.tanh(candidate)
+        hidden = sigmoid(emit) * el.tanh(cell)
+        return [hidden if projection is None else linear(hidden, projection), cell]
+
+    return _unroll(step, linear(x, input_weight, input_bias), [hidden, cell], lengths, reverse)
+
+
+def stack_layers(
+    op: Callable[..., tuple[Value, ...]],
+    x: Value,
+    states: Sequence[Value],
+    weights: Sequence[Sequence[Value | None]],
+    directions: int,
+    **attributes: Any,
+) -> tuple[Value, ...]:
+    """Stacked, and perhaps bidirectional, layers of `op`.
+
+    Each state is [layers * directions, batch, hidden]. `weights` holds, in that same order, the
+    operands of `op` that follow its states.
+    """
+    finals = []
+    for first in range(0, len(weights), directions):
+        outputs = []
+        for index in range(first, first + directions):
+            initial = [sh.select(state, 0, index) for state in states]
+            output, *final = op(x, *initial, *weights[index], reverse=index > first, **attributes)
+            outputs.append(output)
+            finals.append(final)
+        x = sh.concat(outputs, axis=-1)
+    return x, *(sh.stack(state) for state in zip(*finals, strict=True))
+
+
+def _gates(x: Value, count: int) -> list[Value]:
+    return sh.split(x, [x.shape[-1] // count] * count, -1)
+
+
+def _unroll(
+    step: Callable[..., list[Value]],
+    inputs: Value,
+    states: list[Value],
+    lengths: Value | None,
+    reverse: bool,
+) -> tuple[Value, ...]:
+    steps = inputs.shape[0]
+    require(
+        isinstance(steps, int) and steps > 0, f"a recurrent layer needs a fixed length, not {steps}"
+    )
+    outputs = {}
+    for time in sorted(range(steps), reverse=reverse):
+        updated = step(sh.select(inputs, 0, time), *states)
+        outputs[time] = updated[0]
+        if lengths is not None:
+            active = sh.unsqueeze(lengths, 1) > time
+            outputs[time] = el.where(active, updated[0], 0)
+            updated = [el.where(active, new, old) for new, old in zip(updated, states, strict=True)]
+        states = updated
+    return sh.stack([outputs[time] for time in range(steps)]), *states

@@ -1,0 +1,188 @@
+"""A canonical graph as JSON. Decoding builds it anew, so every shape rule checks what was read."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from crossfx.ir import dims, nest, ops
+from crossfx.ir.builder import Builder, Value
+from crossfx.ir.canonical import CanonicalGraph, Opaque, Signature, Weight
+from crossfx.ir.node import Node
+from crossfx.ir.op import OPS
+from crossfx.ir.source import Origin, Source
+from crossfx.ir.specs import TensorSpec
+from crossfx.storage.values import Codec
+
+
+def encode_graph(graph: CanonicalGraph) -> dict[str, Any]:
+    """Everything but the data of the weights."""
+    origins: dict[Origin, int] = {}
+
+    def encode_other(value: Any) -> Any:
+        if isinstance(value, Node):
+            return {"node": value.name}
+        return {"graph": encode_nodes(value)} if isinstance(value, CanonicalGraph) else None
+
+    def encode_nodes(graph: CanonicalGraph) -> list[Any]:
+        return [
+            {
+                "name": node.name,
+                **_encode_target(node),
+                "args": encode(list(node.args)),
+                "kwargs": {name: encode(value) for name, value in node.kwargs.items()},
+                "spec": encode(node.spec),
+                "origins": [origins.setdefault(origin, len(origins)) for origin in node.origins],
+            }
+            for node in graph.nodes
+        ]
+
+    encode = Codec(encode_other).encode
+    nodes = encode_nodes(graph)
+    return {
+        "framework": graph.framework,
+        "examples": graph.shapes.examples,
+        "guards": encode(dict(graph.shapes.guards)),
+        "arguments": encode(dict(graph.signature.arguments)),
+        "positional": graph.signature.positional,
+        "weights": {
+            name: [weight.role, weight.trainable, encode(weight.spec)]
+            for name, weight in graph.weights.items()
+        },
+        "origins": [_encode_origin(origin) for origin in origins],
+        "nodes": nodes,
+        "results": encode(graph.results),
+    }
+
+
+def decode_graph(document: Mapping[str, Any], arrays: Mapping[str, Any]) -> CanonicalGraph:
+    """The inverse of `encode_graph`. A weight that `arrays` lacks has no data."""
+    plain = Codec().decode
+    examples = {_typed(name, str): _typed(n, int) for name, n in document["examples"].items()}
+    guards = {
+        _typed(guard, dims.Condition): _typed(place, str)
+        for guard, place in plain(document["guards"]).items()
+    }
+    decoder = _Decoder(
+        {name: _decode_weight(name, *plain(w), arrays) for name, w in document["weights"].items()},
+        [_decode_origin(*origin) for origin in document["origins"]],
+    )
+    framework = _typed(document["framework"], str)
+    with Builder(dims.ShapeEnv(examples, guards), framework=framework) as builder:
+        values: dict[str, Any] = {}
+        result, kwargs = decoder.add_nodes(document["nodes"], values)
+        decode = Codec(decoders={"node": values.__getitem__}).decode
+        arguments = builder.nodes_of(_typed(decode(document["arguments"]), dict))
+        builder.graph.signature = Signature(arguments, _typed(document["positional"], int))
+        for name, value in decode(document["results"]).items():
+            builder.record(_typed(name, str), value)
+        writes = [(values[name], value) for name, value in kwargs.get("writes", {}).items()]
+        graph = builder.finish(result, writes)
+    _check_interface(graph)
+    return graph
+
+
+class _Decoder:
+    def __init__(self, weights: Mapping[str, Weight], origins: list[Origin]) -> None:
+        self.weights = weights
+        self.origins = origins
+
+    def add_nodes(
+        self, nodes: list[Any], values: dict[str, Any], operands: list[Value] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Add `nodes` to the ambient Builder, and return the output's result and kwargs."""
+        builder = Builder.current()
+        decode = Codec(decoders={"node": values.__getitem__, "graph": list}).decode
+        for entry in nodes:
+            args, spec = decode(entry["args"]), Codec().decode(entry["spec"])
+            kwargs = {name: decode(value) for name, value in entry["kwargs"].items()}
+            if entry["op"] == "output":
+                return args[0], kwargs
+            with builder.at(*(self.origins[index] for index in entry["origins"])):
+                if entry["op"] != "placeholder":
+                    value = self._add_call(entry, args, kwargs, spec)
+                elif operands is None:
+                    value = builder.input(_typed(entry["name"], str), _typed(spec, TensorSpec))
+                else:
+                    value = operands.pop(0)
+            if nest.map_leaves(lambda leaf: leaf.spec, value, Value) != spec:
+                raise ValueError(f"{entry['name']} does not have the shape that its op gives")
+            values[entry["name"]] = value
+        raise ValueError("the graph has no output")
+
+    def _add_call(self, entry: Any, args: list[Any], kwargs: dict[str, Any], spec: Any) -> Any:
+        builder, op = Builder.current(), entry["op"]
+        if op == "get_attr":
+            return builder.weight(self.weights[entry["target"]])
+        if op == "getitem":
+            return (nest.children(args[0]) or {})[args[1]]
+        if op == "intercepted":
+            names = (_typed(name, str) for name in entry["target"][1:])
+            return builder.emit(
+                Opaque((_typed(entry["target"][0], str), *names)), args, kwargs, spec
+            )
+        if op == ops.cond.name:
+            return ops.branch(
+                args[0],
+                lambda: self.add_nodes(kwargs["then"], {}, args[1:])[0],
+                lambda: self.add_nodes(kwargs["otherwise"], {}, args[1:])[0],
+            )
+        return OPS[op](*args, **kwargs)
+
+
+def _encode_target(node: Node) -> dict[str, Any]:
+    if node.op == "get_attr":
+        return {"op": node.op, "target": node.target}
+    if isinstance(node.target, Opaque):
+        return {"op": "intercepted", "target": list(node.target.names)}
+    if node.op == "call_function":
+        return {"op": "getitem" if node.target is operator.getitem else node.target.name}
+    return {"op": node.op}
+
+
+def _encode_origin(origin: Origin) -> list[Any]:
+    source = origin.source
+    place = [source.file, source.line, source.text] if source else []
+    return [origin.node, origin.module_path, origin.label, *place]
+
+
+def _decode_origin(node: Any, module_path: Any, label: Any, *place: Any) -> Origin:
+    source = None
+    if place:
+        file, line, text = place
+        source = Source(_typed(file, str), _typed(line, int), _typed(text, str))
+    return Origin(_typed(node, str), _typed(module_path, str), source, _typed(label, str))
+
+
+def _decode_weight(
+    name: str, role: Any, trainable: Any, spec: Any, arrays: Mapping[str, Any]
+) -> Weight:
+    array = arrays.get(name)
+    if role not in ("parameter", "buffer", "constant") or not _typed(spec, TensorSpec).is_static:
+        raise ValueError(f"the weight {name} is malformed")
+    if array is not None and TensorSpec(array.shape, array.dtype) != spec:
+        raise ValueError(f"the data of {name} is not {spec}")
+    return Weight(name, spec, role, None if array is None else lambda: array, bool(trainable))
+
+
+def _check_interface(graph: CanonicalGraph) -> None:
+    """What no shape rule looks at: the signature, the writes, and where symbols come from."""
+    if nest.leaves(dict(graph.signature.arguments), Node) != graph.inputs:
+        raise ValueError("the arguments are not the graph's inputs")
+    inputs = {node.name: node.spec for node in graph.inputs}
+    if any(inputs[name].dtype != node.spec.dtype for name, node in graph.writes.items()):
+        raise ValueError("a write does not fit its input")
+    bound = {dims.symbol_name(size) for spec in inputs.values() for size in spec.shape}
+    specs = [spec for node in graph.walk() for spec in nest.leaves(node.spec, TensorSpec)]
+    sizes = [size for spec in specs for size in spec.shape]
+    sizes += [size for node in graph.walk() for size in nest.leaves(node.arguments, dims.SymDim)]
+    sizes += [side for guard in graph.shapes.guards for side in (guard.left, guard.right)]
+    if any(dims.symbols_of(size) - bound for size in sizes):
+        raise ValueError("a size does not follow from the inputs")
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise ValueError(f"{value!r} is not a {kind.__name__}")
+    return value
