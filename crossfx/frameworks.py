@@ -1,4 +1,4 @@
-"""Tells which framework a model or a tensor belongs to, without importing any that is not in use."""
+"""Tells which framework a model or tensor belongs to, without importing one that is not in use."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def of_model(model: Any, tensors: Iterable[Any] = ()) -> Framework:
         return given
     if len(referred) > 1:
         raise InputError(
-            "the function refers to both Torch and Paddle. Pass example tensors of the one to trace."
+            "the function refers to both Torch and Paddle. Pass example tensors of one of them."
         )
     # A function of operators alone means the same in both.
     candidates = [*referred, *(name for name in NAMES if sys.modules.get(name))]

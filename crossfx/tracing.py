@@ -55,7 +55,7 @@ class Traced:
         """
         if not isinstance(self._source, Capture):
             raise InputError(
-                "a loaded graph has no framework code to run. Use crossfx.compile, or trace the model."
+                "a loaded graph has no framework code to run. Compile it, or trace the model."
             )
         self.graph.lint()
         return self._source.module()

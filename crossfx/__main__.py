@@ -1,0 +1,5 @@
+import sys
+
+from crossfx.cli import main
+
+sys.exit(main())

@@ -1,0 +1,158 @@
+"""Compile a model, check it on a fresh input, and export it. Exits 1 if it differs from eager."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+from tabulate import tabulate
+
+from crossfx import agreement, compiling
+from crossfx.cli import options
+from crossfx.cli.inputs import parse_inputs, random_arrays
+from crossfx.cli.targets import load_target, running_user_code
+from crossfx.cli.trace import describe_interface
+from crossfx.compiling import Compiled
+from crossfx.interface import Interface
+from crossfx.ir import nest, reference
+from crossfx.ir.errors import InputError
+from crossfx.tracing import Traced, capture_of
+
+_PROFILE_ROWS = 25
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model_arguments(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="export a shared library")
+    parser.add_argument("--target", help="a TVM target, by name or as JSON (default: this CPU)")
+    parser.add_argument("--threads", type=int, metavar="N", help="CPU threads to run on")
+    parser.add_argument("--no-check", action="store_true", help="do not check against eager")
+    parser.add_argument("--profile", action="store_true", help="print each layer's share of time")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model = load_target(arguments.model)
+    if isinstance(model, Compiled):
+        return _run_library(model, arguments)
+    traced = options.trace_target(model, arguments)
+    options.require_inputs(traced, "compiling")
+    started = time.perf_counter()
+    compiled = compiling.compile(
+        traced,
+        target=_parse_target(arguments.target),
+        converters=options.parse_converters(arguments),
+        threads=arguments.threads,
+    )
+    print(f"compiled in {time.perf_counter() - started:.1f} s")
+    sizes = traced.canonical.shapes.examples
+    if not arguments.no_check and not _check(compiled, model, traced, arguments):
+        return 1
+    if arguments.profile:
+        _print_profile(compiled, _fresh_arguments(compiled, arguments, sizes))
+    if arguments.output:
+        compiled.export(arguments.output)
+        print(f"wrote {arguments.output}")
+    return 0
+
+
+def _run_library(compiled: Compiled, arguments: argparse.Namespace) -> int:
+    if arguments.output or arguments.target or arguments.threads or not arguments.profile:
+        raise InputError(
+            f"{arguments.model} is compiled already:\n{describe_interface(compiled)}\n"
+            "Give it with --profile alone, or give the model or a saved graph."
+        )
+    _print_profile(compiled, _fresh_arguments(compiled, arguments, {}))
+    return 0
+
+
+def _parse_target(text: str | None) -> Any:
+    try:
+        return json.loads(text) if text and text.lstrip().startswith("{") else text
+    except ValueError as error:
+        raise InputError(f'--target is not JSON ({error}). Write {{"kind": "llvm"}}.') from error
+
+
+def _fresh_arguments(
+    compiled: Compiled, arguments: argparse.Namespace, sizes: dict[str, int]
+) -> dict[str, Any]:
+    """Each argument by name: the user's own arrays where given, and otherwise random ones."""
+    contract, choice = compiling.interface_of(compiled).contract, parse_inputs(arguments)
+    choice = attrs.evolve(choice, sizes={**sizes, **choice.sizes})
+    given = choice.inputs
+    if given is None:
+        return nest.unpack(random_arrays(dict(contract.specs), choice.sizes))
+    return contract.bind(given, {}) if isinstance(given, tuple) else contract.bind((), given)
+
+
+def _check(compiled: Compiled, model: Any, traced: Traced, arguments: argparse.Namespace) -> bool:
+    name, oracle = _oracle(model, traced)
+    sizes = traced.canonical.shapes.examples
+    actual = compiled(**_fresh_arguments(compiled, arguments, sizes))
+    remedy = "Give valid inputs as .npy or .npz files, or pass --no-check."
+    with running_user_code(f"running {name}", remedy):
+        expected = oracle(**_fresh_arguments(compiled, arguments, sizes))
+    faults = agreement.disagreements(actual, expected)
+    if faults:
+        print(f"the compiled model differs from {name}:", *faults, sep="\n  ", file=sys.stderr)
+        print("crossfx.compare(model, compiled, inputs) names the layer.", file=sys.stderr)
+        return False
+    error = agreement.largest_error(actual, expected)
+    print(f"matches {name} on a fresh input, to {error:.1e} of the largest value")
+    if not any(map(np.any, nest.leaves(agreement.as_arrays(expected), np.ndarray))):
+        print("warning: the output is all zeros, so that proves little", file=sys.stderr)
+    return True
+
+
+def _oracle(model: Any, traced: Traced) -> tuple[str, Callable[..., Any]]:
+    """What to check against, as a function of arrays by name. A saved graph has no eager form."""
+    capture, graph = capture_of(traced), traced.canonical
+    if capture is None or capture.inputs is None:
+
+        def run_reference(**arrays: Any) -> Any:
+            return Interface.of(graph).call(lambda flat: reference.run(graph, flat), (), arrays)
+
+        return "the NumPy reference", run_reference
+    framework, inputs = capture.framework, capture.inputs
+
+    def run_eagerly(**arrays: Any) -> Any:
+        packed = agreement.as_arrays(arrays)
+        tensors = nest.unpack(nest.map_leaves(framework.from_numpy, packed, np.ndarray))
+        args, kwargs = inputs.as_call(tensors)
+        runnable = traced.module() if isinstance(model, Traced) else model
+        return framework.runnable(runnable)(*args, **kwargs)
+
+    return "eager", run_eagerly
+
+
+def _print_profile(compiled: Compiled, arrays: dict[str, Any]) -> None:
+    kernels = sorted(compiling.profile(compiled, **arrays), key=lambda kernel: -kernel.seconds)
+    total = sum(kernel.seconds for kernel in kernels)
+    rows = []
+    for kernel in kernels[:_PROFILE_ROWS]:
+        layers = dict.fromkeys(origin.module_path or origin.node for origin in kernel.origins)
+        source = next((origin.source.brief for origin in kernel.origins if origin.source), "")
+        share = f"{kernel.seconds / total:.1%}" if total else ""
+        rows.append(
+            (
+                f"{kernel.seconds * 1e3:.3f}",
+                share,
+                _cut(", ".join(layers), 60),
+                source,
+                _cut(kernel.name, 40),
+            )
+        )
+    print(
+        tabulate(rows, headers=("ms", "share", "layers", "source", "kernel"), disable_numparse=True)
+    )
+    shown = f", of which the slowest {len(rows)} are shown" if len(kernels) > len(rows) else ""
+    print(f"{total * 1e3:.3f} ms in {len(kernels)} kernels{shown}")
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
