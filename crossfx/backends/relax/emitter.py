@@ -1,0 +1,160 @@
+"""What a rule builds Relax with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import relax, te, tirx
+
+from crossfx.backends.relax import scalar
+from crossfx.ir import dims, nest
+from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.dims import Dim, SymDim
+from crossfx.ir.dtypes import Scalar
+from crossfx.ir.node import Node
+from crossfx.ir.specs import TensorSpec
+
+
+def _floor_divide(left: Any, right: Any) -> Any:
+    # A size of 0 in a divisor would otherwise end the process.
+    if not isinstance(right, int):
+        right = tirx.Select(tirx.EQ(right, _int64(0)), _int64(1), right)
+    return tirx.floordiv(_int64(left), _int64(right))
+
+
+_DIM_FUNCTIONS = {
+    "floordiv": _floor_divide,
+    "min": lambda left, right: tirx.min(_int64(left), _int64(right)),
+    "max": lambda left, right: tirx.max(_int64(left), _int64(right)),
+}
+
+
+class Emitter:
+    """Appends bindings to the function being built. ``emit(expr)`` binds one and returns it.
+
+    `node` is the canonical node being lowered, which may lie inside a composite's definition.
+    `subject` is the node of `graph` that it belongs to.
+    """
+
+    node: Node
+    subject: Node
+
+    def __init__(self, builder: relax.BlockBuilder, graph: CanonicalGraph) -> None:
+        self.builder = builder
+        self.graph = graph
+        self.checks: list[tuple[str, relax.Var]] = []
+        self._symbols = {name: tirx.Var(name, "int64") for name in _symbol_names(graph)}
+        self._dims: dict[Dim, tirx.Expr] = {}
+        self._types: dict[TensorSpec, relax.TensorType] = {}
+        self._kernels: dict[Any, Callable[[Sequence[relax.Var]], relax.Expr]] = {}
+        self._functions: dict[int, tuple[tirx.PrimFunc, tvm.ir.GlobalVar]] = {}
+        self._kernels_of_node = 0
+
+    def begin(self, node: Node, subject: Node) -> None:
+        self.node, self.subject, self._kernels_of_node = node, subject, 0
+
+    def __call__(self, expr: relax.Expr) -> relax.Var:
+        return expr if isinstance(expr, relax.Var) else self.builder.emit(expr, self.subject.name)
+
+    @property
+    def spec(self) -> TensorSpec:
+        """Of the node's result."""
+        return self.node.spec
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        """The node's operands, with a spec for each tensor."""
+        return nest.map_leaves(lambda used: used.spec, self.node.args, Node)
+
+    def dim(self, size: Dim) -> tirx.Expr:
+        if size not in self._dims:
+            self._dims[size] = _int64(dims.evaluate(size, self._symbols, _DIM_FUNCTIONS))
+        return self._dims[size]
+
+    def shape(self, sizes: Sequence[Dim]) -> list[tirx.Expr]:
+        return [self.dim(size) for size in sizes]
+
+    def scalar(self, value: Scalar | SymDim, dtype: str) -> tirx.Expr:
+        if isinstance(value, SymDim):
+            return scalar.cast(scalar.opaque(self.dim(value)), dtype)
+        return scalar.literal(value, dtype)
+
+    def type_of(self, spec: TensorSpec) -> relax.TensorType:
+        if spec not in self._types:
+            self._types[spec] = relax.TensorType(self.shape(spec.shape), spec.dtype)
+        return self._types[spec]
+
+    def conform(self, expr: relax.Expr, spec: TensorSpec) -> relax.Var:
+        """`expr` with the type that our shape rules give it, where Relax spells that otherwise."""
+        value, expected = self(expr), self.type_of(spec)
+        if tvm_ffi.structural_equal(value.ty, expected):
+            return value
+        return self.builder.match_cast(value, expected, self.subject.name)
+
+    def te(
+        self, compute: Callable[..., te.Tensor], *tensors: relax.Expr, name: str = ""
+    ) -> relax.Var:
+        """Call a kernel written in tensor expressions, which may use `dim` and `shape` freely.
+
+        `compute` runs once for all the nodes with this op, operand specs and attributes.
+        """
+        values = [self(tensor) for tensor in tensors]
+        self._kernels_of_node += 1
+        node = self.node
+        key = (node.target, repr((self.operands, node.arguments[1])), self._kernels_of_node)
+        if key not in self._kernels:
+            self._kernels[key] = self._define(compute, values, name or node.target.name)
+        return self(self._kernels[key](values))
+
+    def compute(self, element: Callable[..., tirx.Expr], *tensors: relax.Expr) -> relax.Var:
+        """A kernel whose result, of the node's shape, is ``element(index, *tensors)``."""
+        name = self.node.target.name
+
+        def kernel(*inputs: te.Tensor) -> te.Tensor:
+            return te.compute(self.shape(self.spec.shape), lambda *i: element(i, *inputs), name)
+
+        return self.te(kernel, *tensors)
+
+    def call(
+        self,
+        function: tirx.PrimFunc,
+        tensors: Sequence[relax.Expr],
+        sizes: Sequence[Dim] = (),
+        *,
+        name: str = "",
+    ) -> relax.Var:
+        """Call ``function(*tensors, *sizes, result)``, where the result has the node's spec."""
+        if id(function) not in self._functions:
+            added = self.builder.add_func(function, name or self.node.target.name)
+            self._functions[id(function)] = function, added
+        arguments = relax.Tuple([*tensors, *self.shape(sizes)])
+        callee = self._functions[id(function)][1]
+        return self(relax.call_tir(callee, arguments, self.type_of(self.spec)))
+
+    def _define(
+        self, compute: Callable[..., te.Tensor], values: Sequence[relax.Var], name: str
+    ) -> Callable[[Sequence[relax.Var]], relax.Expr]:
+        inputs = [
+            te.placeholder(list(value.ty.shape.values), str(value.ty.dtype), f"input_{index}")
+            for index, value in enumerate(values)
+        ]
+        output = compute(*inputs)
+        # A symbol that is no axis of a buffer cannot be read from one, and is passed beside them.
+        axes = [size for tensor in (*inputs, output) for size in tensor.shape]
+        symbols = [s for s in self._symbols.values() if not any(map(s.same_as, axes))]
+        function = te.create_prim_func([*inputs, *symbols, output]).without_attr("global_symbol")
+        callee = self.builder.add_func(tvm.s_tir.renew_defs(function), name)
+        result = relax.TensorType(list(output.shape), str(output.dtype))
+        return lambda tensors: relax.call_tir(callee, relax.Tuple([*tensors, *symbols]), result)
+
+
+def _int64(value: Any) -> tirx.Expr:
+    return tirx.IntImm("int64", value) if isinstance(value, int) else value
+
+
+def _symbol_names(graph: CanonicalGraph) -> list[str]:
+    sizes = (size for node in graph.inputs for size in node.spec.shape)
+    return sorted(set().union(*map(dims.symbols_of, sizes)))

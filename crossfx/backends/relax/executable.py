@@ -1,0 +1,124 @@
+"""Compiled code with its weights, ready to run on NumPy arrays."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import tvm
+from tvm.runtime.vm import VirtualMachine
+
+from crossfx.backends.relax import library, tensors, thread_pool
+from crossfx.backends.relax.machine import Requirements
+from crossfx.backends.relax.profiling import Fork, KernelTime, Site, Stopwatch
+from crossfx.ir.errors import CrossfxError, InputError
+
+_PROFILED_RUNS = 3
+
+
+class Executable:
+    """Runs ``main(*inputs, *weights)``, whose results are the outputs and then a flag per check.
+
+    It may be called from several threads at once: each gets a virtual machine of its own.
+    """
+
+    def __init__(
+        self,
+        code: library.Code,
+        weights: Sequence[tvm.runtime.Tensor],
+        checks: Sequence[str],
+        requirements: Requirements,
+        thread_count: int,
+        sites: Sequence[Site | Fork] = (),
+    ) -> None:
+        self.threads = thread_count
+        self._code = code
+        self._weights = list(weights)
+        self._checks = list(checks)
+        self._requirements = requirements
+        self._sites = sites
+        self._local = threading.local()
+        self._last_shapes: list[tuple[int, ...]] | None = None
+        weakref.finalize(self, _release_pooled_memory).atexit = False
+
+    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The graph's outputs for its inputs, whose shapes and dtypes the caller has checked."""
+        if not hasattr(self._local, "session"):
+            self._local.session = self._open_session()
+        return self._run(self._local.session, arrays)
+
+    def profile(self, arrays: Sequence[np.ndarray]) -> list[KernelTime]:
+        """Each kernel call of a run, in order, with the least time that it took in a few runs."""
+        session = self._open_session()
+        runs = []
+        for _ in range(_PROFILED_RUNS):
+            stopwatch = Stopwatch(self._sites, session.device)
+            session.machine.set_instrument(stopwatch.__call__)
+            self._run(session, arrays)
+            runs.append(stopwatch.times)
+        return [min(times, key=lambda time: time.seconds) for times in zip(*runs, strict=True)]
+
+    def export(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        """Write a shared library. Returns what `load_library` needs to know of it, fit for JSON."""
+        layout = library.write(path, self._code, self._weights)
+        return {
+            "layout": attrs.asdict(layout),
+            "checks": self._checks,
+            "requirements": attrs.asdict(self._requirements),
+        }
+
+    def _open_session(self) -> _Session:
+        device = self._requirements.device()
+        machine = VirtualMachine(self._code.module, device)
+        machine.save_function("main", "main_with_weights", *self._weights)
+        return _Session(machine, machine["main_with_weights"], device)
+
+    def _run(self, session: _Session, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        shapes = [array.shape for array in arrays]
+        if self._last_shapes not in (None, shapes):
+            _release_pooled_memory()
+        self._last_shapes = shapes
+        thread_pool.use(self.threads)
+        try:
+            results = session.main(*[tensors.borrow(array, session.device) for array in arrays])
+        except (RuntimeError, ValueError, TypeError, MemoryError) as error:
+            raise CrossfxError(
+                f"the compiled model failed in TVM: {str(error) or type(error).__name__}\n"
+                "Check the sizes of the inputs, and that each converter returns the traced shape."
+            ) from error
+        # Copies, since a result may be an input, a weight or another result.
+        outputs = [result.numpy() for result in results]
+        count = len(outputs) - len(self._checks)
+        for message, passed in zip(self._checks, outputs[count:], strict=True):
+            if not passed:
+                raise InputError(message)
+        return outputs[:count]
+
+
+def load_library(
+    path: str | os.PathLike[str], description: dict[str, Any], *, threads: int | None = None
+) -> Executable:
+    """Load what `Executable.export` wrote. Other data may follow it in the file."""
+    requirements = Requirements(**description["requirements"])
+    requirements.check_processor()
+    code, weights = library.read(path, library.Layout(**description["layout"]))
+    return Executable(
+        code, weights, description["checks"], requirements, thread_pool.resolve(threads)
+    )
+
+
+@attrs.frozen
+class _Session:
+    machine: VirtualMachine
+    main: Callable[..., Any]
+    device: tvm.runtime.Device
+
+
+def _release_pooled_memory() -> None:
+    """TVM's pool reuses a block only for the same size, so it would grow with each new shape."""
+    tvm.get_global_func("vm.builtin.memory_manager.clear")()
