@@ -1,0 +1,22 @@
+"""The tuned route to a CPU: fixed schedules, chosen by rule, with no tuning run."""
+
+from tvm.target import Target
+
+from crossfx.backends.relax.cpu import definitions
+from crossfx.backends.relax.cpu.launch import RULES
+from crossfx.backends.relax.cpu.planner import plan
+from crossfx.backends.relax.cpu.processor import Processor, host_target
+from crossfx.ir import passes
+from crossfx.ir.canonical import CanonicalGraph
+
+__all__ = ["RULES", "applies_to", "host_target", "prepare"]
+
+
+def applies_to(target: Target) -> bool:
+    return target.kind.name == "llvm"
+
+
+def prepare(graph: CanonicalGraph, target: Target) -> CanonicalGraph:
+    """An equivalent graph of fused kernels, which `RULES` lowers, and of what they do not cover."""
+    graph = passes.fold_scales(passes.simplify(graph, definitions.redefine))
+    return plan(graph, Processor.of(target))

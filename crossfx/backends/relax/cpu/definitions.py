@@ -1,0 +1,117 @@
+"""Ops that the CPU route defines otherwise than the IR does."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from crossfx.ir import dims, dtypes, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.dims import Shape
+from crossfx.ir.node import Node
+from crossfx.ir.op import Composite, Op, in_float32
+from crossfx.ir.specs import TensorSpec
+
+
+class _Private:
+    """Keeps an op out of the IR's table: it never appears in a graph that a user sees."""
+
+    def __attrs_post_init__(self) -> None:
+        pass
+
+
+@attrs.frozen(eq=False, repr=False)
+class PrivateOp(_Private, Op):
+    """Its result's spec is one of its attributes."""
+
+    @classmethod
+    def from_signature(cls, function: Callable[..., Any]) -> PrivateOp:
+        return cls(function.__name__, "cpu", inspect.signature(function))
+
+    def infer(self, *operands: Any, **attributes: Any) -> TensorSpec:
+        return attributes["spec"]
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Definition(_Private, Composite):
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> _Definition:
+        return cls(function.__name__, "cpu", inspect.signature(function), function)
+
+
+def redefine(node: Node) -> Op | None:
+    """The definition to use for `node`, if there is a faster one than its own."""
+    if node.target in _WIDENED and node.spec.dtype in dtypes.HALVES:
+        return _WIDENED[node.target]
+    if node.target is ops.power and isinstance(node.args[1], float) and node.args[1] in (2, 3):
+        return _small_power
+    if node.target is ops.conv_transpose:
+        has_gaps = set(node.kwargs["strides"]) != {1} and set(node.kwargs["dilations"]) == {1}
+        operands = [used.spec for used in node.args[:2]]
+        if has_gaps and operands[1].is_static and all(spec.size != 0 for spec in operands):
+            return _scattering_conv_transpose
+    return None
+
+
+@PrivateOp.from_signature
+def overlap_add(patches: Value, *, spec: TensorSpec) -> None:
+    """Sums patches, laid a stride apart, into an image.
+
+    `patches` is [batch, groups, channels, *positions, *kernel]. The result is [batch, groups,
+    channels, (position, phase) for each axis], where an axis has as many phases as its stride.
+    """
+
+
+@_Definition.of
+@in_float32
+def _scattering_conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    strides: tuple[int, ...],
+    padding: tuple[Shape, ...],
+    output_padding: Shape,
+    dilations: tuple[int, ...],
+    groups: int,
+) -> Value:
+    """Each input pixel makes its patch, so nothing is multiplied by the zeros between pixels."""
+    batch, _, *plane = x.shape
+    channels, filters, *kernel = weight.shape
+    rank = len(kernel)
+    weight = ops.reshape(weight, shape=(groups, channels // groups, filters, dims.product(kernel)))
+    weight = ops.flatten(ops.transpose(weight, permutation=(0, 3, 2, 1)), 0, 2)
+    weight = ops.reshape(weight, shape=(*weight.shape, *[1] * rank))
+    ones, zeros = [1] * rank, [(0, 0)] * rank
+    patches = ops.conv(x, weight, strides=ones, padding=zeros, dilations=ones, groups=groups)
+    patches = ops.reshape(patches, shape=(batch, groups, *kernel, filters, *plane))
+    order = (0, 1, *range(2 + rank, patches.ndim), *range(2, 2 + rank))
+    ends = [
+        (size - 1) * step + reach + extra - after
+        for size, step, reach, extra, (_, after) in zip(
+            plane, strides, kernel, output_padding, padding, strict=True
+        )
+    ]
+    pairs = [(dims.ceil_divide(end, step), step) for end, step in zip(ends, strides, strict=True)]
+    phased = (batch, groups, filters, *(size for pair in pairs for size in pair))
+    image = overlap_add(ops.transpose(patches, permutation=order), spec=TensorSpec(phased, x.dtype))
+    image = ops.reshape(image, shape=(batch, groups * filters, *map(dims.product, pairs)))
+    for axis, (end, (before, _)) in enumerate(zip(ends, padding, strict=True), 2):
+        image = ops.slice(image, axis=axis, start=before, size=end - before)
+    return image if bias is None else image + ops.along(bias, 1, image.ndim)
+
+
+@_Definition.of
+@in_float32
+def _small_power(x: Value, exponent: float) -> Value:
+    return x * x if exponent == 2 else x * x * x
+
+
+def _widened(op: Op) -> _Definition:
+    return _Definition(op.name, "cpu", op.signature, in_float32(lambda *a, **k: op(*a, **k)))
+
+
+_WIDENED = {op: _widened(op) for op in (ops.matmul, ops.conv)}

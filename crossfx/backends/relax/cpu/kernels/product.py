@@ -1,0 +1,214 @@
+"""Matrix products, and with them every convolution but the depthwise one.
+
+The left operand is read where it lies, one scalar at a time, so it may have any strides: a
+convolution is a product whose left operand is a view of overlapping windows. The right operand is
+read in panels, a few vectors wide and contiguous in depth. A tile of the result stays in registers
+for the whole depth, and then goes through the epilogue.
+"""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import attrs
+from tvm import tirx
+
+from crossfx.backends.relax.cpu.kernels import formula
+from crossfx.backends.relax.cpu.kernels.code import (
+    Buffer,
+    Code,
+    Cursor,
+    Expr,
+    ceil_divide,
+    index,
+    splat,
+    vector_at,
+    vector_type,
+)
+from crossfx.backends.relax.cpu.kernels.template import Access, Axis, Formula
+
+_MOST_BLOCK_ROWS = 256
+# A right operand of this many elements stays in the second cache while the left streams past.
+_RESIDENT_ELEMENTS = 48 * 1024
+_STREAMED_TILES = 4
+# With fewer tasks than this, threads would get unequal shares.
+_ENOUGH_TASKS = 16
+
+
+@attrs.frozen
+class Tile:
+    """The part of the result that is held in registers."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+@attrs.frozen
+class Operand:
+    """A batch of matrices. `across` walks the left one's rows, or the right one's columns."""
+
+    access: Access
+    batch: tuple[Axis, ...]
+    across: tuple[Axis, ...]
+    depth: tuple[Axis, ...]
+
+    def matrix(self, code: Code, batch: Expr) -> Cursor:
+        return Cursor.start(code, (self.access,)).moved_to(self.batch, batch)
+
+
+@attrs.frozen
+class Product:
+    """``epilogue(left @ right)``. A task is a block of rows by a group of panels.
+
+    If `packed`, `right.across` steps from panel to panel. Otherwise each task packs what it needs.
+    The last panel overlaps the one before, so no columns are left over. `wide` and `narrow` say
+    whether the result can be at least a panel wide, and whether it can be less.
+    """
+
+    name: ClassVar[str] = "product"
+    left: Operand
+    right: Operand
+    packed: bool
+    accesses: tuple[Access, ...]
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    columns: Axis
+    epilogue: Formula
+    dtype: str
+    tile: Tile
+    wide: bool
+    narrow: bool
+    parallel: bool
+
+    def write(self, code: Code) -> None:
+        tile = self.tile
+        height, width = code.count(self.rows), code.size(self.columns.extent)
+        depth, batches = code.count(self.left.depth), code.count(self.batch)
+        panels = code.let(ceil_divide(width, tile.columns))
+        block_rows, group_panels = self._task_shape(code, batches, height, panels, depth)
+        blocks = code.let(ceil_divide(height, block_rows))
+        groups = code.let(ceil_divide(panels, group_panels))
+        with code.tasks(batches * blocks * groups, self.parallel) as task:
+            rest, group = code.divmod(task, groups)
+            batch, block = code.divmod(rest, blocks)
+            top = code.let(block * block_rows)
+            count = code.let(tirx.min(block_rows, height - top))
+            left, right = self.left.matrix(code, batch), self.right.matrix(code, batch)
+            result = Cursor.start(code, self.accesses).moved_to(self.batch, batch)
+            starts = self._row_starts(left, top, count)
+            with code.loop(group_panels) as member:
+                panel = code.let(group * group_panels + member)
+                last_start = tirx.max(width - tile.columns, index(0))
+                column = code.let(tirx.min(panel * tile.columns, last_start))
+                source, at = self._panel(right, panel, column, depth)
+                with code.loop(ceil_divide(count, tile.rows)) as step:
+                    row = code.let(step * tile.rows)
+                    rows = [code.let(starts[row + i]) for i in range(tile.rows)]
+                    sums = self._multiply(left, rows, source, at)
+                    used = code.let(tirx.min(index(tile.rows), count - row))
+                    self._finish(result.moved(self.columns, column), sums, top + row, used)
+
+    def _task_shape(
+        self, code: Code, batches: Expr, height: Expr, panels: Expr, depth: Expr
+    ) -> tuple[Expr, Expr]:
+        """The rows and panels in a task.
+
+        A small right operand is swept whole by a few rows at a time, so that the left one and the
+        result pass through the cache once. A large one is fetched a panel at a time, for many rows.
+        """
+        one, rows = index(1), self.tile.rows
+        tiles = code.let(tirx.max(ceil_divide(height, rows), one))
+        even_share = code.let(ceil_divide(tiles, ceil_divide(tiles, _MOST_BLOCK_ROWS // rows)))
+        if not self.packed:
+            return code.let(even_share * rows), one
+        streams = code.let(
+            tirx.all(
+                depth * panels * self.tile.columns <= _RESIDENT_ELEMENTS,
+                batches * tiles >= _ENOUGH_TASKS * _STREAMED_TILES,
+            )
+        )
+        block_tiles = tirx.Select(streams, index(_STREAMED_TILES), even_share)
+        return code.let(block_tiles * rows), code.let(tirx.Select(streams, panels, one))
+
+    def _row_starts(self, left: Cursor, top: Expr, count: Expr) -> Buffer:
+        """A table of where the block's rows begin. The last is repeated to fill its tile."""
+        code, axes = left.code, self.left.across
+        starts = code.scratch(_MOST_BLOCK_ROWS + self.tile.rows, "int64")
+        *outer, inner = axes
+        # Division is slow, so it is done once for each run of evenly spaced rows.
+        length = code.size(inner.extent)
+        first_run, skipped = code.divmod(top, length) if outer else (index(0), top)
+        with code.loop(ceil_divide(skipped + count, length) if outer else 1) as run:
+            origin = code.let(run * length - skipped)
+            begin = code.let(tirx.max(origin, index(0)))
+            line = left.moved_to(outer, first_run + run)
+            with code.loop(tirx.min(origin + length, count) - begin) as i:
+                code.store(starts, begin + i, line.moved(inner, begin + i - origin).offsets[0])
+        last = code.let(starts[count - 1])
+        for i in range(self.tile.rows - 1):
+            code.store(starts, count + i, last)
+        return starts
+
+    def _panel(self, right: Cursor, panel: Expr, column: Expr, depth: Expr) -> tuple[Buffer, Expr]:
+        """The array that holds a panel, and where it starts."""
+        code, columns = right.code, self.tile.columns
+        (across,) = self.right.across
+        if self.packed:
+            return right.tensor(0), code.let(right.moved(across, panel).offsets[0])
+        copy = code.workspace(tirx.max(depth, index(1)) * columns, self.dtype)
+        filled = code.spill(index(0))
+        last = code.size(self.columns.extent) - 1
+        with right.sweep(self.right.depth) as line:
+            at = code.let(filled[0])
+            if self.narrow:
+                with code.loop(columns) as i:
+                    source = line.moved(across, tirx.min(column + i, last))
+                    code.store(copy, at + i, source.read(0, across, 1))
+            else:
+                source = line.moved(across, column)
+                code.store(copy, at, splat(source.read(0, across, columns), columns))
+            code.store(filled, 0, at + columns)
+        return copy, index(0)
+
+    def _multiply(self, left: Cursor, rows: list[Expr], panel: Buffer, start: Expr) -> Buffer:
+        """The sums of one tile, row by row."""
+        code, tile, lanes = left.code, self.tile, self.tile.lanes
+        count = tile.rows * tile.vectors
+        registers = code.scratch(count, vector_type(self.dtype, lanes))
+        for i in range(count):
+            code.store(registers, i, splat(tirx.FloatImm(self.dtype, 0), lanes))
+        reached = code.spill(start)
+        with Cursor(code, left.accesses, [index(0)]).sweep(self.left.depth) as along:
+            at = code.let(reached[0])
+            factors = [
+                code.let(panel[vector_at(at + j * lanes, lanes)]) for j in range(tile.vectors)
+            ]
+            for i, row in enumerate(rows):
+                scalar = code.let(splat(left.tensor(0)[row + along.offsets[0]], lanes))
+                for j, factor in enumerate(factors, i * tile.vectors):
+                    code.store(registers, j, scalar * factor + registers[j])
+            code.store(reached, 0, at + tile.columns)
+        sums = code.scratch(count * lanes, self.dtype)
+        for i in range(count):
+            code.store(sums, vector_at(i * lanes, lanes), registers[i])
+        return sums
+
+    def _finish(self, result: Cursor, sums: Buffer, top: Expr, rows: Expr) -> None:
+        code, tile = result.code, self.tile
+        width = code.size(self.columns.extent)
+
+        with code.loop(rows) as row:
+            line = result.moved_to(self.rows, code.let(top + row))
+            if self.wide:
+                with code.when(*[width >= tile.columns] * self.narrow):
+                    total = code.load(sums, row * tile.columns, tile.columns)
+                    formula.write(self.epilogue, line, self.columns, tile.columns, total)
+            if self.narrow:
+                with code.when(*[width < tile.columns] * self.wide), code.loop(width) as i:
+                    point, total = line.moved(self.columns, i), sums[row * tile.columns + i]
+                    formula.write(self.epilogue, point, self.columns, 1, total)

@@ -1,0 +1,125 @@
+"""The `kernel` op: a template, with the tensors and sizes of one call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+from tvm import tirx
+
+from crossfx.backends.relax.codegen import SCHEDULED
+from crossfx.backends.relax.cpu.definitions import PrivateOp
+from crossfx.backends.relax.cpu.kernels.code import Code
+from crossfx.backends.relax.cpu.kernels.template import Access, Axis, Extent, Size, Template
+from crossfx.backends.relax.cpu.views import View, typical
+from crossfx.backends.relax.table import RuleSet
+from crossfx.ir import dims, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.dims import Dim, Shape
+from crossfx.ir.specs import TensorSpec
+
+RULES = RuleSet()
+
+# Below this many element operations, waking other threads costs more than it saves.
+_PARALLEL_WORK = 2**14
+# A loop that is no longer than this is worth a kernel of its own, in which it is unrolled.
+_SHORT_LOOP = 7
+
+
+@PrivateOp.from_signature
+def kernel(*tensors: Value, template: Template, sizes: Shape, spec: TensorSpec) -> None:
+    """The tensors and the result are flat."""
+
+
+@RULES.rule(kernel)
+def _call(emit: Any, *tensors: Any, template: Template, sizes: Shape, spec: TensorSpec) -> Any:
+    dtypes = (*(used.spec.dtype for used in emit.node.args), spec.dtype)
+    return emit.call(_function(template, dtypes, len(sizes)), tensors, sizes, name=template.name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _function(template: Template, dtypes: tuple[str, ...], size_count: int) -> tirx.PrimFunc:
+    code = Code(dtypes, size_count)
+    template.write(code)
+    return code.finish().with_attr({SCHEDULED: True, "tirx.noalias": True})
+
+
+@attrs.frozen
+class Loop:
+    """An `Axis` whose sizes are still dims."""
+
+    extent: Dim
+    strides: Shape
+
+
+def loops_over(
+    views: Sequence[View], shape: Shape, axes: Iterable[int], *, merge: bool = True
+) -> list[Loop]:
+    """The fewest loops that walk these axes of `shape`. A view of lower rank ends early."""
+    loops: list[Loop] = []
+    for axis in axes:
+        extent = shape[axis]
+        strides = tuple(view.strides[axis] if axis < len(view.shape) else 0 for view in views)
+        if extent == 1:
+            continue
+        if merge and loops and loops[-1].strides == tuple(stride * extent for stride in strides):
+            extent = extent * loops.pop().extent
+        loops.append(Loop(extent, strides))
+    return loops
+
+
+def loop_over(views: Sequence[View], shape: Shape, axis: int) -> Loop:
+    return next(iter(loops_over(views, shape, [axis])), single_step(views))
+
+
+def single_step(views: Sequence[View]) -> Loop:
+    return Loop(1, (0,) * len(views))
+
+
+def is_worth_threads(*sizes: Dim) -> bool:
+    return typical(dims.product(sizes)) >= _PARALLEL_WORK
+
+
+class Call:
+    """Gathers the arguments of a kernel while its template is put together."""
+
+    def __init__(self) -> None:
+        self._tensors: list[Value] = []
+        self._sizes: list[Dim] = []
+
+    def size(self, dim: Dim, fixed: Sequence[int] = ()) -> Extent:
+        """`dim` as an argument, unless it is one of the `fixed` values."""
+        if isinstance(dim, int) and dim in fixed:
+            return dim
+        self._sizes.append(dim)
+        return Size(len(self._sizes) - 1)
+
+    def access(self, view: View) -> Access:
+        if view.storage is None:
+            return Access(None, self.size(view.offset))
+        self._tensors.append(view.storage)
+        return Access(len(self._tensors) - 1, self.size(view.offset, fixed=[0]))
+
+    def accesses(self, views: Sequence[View]) -> tuple[Access, ...]:
+        """The first view is the result, whose storage does not exist yet."""
+        result, *operands = views
+        return (Access(-1, self.size(result.offset, fixed=[0])), *map(self.access, operands))
+
+    def axis(self, loop: Loop, *, unroll: bool = False) -> Axis:
+        extent = self.size(loop.extent, fixed=range(1, _SHORT_LOOP + 1) if unroll else [1])
+        return Axis(extent, tuple(self.size(stride, fixed=[0, 1]) for stride in loop.strides))
+
+    def axes(self, loops: Sequence[Loop], *, unroll_last: bool = False) -> tuple[Axis, ...]:
+        last = len(loops) - 1
+        return tuple(
+            self.axis(loop, unroll=unroll_last and i == last) for i, loop in enumerate(loops)
+        )
+
+    def launch(self, template: Template, result: View, dtype: str) -> View:
+        """Add the call to the graph, and return `result` with its storage."""
+        spec = TensorSpec([dims.product(result.shape)], dtype)
+        tensors = [ops.reshape(tensor, shape=[tensor.size]) for tensor in self._tensors]
+        storage = kernel(*tensors, template=template, sizes=self._sizes, spec=spec)
+        return attrs.evolve(result, storage=storage)

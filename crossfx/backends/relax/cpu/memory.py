@@ -1,0 +1,124 @@
+"""Where tensors lie: copies into another layout, and weights laid out ahead of time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from crossfx.backends.relax import tensors
+from crossfx.backends.relax.cpu import nests
+from crossfx.backends.relax.cpu.expressions import Expression
+from crossfx.backends.relax.cpu.processor import Processor
+from crossfx.backends.relax.cpu.views import Order, View
+from crossfx.ir import dims, dtypes, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.dims import Dim, Shape
+from crossfx.ir.passes import constants
+from crossfx.ir.specs import TensorSpec
+
+
+class Memory:
+    def __init__(self, processor: Processor) -> None:
+        self.processor = processor
+        self._rearranged: dict[Hashable, Value] = {}
+
+    def view_of(self, value: Value) -> View:
+        """A transposed weight is taken as it lies, so that it is copied only once, when packed."""
+        if not constants.is_known(value):
+            return View.dense(value, value.shape)
+        array = constants.array_of(value)
+        order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+        return View.dense(constants.weight_of(array.transpose(order).ravel()), value.shape, order)
+
+    def value_of(self, view: View) -> Value:
+        """An ordinary, row-major tensor."""
+        storage = view.storage
+        is_whole = storage is not None and storage.size == dims.product(view.shape)
+        if not (is_whole and view.is_row_major and view.offset == 0):
+            storage = self.copied(view, tuple(range(len(view.shape)))).storage
+        return ops.reshape(storage, shape=view.shape)
+
+    def copied(self, view: View, order: Order) -> View:
+        if not is_constant(view):
+            return nests.compute(Expression.copy_of(view, dtype_of(view)), order, self.processor)
+        moved = view.transposed(order)
+        storage = self._rearrange(
+            moved, "copy", moved.shape, lambda source, out: np.copyto(out, source)
+        )
+        return View.dense(storage, view.shape, order)
+
+    def padded(
+        self, inside: Expression, widths: tuple[Shape, ...], value: dtypes.Scalar, order: Order
+    ) -> View:
+        shape = tuple(size + sum(pair) for size, pair in zip(inside.shape, widths, strict=True))
+        result = interior = View.dense(None, shape, order)
+        for axis, (size, (before, _)) in enumerate(zip(inside.shape, widths, strict=True)):
+            interior = interior.sliced(axis, before, size)
+        pieces = [(result, Expression.filled(shape, value, inside.dtype)), (interior, inside)]
+        return nests.write(pieces, result, self.processor)
+
+    def packed(self, view: View, batch_axes: int, columns: int) -> View:
+        """Constant matrices [*batch, *depth, width] as panels [*batch, panel, *depth, columns]."""
+        *others, width = view.shape
+        panels = dims.ceil_divide(width, columns)
+        shape = (*others[:batch_axes], panels, *others[batch_axes:], columns)
+        fill = functools.partial(_pack, batch_axes=batch_axes)
+        return View.dense(self._rearrange(view, ("panels", batch_axes), shape, fill), shape)
+
+    def _rearrange(
+        self,
+        view: View,
+        how: Hashable,
+        shape: Shape,
+        fill: Callable[[np.ndarray, np.ndarray], None],
+    ) -> Value:
+        """A flat weight that `fill` makes from a constant view, when the weights are loaded."""
+        storage: Value = view.storage  # type: ignore[assignment]
+        key = (storage.node, view.shape, view.strides, view.offset, how, shape)
+        if key not in self._rearranged:
+            flat = constants.array_of(storage)
+
+            def load() -> np.ndarray:
+                strides = [stride * flat.itemsize for stride in view.strides]
+                source = np.lib.stride_tricks.as_strided(flat[view.offset :], view.shape, strides)
+                result = _aligned(dims.product(shape), flat.dtype)
+                fill(source, result.reshape(shape))
+                return result
+
+            spec = TensorSpec([dims.product(shape)], storage.dtype)
+            self._rearranged[key] = constants.lazy_weight(spec, load)
+        return self._rearranged[key]
+
+
+def dtype_of(view: View) -> str:
+    return "int64" if view.storage is None else view.storage.dtype
+
+
+def is_constant(view: View) -> bool:
+    """Whether `view` can be laid out ahead of time, and at no cost in size."""
+    if view.storage is None or not constants.is_known(view.storage):
+        return False
+    is_static = all(isinstance(size, int) for size in (*view.shape, *view.strides, view.offset))
+    return is_static and dims.product(view.shape) <= view.storage.size
+
+
+def _pack(source: np.ndarray, panels: np.ndarray, batch_axes: int) -> None:
+    """The last panel overlaps the one before, or else is filled up with zeros."""
+    width, columns = source.shape[-1], panels.shape[-1]
+    by_panel = np.moveaxis(panels, batch_axes, 0)
+    if width < columns:
+        by_panel[0, ..., :width], by_panel[0, ..., width:] = source, 0
+        return
+    whole = width // columns
+    split = source[..., : whole * columns].reshape(*source.shape[:-1], whole, columns)
+    by_panel[:whole] = np.moveaxis(split, -2, 0)
+    by_panel[whole:] = source[..., width - columns :]
+
+
+def _aligned(size: Dim, dtype: np.dtype) -> np.ndarray:
+    """An array that TVM can use where it lies."""
+    raw = np.empty(size * dtype.itemsize + tensors.ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % tensors.ALIGNMENT
+    return raw[start : start + size * dtype.itemsize].view(dtype)

@@ -1,0 +1,135 @@
+"""Schedules for matrix products: which axes are rows, the register tile, and packing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from crossfx.backends.relax.cpu.expressions import Expression
+from crossfx.backends.relax.cpu.kernels.product import Operand, Product, Tile
+from crossfx.backends.relax.cpu.launch import (
+    Call,
+    is_worth_threads,
+    loop_over,
+    loops_over,
+    single_step,
+)
+from crossfx.backends.relax.cpu.memory import Memory, is_constant
+from crossfx.backends.relax.cpu.processor import Processor
+from crossfx.backends.relax.cpu.views import View, typical
+from crossfx.ir import dims
+from crossfx.ir.dims import Dim
+
+# From this depth on, reading across cache lines costs more than a transposing copy.
+WORTH_TRANSPOSING = 8
+# Fewer sums than this leave the multipliers waiting for their own results.
+_SUMS_IN_FLIGHT = 8
+# Tiles this close to the best count as equal, so that more layers share a kernel.
+_TOLERANCE = 1.02
+
+
+@attrs.frozen
+class Contraction:
+    """`left` is [*outer, *depth] and `right` [*outer, *depth, columns].
+
+    The other views are [*outer, columns]: the result's first, and then those of the epilogue.
+    """
+
+    left: View
+    right: View
+    views: Sequence[View]
+
+
+def matmul(left: View, right: View, epilogue: Expression, memory: Memory) -> View:
+    *outer, columns = epilogue.shape
+    depth = left.shape[-1]
+    if not left.is_contiguous_along(-1) and typical(depth) >= WORTH_TRANSPOSING:
+        left = memory.copied(left, tuple(range(len(left.shape))))
+    result = View.dense(None, epilogue.shape)
+    right = right.broadcast((*outer[:-1], depth, columns))
+    right = right.split(len(outer) - 1, (outer[-1], depth), (0, 1))
+    views = [result, *epilogue.views]
+    return multiply(
+        Contraction(left.broadcast((*outer, depth)), right, views), epilogue, result, memory
+    )
+
+
+def multiply(product: Contraction, epilogue: Expression, result: View, memory: Memory) -> View:
+    left, right, views = product.left, product.right, product.views
+    *outer, width = shape = views[0].shape
+    rows = [axis for axis in range(len(outer)) if right.strides[axis] == 0 or outer[axis] == 1]
+    batch = [axis for axis in range(len(outer)) if axis not in rows]
+    depth = [axis for axis in left.order if axis >= len(outer)]
+    height = dims.product(outer[axis] for axis in rows)
+    tile = choose_tile(height, width, epilogue.dtype, memory.processor)
+    right = right.transposed([*batch, *depth, len(right.shape) - 1])
+    packed = is_constant(right)
+    if packed:
+        right = memory.packed(right, len(batch), tile.columns)
+    call = Call()
+    template = Product(
+        left=_operand(call, left, batch, rows, depth),
+        right=_operand(
+            call,
+            right,
+            batch=range(len(batch)),
+            across=[len(batch) if packed else len(right.shape) - 1],
+            depth=[] if packed else range(len(batch), len(right.shape) - 1),
+        ),
+        packed=packed,
+        accesses=call.accesses(views),
+        batch=call.axes(loops_over(views, shape, batch)),
+        rows=call.axes(loops_over(views, shape, rows)),
+        columns=call.axis(loop_over(views, shape, len(outer))),
+        epilogue=epilogue.formula(call, 1),
+        dtype=left.storage.dtype,  # type: ignore[union-attr]
+        tile=tile,
+        wide=dims.bounds(width)[1] >= tile.columns,
+        narrow=dims.bounds(width)[0] < tile.columns,
+        parallel=is_worth_threads(*left.shape, dims.ceil_divide(width, tile.lanes)),
+    )
+    return call.launch(template, result, epilogue.dtype)
+
+
+def choose_tile(height: Dim, width: Dim, dtype: str, processor: Processor) -> Tile:
+    """The first tile, from the largest down, that wastes about as little as any."""
+
+    def cost(tile: Tile) -> float:
+        loads = tile.rows + tile.vectors
+        step = max(tile.rows * tile.vectors, _SUMS_IN_FLIGHT) + loads / 8
+        return step * _pieces(height, tile.rows) * _pieces(width, tile.columns)
+
+    tiles = list(_tiles(processor.registers, processor.lanes(dtype)))
+    # A panel that the result does not fill has a scalar epilogue.
+    tiles = [tile for tile in tiles if tile.columns <= typical(width)] or tiles[-1:]
+    least = min(map(cost, tiles))
+    return next(tile for tile in tiles if cost(tile) <= least * _TOLERANCE)
+
+
+def _pieces(length: Dim, piece: int) -> float:
+    """A symbolic length is taken to leave half a piece empty, in a tensor of modest size."""
+    return -(-length // piece) if isinstance(length, int) else 128 / piece + 0.5
+
+
+def _tiles(registers: int, lanes: int) -> Iterator[Tile]:
+    """Beside its sums, a tile needs a register for each vector of the panel and one for a scalar."""
+    shapes = [(6, 4), (8, 3), (7, 3), (8, 2), (6, 2), (4, 3), (5, 2), (4, 2), (1, 4), (8, 1)]
+    for rows, vectors in shapes:
+        if (rows + 1) * vectors + 1 <= registers:
+            yield Tile(rows, vectors, lanes)
+    while lanes > 4:
+        lanes //= 2
+        yield Tile(8, 1, lanes)
+
+
+def _operand(
+    call: Call, view: View, batch: Sequence[int], across: Sequence[int], depth: Sequence[int]
+) -> Operand:
+    views, shape = [view], view.shape
+    return Operand(
+        call.access(view),
+        batch=call.axes(loops_over(views, shape, batch)),
+        across=call.axes(loops_over(views, shape, across) or [single_step(views)]),
+        depth=call.axes(loops_over(views, shape, depth), unroll_last=True),
+    )

@@ -1,0 +1,46 @@
+"""Optimisations of the canonical graph that suit any backend. Origins carry through them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from crossfx.ir import nest
+from crossfx.ir.builder import Builder, Value
+from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.node import Node
+from crossfx.ir.op import Composite, Op, specs_of
+from crossfx.ir.passes import constants
+from crossfx.ir.passes.duplicates import SeenCalls
+from crossfx.ir.passes.scales import fold_scales
+from crossfx.ir.rewrite import replay, rewrite
+
+__all__ = ["fold_scales", "simplify"]
+
+
+def simplify(
+    graph: CanonicalGraph, redefine: Callable[[Node], Op | None] = lambda node: None
+) -> CanonicalGraph:
+    """Expand composites, compute what depends on weights alone, and merge equal calls.
+
+    `redefine` may name a composite to expand in place of a node's own op. All this is one sweep,
+    so each step profits from the others at once; dead code goes at its end.
+    """
+    seen = SeenCalls()
+
+    def visit(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(node.target, Op):
+            return None
+        op = redefine(node) or node.target
+        if isinstance(op, Composite):
+            definition = op.definition(specs_of(args), kwargs)
+            values = replay(definition, nest.leaves(args, Value), visit)
+            return nest.map_leaves(values.__getitem__, definition.result, Node)
+
+        def make() -> Any:
+            folded = constants.fold(node, args, kwargs)
+            return Builder.current().emit(op, args, kwargs, node.spec) if folded is None else folded
+
+        return seen.first_of(op, args, kwargs, make)
+
+    return rewrite(graph, visit)

@@ -1,0 +1,58 @@
+"""Constant folding."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from crossfx.ir import nest, reference
+from crossfx.ir.builder import Builder, Value
+from crossfx.ir.canonical import Weight
+from crossfx.ir.dims import SymDim
+from crossfx.ir.errors import InputError
+from crossfx.ir.node import Node
+from crossfx.ir.specs import TensorSpec
+
+# A result may outgrow its operands up to this many elements. Beyond, it is cheaper made than kept.
+_MOST_GROWTH = 2**16
+
+_serial_numbers = itertools.count()
+
+
+def fold(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Value | None:
+    """The result of a primitive as a weight, if its operands are weights."""
+    operands = nest.leaves(args, Value)
+    if not isinstance(node.spec, TensorSpec) or not all(map(is_known, operands)):
+        return None
+    if not node.spec.is_static or nest.leaves((args, kwargs), SymDim):
+        return None
+    if node.spec.size > _MOST_GROWTH + sum(operand.size for operand in operands):
+        return None
+    try:
+        array = reference.evaluate(node.target, nest.map_leaves(array_of, args, Value), kwargs)
+    except InputError:
+        return None  # A failing check is an error of the run, and only if that run reaches it.
+    return weight_of(array)
+
+
+def is_known(value: Value) -> bool:
+    node = value.node
+    return node.op == "get_attr" and node.graph.weights[node.target].load is not None  # type: ignore[attr-defined]
+
+
+def array_of(value: Value) -> np.ndarray:
+    """The data of a value that `is_known`. It may be the model's own memory."""
+    return Builder.current().graph.weights[value.node.target].array()
+
+
+def weight_of(array: np.ndarray) -> Value:
+    """A new weight that holds `array` itself."""
+    return lazy_weight(TensorSpec(array.shape, array.dtype), lambda: array)
+
+
+def lazy_weight(spec: TensorSpec, load: Callable[[], np.ndarray]) -> Value:
+    name = f"derived:{next(_serial_numbers)}"
+    return Builder.current().weight(Weight(name, spec, "constant", load))
