@@ -20,11 +20,11 @@ from crossfx.ir.specs import TensorSpec
 NAMES = ("torch", "paddle")
 
 
+@functools.cache
 def named(name: str) -> Framework:
     return load_part(name).FRAMEWORK
 
 
-@functools.lru_cache(maxsize=1024)
 def _owner_of_class(cls: type) -> str | None:
     packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__)
     return next((package for package in packages if package in NAMES), None)

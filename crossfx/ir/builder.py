@@ -71,7 +71,7 @@ class Builder:
     def __init__(
         self, shapes: ShapeEnv | None = None, *, framework: str = "", parent: Builder | None = None
     ) -> None:
-        self.graph = CanonicalGraph(parent.graph if parent else None)
+        self.graph: CanonicalGraph = CanonicalGraph(parent.graph if parent else None)
         self.graph.framework = framework
         if shapes is not None:
             self.graph.shapes = shapes.copy()

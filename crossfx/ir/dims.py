@@ -20,6 +20,8 @@ import attrs
 
 from crossfx.ir.errors import ShapeError
 
+_MOST_TERMS = 4096
+
 
 @attrs.frozen(cache_hash=True)
 class Symbol:
@@ -59,7 +61,7 @@ def _arithmetic(function: Callable[[Dim, Dim], Any]) -> tuple[Any, Any]:
     return forward, reflected
 
 
-@attrs.frozen(cache_hash=True, repr=False)
+@attrs.frozen(cache_hash=True, repr=False, order=False)
 class SymDim:
     """A sum of products in normal form. A constant is always a plain int instead."""
 
@@ -314,6 +316,8 @@ def _add(a: Dim, b: Dim) -> Dim:
 
 
 def _multiply(a: Dim, b: Dim) -> Dim:
+    if len(_terms(a)) * len(_terms(b)) > _MOST_TERMS:
+        raise ShapeError("a size is too intricate an expression. Make some of the axes static.")
     terms: Counter[Monomial] = Counter()
     for left, left_coefficient in _terms(a).items():
         for right, right_coefficient in _terms(b).items():

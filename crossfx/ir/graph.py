@@ -259,7 +259,8 @@ class Graph:
             if not callable(node.target):
                 return f"has the target {node.target!r}. Give call_function a callable."
             arities = {len(subgraph.placeholders) for subgraph in subgraphs(node).values()}
-            if arities - {len(node.args) - getattr(node.target, "leading_operands", 0)}:
+            leading = getattr(node.target, "leading_operands", None)
+            if leading is not None and arities != {len(node.args) - leading}:
                 return "has a subgraph with another number of inputs. Pass one operand for each."
         elif not isinstance(node.target, str):
             return f"has the target {node.target!r}. Give {node.op} a string."

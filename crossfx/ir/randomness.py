@@ -44,7 +44,7 @@ class _Watch:
         self._python, self._numpy = random.getstate(), np.random.get_state()
         self._seeded_afresh = False
         # An unseeded Generator leaves the global state alone, but asks this function for entropy.
-        self._entropy_source: Any = np.random.bit_generator
+        self._entropy_source: Any = sys.modules["numpy.random.bit_generator"]
         self._randbits = self._entropy_source.randbits
         thread = threading.get_ident()
 

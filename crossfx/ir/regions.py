@@ -39,6 +39,7 @@ class Region(_HigherOrder):
     name: str = "region"
     enter: Callable[..., contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     settings: Mapping[str, Any] = attrs.Factory(dict)
+    leading_operands: ClassVar[int] = 0
 
     def context(self) -> contextlib.AbstractContextManager[Any]:
         return self.enter(**self.settings)
@@ -81,7 +82,7 @@ def outline(graph: Graph, nodes: Sequence[Node], region: Region | None = None) -
     results = [node for node in run if not inside.issuperset(node.users)]
     specs = _none_one_or_tuple([node.spec for node in results])
     body = Graph(graph)
-    place = {"module_path": _common_path(run), "source": run[0].source}
+    place: dict[str, Any] = {"module_path": _common_path(run), "source": run[0].source}
     with graph.inserting_before(run[0]):
         call = graph.call_function(
             region or Region(), operands, {"body": body}, spec=specs, **place

@@ -32,9 +32,11 @@ def describe_target(target: Any) -> str:
         return f"operator.{name}"
     module = getattr(target, "__module__", None) or ""
     package = module.partition(".")[0]
-    for home in (package, f"{package}.nn.functional"):
-        if getattr(sys.modules.get(home), "__dict__", {}).get(name) is target:
-            return name if home == "builtins" else f"{home}.{name}"
+    for home in (package, f"{package}.nn.functional", f"{package}._C_ops"):
+        members = getattr(sys.modules.get(home), "__dict__", {})
+        for spelling in (name.lstrip("_"), name):
+            if members.get(spelling) is target:
+                return spelling if home == "builtins" else f"{home}.{spelling}"
     return f"{module}.{name}" if module else name
 
 

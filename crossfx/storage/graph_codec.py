@@ -65,7 +65,7 @@ def decode_graph(document: Mapping[str, Any], arrays: Mapping[str, Any]) -> Cano
         for guard, place in plain(document["guards"]).items()
     }
     decoder = _Decoder(
-        {name: _decode_weight(name, *plain(w), arrays) for name, w in document["weights"].items()},
+        {name: _decode_weight(name, plain(w), arrays) for name, w in document["weights"].items()},
         [_decode_origin(*origin) for origin in document["origins"]],
     )
     framework = _typed(document["framework"], str)
@@ -155,9 +155,8 @@ def _decode_origin(node: Any, module_path: Any, label: Any, *place: Any) -> Orig
     return Origin(_typed(node, str), _typed(module_path, str), source, _typed(label, str))
 
 
-def _decode_weight(
-    name: str, role: Any, trainable: Any, spec: Any, arrays: Mapping[str, Any]
-) -> Weight:
+def _decode_weight(name: str, facts: Any, arrays: Mapping[str, Any]) -> Weight:
+    role, trainable, spec = facts
     array = arrays.get(name)
     if role not in ("parameter", "buffer", "constant") or not _typed(spec, TensorSpec).is_static:
         raise ValueError(f"the weight {name} is malformed")

@@ -32,7 +32,7 @@ def save_graph(graph: CanonicalGraph, path: PathLike) -> None:
         "format": FORMAT,
         "version": str(VERSION),
         "graph": text,
-        "sha256": _checksum(text, arrays),
+        "sha256": checksum(text, arrays),
     }
     with files.replacing(path) as draft:
         mode = draft.stat().st_mode
@@ -56,7 +56,7 @@ def load_graph(path: PathLike) -> CanonicalGraph:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except safetensors.SafetensorError as error:
             raise files.damaged(path, f"it is truncated or altered ({error})") from error
-        if _checksum(metadata["graph"], arrays) != metadata["sha256"]:
+        if checksum(metadata["graph"], arrays) != metadata["sha256"]:
             raise files.damaged(path, "it has been altered, since its checksum does not match")
         return decode_graph(parse_json(metadata["graph"]), arrays)
 
@@ -73,7 +73,7 @@ def _check_header(path: PathLike) -> None:
         )
 
 
-def _checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:
+def checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
         digest.update(name.encode())

@@ -11,8 +11,9 @@ from crossfx.ir.ops.reduction import max_, sum_
 
 
 @composite
-def relu(x: Value) -> Value:
-    return el.maximum(x, 0)
+def relu(x: Value, *, keeps_nan: bool = True) -> Value:
+    """Paddle's turns NaN into 0."""
+    return el.maximum(x, 0) if keeps_nan else el.where(x > 0, x, 0)
 
 
 @composite
@@ -96,8 +97,10 @@ def softmax(x: Value, *, axis: int) -> Value:
 
 @composite
 @in_float32
-def log_softmax(x: Value, *, axis: int) -> Value:
+def log_softmax(x: Value, *, axis: int, floor: float | None = None) -> Value:
+    """`floor` bounds how far below the largest value any other counts, as in Paddle."""
     if x.size == 0:
         return x
     shifted = x - max_(x, axes=[axis], keepdims=True)
+    shifted = shifted if floor is None else el.maximum(shifted, floor)
     return shifted - el.log(sum_(el.exp(shifted), axes=[axis], keepdims=True))

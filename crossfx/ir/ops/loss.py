@@ -60,9 +60,10 @@ def cross_entropy(
     ignore_index: int = -100,
     reduction: Reduction = "mean",
     label_smoothing: float = 0.0,
+    floor: float | None = None,
 ) -> Value:
     return nll_loss(
-        log_softmax(logits, axis=axis),
+        log_softmax(logits, axis=axis, floor=floor),
         target,
         weight,
         axis=axis,

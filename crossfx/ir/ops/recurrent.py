@@ -16,6 +16,8 @@ from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.activation import relu, sigmoid
 from crossfx.ir.ops.linalg import linear
 
+MAX_STEPS = 4096
+
 
 @composite
 @in_float32
@@ -127,9 +129,8 @@ def _unroll(
     reverse: bool,
 ) -> tuple[Value, ...]:
     steps = inputs.shape[0]
-    require(
-        isinstance(steps, int) and steps > 0, f"a recurrent layer needs a fixed length, not {steps}"
-    )
+    is_unrollable = isinstance(steps, int) and 0 < steps <= MAX_STEPS
+    require(is_unrollable, f"a recurrent layer needs a fixed length up to {MAX_STEPS}, not {steps}")
     outputs = {}
     for time in sorted(range(steps), reverse=reverse):
         updated = step(sh.select(inputs, 0, time), *states)

@@ -119,6 +119,7 @@ def grid_sample(x: Value, grid: Value, *, mode: Mode, border: Border, align_corn
     """Read `x` [batch, channels, ...] at `grid` [batch, ..., axes]: last axis first, -1 to 1."""
     plane = x.shape[2:]
     require(grid.ndim == x.ndim and grid.shape[-1] == len(plane), "the grid has another rank")
+    require(1 <= len(plane) <= 3, "there must be one to three spatial axes")
     axes = []
     for axis, length in enumerate(plane):
         unit = sh.select(grid, -1, len(plane) - 1 - axis) + 1

@@ -1,0 +1,48 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from crossfx import CrossfxWarning
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+INTERCEPTED = [
+    r"call_module +mod_linear +mod\.linear",
+    r"(?s)R\.multiply.*R\.matmul.*R\.add",
+    r"call_module +mod +mod ",
+    "converting: read from the live layer",
+    r"R\.Tensor\(\(128, 4\), dtype=\"float32\"\) = R\.zeros_like",
+]
+EXPECTED = {
+    "demo": [r"(?s)torchvision resnet18.*off by \d.*paddle\.vision resnet18.*off by \d"],
+    "edit_lenet": [
+        r"call_method +size",
+        r"conv1 +\(1, 6, 28, 28\) +layer +156",
+        r"(?s)GELU.*gelu_3",
+    ],
+    "fix_a_port": [r"epsilon"],
+    "intercept_paddle": INTERCEPTED,
+    "intercept_torch": INTERCEPTED,
+    "paddle_layers": [
+        r"call_module +fc3",
+        r"paddle\.add +\(\) +\{'x': fc3, 'y': fc3\}",
+        "'x': add",
+    ],
+    "pretrained": [
+        "compiled POSITIVE, eager POSITIVE: A warm",
+        "compiled NEGATIVE, eager NEGATIVE",
+    ],
+    "side_by_side": [r"layer4\.1\.conv2 +conv +float32\[1, 512, 7, 7\] += +layer4\.1\.conv2 +conv"],
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.py")))
+def test_example(name, capsys, recwarn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    for pattern in EXPECTED[name]:
+        assert re.search(pattern, printed), printed
+    warned = any(warning.category is CrossfxWarning for warning in recwarn)
+    assert warned == name.startswith("intercept")

@@ -1,0 +1,40 @@
+import collections
+import dataclasses
+import logging
+
+import numpy as np
+import pytest
+
+from crossfx import CrossfxError
+from crossfx.ir import nest
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Boxed:
+    content: object
+    label: str = "box"
+
+
+def is_array(value):
+    return isinstance(value, np.ndarray)
+
+
+def test_containers_are_taken_apart_and_rebuilt():
+    value = {"a": [Pair(np.ones(1), Boxed(np.ones(2)))], "b": collections.OrderedDict(c=np.ones(3))}
+    sizes = nest.unpack(nest.map_leaves(len, nest.pack(value, is_array), np.ndarray))
+    assert sizes == {"a": [Pair(1, Boxed(2))], "b": {"c": 3}}
+    assert (type(sizes["a"][0]), type(sizes["b"])) == (Pair, collections.OrderedDict)
+
+
+def test_an_object_without_tensors_is_a_constant():
+    for constant in (Boxed(1), logging.getLogger("nest")):
+        assert nest.pack([constant], is_array)[0] is constant
+
+
+def test_a_container_that_holds_itself_is_refused():
+    loop = [np.ones(1)]
+    loop.append(loop)
+    with pytest.raises(CrossfxError, match="contains itself"):
+        nest.pack(loop, is_array)
