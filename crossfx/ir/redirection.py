@@ -25,19 +25,14 @@ def redirect_calls(functions: Iterable[Callable[..., Any]], handler: Handler) ->
             plain = getattr(function, "__func__", function)
             if isinstance(plain, FunctionType):
                 undo.callback(setattr, plain, "__code__", plain.__code__)
-                plain.__code__ = _forwarding_code(
+                plain.__code__ = forwarding_code(
                     plain.__code__, _dispatcher(function, plain, handler)
                 )
         yield
 
 
 def _dispatcher(function: Any, plain: FunctionType, handler: Handler) -> Callable[..., Any]:
-    original = FunctionType(
-        plain.__code__, plain.__globals__, plain.__name__, plain.__defaults__, plain.__closure__
-    )
-    original.__kwdefaults__ = plain.__kwdefaults__
-    functools.update_wrapper(original, plain)
-    del original.__wrapped__  # type: ignore[attr-defined]
+    original = copy_function(plain)
     thread = threading.get_ident()
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
@@ -51,15 +46,36 @@ def _dispatcher(function: Any, plain: FunctionType, handler: Handler) -> Callabl
     return dispatch
 
 
-def _forwarding_code(code: CodeType, dispatch: Callable[..., Any]) -> CodeType:
-    """Code that can replace `code`. It keeps the globals, so `dispatch` goes in as a constant."""
-
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        callee: Any = "dispatch"
-        return callee(*args, **kwargs)
-
-    template = forward.__code__
-    return template.replace(
-        co_consts=tuple(dispatch if value == "dispatch" else value for value in template.co_consts),
-        co_freevars=code.co_freevars,
+def copy_function(function: FunctionType) -> FunctionType:
+    """A function that goes on running the present code, whatever `function` is given later."""
+    copy = FunctionType(
+        function.__code__,
+        function.__globals__,
+        function.__name__,
+        function.__defaults__,
+        function.__closure__,
     )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def forwarding_code(code: CodeType, callee: Callable[..., Any]) -> CodeType:
+    """Code that can replace `code`. It keeps the globals, so `callee` goes in as a constant."""
+    stub = _stub(len(code.co_freevars))
+    return stub.replace(co_consts=tuple(callee if c == "callee" else c for c in stub.co_consts))
+
+
+@functools.cache
+def _stub(cell_count: int) -> CodeType:
+    """Python wants as many cells as the function has, and only its compiler can set them up."""
+    cells = ", ".join(f"cell{index}" for index in range(cell_count))
+    source = (
+        f"def enclose({cells}):\n"
+        "    def stub(*args, **kwargs):\n"
+        f"        callee, _ = 'callee', [{cells}]\n"
+        "        return callee(*args, **kwargs)\n"
+        "    return stub\n"
+    )
+    namespace: dict[str, Any] = {}
+    exec(compile(source, "<frozen crossfx stub>", "exec"), namespace)
+    return namespace["enclose"](*range(cell_count)).__code__
