@@ -1,0 +1,5 @@
+"""The Torch frontend."""
+
+from crossfx.frontends.torch.framework import Torch
+
+FRAMEWORK = Torch()

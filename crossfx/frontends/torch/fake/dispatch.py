@@ -1,0 +1,333 @@
+"""Runs each ATen call on fake tensors: its layout always, and its canonical ops when lowering."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch._C import DispatchKey
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from crossfx.frontends.torch.fake import layout, lowering, numbers, variants
+from crossfx.frontends.torch.fake.layout import Result
+from crossfx.frontends.torch.fake.memory import CPU, Memory, device_for
+from crossfx.frontends.torch.fake.probing import fit_shapes
+from crossfx.frontends.torch.fake.tape import eagerly
+from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage
+from crossfx.frontends.torch.rules.table import decomposition_for, rule_for
+from crossfx.ir import dtypes, nest
+from crossfx.ir.builder import Builder, Value
+from crossfx.ir.errors import INTERCEPT_REMEDY, CrossfxError, ShapeError, Unsupported
+from crossfx.ir.mutation import Cell
+from crossfx.ir.proxy import BRANCH_REMEDY
+from crossfx.ir.specs import TensorSpec
+
+aten = torch.ops.aten
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_SHAPE_REMEDY = (
+    "Keep the shape fixed, with where() or masked_fill() in place of a selection, "
+    "or keep the layer whole with trace(..., intercept=[TheLayer])."
+)
+
+
+class FakeDispatch(TorchDispatchMode):
+    """`on_stray`, when set, is given each call that no other call here has led to.
+
+    `assertions` collects the conditions that the model asks to have checked, with their messages.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__()
+        self.memory = memory
+        self.on_stray: Callable[[Any, Args, Kwargs], Any] | None = None
+        self.assertions: list[tuple[Value, str]] = []
+        self._running: list[Any] = []
+        self._autocasts = False
+        self._special: dict[Any, Callable[..., Any]] = {
+            aten.lift_fresh.default: self._lift,
+            aten._local_scalar_dense.default: self._element,
+            aten._assert_async.default: self._assert,
+            aten._assert_async.msg: self._assert,
+            aten._assert_scalar.default: lambda truth, message: torch._check(
+                truth, lambda: message
+            ),
+            aten._assert_tensor_metadata.default: lambda *args, **kwargs: None,
+            aten.resize_.default: self._resize,
+        }
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
+        if op in QUERIES:
+            return QUERIES[op](*args)
+        if self.on_stray is not None:
+            return self.on_stray(op, args, kwargs or {})
+        if not self._running:
+            with torch.overrides.enable_reentrant_dispatch():
+                self._autocasts = torch.is_autocast_enabled("cpu")
+        self._running.append(op)
+        try:
+            with torch._C.DisableTorchFunction():
+                return self._run(op, args, kwargs or {})
+        finally:
+            self._running.pop()
+
+    def _run(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
+        if op is not aten.lift_fresh.default:
+            args, kwargs = nest.map_leaves(self.memory.adopt, (args, kwargs), torch.Tensor)
+        if op in self._special:
+            return self._special[op](*args, **kwargs)
+        definition = variants.definition_of(op)
+        # Autocast may apply to the ops inside this one.
+        if definition and self._autocasts and not variants.has_kernel(op, DispatchKey.AutocastCPU):
+            return self._expand(definition, args, kwargs, autocasts=True)
+        if variants.written_arguments(op) and variants.functional_variant(op):
+            return self._run_in_place(op, args, kwargs)
+        if decomposition := decomposition_for(op):
+            try:
+                result = self._expand(decomposition, args, kwargs)
+            except Unsupported as cause:
+                return self._compute(op, args, kwargs, cause)
+            if result is not NotImplemented:
+                return result
+        if definition and not rule_for(op):
+            return self._expand(definition, args, kwargs)
+        return self._compute(op, args, kwargs)
+
+    def _expand(self, function: Any, args: Args, kwargs: Kwargs, autocasts: bool = False) -> Any:
+        outer, self._autocasts = self._autocasts, autocasts
+        try:
+            with self, torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, not autocasts):
+                return function(*args, **kwargs)
+        finally:
+            self._autocasts = outer
+
+    def _compute(
+        self, op: Any, args: Args, kwargs: Kwargs, cause: Unsupported | None = None
+    ) -> Any:
+        """One call that is not taken apart any further, unless it has no rule to lower it."""
+        arguments = lowering.bind(op, args, kwargs)
+        lowering.refuse_needed_data(op, arguments)
+        try:
+            described = layout.infer(op, args, kwargs, _example)
+        except (RuntimeError, NotImplementedError) as error:
+            return self._compute_for_real(op, args, kwargs, error)
+        results = nest.leaves(described, Result)
+        cells: list[Any] = [None] * len(results)
+        if self.memory.is_lowering:
+            cells = self._lower(op, args, kwargs, results, cause)
+        made = map(functools.partial(self._make, args, kwargs), results, cells)
+        returned = nest.fill(described, made, Result)
+        written = nest.leaves([arguments.get(n) for n in variants.written_arguments(op)], Fake)
+        self._note(op, args, kwargs, returned, written)
+        if self.memory.is_lowering:
+            for fake in written:
+                self._store(op, fake, self._stand_in(op, cause or Unsupported(), fake.spec, args))
+        return returned
+
+    def _make(self, args: Args, kwargs: Kwargs, result: Result, cell: Cell | None) -> Fake:
+        if result.is_first_argument:
+            return args[0]
+        shape = result.layout.shape if cell is None else cell.initial.shape
+        storage = args[0].memory if result.aliases_first_argument else Storage(self.memory.tape)
+        homes = [fake.home for fake in nest.leaves(args, Fake) if fake.home != CPU]
+        asked = nest.leaves((args, kwargs), torch.device)
+        return Fake(
+            result.layout, shape, storage, cell, device_for(next(iter(asked + homes), None))
+        )
+
+    def _note(self, op: Any, args: Args, kwargs: Kwargs, result: Any, written: list[Fake]) -> None:
+        storages = [fake.memory for fake in written]
+        for storage in storages:
+            storage.writes += 1
+        self.memory.tape.note(op, args, kwargs, result, storages)
+
+    def _lower(
+        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result], cause: Unsupported | None
+    ) -> list[Cell]:
+        cells: list[Any] = [None] * len(results)
+        refusal: Unsupported | ShapeError = cause or Unsupported("only its first result lowers")
+        try:
+            if cause is None:
+                cells = _verified(self._lowered_cells(op, args, kwargs, results), results)
+        except (Unsupported, ShapeError) as error:
+            refusal = error
+        if not results:
+            self._stand_in(op, refusal, None, args)
+        if all(cell is not None for cell in cells):
+            return cells
+        specs = self._specs(op, args, kwargs, results)
+        return [
+            cell or Cell(self._stand_in(op, refusal, spec, (args, kwargs)))
+            for cell, spec in zip(cells, specs, strict=True)
+        ]
+
+    def _lowered_cells(self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]) -> Any:
+        if rule := rule_for(op):
+            return lowering.apply_rule(op, rule, lowering.bind(op, args, kwargs), results)
+        fallback = variants.fallback_for(op)
+        is_circular = op in self._running[:-1]
+        if not fallback or is_circular or variants.written_arguments(op):
+            is_random = torch.Tag.nondeterministic_seeded in op.tags
+            raise _RANDOM if is_random else Unsupported()
+        try:
+            parts = self._expand(fallback, args, kwargs)
+        except CrossfxError:
+            raise
+        except Exception as error:
+            raise Unsupported(f"Torch cannot decompose this call ({error})") from error
+        fakes = nest.leaves(list(parts) if isinstance(parts, tuple) else parts, torch.Tensor)
+        if not any(result.aliases_first_argument for result in results):
+            return [Cell(self.memory.adopt(fake).cell.read()) for fake in fakes]
+        if any(fake.memory is not args[0].memory for fake in fakes):
+            raise Unsupported("its view cannot be followed")
+        return [fake.cell for fake in fakes]
+
+    def _specs(
+        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]
+    ) -> list[TensorSpec]:
+        """The specs of results that no rule gave."""
+        leaves = nest.leaves((args, kwargs))
+        given = [size for fake in nest.leaves(leaves, Fake) for size in fake.dims]
+
+        def at_other_sizes(leaf: Any) -> Any:
+            if not isinstance(leaf, Fake):
+                return _example(leaf)
+            sizes = tuple(map(numbers.example, leaf.dims))
+            return layout.Layout.contiguous(sizes, leaf.example.dtype)
+
+        def run() -> list[tuple[int, ...]]:
+            described = layout.infer(op, args, kwargs, at_other_sizes)
+            return [result.layout.shape for result in nest.leaves(described, Result)]
+
+        found = [result.layout.shape for result in results]
+        shapes = fit_shapes([*given, *map(numbers.reveal, leaves)], found, run)
+        return [
+            TensorSpec(shape, dtypes.name_of(result.layout.dtype))
+            for shape, result in zip(shapes, results, strict=True)
+        ]
+
+    def _stand_in(self, op: Any, cause: Any, spec: TensorSpec | None, operands: Any) -> Any:
+        """Refuse the op that the model called, of which `op` may be only a part."""
+        called = (self._running[0] if self._running else op).overloadpacket
+        values = [fake.cell.read() for fake in nest.leaves(operands, Fake)]
+        return Builder.current().refuse(str(called), cause, spec, values)
+
+    def _compute_for_real(self, op: Any, args: Args, kwargs: Kwargs, error: Exception) -> Any:
+        """For a call whose layout depends on data, or that has no meta kernel."""
+        needs_data = op is aten.one_hot.default or not {
+            torch.Tag.dynamic_output_shape,
+            torch.Tag.data_dependent_output,
+        }.isdisjoint(op.tags)
+        is_masked = any(fake.dtype == torch.bool for fake in nest.leaves(args[1:], Fake))
+        if (op is aten.index.Tensor and not is_masked) or (
+            not needs_data and not isinstance(error, NotImplementedError)
+        ):
+            raise error
+        constants = self.memory.constant_value((args, kwargs))
+        if constants is not None and not variants.written_arguments(op):
+            with eagerly():
+                real = nest.pack(op(*constants[0], **constants[1]), torch.is_tensor)
+            return nest.unpack(nest.map_leaves(self.memory.literal, real, torch.Tensor))
+        name, place = self._running[0].overloadpacket, self.memory.place
+        if torch.Tag.data_dependent_output in op.tags:
+            self._refuse_data(f"the result of {name}")
+        if needs_data:
+            place.refuse(f"the shape of the result of {name} depends on the data", _SHAPE_REMEDY)
+        place.refuse(f"Torch cannot tell the result of {name} without running it", INTERCEPT_REMEDY)
+
+    def _run_in_place(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
+        arguments = lowering.bind(op, args, kwargs)
+        names = variants.written_arguments(op)
+        targets = nest.leaves([arguments[name] for name in names], Fake)
+        inputs = {name: value for name, value in kwargs.items() if name not in names}
+        results = nest.leaves(self._expand(variants.functional_variant(op), args, inputs), Fake)
+        for target, result in zip(targets, results, strict=True):
+            if torch.Tag.inplace_view in op.tags:
+                self._reshape_in_place(target, result)
+                continue
+            if not torch.can_cast(result.dtype, target.dtype):
+                raise RuntimeError(f"result type {result.dtype} can't be cast to {target.dtype}")
+            if len(inputs) < len(kwargs) and target.example.shape != result.example.shape:
+                self._resize(target, result.shape)
+            self._overwrite(op, target, result)
+        if len(op._schema.returns) != 1:
+            return tuple(targets) if op._schema.returns else None
+        return targets[0]
+
+    def _overwrite(self, op: Any, target: Fake, source: Fake) -> None:
+        if target.example.shape != source.example.shape:
+            raise RuntimeError(f"{source.spec} does not fit in place of {target.spec}")
+        self._note(aten.copy_.default, (target, source), {}, None, [target])
+        if self.memory.is_lowering:
+            self._store(op, target, source.cell.read())
+
+    def _store(self, op: Any, target: Fake, value: Value) -> None:
+        try:
+            target.cell.write(value)
+        except (Unsupported, ShapeError) as cause:
+            self._stand_in(op, cause, None, ())
+
+    def _reshape_in_place(self, target: Fake, result: Fake) -> None:
+        if target.example == result.example and target.memory is result.memory:
+            return
+        if target.memory.base is target and target.memory in self.memory.outside:
+            cause = f"{self._running[0].overloadpacket} reshapes an input or a weight in place"
+            self.memory.place.refuse(cause, "Use the form that returns a new tensor.")
+        target.become(result)
+
+    def _resize(self, target: Fake, size: Any, memory_format: Any = None) -> Fake:
+        if tuple(map(_example, size)) == target.example.shape:
+            return target
+        if 0 not in target.example.shape:
+            self.memory.place.refuse("a tensor is resized in place", "Make a new tensor instead.")
+        self._reshape_in_place(target, self._expand(target.new_empty, (size,), {}))
+        return target
+
+    def _lift(self, tensor: torch.Tensor) -> Fake:
+        return tensor if isinstance(tensor, Fake) else self.memory.literal(tensor)
+
+    def _element(self, fake: Fake) -> Any:
+        real = self.memory.constant_value(fake)
+        if real is None:
+            refuse = functools.partial(self._refuse_data, f"a value of {fake.spec}")
+            return numbers.disguise(numbers.Datum(fake, refuse))
+        with eagerly():
+            return real.item()
+
+    def _refuse_data(self, what: str) -> NoReturn:
+        cause = f"a branch, a size or a setting depends on {what}, which a trace does not have"
+        self.memory.place.refuse(cause, BRANCH_REMEDY)
+
+    def _assert(self, truth: Fake, message: str = "an assertion in the model failed") -> None:
+        if self.memory.is_lowering:
+            self.assertions.append((truth.cell.read(), f"{message}\n  {self.memory.place}"))
+
+
+def _example(leaf: Any) -> Any:
+    return leaf.example if isinstance(leaf, Fake) else numbers.example(numbers.reveal(leaf))
+
+
+def _verified(cells: list[Cell | None], results: list[Result]) -> list[Cell | None]:
+    """`cells`, provided that they are what Torch says the call returns."""
+    if len(cells) != len(results):
+        raise Unsupported(f"it would give {len(cells)} results instead of {len(results)}")
+    for cell, result in zip(cells, results, strict=True):
+        if cell is not None:
+            ours = TensorSpec(map(numbers.example, cell.initial.shape), cell.initial.dtype)
+            theirs = TensorSpec(result.layout.shape, dtypes.name_of(result.layout.dtype))
+            if ours != theirs:
+                raise Unsupported(f"it would give {ours} where Torch gives {theirs}")
+    return cells
+
+
+_RANDOM = Unsupported(
+    "it is random", "Call .eval() on the model, or draw the numbers outside it and pass them in."
+)

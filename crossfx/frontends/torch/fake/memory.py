@@ -1,0 +1,143 @@
+"""Makes the fake tensors that stand for data from outside: inputs, weights and literals."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from crossfx.frontends.torch import bridge
+from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.fake.layout import Layout
+from crossfx.frontends.torch.fake.tape import Tape, eagerly
+from crossfx.frontends.torch.fake.tensor import Fake, Storage, outlived_value
+from crossfx.frontends.torch.model import Attribute, Model
+from crossfx.ir import dtypes
+from crossfx.ir.builder import Builder, Value
+from crossfx.ir.canonical import Weight
+from crossfx.ir.errors import CrossfxWarning, Unsupported
+from crossfx.ir.mutation import Cell
+from crossfx.ir.place import Place
+from crossfx.ir.specs import TensorSpec
+
+CPU = torch.device("cpu")
+
+
+def device_for(device: torch.device | None) -> torch.device:
+    """A model on the meta device is traced as it would run on the CPU."""
+    return CPU if device is None or device.type == "meta" else device
+
+
+class Memory:
+    """The storages of one run. With `is_lowering`, each tensor has a cell in the ambient Builder."""
+
+    def __init__(self, model: Model, place: Place, is_lowering: bool) -> None:
+        self.model, self.place, self.is_lowering = model, place, is_lowering
+        self.tape = Tape()
+        self.outside: list[Storage] = []
+        self._adopted: dict[int, tuple[torch.Tensor, Fake]] = {}
+        self._snapshots: dict[Storage, tuple[torch.Tensor, bytes]] = {}
+
+    def source(
+        self, spec: TensorSpec, role: str, value: Value | None = None, data: Any = None
+    ) -> Fake:
+        """A tensor that no ATen call made. `data` is its real value, if that is known."""
+        data = bridge.from_numpy(data) if isinstance(data, np.ndarray) else data
+        sizes = tuple(map(numbers.example, spec.shape))
+        with eagerly():
+            if isinstance(data, torch.Tensor) and data.shape == sizes:
+                layout, device = Layout.of(data), device_for(data.device)
+                data = None if data.is_meta else data
+            else:
+                layout, device = Layout.contiguous(sizes, getattr(torch, spec.dtype)), CPU
+                data = None
+        if self.is_lowering and value is None:
+            value = Builder.current().refuse("a value from outside", Unsupported(), spec)
+        cell = None if value is None else Cell(value)
+        fake = Fake(layout, spec.shape, Storage(self.tape, role, data=data), cell, device)
+        self.tape.note_source(fake)
+        if role in ("input", "parameter", "buffer", "constant"):
+            self.outside.append(fake.memory)
+        return fake
+
+    def literal(self, tensor: torch.Tensor, may_change: bool = False) -> Fake:
+        """A tensor that the model has just made. One from NumPy `may_change` behind Torch's back."""
+        with eagerly():
+            data = self._dense(tensor).detach().clone()
+            spec, value = bridge.spec_of(data), None
+            if self.is_lowering and spec.dtype in dtypes.ALL:
+                value = Builder.current().constant(bridge.to_numpy(data))
+            fake = self.source(spec, "literal", value, data)
+            if may_change:
+                self._snapshots[fake.memory] = tensor, bridge.to_numpy(tensor).tobytes()
+        return fake
+
+    def adopt(self, tensor: torch.Tensor) -> Fake:
+        """The fake tensor of this run for any tensor."""
+        if isinstance(tensor, Fake) and tensor.memory.tape is self.tape:
+            if tensor.memory in self._snapshots:
+                self._check_unchanged(tensor.memory)
+            return tensor
+        if id(tensor) not in self._adopted:
+            self._adopted[id(tensor)] = tensor, self._weight(self.attribute(tensor))
+        return self._adopted[id(tensor)][1]
+
+    def was_used(self, tensor: Any) -> bool:
+        return id(tensor) in self._adopted
+
+    def attribute(self, tensor: torch.Tensor) -> Attribute:
+        """Where the model has a real tensor. One that it does not own is given a path."""
+        found = self.model.attribute(tensor)
+        if found is None:
+            real = outlived_value(tensor) if isinstance(tensor, Fake) else tensor
+            self.model.add("_tensor_constant", real)
+            found = self.model.attribute(real)
+        return found  # type: ignore[return-value]
+
+    def constant_value(self, wanted: Any) -> Any:
+        """The nest `wanted` with real tensors, or None unless they are the same in every call."""
+        history = self.tape.history(wanted)
+        if not history.is_constant:
+            return None
+        for source in history.sources:
+            if source.role == "buffer" and self.place.replayed is None:
+                warnings.warn(
+                    f"the model reads the data of {source.name} in Python, so the trace holds only "
+                    f"while that buffer stays as it is\n  {self.place}",
+                    CrossfxWarning,
+                    stacklevel=2,
+                )
+        return history.run(wanted)
+
+    def _weight(self, attribute: Attribute) -> Fake:
+        with eagerly():
+            tensor = self._dense(attribute.tensor)
+            spec = bridge.spec_of(tensor)
+            load = None if tensor.is_meta else lambda: bridge.to_numpy(tensor)
+            weight = Weight(attribute.path, spec, attribute.role, load, tensor.requires_grad)
+        value = Builder.current().weight(weight) if self.is_lowering else None
+        fake = self.source(spec, attribute.role, value, tensor)
+        fake.memory.name = attribute.path
+        return fake
+
+    def _dense(self, tensor: torch.Tensor) -> torch.Tensor:
+        if torch.nn.parameter.is_lazy(tensor):
+            self.place.refuse(
+                "a lazy layer has no weights yet", "Run the model once, then trace it."
+            )
+        if not bridge.is_dense(tensor):
+            cause = "a tensor is sparse, nested or quantized"
+            self.place.refuse(cause, "Make it dense, or intercept the layer that uses it.")
+        return tensor
+
+    def _check_unchanged(self, storage: Storage) -> None:
+        original, snapshot = self._snapshots[storage]
+        with eagerly():
+            has_changed = bridge.to_numpy(original).tobytes() != snapshot
+        if has_changed:
+            self.place.refuse(
+                "a NumPy array changed after a tensor was made to share its memory",
+                "Write to the tensor instead, or make the tensor after the array is final.",
+            )

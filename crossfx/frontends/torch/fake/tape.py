@@ -1,0 +1,156 @@
+"""A log of the ATen calls behind each fake tensor, to compute its data when that is needed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.fake.tensor import Fake, Storage
+from crossfx.ir import nest
+from crossfx.ir.errors import TraceError
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Run Torch on real tensors from inside a trace."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+        yield
+
+
+@attrs.frozen
+class _Step:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: Any
+    written: Sequence[Storage] = ()
+    source: Storage | None = None
+
+    @property
+    def operands(self) -> list[Fake]:
+        arguments = nest.leaves((self.args, self.kwargs))
+        data = [datum for leaf in arguments for datum in numbers.data_in(numbers.reveal(leaf))]
+        return [*nest.leaves(arguments, Fake), *(datum.tensor for datum in data)]
+
+
+@attrs.frozen
+class History:
+    """The steps that lead to some tensors."""
+
+    steps: Sequence[_Step]
+
+    @property
+    def sources(self) -> list[Storage]:
+        return [step.source for step in self.steps if step.source is not None]
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the tensors are the same in every call, while the model's buffers are."""
+        return (
+            not any(
+                torch.Tag.nondeterministic_seeded in getattr(step.function, "tags", ())
+                or nest.leaves((step.args, step.kwargs), numbers.DISGUISES)
+                for step in self.steps
+            )
+            and all(
+                source.role in ("literal", "constant", "buffer") and not source.data.is_meta
+                for source in self.sources
+                if source.data is not None
+            )
+            and all(source.data is not None for source in self.sources)
+        )
+
+    def run(self, wanted: Any) -> Any:
+        """The nest `wanted` with real tensors for its fake ones. Nothing outside is written to."""
+        values: dict[int, torch.Tensor] = {}
+        written = {storage for step in self.steps for storage in step.written}
+
+        def real(leaf: Any) -> Any:
+            if isinstance(leaf, Fake):
+                return values[id(leaf)]
+            number = numbers.reveal(leaf)
+            if isinstance(number, numbers.Datum):
+                return real(number.tensor).item()
+            return numbers.example(number)
+
+        with eagerly(), torch._C._DisableAutocast():
+            for step in self.steps:
+                args, kwargs = nest.map_leaves(real, (step.args, step.kwargs))
+                results = step.function(*args, **kwargs)
+                if step.source in written:
+                    results = results.clone()
+                pairs = zip(nest.leaves(step.results), nest.leaves(_plain(results)), strict=True)
+                values.update((id(fake), value) for fake, value in pairs)
+        return nest.map_leaves(real, wanted)
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.steps: list[_Step] = []
+
+    def note(
+        self,
+        op: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        results: Any,
+        written: Sequence[Storage] = (),
+    ) -> None:
+        self.steps.append(_Step(op, args, kwargs, results, written))
+
+    def note_alias(self, fake: Fake, original: Fake) -> None:
+        self.note(lambda tensor: tensor, (original,), {}, fake)
+
+    def note_source(self, fake: Fake) -> None:
+        storage, layout, device = fake.memory, fake.example, fake.home
+
+        def load() -> torch.Tensor:
+            if storage.data is None:
+                return stand_in(layout.shape, layout.dtype, device)
+            return storage.data
+
+        self.steps.append(_Step(load, (), {}, fake, source=storage))
+
+    def history(self, wanted: Any) -> History:
+        """What it takes to compute the fake tensors in the nest `wanted`, as they are now."""
+        needed: set[int] = set()
+        storages: set[Storage] = set()
+
+        def need(fakes: Sequence[Fake]) -> None:
+            needed.update(map(id, fakes))
+            storages.update(fake.memory for fake in fakes)
+
+        need(nest.leaves(wanted, Fake))
+        steps = []
+        for step in reversed(self.steps):
+            makes = not needed.isdisjoint(map(id, nest.leaves(step.results)))
+            if makes or not storages.isdisjoint(step.written):
+                need(step.operands)
+                steps.append(step)
+        return History(steps[::-1])
+
+    def outlived_value(self, fake: Fake) -> torch.Tensor:
+        history = self.history(fake)
+        if not history.is_constant:
+            raise TraceError(
+                f"{fake} was kept from a trace, by a hook or a cache, and has no data. "
+                "Run the model eagerly to get a real one, or clear that cache."
+            )
+        return history.run(fake)
+
+
+def stand_in(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Data that most layers accept: floats between 0 and 1, the index 0, a mask that keeps all."""
+    if dtype.is_floating_point:
+        return torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+    return torch.full(shape, dtype == torch.bool, dtype=dtype, device=device)
+
+
+def _plain(results: Any) -> Any:
+    return list(results) if isinstance(results, tuple) else results

@@ -1,0 +1,171 @@
+"""A tensor with a shape and no data."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import torch
+from torch._subclasses import FakeTensor
+from torch.overrides import handle_torch_function
+
+from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.fake.layout import Layout
+from crossfx.ir import dims, dtypes, nest
+from crossfx.ir.dims import Shape
+from crossfx.ir.effects import BINARY_OPERATORS
+from crossfx.ir.mutation import Cell
+from crossfx.ir.specs import TensorSpec
+
+if TYPE_CHECKING:
+    from crossfx.frontends.torch.fake.tape import Tape
+
+aten = torch.ops.aten
+
+
+@attrs.define(eq=False)
+class Storage:
+    """The memory that a tensor shares with its views. `base` is the tensor that it was made for.
+
+    `role` is empty for a computed tensor. For one that comes from outside it is "input",
+    "parameter", "buffer", "constant", "literal" or "intercepted", and `data` is its real value.
+    """
+
+    tape: Tape
+    role: str = ""
+    name: str = ""
+    data: torch.Tensor | None = None
+    writes: int = 0
+    base: Fake = attrs.field(init=False)
+
+
+class Fake(FakeTensor):
+    """Libraries skip their checks of a tensor's data when they see a FakeTensor, hence the base.
+
+    `dims` may be symbolic, and `example` is the layout at the example's sizes. While a canonical
+    graph is being built, `cell` holds the value.
+    """
+
+    example: Layout
+    dims: Shape
+    memory: Storage
+    cell: Cell
+    home: torch.device
+
+    fake_mode = constant = real_tensor = None
+    device, layout, is_mkldnn = torch.Tensor.device, torch.Tensor.layout, torch.Tensor.is_mkldnn
+    tolist, to_dense = torch.Tensor.tolist, torch.Tensor.to_dense
+
+    def __new__(
+        cls, example: Layout, shape: Shape, memory: Storage, cell: Any, device: torch.device
+    ) -> Fake:
+        is_static = all(type(size) is int for size in shape)
+        fake = torch.Tensor._make_wrapper_subclass(
+            cls,
+            example.shape,
+            strides=example.strides,
+            storage_offset=example.offset,
+            dtype=example.dtype,
+            device=device,
+            dispatch_sizes_strides_policy=None if is_static else "sizes",
+        )
+        fake.example, fake.dims, fake.memory, fake.cell = example, shape, memory, cell
+        fake.home = device
+        if not hasattr(memory, "base"):
+            memory.base = fake
+        return fake
+
+    def __init__(self, *args: Any) -> None:
+        """FakeTensor's own would expect a FakeTensorMode."""
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.dims, dtypes.name_of(self.example.dtype))
+
+    def twin(self) -> Fake:
+        """Another object for the same tensor."""
+        twin = Fake(self.example, self.dims, self.memory, self.cell, self.home)
+        self.memory.tape.note_alias(twin, self)
+        return twin
+
+    def become(self, other: Fake) -> None:
+        """Take on the shape and the storage of `other`, as ``unsqueeze_`` and ``resize_`` do."""
+        if self.memory.base is self:
+            self.memory.base = self.twin()
+        with torch._C._DisableTorchDispatch():
+            self.data = other
+        self.example, self.dims = other.example, other.dims
+        self.memory, self.cell = other.memory, other.cell
+        self.memory.tape.note_alias(self, other)
+
+    def __repr__(self) -> str:
+        return f"<traced tensor {self.spec}>"
+
+    def __format__(self, format_spec: str) -> str:
+        return repr(self)
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Reached by a tensor that outlives its trace, as in a cache that the model keeps."""
+        if op in QUERIES:
+            return QUERIES[op](*args)
+        args, kwargs = nest.map_leaves(outlived_value, (args, kwargs or {}), Fake)
+        return op(*args, **kwargs)
+
+
+def outlived_value(fake: Fake) -> torch.Tensor:
+    return fake.memory.tape.outlived_value(fake)
+
+
+def _pinned(answer: Callable[[torch.Tensor], Any]) -> Callable[[Fake], Any]:
+    def query(fake: Fake) -> Any:
+        for size in fake.dims:
+            numbers.pin(size)
+        return answer(fake.example.meta_tensor())
+
+    return query
+
+
+def _is_contiguous(fake: Fake, memory_format: Any = torch.contiguous_format) -> bool:
+    return fake.example.meta_tensor().is_contiguous(memory_format=memory_format)
+
+
+# What C++ asks of a tensor with symbolic sizes. Strides only ever choose between equivalent ways.
+QUERIES: dict[Any, Callable[..., Any]] = {
+    aten.dim.default: lambda fake: len(fake.dims),
+    aten.sym_size.default: lambda fake: [numbers.disguise(size) for size in fake.dims],
+    aten.sym_numel.default: lambda fake: numbers.disguise(dims.product(fake.dims)),
+    aten.size.default: _pinned(lambda tensor: list(tensor.shape)),
+    aten.numel.default: _pinned(torch.Tensor.numel),
+    aten.stride.default: lambda fake: list(fake.example.strides),
+    aten.sym_stride.default: lambda fake: list(fake.example.strides),
+    aten.storage_offset.default: lambda fake: fake.example.offset,
+    aten.sym_storage_offset.default: lambda fake: fake.example.offset,
+    aten.is_contiguous.default: _is_contiguous,
+    aten.is_contiguous.memory_format: _is_contiguous,
+    aten.sym_is_contiguous.default: _is_contiguous,
+    aten.is_strides_like_format.default: lambda fake, memory_format: False,
+    aten.is_non_overlapping_and_dense.default: _is_contiguous,
+}
+
+
+def _announce(method: str, function: Callable[..., Any], reflected: bool = False) -> None:
+    """Show a tracer ``x + y`` as `operator.add`, as torch.fx does, and not as ``x.add(y)``."""
+    plain = getattr(torch.Tensor, method, None)
+
+    def announced(*operands: Any) -> Any:
+        if not torch._C._is_torch_function_mode_enabled():
+            return plain(*operands)
+        return handle_torch_function(function, (), *(operands[::-1] if reflected else operands))
+
+    if plain is not None:
+        setattr(Fake, method, announced)
+
+
+for _name in (*BINARY_OPERATORS, "eq", "ne", "lt", "le", "gt", "ge", "neg", "invert"):
+    _announce(f"__{_name}__", getattr(operator, f"__{_name}__"))
+for _name in BINARY_OPERATORS:
+    _announce(f"__i{_name}__", getattr(operator, f"__i{_name}__"))
+    _announce(f"__r{_name}__", getattr(operator, f"__{_name}__"), reflected=True)

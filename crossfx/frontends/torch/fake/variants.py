@@ -1,0 +1,55 @@
+"""What an ATen op is made of, when it has no rule of its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+from torch._decomp import decomposition_table
+
+
+def has_kernel(op: Any, key: DispatchKey) -> bool:
+    name = op.name()
+    return torch._C._dispatch_has_kernel(name) and (
+        torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+    )
+
+
+@functools.cache
+def definition_of(op: Any) -> Callable[..., Any] | None:
+    """The other ops that Torch itself runs for `op`, if it has no kernel."""
+    if has_kernel(op, DispatchKey.CompositeImplicitAutograd):
+        return functools.partial(op._op_dk, DispatchKey.CompositeImplicitAutograd)
+    return op.impl_aten if op.namespace == "prims" and hasattr(op, "impl_aten") else None
+
+
+def fallback_for(op: Any) -> Callable[..., Any] | None:
+    """Torch's description of a kernel in other ops."""
+    return decomposition_table.get(op)
+
+
+@functools.cache
+def written_arguments(op: Any) -> list[str]:
+    return [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+
+
+@functools.cache
+def functional_variant(op: Any) -> Any:
+    """``add`` for ``add_`` and for ``add.out``. None if there is none."""
+    name = op.overloadpacket.__name__
+    is_out = any(argument.is_out for argument in op._schema.arguments)
+    if name.startswith("__i"):
+        name = f"__{name[3:]}"
+    elif not is_out:
+        name = name.removesuffix("_") if name.endswith("_") else ""
+    packet = getattr(getattr(torch.ops, op.namespace), name, None) if name else None
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    matching = (other for other in overloads if _inputs(other) == _inputs(op))
+    return next((other for other in matching if not written_arguments(other)), None)
+
+
+def _inputs(op: Any) -> list[tuple[str, str]]:
+    return [(a.name, str(a.type)) for a in op._schema.arguments if not a.is_out]

@@ -1,0 +1,17 @@
+"""How ATen's ops become canonical ones, by family."""
+
+from crossfx.frontends.torch.rules import (  # noqa: F401 (importing a family fills the tables)
+    activation,
+    attention,
+    conv_pool,
+    creation,
+    elementwise,
+    indexing,
+    linalg,
+    loss,
+    norm,
+    recurrent,
+    reduction,
+    resize,
+    shape,
+)

@@ -1,0 +1,43 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.rules.table import rule
+from crossfx.ir import ops
+from crossfx.ir.builder import Value
+from crossfx.ir.errors import Unsupported
+
+
+@rule("scaled_dot_product_attention", ignores=("enable_gqa",))
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    attn_mask: Value | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+) -> Value:
+    if dropout_p > 0:
+        remedy = "Call .eval() on the model, and pass dropout_p=0 when it is not training."
+        raise Unsupported(f"dropout_p={dropout_p} is random", remedy)
+    if scale is None:
+        scale = 1 / math.sqrt(numbers.pin(query.shape[-1]) or 1)
+    return ops.attention(query, key, value, attn_mask, scale=scale, causal=is_causal)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    attn_mask: Value | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+) -> tuple[Any, ...]:
+    return attention(query, key, value, attn_mask, dropout_p, is_causal, scale), None

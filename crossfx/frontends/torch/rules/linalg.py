@@ -1,0 +1,92 @@
+"""Matrix products and distances."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from crossfx.frontends.torch.rules.operands import as_operand
+from crossfx.frontends.torch.rules.table import decomposition, rule
+from crossfx.ir import ops
+from crossfx.ir.builder import Value
+from crossfx.ir.op import in_float32
+
+
+@rule("matmul", "vdot")
+def matmul(self: Value, other: Value) -> Value:
+    return self @ other
+
+
+@rule("mm.default", "bmm.default")
+def mm(self: Value, mat2: Value) -> Value:
+    return self @ mat2
+
+
+@rule("mv")
+def mv(self: Value, vec: Value) -> Value:
+    return self @ vec
+
+
+@rule("dot")
+def dot(self: Value, tensor: Value) -> Value:
+    return self @ tensor
+
+
+@rule("linear")
+def linear(input_: Value, weight: Value, bias: Value | None) -> Value:
+    if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]):
+        return ops.linear(input_, weight, bias)
+    product = input_ @ ops.swap_axes(weight, 0, -1)
+    return product if bias is None else product + bias
+
+
+@rule("addmm.default")
+def addmm(self: Value, mat1: Value, mat2: Value, beta: float, alpha: float) -> Value:
+    return _add_product(self, mat1, mat2, beta=beta, alpha=alpha)
+
+
+@rule("baddbmm.default")
+def baddbmm(self: Value, batch1: Value, batch2: Value, beta: float, alpha: float) -> Value:
+    return _add_product(self, batch1, batch2, beta=beta, alpha=alpha)
+
+
+@in_float32
+def _add_product(bias: Value, x: Value, y: Value, *, beta: float, alpha: float) -> Value:
+    """A factor of 0 drops its term, with any NaN in it."""
+
+    def scaled(term: Value, factor: float) -> Value:
+        return term if factor == 1 else term * as_operand(factor, term.dtype)
+
+    product = x @ y
+    product = ops.full_like(product, 0) if alpha == 0 else scaled(product, alpha)
+    return product if beta == 0 else product + scaled(bias, beta)
+
+
+@rule("einsum", ignores=("path",))
+def einsum(equation: str, tensors: Sequence[Value], result_dtype: str) -> Value:
+    return ops.einsum(equation, [ops.cast(x, dtype=result_dtype) for x in tensors])
+
+
+@decomposition("addbmm")
+def addbmm(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    return torch.addmm(bias, x.transpose(0, 1).flatten(1), y.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+@decomposition("bilinear")
+def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = torch.einsum("...i,oij,...j->...o", x, weight, y)
+    return product if bias is None else product + bias
+
+
+@decomposition("cdist", "_cdist_forward")
+def cdist(x: Tensor, y: Tensor, p: float = 2, compute_mode: int | None = None) -> Tensor:
+    differences = x.unsqueeze(-2) - y.unsqueeze(-3)
+    return torch.linalg.vector_norm(differences, p if x.shape[-1] else 1, dim=-1)
+
+
+@decomposition("_pdist_forward")
+def pdist(x: Tensor, p: float = 2) -> Tensor:
+    first, second = torch.ones(len(x), len(x)).triu(1).nonzero().unbind(1)
+    return torch.linalg.vector_norm(x[first] - x[second], p if x.shape[-1] else 1, dim=-1)

@@ -1,0 +1,55 @@
+"""Losses over classes. Torch's decompositions serve for the elementwise ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crossfx.frontends.torch.rules.table import rule
+from crossfx.ir import dtypes, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.op import in_float32
+
+_REDUCTIONS: Any = ("none", "mean", "sum")
+
+
+@rule("nll_loss_nd", "nll_loss", "nll_loss2d")
+def nll_loss(
+    self: Value, target: Value, weight: Value | None, reduction: int, ignore_index: int
+) -> Value:
+    return _by_class_index(ops.nll_loss, self, target, weight, reduction, ignore_index=ignore_index)
+
+
+@rule("cross_entropy_loss")
+def cross_entropy(
+    self: Value,
+    target: Value,
+    weight: Value | None,
+    reduction: int,
+    ignore_index: int,
+    label_smoothing: float,
+) -> Value:
+    if target.dtype in dtypes.FLOATS:
+        return _by_probability(self, target, weight, reduction=reduction, smoothing=label_smoothing)
+    settings = {"ignore_index": ignore_index, "label_smoothing": label_smoothing}
+    return _by_class_index(ops.cross_entropy, self, target, weight, reduction, **settings)
+
+
+def _by_class_index(
+    loss: Any, x: Value, target: Value, weight: Value | None, reduction: int, **settings: Any
+) -> Value:
+    target = target if x.ndim > 1 else ops.reshape(target, shape=())
+    axis = min(x.ndim - 1, 1)
+    return loss(x, target, weight, axis=axis, reduction=_REDUCTIONS[reduction], **settings)
+
+
+@in_float32
+def _by_probability(
+    logits: Value, target: Value, weight: Value | None, *, reduction: int, smoothing: float
+) -> Value:
+    axis = min(logits.ndim - 1, 1)
+    if smoothing:
+        target = target * (1 - smoothing) + ops.scalar(smoothing, target.dtype) / logits.shape[axis]
+    terms = ops.log_softmax(logits, axis=axis) * target
+    if weight is not None:
+        terms = terms * ops.along(weight, axis, logits.ndim)
+    return ops.reduce_loss(-ops.sum(terms, axes=[axis]), _REDUCTIONS[reduction])

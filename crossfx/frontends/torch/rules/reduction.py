@@ -1,0 +1,160 @@
+"""Reductions, scans and sorting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from crossfx.frontends.torch.rules.operands import on_scalars_too
+from crossfx.frontends.torch.rules.table import decomposition, rule
+from crossfx.ir import dtypes, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.dims import Dim
+
+Axes = Sequence[int] | int | None
+Function = Callable[..., Any]
+
+
+def _axes(x: Value, dim: Axes) -> list[int]:
+    """An empty list means every axis, as None does."""
+    listed = [dim] if isinstance(dim, int) else dim
+    return list(listed) if listed and x.ndim else list(range(x.ndim))
+
+
+def _reduction(names: list[str], function: Function, on_booleans: Function | None = None) -> None:
+    @rule(*names, ignores=("dtype",))
+    def apply(self: Value, result_dtype: str, dim: Axes = None, keepdim: bool = False) -> Value:
+        reduce = on_booleans if on_booleans and result_dtype == "bool" else function
+        return reduce(ops.cast(self, dtype=result_dtype), axes=_axes(self, dim), keepdims=keepdim)
+
+
+def _quantifier(name: str, function: Function) -> None:
+    @rule(name)
+    def apply(self: Value, result_dtype: str, dim: Axes = None, keepdim: bool = False) -> Value:
+        axes = [] if dim == [] else _axes(self, dim)
+        return ops.cast(function(self, axes=axes, keepdims=keepdim), dtype=result_dtype)
+
+
+def _extreme(name: str, value: Function, position: Function) -> None:
+    @rule(f"{name}.dim")
+    @on_scalars_too
+    def with_index(self: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
+        return value(self, axes=[dim], keepdims=keepdim), position(self, axis=dim, keepdims=keepdim)
+
+    @rule(f"arg{name}")
+    @on_scalars_too
+    def index(self: Value, dim: int | None, keepdim: bool) -> Value:
+        if dim is not None:
+            return position(self, axis=dim, keepdims=keepdim)
+        return ops.reshape(position(ops.flatten(self), axis=0), shape=[1] * self.ndim * keepdim)
+
+
+def _scan(name: str, function: Function) -> None:
+    @rule(name, ignores=("dtype",))
+    @on_scalars_too
+    def apply(self: Value, dim: int, result_dtype: str) -> Value:
+        return function(ops.cast(self, dtype=result_dtype), axis=dim)
+
+
+def _running_extreme(name: str, order: Callable[[Value], Value]) -> None:
+    @rule(name)
+    @on_scalars_too
+    def apply(self: Value, dim: int) -> tuple[Value, Value]:
+        values = order(ops.cummax(order(self), axis=dim))
+        is_record = (self == values) | ops.isnan(self)
+        records = ops.where(is_record, ops.positions(self.shape, dim), 0)
+        return values, ops.cummax(records, axis=dim)
+
+
+_reduction(["sum"], ops.sum, ops.any)
+_reduction(["prod"], ops.prod, ops.all)
+_reduction(["mean"], ops.mean)
+_reduction(["amax", "max.default"], ops.max)
+_reduction(["amin", "min.default"], ops.min)
+_reduction(["logsumexp"], ops.logsumexp)
+_quantifier("any", ops.any)
+_quantifier("all", ops.all)
+_extreme("max", ops.max, ops.argmax)
+_extreme("min", ops.min, ops.argmin)
+_scan("cumsum", ops.cumsum)
+_scan("cumprod", ops.cumprod)
+_running_extreme("cummax", lambda x: x)
+_running_extreme("cummin", lambda x: -x if x.dtype in dtypes.FLOATS else ~x)
+
+
+@rule("var.correction")
+def var(self: Value, dim: Axes, correction: float | None, keepdim: bool) -> Value:
+    correction = 1 if correction is None else correction
+    return ops.variance(self, axes=_axes(self, dim), keepdims=keepdim, correction=correction)
+
+
+@rule("linalg_vector_norm", ignores=("dtype",))
+def vector_norm(self: Value, ord_: float, dim: Axes, keepdim: bool, result_dtype: str) -> Value:
+    x = ops.cast(self, dtype=result_dtype)
+    return ops.vector_norm(x, order=ord_, axes=_axes(x, dim), keepdims=keepdim)
+
+
+@rule("sort", ignores=("stable",))
+@on_scalars_too
+def sort(self: Value, dim: int, descending: bool) -> tuple[Value, Value]:
+    return ops.sort(self, axis=dim, descending=descending)
+
+
+@rule("topk", ignores=("sorted",))
+@on_scalars_too
+def topk(self: Value, k: Dim, dim: int, largest: bool) -> tuple[Value, Value]:
+    return ops.topk(self, k=k, axis=dim, largest=largest)
+
+
+def _ranked(x: Tensor, dim: int, keepdim: bool, rank: Callable[[Tensor], Any]) -> Any:
+    """The element that sorts to position ``rank(x)`` along `dim`, and its index."""
+    if x.ndim == 0:
+        return x.clone(), torch.zeros_like(x, dtype=torch.int64)
+    position = torch.zeros_like(x.narrow(dim, 0, 1), dtype=torch.int64) + rank(x)
+    picked = [part.gather(dim, position) for part in x.sort(dim=dim, stable=True)]
+    return tuple(part if keepdim else part.squeeze(dim) for part in picked)
+
+
+@decomposition("kthvalue")
+def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    return _ranked(x, dim, keepdim, lambda x: k - 1)
+
+
+def _median(x: Tensor, dim: int | None, keepdim: bool, skip_nan: bool) -> Any:
+    """The lower of the two middle values. NaN sorts last."""
+    if dim is None:
+        if x.numel() == 0:
+            return x.new_full((), math.nan)
+        return _median(x.flatten(), 0, False, skip_nan)[0]
+
+    def rank(x: Tensor) -> Tensor:
+        count = (~x.isnan()).sum(dim, keepdim=True)
+        middle = (count - 1).clamp(min=0) // 2
+        return middle if skip_nan else torch.where(count < x.shape[dim], count, middle)
+
+    return _ranked(x, dim, keepdim, rank)
+
+
+@decomposition("median")
+def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _median(x, dim, keepdim, skip_nan=False)
+
+
+@decomposition("nanmedian")
+def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _median(x, dim, keepdim, skip_nan=True)
+
+
+@decomposition("logcumsumexp")
+def logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    """A scan by doubling, since one shift for the whole axis would underflow its first terms."""
+    total = x.to(torch.promote_types(x.dtype, torch.float32), copy=True)
+    length = int(x.shape[dim]) if x.ndim else 0
+    for shift in (2**power for power in range(max(length - 1, 0).bit_length())):
+        head, tail = total.split([shift, length - shift], dim)
+        total = torch.cat([head, tail.logaddexp(total.narrow(dim, 0, length - shift))], dim)
+    return total.to(x.dtype)

@@ -1,0 +1,49 @@
+"""The two ways to support an ATen op. Both are looked up as "add.Tensor" and then as "add".
+
+A rule takes and returns canonical Values. Its parameters are named as the op's schema names them,
+and it may also ask for `result_dtype`, the dtype that Torch gives the first result. It may return
+None for a result that it does not compute. A rule for a view may only pick and rearrange elements.
+
+A decomposition is written in Torch and takes the schema's arguments in order. It may return
+NotImplemented to leave the call to a rule. Ops with neither fall back on Torch's decompositions,
+and in-place and ``out=`` variants use their functional op.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from crossfx.ir.rules import Function, Rule, RuleTable
+
+Entry = TypeVar("Entry")
+
+RULES = RuleTable(ignores=("device", "layout", "memory_format", "non_blocking", "pin_memory"))
+DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
+
+rule = RULES.rule
+
+
+def decomposition(*names: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        DECOMPOSITIONS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+@functools.cache
+def rule_for(op: Any) -> Rule | None:
+    return _look_up(RULES, op)
+
+
+@functools.cache
+def decomposition_for(op: Any) -> Callable[..., Any] | None:
+    return _look_up(DECOMPOSITIONS, op)
+
+
+def _look_up(table: Mapping[str, Entry], op: Any) -> Entry | None:
+    if op.namespace != "aten" or any(argument.is_out for argument in op._schema.arguments):
+        return None
+    return table.get(op.__name__) or table.get(op.overloadpacket.__name__)

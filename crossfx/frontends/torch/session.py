@@ -1,0 +1,295 @@
+"""One run of a model's code on fake tensors. Tracing and lowering both extend it."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+import crossfx.frontends.torch.rules  # noqa: F401 (fills the tables)
+from crossfx.frontends.torch import calls, patches
+from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.fake.dispatch import FakeDispatch
+from crossfx.frontends.torch.fake.memory import Memory, device_for
+from crossfx.frontends.torch.fake.tape import eagerly
+from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.model import Model
+from crossfx.frontends.torch.sizes import TracedNumber
+from crossfx.frontends.torch.state import Change, Snapshot
+from crossfx.ir import nest, ops
+from crossfx.ir.builder import Builder
+from crossfx.ir.dims import ShapeEnv
+from crossfx.ir.errors import INTERCEPT_REMEDY
+from crossfx.ir.frontend import Inputs
+from crossfx.ir.place import Place
+from crossfx.ir.proxy import BRANCH_REMEDY, VALUE_REMEDY
+from crossfx.ir.specs import DimSpec, TensorSpec
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_TORCH_HOME = os.path.dirname(torch.__file__) + os.sep
+_LITERALS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
+
+
+class Session(TorchFunctionMode):
+    """With a `builder`, every tensor has a canonical value, and so a symbolic shape."""
+
+    failure_remedy = (
+        "Check that the model runs eagerly on such inputs. If it does, keep the layer whole with "
+        "trace(..., intercept=[TheLayer])."
+    )
+
+    def __init__(self, model: Model, builder: Builder | None) -> None:
+        super().__init__()
+        self.model, self.builder = model, builder
+        self.is_symbolic = builder is not None and bool(builder.graph.shapes.examples)
+        self.place = Place(is_torch_file)
+        self.memory = Memory(model, self.place, is_lowering=builder is not None)
+        self.dispatch = FakeDispatch(self.memory)
+        self.snapshot = Snapshot()
+        self.changes: list[Change] = []
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Leaves the model and Torch as they were, and gives any error its place."""
+        for path, layer in self.model.layers:
+            self.snapshot.include(path, layer)
+        try:
+            with self.place.explaining_failures(self.failure_remedy), self._modes():
+                yield
+        finally:
+            self.changes = self.snapshot.restore()
+
+    @contextlib.contextmanager
+    def _modes(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.builder or ShapeEnv().activate())
+            ShapeEnv.current().place = self.place.__str__
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+            stack.enter_context(torch.set_grad_enabled(torch.is_grad_enabled()))
+            stack.enter_context(torch._C._DisableAutocast())
+            if torch.get_default_device().type == "meta":
+                stack.enter_context(torch.device("cpu"))
+            # Below autograd, ops such as linear and layer_norm reach the dispatch mode whole.
+            stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
+            for context in (patches.serving(self), self.dispatch, self):
+                stack.enter_context(context)
+            yield
+
+    def fake_inputs(self, inputs: Inputs) -> dict[str, Any]:
+        """Each argument as a nest with fake tensors."""
+        values: Any = inputs.specs
+        if self.builder is not None:
+            values = self.builder.declare_inputs(inputs.specs, inputs.positional)
+
+        def fake(spec: Any, value: Any, example: Any) -> Any:
+            if not isinstance(spec, TensorSpec):
+                return spec
+            return self.memory.source(spec, "input", value if self.builder else None, example)
+
+        leaves = (nest.leaves(dict(part)) for part in (inputs.specs, values, inputs.examples))
+        return nest.fill(dict(inputs.specs), map(fake, *leaves))
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Args = (), kwargs: Any = None
+    ) -> Any:
+        return self.call(function, args, kwargs or {})
+
+    def call(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        """Run one of Torch's functions. No real tensor is read or written."""
+        callee = calls.identify(function)
+        if callee.name in calls.DATA_READS and args and isinstance(args[0], torch.Tensor):
+            return self._read(callee.name, function, args, kwargs)
+        if callee.is_query:
+            return self._query(callee.name, function, args, kwargs)
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            return self._call_higher_order(function, args)
+        args, kwargs = nest.map_leaves(self._as_fake, (args, kwargs))
+        if callee.target is setattr and callee.name == "data":
+            args[0].copy_(self._like(args[0], args[1]))
+            return None
+        if callee.target in (operator.getitem, operator.setitem):
+            args = (args[0], self._as_index(args[1]), *args[2:])
+        if callee.name == "__deepcopy__":
+            return args[0].clone()
+        if function in _LITERALS and _holds_traced(args[-1] if args else None):
+            return _assemble(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    def call_layer(self, layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
+        path = self.model.path_of(layer)
+        with self.place.inside(self.place.module_path if path is None else path):
+            # A compiled module is traced as the module that it wraps.
+            if "_orig_mod" in layer._modules:
+                return layer._orig_mod(*args, **kwargs)
+            return layer._call_impl(*args, **kwargs)
+
+    def apply_function(self, cls: type, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the `forward` of an autograd Function."""
+        return forward(*args, **kwargs)
+
+    def enter_region(self, context: Any) -> None:
+        """Called as one of `regions.CONTEXTS` is entered."""
+
+    def exit_region(self, context: Any) -> None:
+        """Called as it is left."""
+
+    def cond(self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        if not isinstance(predicate, torch.Tensor):
+            return then() if predicate else otherwise()
+        results: list[Any] = []
+
+        def run(arm: Callable[[], Any]) -> Any:
+            packed = nest.pack(arm(), torch.is_tensor)
+            results.append(nest.map_leaves(self.memory.adopt, packed, torch.Tensor))
+            specs = [spec_of(result) for result in results]
+            if not _are_alike(specs[0], specs[-1]):
+                cause = f"the arms of a cond return {' and '.join(map(_describe, specs))}"
+                self.place.refuse(cause, "Return the same structure, shapes and dtypes from both.")
+            return [fake.cell and fake.cell.read() for fake in nest.leaves(results[-1], Fake)]
+
+        if self.builder is None:
+            chosen, _ = run(then), run(otherwise)
+        else:
+            choice = self.memory.adopt(predicate).cell.read()
+            chosen = ops.branch(choice, lambda: run(then), lambda: run(otherwise))
+        fakes = [
+            self.memory.source(fake.spec, "branch", value)
+            for fake, value in zip(nest.leaves(results[0], Fake), chosen, strict=True)
+        ]
+        return nest.unpack(nest.fill(results[0], fakes, Fake))
+
+    def refuse_higher_order(self, name: str) -> NoReturn:
+        self.place.refuse(f"{name} cannot be traced", INTERCEPT_REMEDY)
+
+    def _call_higher_order(self, function: Any, args: Args) -> Any:
+        if function.name() != "cond":
+            self.refuse_higher_order(function.name())
+        with self:
+            return torch.cond(*args)
+
+    def _as_fake(self, leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            is_batched = torch._C._functorch.is_functorch_wrapped_tensor(leaf)
+            return leaf if is_batched else self.memory.adopt(leaf)
+        if isinstance(leaf, torch.device):
+            return device_for(leaf)
+        return as_untraced(leaf)
+
+    def _as_index(self, index: Any) -> Any:
+        """Torch would read the data of a 0-d index, where the graph can take it as an operand."""
+
+        def unpack(part: Any) -> Any:
+            is_number = isinstance(part, Fake) and not part.dims
+            if is_number and part.dtype in (torch.int64, torch.int32):
+                return torch.ops.aten._local_scalar_dense(part)
+            return part
+
+        return tuple(map(unpack, index)) if isinstance(index, tuple) else unpack(index)
+
+    def _like(self, old: Fake, new: Fake) -> Fake:
+        if old.spec != new.spec:
+            cause = f"an assignment to .data turns {old.spec} into {new.spec}"
+            self.place.refuse(cause, "Use the new tensor itself instead.")
+        return new
+
+    def _query(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        if args and isinstance(args[0], Fake):
+            if name == "data_ptr":
+                self.place.refuse("a traced tensor has no address", VALUE_REMEDY)
+            if name in ("stride", "storage_offset"):
+                for size in args[0].dims:
+                    numbers.pin(size)
+        return function(*map(as_untraced, args), **kwargs)
+
+    def _read(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        """A tensor's data is at hand only if it is the same in every call."""
+        fakes = nest.map_leaves(self._as_fake, args)
+        real = self.memory.constant_value(fakes)
+        if real is None:
+            action = calls.DATA_READS[name]
+            cause = f"{action} needs the data of a {fakes[0].spec}, which a trace does not have"
+            self.place.refuse(cause, BRANCH_REMEDY if "branch" in action else VALUE_REMEDY)
+        with eagerly():
+            result = function(real[0].detach().clone(), *real[1:], **kwargs)
+        if isinstance(result, np.ndarray):
+            # A write to the array would not reach the tensor.
+            result.flags.writeable = False
+        return result
+
+
+def is_torch_file(file: str) -> bool:
+    return file.startswith((_TORCH_HOME, "<eval_with_key"))
+
+
+def as_untraced(leaf: Any) -> Any:
+    """A traced size as Torch's own kind of number."""
+    if isinstance(leaf, TracedNumber):
+        return numbers.disguise(leaf.number)
+    return torch.Size(map(as_untraced, leaf)) if isinstance(leaf, torch.Size) else leaf
+
+
+def spec_of(value: Any) -> Any:
+    """The spec of whatever a node may hold."""
+
+    def describe(leaf: Any) -> Any:
+        if isinstance(leaf, Fake):
+            return leaf.spec
+        if isinstance(leaf, torch.Tensor):
+            with eagerly():
+                return TensorSpec(leaf.shape, leaf.dtype)
+        if isinstance(leaf, int | torch.SymInt) and not isinstance(leaf, bool):
+            number = numbers.reveal(as_untraced(leaf))
+            return None if isinstance(number, numbers.Formula | numbers.Datum) else DimSpec(number)
+        return None
+
+    return nest.map_leaves(describe, nest.pack(value, torch.is_tensor))
+
+
+def _are_alike(left: Any, right: Any) -> bool:
+    def outline(spec: Any) -> Any:
+        return nest.map_leaves(lambda leaf: (leaf.ndim, leaf.dtype), spec, TensorSpec)
+
+    pairs = zip(nest.leaves(left, TensorSpec), nest.leaves(right, TensorSpec), strict=False)
+    return outline(left) == outline(right) and all(
+        ops.same_shape(a.shape, b.shape) for a, b in pairs
+    )
+
+
+def _describe(spec: Any) -> str:
+    return str(nest.map_leaves(str, spec))
+
+
+def _holds_traced(data: Any) -> bool:
+    return not isinstance(data, Fake) and bool(nest.leaves(data, (Fake, *numbers.DISGUISES)))
+
+
+def _assemble(function: Any, args: Args, kwargs: Kwargs) -> Fake:
+    """``torch.tensor([n, x.sum()])``, whose elements Torch would read as Python numbers."""
+
+    def sample(leaf: Any) -> Any:
+        if isinstance(leaf, Fake):
+            with eagerly():
+                return torch.zeros((), dtype=leaf.example.dtype)
+        return numbers.example(numbers.reveal(leaf))
+
+    samples = nest.map_leaves(sample, args[-1])
+    with eagerly():
+        inferred = torch.tensor(samples)
+    owner = args[0] if function is torch.Tensor.new_tensor else inferred
+    dtype = kwargs.get("dtype") or owner.dtype
+    elements = [
+        leaf.detach().reshape(()).to(dtype)
+        if isinstance(leaf, Fake)
+        else torch.scalar_tensor(leaf, dtype=dtype)
+        for leaf in nest.leaves(args[-1])
+    ]
+    return torch.stack(elements).view(inferred.shape)

@@ -1,0 +1,122 @@
+"""Puts a model's attributes back as they were before its code ran, and says what had changed."""
+
+from __future__ import annotations
+
+import collections
+import logging
+import random
+import types
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+from torch import nn
+
+from crossfx.frontends.torch.model import join
+
+_DEPTH = 4
+_LARGEST_ARRAY = 2**16
+_NOT_STATE = (torch.Tensor, nn.Module, type, types.ModuleType, types.FunctionType, logging.Logger)
+_PLAIN = frozenset((type(None), bool, int, float, str))
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+
+
+@attrs.frozen
+class Change:
+    """`path` held `before`, and the model's code left `after` there."""
+
+    path: str
+    before: Any
+    after: Any
+
+    @property
+    def is_random_draw(self) -> bool:
+        return isinstance(self.after, _GENERATORS)
+
+
+class Snapshot:
+    """Shallow copies of each layer's attributes, and of the containers and objects among them."""
+
+    def __init__(self) -> None:
+        self._saved: dict[int, tuple[str, Any, Any]] = {}
+
+    def include(self, path: str, layer: nn.Module) -> None:
+        self._save(path, vars(layer), 0)
+
+    def restore(self) -> list[Change]:
+        changes = []
+        for path, holder, saved in self._saved.values():
+            changes += _restore(path, holder, saved)
+        return changes
+
+    def _save(self, path: str, value: Any, depth: int) -> None:
+        if id(value) in self._saved or depth > _DEPTH:
+            return
+        items: Any = ()
+        if isinstance(value, dict):
+            self._saved[id(value)] = path, value, dict(value)
+            items = value.items()
+        elif isinstance(value, list | set | collections.deque):
+            self._saved[id(value)] = path, value, list(value)
+            items = enumerate(value)
+        elif isinstance(value, tuple):
+            items = enumerate(value)
+        elif isinstance(value, _GENERATORS):
+            self._saved[id(value)] = path, value, _generator_state(value)
+        elif isinstance(value, np.ndarray):
+            if value.size <= _LARGEST_ARRAY:
+                self._saved[id(value)] = path, value, value.copy()
+        elif not isinstance(value, _NOT_STATE) and hasattr(value, "__dict__"):
+            self._save(path, vars(value), depth + 1)
+        for key, item in items:
+            if type(item) not in _PLAIN:
+                is_store = key in ("_parameters", "_buffers", "_modules")
+                self._save(path if is_store else join(path, str(key)), item, depth + 1)
+
+
+def _restore(path: str, holder: Any, saved: Any) -> list[Change]:
+    if isinstance(holder, dict):
+        if not holder and not saved:
+            return []
+        changed = [key for key in saved if key not in holder or holder[key] is not saved[key]]
+        changes = [Change(join(path, str(key)), saved[key], holder.get(key)) for key in changed]
+        if changed or len(holder) != len(saved):
+            holder.clear()
+            holder.update(saved)
+        return changes
+    if isinstance(holder, _GENERATORS):
+        if repr(_generator_state(holder)) == repr(saved):
+            return []
+        _set_generator_state(holder, saved)
+        return [Change(path, saved, holder)]
+    if isinstance(holder, np.ndarray):
+        if holder.tobytes() == saved.tobytes():
+            return []
+        change = Change(path, saved, holder.copy())
+        holder[...] = saved
+        return [change]
+    after = list(holder)
+    if list(map(id, after)) == list(map(id, saved)):
+        return []
+    holder.clear()
+    holder.update(saved) if isinstance(holder, set) else holder.extend(saved)
+    return [Change(path, saved, after)]
+
+
+def _generator_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    kind, keys, *rest = generator.get_state()
+    return kind, keys.tolist(), *rest
+
+
+def _set_generator_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)

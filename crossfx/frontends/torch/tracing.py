@@ -1,0 +1,179 @@
+"""From a model to its written graph."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import warnings
+from typing import Any
+
+import attrs
+import torch
+from torch import fx, nn
+
+from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.fingerprint import fingerprint
+from crossfx.frontends.torch.fx_import import Importer
+from crossfx.frontends.torch.model import Model
+from crossfx.frontends.torch.recorder import Recorder
+from crossfx.frontends.torch.replay import Overwrites, SpecPropagation
+from crossfx.frontends.torch.session import Session
+from crossfx.frontends.torch.state import Change
+from crossfx.frontends.torch.unknown import SymbolicRecorder
+from crossfx.ir import dims, nest
+from crossfx.ir.builder import Builder
+from crossfx.ir.dims import Condition, ShapeEnv
+from crossfx.ir.errors import CrossfxError, CrossfxWarning, TraceError
+from crossfx.ir.frontend import Inputs
+from crossfx.ir.graph import Graph
+from crossfx.ir.interception import Interception
+
+_MOST_SYMBOLS_RETRACED = 3
+_STATE_REMEDY = "Pass the state as an input and return its new value."
+
+
+@attrs.frozen
+class Trace:
+    model: Model
+    graph: Graph
+    inputs: Inputs | None
+    overwrites: Overwrites = attrs.Factory(dict)
+
+    @property
+    def fingerprint(self) -> list[Any]:
+        return fingerprint(self.graph, self.model)
+
+
+def signature_of(model: Any) -> inspect.Signature:
+    """Torch's built-in functions have no signature, and take anything."""
+    while isinstance(model, nn.Module) and "_orig_mod" in model._modules:
+        model = model._orig_mod
+    try:
+        return inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+    except ValueError:
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def trace_without_inputs(subject: Any, interception: Interception) -> Trace:
+    recorder = SymbolicRecorder(Model(subject), None, interception)
+    recorder.trace_signature(signature_of(subject))
+    return Trace(recorder.model, recorder.graph, None)
+
+
+def trace_fx(module: fx.GraphModule, inputs: Inputs | None, interception: Interception) -> Trace:
+    model = Model(module)
+    graph = Importer(model, interception).convert(module, inputs)
+    if inputs is None:
+        return Trace(model, graph, None)
+    propagation = SpecPropagation(model, _scratch_builder(inputs), {})
+    propagation.annotate(graph, inputs)
+    return Trace(model, graph, _with_guards(inputs, propagation), propagation.overwrites)
+
+
+def trace_code(subject: Any, inputs: Inputs, interception: Interception) -> Trace:
+    recorder = Recorder(Model(subject), _scratch_builder(inputs), interception)
+    recorder.trace(inputs)
+    for change in recorder.changes:
+        _report_state(change, recorder)
+    return Trace(
+        recorder.model, recorder.graph, _with_guards(inputs, recorder), recorder.overwrites
+    )
+
+
+def retrace(subject: Any, inputs: Inputs, interception: Interception) -> Trace | None:
+    """A trace for comparison only: it does not warn, and gives None if it fails."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return trace_code(subject, inputs, interception)
+        except CrossfxError:
+            return None
+
+
+def admit_size_one(trace: Trace, interception: Interception) -> Trace:
+    """Drop the guards that set a size of 1 apart, if the model does the same either way.
+
+    Code often asks ``length > 1`` for an answer that it then does not use. Tracing on both sides
+    of each such question proves whether the graph depends on it.
+    """
+    inputs = trace.inputs
+    if inputs is None:
+        return trace
+    examples = inputs.shapes.examples
+    names = sorted({name for guard in inputs.shapes.guards if (name := _sets_one_apart(guard))})
+    if not names or len(names) > _MOST_SYMBOLS_RETRACED:
+        return trace
+    traces = []
+    for sizes in itertools.product(*((max(examples[name], 2), 1) for name in names)):
+        shapes = ShapeEnv(examples | dict(zip(names, sizes, strict=True)))
+        other = trace
+        if shapes.examples != examples:
+            resized = attrs.evolve(inputs, shapes=shapes, examples=inputs.specs)
+            other = retrace(trace.model.subject, resized, interception)  # type: ignore[assignment]
+        if other is None or other.inputs is None or other.fingerprint != trace.fingerprint:
+            return trace
+        traces.append((other, other.inputs.shapes))
+    general, shapes = traces[0]
+    guards = {
+        guard: place
+        for _, env in traces
+        for guard, place in env.guards.items()
+        if _sets_one_apart(guard) not in names
+    }
+    if not all(guard.holds(examples) for guard in guards):
+        return trace
+    return attrs.evolve(
+        general, inputs=attrs.evolve(inputs, shapes=ShapeEnv(shapes.examples, guards))
+    )
+
+
+def _sets_one_apart(guard: Condition) -> str | None:
+    """The symbol of a guard that says no more than whether it is 1."""
+    names = dims.symbols_of(guard.left) | dims.symbols_of(guard.right)
+    if len(names) != 1:
+        return None
+    (name,) = names
+    above_one = {name: dims.symbol(name) + 1}
+    left, right = (dims.evaluate(side, above_one) for side in (guard.left, guard.right))
+    verdict = Condition(left, guard.relation, right).prove()
+    return name if verdict is not None and verdict != guard.holds({name: 1}) else None
+
+
+def _scratch_builder(inputs: Inputs) -> Builder | None:
+    """Symbolic shapes come from the canonical ops, so those are built and thrown away."""
+    return Builder(inputs.shapes) if inputs.shapes.examples else None
+
+
+def _with_guards(inputs: Inputs, session: Session) -> Inputs:
+    if session.builder is None:
+        return inputs
+    return attrs.evolve(inputs, shapes=session.builder.graph.shapes.copy())
+
+
+def _report_state(change: Change, session: Session) -> None:
+    """A graph keeps nothing from one call to the next."""
+    if change.is_random_draw:
+        raise TraceError(
+            f"the model draws from the generator {change.path}, which a trace would freeze. "
+            "Draw the numbers before the call and pass them in as a tensor."
+        )
+    fakes = nest.leaves(nest.pack(change.after, torch.is_tensor), Fake)
+    sources = session.memory.tape.history(fakes).sources if fakes else []
+    holds_input = any(source.role == "input" for source in sources)
+    if holds_input and session.memory.was_used(change.before):
+        raise TraceError(
+            f"the model reads {change.path} and replaces it with a value that depends on its "
+            f"input, so that one call affects the next. {_STATE_REMEDY}"
+        )
+    is_count = isinstance(change.before, int | float) and change.before != change.after
+    is_count = is_count and not isinstance(change.before, bool)
+    is_updated = session.memory.was_used(change.before) and any(
+        fake.memory.role == "" and fake.example.dtype == change.before.dtype for fake in fakes
+    )
+    if holds_input or is_count or is_updated:
+        warnings.warn(
+            f"the model changes {change.path} as it runs. The graph does not, and always does what "
+            f"this one call did. If later calls depend on it: {_STATE_REMEDY}",
+            CrossfxWarning,
+            stacklevel=2,
+        )

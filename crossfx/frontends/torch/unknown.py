@@ -1,0 +1,149 @@
+"""Tracing without inputs, where nothing is known about a value but the node that computes it."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import torch
+
+from crossfx.frontends.torch import calls, patches
+from crossfx.frontends.torch.recorder import Recorder
+from crossfx.frontends.torch.session import Args, Kwargs
+from crossfx.ir import nest
+from crossfx.ir.effects import BINARY_OPERATORS
+from crossfx.ir.errors import InputError, TraceError
+from crossfx.ir.node import Node
+from crossfx.ir.proxy import VALUE_REMEDY, Proxy
+
+_NEEDS_INPUTS = "Pass example tensors or TensorSpecs: trace(model, inputs)."
+_IN_PLACE = {getattr(operator, f"i{name}") for name in BINARY_OPERATORS}
+_OWN_ATTRIBUTES = frozenset(("node", "apply_operator", "refuse"))
+_DESCRIPTIONS = calls.SIZE_QUERIES | calls.OTHER_QUERIES | {"ndim", "dtype", "device"}
+
+
+class Unknown(Proxy):
+    """A size, a dtype or the like. `UnknownTensor` is for everything else."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("_") or name in _OWN_ATTRIBUTES:
+            return object.__getattribute__(self, name)
+        if name in calls.DATA_READS:
+            self.refuse(calls.DATA_READS[name], VALUE_REMEDY)
+        return _Attribute(self, name)
+
+    def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
+        has_tensor = any(map(_may_be_tensor, operands))
+        if function in _IN_PLACE and not _may_be_tensor(self):
+            return NotImplemented
+        node = _recorder().write("call_function", function, operands, {})
+        return UnknownTensor(node) if has_tensor else Unknown(node)
+
+    def refuse(self, action: str, remedy: str) -> NoReturn:
+        cause = f"{action} needs the value of `{self.node}`, which a trace without inputs lacks"
+        _recorder().place.refuse(cause, f"{_NEEDS_INPUTS} If it depends on data: {remedy}")
+
+    def __len__(self) -> int:
+        self.refuse("len()", VALUE_REMEDY)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Only ``a, b = value`` says how many items there are."""
+        caller = sys._getframe(1)
+        instruction = next(
+            step for step in dis.get_instructions(caller.f_code) if step.offset >= caller.f_lasti
+        )
+        if instruction.opname != "UNPACK_SEQUENCE":
+            self.refuse("a loop", VALUE_REMEDY)
+        return iter([self[index] for index in range(instruction.argval)])
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Args = (), kwargs: Any = None
+    ) -> Any:
+        return _recorder().call(function, args, kwargs or {})
+
+
+class UnknownTensor(Unknown, torch.Tensor):
+    def __new__(cls, node: Node) -> UnknownTensor:
+        return torch.Tensor._make_wrapper_subclass(cls, (), dtype=torch.int64)
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
+        _recorder().place.refuse(f"{op} is called from outside Python", _NEEDS_INPUTS)
+
+
+class _Attribute(Unknown):
+    """A method if it is called, and otherwise a property, which gets its node when it is used."""
+
+    def __init__(self, owner: Unknown, name: str) -> None:
+        self._owner, self._name = owner, name
+        self._is_tensor = name not in _DESCRIPTIONS and _may_be_tensor(owner)
+
+    @functools.cached_property
+    def node(self) -> Node:  # type: ignore[override]
+        return _recorder().write("call_function", getattr, (self._owner, self._name), {})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Unknown:
+        node = _recorder().write("call_method", self._name, (self._owner, *args), kwargs)
+        return UnknownTensor(node) if self._is_tensor else Unknown(node)
+
+
+class SymbolicRecorder(Recorder):
+    """Adds a node for each call without making it."""
+
+    failure_remedy = _NEEDS_INPUTS
+
+    def trace_signature(self, signature: inspect.Signature) -> None:
+        """Each parameter without a default is taken for a tensor. The others keep their default."""
+        required = [p for p in signature.parameters.values() if p.default is p.empty]
+        named = [p for p in required if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        if not named and any(p.kind is p.VAR_POSITIONAL for p in required):
+            raise InputError(f"the model takes any number of arguments. {_NEEDS_INPUTS}")
+        named = named or [p for p in signature.parameters.values() if p not in required][:1]
+        with self.tracing():
+            values = {p: UnknownTensor(self.graph.placeholder(p.name)) for p in named}
+            args = tuple(value for p, value in values.items() if p.kind is not p.KEYWORD_ONLY)
+            kwargs = {p.name: value for p, value in values.items() if p.kind is p.KEYWORD_ONLY}
+            self.call_model(args, kwargs)
+
+    def write(self, op: str, target: Any, args: Args, kwargs: Kwargs, **facts: Any) -> Node:
+        return self.add_node(op, target, *self.as_argument((args, kwargs)), **facts)
+
+    def record(
+        self, op: str, target: Any, args: Args, kwargs: Kwargs, run: Callable[[], Any], **facts: Any
+    ) -> Any:
+        if target is torch.device:
+            return run()
+        return UnknownTensor(self.write(op, target, args, kwargs, **facts))
+
+    def is_traced_query(self, callee: calls.Callee, args: Args) -> bool:
+        return bool(nest.leaves(args, Unknown))
+
+    def is_tensor(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor | Unknown)
+
+    def run_cond(
+        self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> Any:
+        return then(), otherwise()
+
+    def returning(
+        self, result: Any, node: Node, written: Any = (), numbers_too: bool = False
+    ) -> Any:
+        return UnknownTensor(node)
+
+
+def _may_be_tensor(value: Any) -> bool:
+    return value._is_tensor if isinstance(value, _Attribute) else isinstance(value, torch.Tensor)
+
+
+def _recorder() -> SymbolicRecorder:
+    recorder = patches.ACTIVE.get()
+    if not isinstance(recorder, SymbolicRecorder):
+        raise TraceError("a value was kept from a trace, and has no data. Run the model eagerly.")
+    return recorder
