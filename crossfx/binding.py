@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 from crossfx import frameworks
-from crossfx.ir import dims, nest
+from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.errors import InputError
 from crossfx.ir.frontend import Inputs
 from crossfx.ir.specs import TensorSpec
@@ -51,6 +52,27 @@ def bind_inputs(signature: inspect.Signature, call: Call, dynamic: Any) -> Input
                     f"an input has the size `{dim}`. Give that size a name of its own."
                 )
     return Inputs(specs, len(call[0]), dims.ShapeEnv(sizes), examples)
+
+
+def random_arrays(specs: Any, sizes: Mapping[str, int], seed: int = 0) -> Any:
+    """A nest with an array for each TensorSpec. Integers are 0 or 1, valid as any id or mask."""
+    rng = np.random.default_rng(seed)
+
+    def fill(spec: TensorSpec) -> np.ndarray:
+        missing = set().union(*map(dims.symbols_of, spec.shape)) - sizes.keys()
+        if missing:
+            raise InputError(
+                f"{spec} needs a size to run. Give an array, or --size {min(missing)}=N."
+            )
+        shape = [dims.evaluate(size, sizes) for size in spec.shape]
+        try:
+            is_float = spec.dtype in dtypes.FLOATS
+            values = rng.standard_normal(shape) if is_float else rng.integers(0, 2, shape)
+        except (MemoryError, ValueError) as error:
+            raise InputError(f"an input of {spec} does not fit in memory. Check it.") from error
+        return np.asarray(values).astype(dtypes.to_numpy(spec.dtype))
+
+    return nest.map_leaves(fill, specs, TensorSpec)
 
 
 def _name_arguments(

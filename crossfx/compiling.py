@@ -21,13 +21,17 @@ Converters = Mapping[Any, Callable[[Any], Any]]
 
 @attrs.frozen
 class Recipe:
-    """What a `Compiled` was built from, so that it can be built again with more outputs."""
+    """What a `Compiled` was built from, so that it can be built again with more outputs.
+
+    The graph's weights are live, and `checksums` tell which have changed since.
+    """
 
     traced: Traced
     graph: CanonicalGraph
     target: Any
     converters: Converters | None
     threads: int | None
+    checksums: Mapping[str, int]
 
 
 class Compiled:
@@ -105,7 +109,8 @@ def compile(
     executable = load_part("tvm").build(
         graph, target=target, converters=converters, threads=threads
     )
-    recipe = Recipe(traced, graph, target, converters, threads)
+    checksums = {name: weight.checksum() for name, weight in graph.weights.items()}
+    recipe = Recipe(traced, graph, target, converters, threads, checksums)
     return Compiled(executable, Interface.of(graph), recipe)
 
 

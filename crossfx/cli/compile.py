@@ -14,8 +14,9 @@ import numpy as np
 from tabulate import tabulate
 
 from crossfx import agreement, compiling
+from crossfx.binding import random_arrays
 from crossfx.cli import options
-from crossfx.cli.inputs import parse_inputs, random_arrays
+from crossfx.cli.inputs import parse_inputs
 from crossfx.cli.targets import load_target, running_user_code
 from crossfx.cli.trace import describe_interface
 from crossfx.compiling import Compiled

@@ -11,7 +11,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from crossfx.ir import dims, dtypes, nest
+from crossfx.binding import random_arrays
+from crossfx.ir import dims, nest
 from crossfx.ir.errors import InputError
 from crossfx.ir.specs import TensorSpec
 
@@ -83,25 +84,6 @@ def parse_inputs(arguments: argparse.Namespace) -> InputChoice:
             raise InputError(f"--size {text} is malformed. Write it as batch=4.")
         sizes[match[1]] = int(match[2])
     return InputChoice({name or index: x for index, (name, x) in enumerate(entries)}, sizes)
-
-
-def random_arrays(specs: Any, sizes: Mapping[str, int], seed: int = 0) -> Any:
-    """A nest with an array for each TensorSpec. Integers are 0 or 1, valid as any id or mask."""
-    rng = np.random.default_rng(seed)
-
-    def fill(spec: TensorSpec) -> np.ndarray:
-        missing = set().union(*map(dims.symbols_of, spec.shape)) - sizes.keys()
-        if missing:
-            raise InputError(f"{spec} needs a value to run. Add --size {min(missing)}=N.")
-        shape = [dims.evaluate(size, sizes) for size in spec.shape]
-        try:
-            is_float = spec.dtype in dtypes.FLOATS
-            values = rng.standard_normal(shape) if is_float else rng.integers(0, 2, shape)
-        except (MemoryError, ValueError) as error:
-            raise InputError(f"an input of {spec} does not fit in memory. Check it.") from error
-        return np.asarray(values).astype(dtypes.to_numpy(spec.dtype))
-
-    return nest.map_leaves(fill, specs, TensorSpec)
 
 
 def _parse_input(text: str) -> list[tuple[str, TensorSpec | np.ndarray]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -38,6 +39,10 @@ class Weight:
                 'Load the weights and trace again, or use to_relax(..., params="inputs").'
             )
         return self.load()
+
+    def checksum(self) -> int:
+        """Tells whether the data has changed since it was last asked for."""
+        return zlib.crc32(np.ascontiguousarray(self.array()).reshape(-1).view(np.uint8).data)
 
 
 @attrs.frozen(eq=False)
