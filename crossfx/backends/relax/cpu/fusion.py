@@ -117,8 +117,8 @@ def _role(node: Node) -> Role:
         return Role.OTHER
     is_elementwise = isinstance(node.target, ops.Elementwise)
     role = Role.POINT if is_elementwise else _ROLES.get(node.target, Role.OTHER)
-    if role is Role.OTHER:
-        return role
+    if role is Role.OTHER or (node.target is ops.power and node.spec.dtype in dtypes.INTEGERS):
+        return Role.OTHER
     specs = [node.spec, *(used.spec for used in node.all_input_nodes)]
     allowed = ("float32", "float64") if role is Role.PRODUCT else _DTYPES
     fits = all(spec.dtype in allowed and 0 not in spec.shape for spec in specs)
