@@ -1,0 +1,184 @@
+"""One trace of a Paddle model, and its replay into a canonical graph."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import paddle
+
+from crossfx.frontends.paddle import patches, tensors
+from crossfx.frontends.paddle.calls import OpaqueCalls, callee_of
+from crossfx.frontends.paddle.members import Members, layer_behind
+from crossfx.frontends.paddle.module import GraphLayer, GraphRunner
+from crossfx.frontends.paddle.patches import Args, Kwargs, Patches
+from crossfx.frontends.paddle.state import SavedState
+from crossfx.frontends.paddle.symbolic import values
+from crossfx.frontends.paddle.symbolic.machine import HANDLED_FUNCTIONS, Machine
+from crossfx.frontends.paddle.tracer import Tracer
+from crossfx.ir import nest
+from crossfx.ir.builder import Builder, Value
+from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.errors import CrossfxWarning, InputError, TraceError
+from crossfx.ir.frontend import Capture, Framework, Inputs
+from crossfx.ir.interception import Interception
+from crossfx.ir.node import Node
+from crossfx.ir.place import Place
+from crossfx.ir.source import Origin
+
+_PADDLE = os.path.dirname(paddle.__file__) + os.sep
+_MODEL_ZOO = os.path.join(_PADDLE, "vision", "models")
+_TRACE_REMEDY = (
+    "Check that the model runs eagerly on such inputs. If it does, keep that layer whole with "
+    "trace(..., intercept=[TheLayer])."
+)
+
+
+class PaddleCapture(Capture):
+    def __init__(
+        self, framework: Framework, model: Any, inputs: Inputs | None, interception: Interception
+    ) -> None:
+        self.framework, self.inputs = framework, inputs
+        self.members = Members(layer_behind(model))
+        self.signature = framework.signature(model)
+        with self._session(self.members, _TRACE_REMEDY, interception.functions) as session:
+            builder, machine, patched = session
+            tracer = Tracer(machine, interception, patched, inputs is not None)
+            try:
+                if inputs is None:
+                    tracer.run(model, *_unknown_arguments(self.signature))
+                else:
+                    tracer.run(model, _declare(inputs, builder, machine), inputs.as_call)
+                _check_state(tracer.state, machine)
+            finally:
+                tracer.state.restore()
+        if inputs is not None:
+            inputs.shapes.guards.update(builder.graph.shapes.guards)
+        self.graph = tracer.graph
+        self.graph.resolve, self.graph.mutates = self.fetch, _writes_to_an_argument
+        self.reads_sizes = tracer.reads_sizes
+        self._opaque_calls = tracer.opaque_calls
+
+    def fetch(self, path: str) -> Any:
+        return self.members.fetch(path)
+
+    def module(self) -> GraphLayer:
+        return GraphLayer(self.graph.copy(), self.members, self.inputs, self.reads_sizes)
+
+    def canonicalize(self) -> CanonicalGraph:
+        if self.inputs is None:
+            raise InputError("the trace has no shapes. Pass inputs: trace(model, inputs).")
+        members = Members(self.members.root, dict(self.members.outsiders))
+        state = SavedState(members)
+        remedy = "Check the arguments of that node, if the graph was edited."
+        with self._session(members, remedy) as (builder, machine, _):
+            arguments = _declare(self.inputs, builder, machine)
+            for node, value in zip(self.graph.placeholders, arguments.values(), strict=False):
+                builder.record(node.name, values.canonical(value))
+            replay = _Replay(machine, self._opaque_calls)
+            try:
+                with machine.running():
+                    result = replay.run(self.graph, nest.unpack(list(arguments.values())))
+                    result = values.canonical(machine.lift(values.pack(result)))
+            finally:
+                state.restore()
+            return builder.finish(result, machine.external_writes())
+
+    @contextlib.contextmanager
+    def _session(
+        self, members: Members, remedy: str, functions: Sequence[Any] = ()
+    ) -> Iterator[tuple[Builder, Machine, Patches]]:
+        if not paddle.in_dynamic_mode():
+            raise TraceError("Paddle is in static mode. Call paddle.disable_static() first.")
+        place = Place(_is_paddle_file)
+        shapes = self.inputs.shapes if self.inputs else None
+        with (
+            patches.handled_by(None),
+            paddle.enable_grad(),
+            Patches([*HANDLED_FUNCTIONS, *functions]) as patched,
+            Builder(shapes, framework=self.framework.name) as builder,
+        ):
+            builder.graph.shapes.place = place.__str__
+            with place.explaining_failures(remedy):
+                yield builder, Machine(members, place), patched
+
+
+def _is_paddle_file(file: str) -> bool:
+    """Paddle's own vision models count as the user's code."""
+    return file.startswith(_PADDLE) and not file.startswith(_MODEL_ZOO)
+
+
+class _Replay(GraphRunner):
+    def __init__(self, machine: Machine, opaque_calls: OpaqueCalls) -> None:
+        super().__init__(lambda path: machine.lift(machine.members.fetch(path)))
+        self._machine, self._opaque_calls = machine, opaque_calls
+
+    def run_node(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
+        builder, machine, place = Builder.current(), self._machine, self._machine.place
+        place.replayed = node.source
+        origin = Origin(node.name, node.module_path, node.source, self._label(node))
+        with builder.at(origin), place.inside(node.module_path), machine.running():
+            if node.intercepted:
+                callee = callee_of(node.op, node.target, self.fetch)
+                result = self._opaque_calls.add(machine, callee, args, kwargs)
+            else:
+                result = super().run_node(node, args, kwargs)
+            packed = nest.map_leaves(_value_or_none, values.pack(result))
+            builder.record(node.name, packed)
+        return result
+
+    def _label(self, node: Node) -> str:
+        if node.op == "call_module":
+            return type(self.fetch(node.target)).__name__
+        return getattr(node.target, "__name__", str(node.target)).lstrip("_")
+
+
+def _value_or_none(leaf: Any) -> Value | None:
+    return leaf.read() if isinstance(leaf, values.SymbolicTensor) else None
+
+
+def _declare(inputs: Inputs, builder: Builder, machine: Machine) -> dict[str, Any]:
+    arguments = builder.declare_inputs(inputs.specs, inputs.positional)
+    return nest.map_leaves(machine.external, arguments, Value)
+
+
+def _unknown_arguments(signature: inspect.Signature) -> tuple[dict[str, Any], Any]:
+    """A placeholder for each parameter that has no default, and how to pass them."""
+    parameters = [p for p in signature.parameters.values() if p.default is p.empty]
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if not named and parameters:
+        raise InputError("the signature does not say what the inputs are. Pass example inputs.")
+
+    def as_call(proxies: dict[str, Any]) -> tuple[Args, Kwargs]:
+        keywords = {p.name: proxies.pop(p.name) for p in named if p.kind is p.KEYWORD_ONLY}
+        return tuple(proxies.values()), keywords
+
+    return dict.fromkeys(p.name for p in named), as_call
+
+
+def _check_state(state: SavedState, machine: Machine) -> None:
+    """A graph does the same on each call, which a model that carries state over does not."""
+    for name, old, new in state.replaced():
+        if tensors.is_real(old) and id(old) in machine.lifted:
+            machine.refuse(
+                f"the model reads {name} and then replaces it, so each call differs from the last",
+                "Pass that state as an input, and return its new value.",
+            )
+        if type(old) in (int, float) and type(new) in (int, float) and old != new:
+            warnings.warn(
+                f"the model changes {name} from {old} to {new} as it runs. The graph repeats this "
+                "one call, whatever later calls would do.",
+                CrossfxWarning,
+                stacklevel=2,
+            )
+
+
+def _writes_to_an_argument(node: Node) -> bool:
+    """The calls whose names do not say so."""
+    name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
+    has_output = len(node.args) > 1 or node.kwargs.get("output") is not None
+    return name in ("set_value", "increment") or (name == "assign" and has_output)

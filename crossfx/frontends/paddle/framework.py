@@ -1,0 +1,45 @@
+"""Paddle, as the rest of crossfx sees it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import paddle
+
+from crossfx.frontends.paddle import tensors
+from crossfx.frontends.paddle.capture import PaddleCapture
+from crossfx.frontends.paddle.module import GraphLayer
+from crossfx.frontends.paddle.rules import KERNELS
+from crossfx.ir.frontend import Capture, Framework, Inputs
+from crossfx.ir.interception import Interception
+
+
+class PaddleFramework(Framework):
+    name = "paddle"
+
+    is_tensor = staticmethod(tensors.is_real)
+    spec_of = staticmethod(tensors.spec_of)
+    to_numpy = staticmethod(tensors.to_numpy)
+    from_numpy = staticmethod(tensors.from_numpy)
+    assign = staticmethod(tensors.assign)
+
+    def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
+        return PaddleCapture(self, model, inputs, interception)
+
+    def signature(self, model: Any) -> inspect.Signature:
+        if isinstance(model, GraphLayer):
+            return model.call_signature()
+        function = model.forward if isinstance(model, paddle.nn.Layer) else model
+        return inspect.signature(getattr(function, "dygraph_function", function))
+
+    def runnable(self, model: Any) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with paddle.no_grad():
+                return model(*args, **kwargs)
+
+        return run
+
+    def supported_ops(self) -> Mapping[str, str]:
+        return {f"pd_op.{name}": rule.family for name, rule in KERNELS.items()}

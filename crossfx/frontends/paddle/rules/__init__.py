@@ -1,0 +1,21 @@
+"""Paddle's ops in terms of canonical ones, by family. Importing a module fills the tables."""
+
+from crossfx.frontends.paddle.rules import (  # noqa: F401
+    activation,
+    attention,
+    conv_pool,
+    creation,
+    elementwise,
+    indexing,
+    linalg,
+    loss,
+    norm,
+    operators,
+    recurrent,
+    reduction,
+    resize,
+    shape,
+)
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, METHODS
+
+__all__ = ["FUNCTIONS", "KERNELS", "METHODS"]

@@ -1,0 +1,188 @@
+"""Activations, and dropout as it is in inference."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from crossfx.frontends.paddle.rules.table import (
+    KERNELS,
+    along_axis,
+    as_float,
+    axis_of,
+    scalar_for,
+)
+from crossfx.ir import ops
+from crossfx.ir.builder import Value
+from crossfx.ir.errors import EVAL_REMEDY, Unsupported
+from crossfx.ir.op import require
+
+# On the CPU, Paddle's log-softmax counts no logit as lying further than this below the largest.
+LOG_SOFTMAX_FLOOR = -64.0
+
+
+@KERNELS.rule("relu", "legacy.relu")
+def relu(x: Value) -> Value:
+    return ops.relu(x, keeps_nan=False)
+
+
+@KERNELS.rule("relu6", "legacy.relu6")
+def relu6(x: Value) -> Value:
+    return ops.clip(x, low=0.0, high=6.0)
+
+
+@KERNELS.rule("sigmoid", "legacy.sigmoid")
+def sigmoid(x: Value) -> Value:
+    return ops.sigmoid(as_float(x))
+
+
+@KERNELS.rule("silu", "swish", "legacy.silu", "legacy.swish")
+def silu(x: Value) -> Value:
+    return ops.silu(x)
+
+
+@KERNELS.rule("hardswish", "legacy.hard_swish")
+def hardswish(x: Value) -> Value:
+    return ops.hardswish(x)
+
+
+@KERNELS.rule("legacy.tanh")
+def _tanh(x: Value) -> Value:
+    return ops.tanh(x)
+
+
+@KERNELS.rule()
+def hardsigmoid(x: Value, slope: float = 0.2, offset: float = 0.5) -> Value:
+    # Paddle's default slope is a sixth, written to seven places.
+    slope = 1 / 6 if math.isclose(slope, 1 / 6, rel_tol=1e-6) else slope
+    return ops.hardsigmoid(x, slope=slope, offset=offset)
+
+
+@KERNELS.rule()
+def hardtanh(x: Value, t_min: float = 0, t_max: float = 24) -> Value:
+    return ops.clip(x, low=float(t_min), high=float(t_max))
+
+
+@KERNELS.rule("leaky_relu", "legacy.leaky_relu")
+def leaky_relu(x: Value, negative_slope: float = 0.02) -> Value:
+    return ops.leaky_relu(x, slope=float(negative_slope))
+
+
+@KERNELS.rule()
+def prelu(x: Value, alpha: Value, data_format: str = "NCHW", mode: str = "all") -> Value:
+    if mode == "all":
+        alpha = ops.reshape(alpha, shape=())
+    elif mode == "channel":
+        alpha = ops.along(alpha, 1 if data_format == "NCHW" else x.ndim - 1, x.ndim)
+    return ops.prelu(x, alpha)
+
+
+@KERNELS.rule()
+def rrelu(x: Value, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False) -> Value:
+    if not is_test:
+        raise Unsupported("it is random in training mode", EVAL_REMEDY)
+    return ops.leaky_relu(x, slope=(lower + upper) / 2)
+
+
+@KERNELS.rule()
+def elu(x: Value, alpha: float = 1.0) -> Value:
+    return ops.elu(x, alpha=float(alpha))
+
+
+@KERNELS.rule()
+def celu(x: Value, alpha: float = 1.0) -> Value:
+    return ops.elu(x, alpha=float(alpha), input_scale=1 / alpha)
+
+
+@KERNELS.rule()
+def selu(x: Value, scale: float, alpha: float) -> Value:
+    return ops.elu(x, alpha=alpha, scale=scale)
+
+
+@KERNELS.rule("gelu", "legacy.gelu")
+def gelu(x: Value, approximate: bool | str = False) -> Value:
+    require(approximate in (False, True, "none", "tanh"), f"{approximate!r} is no approximation")
+    return ops.gelu(x, approximate=approximate in (True, "tanh"))
+
+
+@KERNELS.rule()
+def softplus(x: Value, beta: float = 1.0, threshold: float = 20.0) -> Value:
+    return ops.softplus(x, beta=float(beta), threshold=float(threshold))
+
+
+@KERNELS.rule()
+def mish(x: Value, threshold: float) -> Value:
+    return ops.mish(x) if threshold == 20 else x * ops.tanh(softplus(x, threshold=threshold))
+
+
+@KERNELS.rule()
+def logsigmoid(x: Value) -> Value:
+    return ops.log_sigmoid(x)
+
+
+@KERNELS.rule()
+def softsign(x: Value) -> Value:
+    return x / (abs(x) + 1)
+
+
+@KERNELS.rule()
+def tanh_shrink(x: Value) -> Value:
+    return x - ops.tanh(x)
+
+
+@KERNELS.rule()
+def stanh(x: Value, scale_a: float = 0.67, scale_b: float = 1.7159) -> Value:
+    return ops.tanh(x * scale_a) * scale_b
+
+
+def _masked(x: Value, mask: Value) -> Value:
+    """Paddle multiplies by the mask, which makes NaN of an infinity behind it."""
+    return x * ops.cast(mask, dtype=x.dtype)
+
+
+@KERNELS.rule()
+def hardshrink(x: Value, threshold: float = 0.5) -> Value:
+    return _masked(x, (x < -threshold) | (x > threshold))
+
+
+@KERNELS.rule()
+def softshrink(x: Value, threshold: float = 0.5) -> Value:
+    return _masked(x - threshold, x > threshold) + _masked(x + threshold, x < -threshold)
+
+
+@KERNELS.rule()
+def thresholded_relu(x: Value, threshold: float = 1.0, value: float = 0.0) -> Value:
+    return _masked(x, x > threshold) + ops.cast(x <= threshold, dtype=x.dtype) * value
+
+
+@KERNELS.rule()
+def swiglu(x: Value, y: Value | None) -> Value:
+    if y is None:
+        x, y = ops.split(x, [x.shape[-1] // 2] * 2, -1)
+    return ops.silu(x) * y
+
+
+@KERNELS.rule()
+def maxout(x: Value, groups: int, axis: int = 1) -> Value:
+    axis = axis_of(x, axis)
+    shape = ops.replaced(x.shape, axis, x.shape[axis] // groups, groups)
+    return ops.max(ops.reshape(x, shape=shape), axes=[axis + 1])
+
+
+@KERNELS.rule("softmax", "legacy.softmax")
+def softmax(x: Value, axis: int = -1) -> Value:
+    return along_axis(x, axis, lambda x, axis: ops.softmax(x, axis=axis))
+
+
+@KERNELS.rule()
+def log_softmax(x: Value, axis: int = -1) -> Value:
+    return along_axis(x, axis, lambda x, a: ops.log_softmax(x, axis=a, floor=LOG_SOFTMAX_FLOOR))
+
+
+@KERNELS.rule()
+def dropout(
+    x: Value, _seed_tensor: Any, p: Any, is_test: bool, mode: str, _seed: int, _fix_seed: bool
+) -> Value:
+    if not is_test:
+        raise Unsupported("it is random in training mode", EVAL_REMEDY)
+    return x if mode == "upscale_in_train" else x * (1 - scalar_for(p, x.dtype))

@@ -1,0 +1,261 @@
+"""Convolution, pooling, and the other ops over sliding windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import paddle.nn.functional as F
+from paddle.nn.functional import conv as paddle_conv
+
+from crossfx.frontends.paddle.rules.table import (
+    FUNCTIONS,
+    KERNELS,
+    channels_first,
+)
+from crossfx.frontends.paddle.symbolic.known import as_dims, as_ints
+from crossfx.ir import dims, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.dims import Dim, Shape
+from crossfx.ir.errors import Unsupported
+from crossfx.ir.op import require
+
+Widths = list[tuple[Dim, Dim]]
+
+
+def _widths(
+    sizes: Shape, kernel: Shape, strides: Sequence[int], paddings: Any, algorithm: str
+) -> Widths:
+    """`paddings` has one width for each spatial axis, or two."""
+    if algorithm == "SAME":
+        totals = [
+            dims.maximum((dims.ceil_divide(size, step) - 1) * step + window - size, 0)
+            for size, window, step in zip(sizes, kernel, strides, strict=True)
+        ]
+        return [(total // 2, total - total // 2) for total in totals]
+    flat = [0] * len(sizes) if algorithm == "VALID" else as_dims(paddings)
+    pairs = (flat, flat) if len(flat) == len(sizes) else (flat[::2], flat[1::2])
+    return list(zip(*pairs, strict=True))
+
+
+def _steps(steps: Any, rank: int) -> list[int]:
+    found = as_ints(steps)
+    return found * rank if len(found) == 1 else found
+
+
+def _conv(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Any,
+    padding: Any,
+    padding_algorithm: str,
+    dilation: Any,
+    groups: int,
+    data_format: str,
+    **_choice_of_kernel: Any,
+) -> Value:
+    """With SAME padding Paddle drops the dilation."""
+    kernel = weight.shape[2:]
+    strides = _steps(stride, len(kernel))
+    dilations = _steps(1 if padding_algorithm == "SAME" else dilation, len(kernel))
+
+    def convolve(x: Value) -> Value:
+        widths = _widths(x.shape[2:], kernel, strides, padding, padding_algorithm)
+        geometry = {"strides": strides, "padding": widths, "dilations": dilations}
+        return ops.conv(x, weight, bias, **geometry, groups=groups)
+
+    return channels_first(x, data_format, convolve)
+
+
+# Paddle's code adds the bias apart, and runs one dimension as two.
+FUNCTIONS.rule(paddle_conv._conv_nd)(_conv)
+
+
+def _parsed_padding(padding: Any, data_format: str, rank: int) -> tuple[list[int], str]:
+    formats = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}.get(rank, ())
+    require(data_format in formats, f"{data_format!r} is no format for {rank} spatial axes")
+    return paddle_conv._update_padding_nd(padding, data_format.endswith("C"), rank)
+
+
+@FUNCTIONS.rule(F.conv1d)
+def _conv1d(padding: Any, data_format: str, **arguments: Any) -> Value:
+    padding, algorithm = _parsed_padding(padding, data_format, 1)
+    return _conv(padding=padding, padding_algorithm=algorithm, data_format=data_format, **arguments)
+
+
+@KERNELS.rule()
+def conv2d(
+    input: Value,
+    filter: Value,
+    strides: Any,
+    paddings: Any,
+    padding_algorithm: str,
+    dilations: Any,
+    groups: int,
+    data_format: str,
+) -> Value:
+    return _conv(
+        input, filter, None, strides, paddings, padding_algorithm, dilations, groups, data_format
+    )
+
+
+@KERNELS.rule("conv3d", "depthwise_conv2d")
+def _conv_with_groups_first(
+    input: Value,
+    filter: Value,
+    strides: Any,
+    paddings: Any,
+    padding_algorithm: str,
+    groups: int,
+    dilations: Any,
+    data_format: str,
+) -> Value:
+    return conv2d(
+        input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format
+    )
+
+
+@KERNELS.rule("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose")
+def conv_transpose(
+    x: Value,
+    filter: Value,
+    strides: Any,
+    paddings: Any,
+    output_padding: Any,
+    output_size: Any,
+    padding_algorithm: str,
+    groups: int,
+    dilations: Any,
+    data_format: str,
+    bias: Value | None = None,
+) -> Value:
+    kernel, rank = filter.shape[2:], filter.ndim - 2
+    strides = _steps(strides, rank)
+    dilations = _steps(1 if padding_algorithm == "SAME" else dilations, rank)
+    wanted = [] if output_size is None else as_dims(output_size)
+
+    def convolve(x: Value) -> Value:
+        widths = _widths(x.shape[2:], kernel, strides, paddings, padding_algorithm)
+        extra: Sequence[Dim] = _steps(output_padding or 0, rank)
+        if wanted:
+            axes = zip(x.shape[2:], strides, widths, dilations, kernel, strict=True)
+            least = [(n - 1) * step - sum(w) + gap * (k - 1) + 1 for n, step, w, gap, k in axes]
+            sizes = wanted * rank if len(wanted) == 1 else wanted
+            extra = [size - low for size, low in zip(sizes, least, strict=True)]
+        require(all(width >= 0 for width in extra), "the output size is too small")
+        geometry = {"strides": strides, "padding": widths, "dilations": dilations}
+        return ops.conv_transpose(x, filter, bias, **geometry, output_padding=extra, groups=groups)
+
+    return channels_first(x, data_format, convolve)
+
+
+@FUNCTIONS.rule(F.conv1d_transpose, F.conv2d_transpose, F.conv3d_transpose)
+def _conv_transpose(
+    weight: Value, stride: Any, padding: Any, dilation: Any, data_format: str, **arguments: Any
+) -> Value:
+    paddings, algorithm = _parsed_padding(padding, data_format, weight.ndim - 2)
+    return conv_transpose(
+        filter=weight,
+        strides=stride,
+        paddings=paddings,
+        padding_algorithm=algorithm,
+        dilations=dilation,
+        data_format=data_format,
+        **arguments,
+    )
+
+
+@KERNELS.rule("pool2d", "pool3d")
+def pool(
+    x: Value,
+    kernel_size: Any,
+    strides: Any,
+    paddings: Any,
+    ceil_mode: bool,
+    exclusive: bool,
+    data_format: str,
+    pooling_type: str,
+    global_pooling: bool,
+    adaptive: bool,
+    padding_algorithm: str,
+) -> Value:
+    def apply(x: Value) -> Value:
+        if adaptive or global_pooling:
+            size = [1] * (x.ndim - 2) if global_pooling else as_dims(kernel_size)
+            op = ops.adaptive_max_pool if pooling_type == "max" else ops.adaptive_avg_pool
+            return op(x, size=size)
+        geometry = _geometry(x, kernel_size, strides, paddings, padding_algorithm, ceil_mode)
+        if pooling_type == "max":
+            pooled = ops.max_pool(x, **geometry, dilations=[1] * len(geometry["kernel"]))
+        else:
+            pooled = ops.avg_pool(x, **geometry, count_include_pad=not exclusive)
+        return _with_idle_windows(
+            x, pooled, geometry, pooling_type == "max" or exclusive, pooling_type
+        )
+
+    return channels_first(x, data_format, apply)
+
+
+def _geometry(
+    x: Value, kernel_size: Any, strides: Any, paddings: Any, algorithm: str, ceil_mode: bool
+) -> dict[str, Any]:
+    kernel, steps = as_dims(kernel_size), as_dims(strides)
+    widths = _widths(x.shape[2:], tuple(kernel), steps, paddings, algorithm)
+    # Paddle runs a pool over one axis as one over two.
+    first = int(x.ndim == 4 and (x.shape[2], kernel[0], widths[0]) == (1, 1, (0, 0)))
+    axes = {"kernel": kernel[first:], "strides": steps[first:], "padding": widths[first:]}
+    return {**axes, "ceil_mode": ceil_mode}
+
+
+def _with_idle_windows(
+    x: Value, pooled: Value, geometry: dict[str, Any], is_undefined: bool, pooling_type: str
+) -> Value:
+    """In ceil_mode Paddle also keeps a last window that lies wholly in the padding."""
+    if not geometry["ceil_mode"]:
+        return pooled
+    rank = len(geometry["kernel"])
+    axes = zip(
+        x.shape[-rank:], geometry["kernel"], geometry["strides"], geometry["padding"], strict=True
+    )
+    counts = [
+        dims.ceil_divide(size + sum(pair) - window, step) + 1 for size, window, step, pair in axes
+    ]
+    widths = [(0, count - size) for count, size in zip(counts, pooled.shape[-rank:], strict=True)]
+    lowest = float(np.finfo(np.float32).min)
+    fill = lowest if pooling_type == "max" else math.nan if is_undefined else 0.0
+    return ops.pad(pooled, widths=[*[(0, 0)] * (x.ndim - rank), *widths], value=fill)
+
+
+@KERNELS.rule("max_pool2d_with_index", "max_pool3d_with_index")
+def max_pool_with_index(
+    x: Value,
+    kernel_size: Any,
+    strides: Any,
+    paddings: Any,
+    global_pooling: bool,
+    adaptive: bool,
+    ceil_mode: bool = False,
+) -> tuple[Value, Value]:
+    if adaptive or global_pooling:
+        size = [1] * (x.ndim - 2) if global_pooling else as_dims(kernel_size)
+        indices = ops.adaptive_max_pool_indices(x, size=size)
+        return ops.adaptive_max_pool(x, size=size), ops.cast(indices, dtype="int32")
+    geometry = _geometry(x, kernel_size, strides, paddings, "EXPLICIT", ceil_mode)
+    ones = [1] * len(geometry["kernel"])
+    pooled = ops.max_pool(x, **geometry, dilations=ones)
+    if _with_idle_windows(x, pooled, geometry, True, "max") is not pooled:
+        raise Unsupported("a window lies wholly in the padding", "Use less padding.")
+    return pooled, ops.cast(ops.max_pool_indices(x, **geometry, dilations=ones), dtype="int32")
+
+
+@KERNELS.rule()
+def unfold(x: Value, kernel_sizes: Any, strides: Any, paddings: Any, dilations: Any) -> Value:
+    top, left, bottom, right = paddings
+    windows = ops.pool_windows(
+        x, kernel_sizes, strides, ((top, bottom), (left, right)), dilations, 0
+    )
+    columns = ops.transpose(windows, permutation=(0, 1, 4, 5, 2, 3))
+    return ops.flatten(ops.flatten(columns, 1, 3), 2)

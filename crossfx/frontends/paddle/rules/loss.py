@@ -1,0 +1,99 @@
+"""Losses. Paddle's Python code spells most of them out in other ops."""
+
+from __future__ import annotations
+
+from crossfx.frontends.paddle.rules.activation import LOG_SOFTMAX_FLOOR
+from crossfx.frontends.paddle.rules.promotion import promote
+from crossfx.frontends.paddle.rules.table import (
+    KERNELS,
+    axis_of,
+)
+from crossfx.ir import ops
+from crossfx.ir.builder import Value
+
+
+@KERNELS.rule()
+def cross_entropy_with_softmax(
+    input: Value,
+    label: Value,
+    soft_label: bool,
+    use_softmax: bool,
+    _numeric_stable_mode: bool,
+    ignore_index: int,
+    axis: int,
+) -> tuple[Value, Value]:
+    """The labels and the losses keep the class axis."""
+    axis = axis_of(input, axis)
+    if use_softmax:
+        logs = ops.log_softmax(input, axis=axis, floor=LOG_SOFTMAX_FLOOR)
+    else:
+        logs = ops.clip(ops.log(input), low=-1e20)
+    probabilities = ops.softmax(input, axis=axis) if use_softmax else input
+    if soft_label:
+        return probabilities, -ops.sum(label * logs, axes=[axis], keepdims=True)
+    target = ops.reshape(label, shape=ops.replaced(input.shape, axis))
+    options = {"axis": axis, "ignore_index": ignore_index, "reduction": "none"}
+    if use_softmax:
+        losses = ops.cross_entropy(input, target, **options, floor=LOG_SOFTMAX_FLOOR)
+    else:
+        losses = ops.nll_loss(logs, target, **options)
+    return probabilities, ops.unsqueeze(losses, axis)
+
+
+@KERNELS.rule()
+def nll_loss(
+    input: Value, label: Value, weight: Value | None, ignore_index: int, reduction: str
+) -> tuple[Value, None]:
+    """The mean over no targets is 0."""
+    options = {"axis": 1, "ignore_index": ignore_index, "reduction": reduction}
+    loss = ops.nll_loss(input, label, weight, **options)
+    return ops.where(ops.any(label != ignore_index), loss, 0) if reduction == "mean" else loss, None
+
+
+@KERNELS.rule()
+def label_smooth(label: Value, prior_dist: Value | None, epsilon: float = 0.0) -> Value:
+    prior = 1 / ops.scalar(label.shape[-1], label.dtype) if prior_dist is None else prior_dist
+    return label * (1 - epsilon) + prior * epsilon
+
+
+@KERNELS.rule()
+def bce_loss(input: Value, label: Value) -> Value:
+    message = "a probability is outside [0, 1]. Apply a sigmoid first."
+    input = ops.check(input, (input >= 0) & (input <= 1), message=message)
+    log_p, log_q = (ops.maximum(ops.log(p), -100) for p in (input, 1 - input))
+    return (label - 1) * log_q - label * log_p
+
+
+@KERNELS.rule()
+def sigmoid_cross_entropy_with_logits(
+    x: Value, label: Value, pos_weight: Value | None, normalize: bool, ignore_index: int
+) -> Value:
+    weight = 1 if pos_weight is None else pos_weight
+    losses = (1 - label) * x + weight * -ops.log_sigmoid(x)
+    is_counted = ops.trunc(label) != ignore_index
+    losses = ops.where(is_counted, losses, 0)
+    if not normalize:
+        return losses
+    return losses / ops.maximum(ops.sum(ops.cast(is_counted, dtype=x.dtype)), 1e-5)
+
+
+@KERNELS.rule()
+def huber_loss(input: Value, label: Value, delta: float) -> Value:
+    error = abs(ops.subtract(*promote(label, input)))
+    return ops.where(error <= delta, error * error * 0.5, (error - 0.5 * delta) * delta)
+
+
+@KERNELS.rule()
+def kldiv_loss(x: Value, label: Value, reduction: str = "mean", log_target: bool = False) -> Value:
+    if log_target:
+        losses = ops.exp(label) * (label - x)
+    else:
+        losses = ops.where(label <= 0, 0, label * (ops.log(label) - x))
+    if reduction == "batchmean":
+        return ops.sum(losses) / (x.shape[0] if x.ndim else 1)
+    return ops.reduce_loss(losses, reduction)  # type: ignore[arg-type]
+
+
+@KERNELS.rule()
+def log_loss(input: Value, label: Value, epsilon: float) -> Value:
+    return -label * ops.log(input + epsilon) - (1 - label) * ops.log(1 - input + epsilon)

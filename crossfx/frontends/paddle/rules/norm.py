@@ -1,0 +1,68 @@
+"""Normalisation, as it is in inference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crossfx.frontends.paddle.rules.table import (
+    KERNELS,
+    channels_first,
+)
+from crossfx.frontends.paddle.symbolic.known import as_dims
+from crossfx.ir import dtypes, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.errors import EVAL_REMEDY, Unsupported
+
+
+@KERNELS.rule("batch_norm", "sync_batch_norm_")
+def batch_norm(
+    x: Value,
+    mean: Value,
+    variance: Value,
+    scale: Value | None,
+    bias: Value | None,
+    is_test: bool,
+    _momentum: float,
+    epsilon: float,
+    data_format: str,
+    use_global_stats: bool,
+    trainable_statistics: bool,
+) -> tuple[Value | None, ...]:
+    """The other results serve only the gradient."""
+    if not use_global_stats and (trainable_statistics or not is_test):
+        raise Unsupported("it uses and updates the statistics of the batch", EVAL_REMEDY)
+    axis = 1 if data_format.startswith("NC") else -1
+    return ops.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon, axis=axis), *[None] * 5
+
+
+@KERNELS.rule()
+def layer_norm(
+    x: Value, scale: Value | None, bias: Value | None, epsilon: float, begin_norm_axis: int
+) -> Value:
+    shape = x.shape[begin_norm_axis:]
+    scale, bias = (None if v is None else ops.reshape(v, shape=shape) for v in (scale, bias))
+    return ops.layer_norm(x, scale, bias, axes=range(-len(shape), 0), epsilon=epsilon)
+
+
+@KERNELS.rule()
+def rms_norm(
+    x: Value, scale: Value | None, normalized_shape: Any, epsilon: float
+) -> tuple[Value, Value]:
+    axes = range(-len(as_dims(normalized_shape)), 0)
+    wide = ops.cast(x, dtype=dtypes.widened(x.dtype))
+    inverse = ops.rsqrt(ops.mean(wide * wide, axes=axes) + epsilon)
+    return ops.rms_norm(x, scale, axes=axes, epsilon=epsilon), inverse
+
+
+@KERNELS.rule()
+def group_norm(
+    x: Value, scale: Value | None, bias: Value | None, epsilon: float, groups: int, data_format: str
+) -> Value:
+    return channels_first(
+        x, data_format, lambda x: ops.group_norm(x, scale, bias, groups=groups, epsilon=epsilon)
+    )
+
+
+@KERNELS.rule()
+def instance_norm(x: Value, scale: Value | None, bias: Value | None, epsilon: float) -> Value:
+    return ops.instance_norm(x, scale, bias, epsilon=epsilon)

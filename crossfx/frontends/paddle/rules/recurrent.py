@@ -1,0 +1,52 @@
+"""Recurrent layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from crossfx.frontends.paddle.rules.table import (
+    KERNELS,
+)
+from crossfx.frontends.paddle.symbolic.known import as_int
+from crossfx.ir import ops
+from crossfx.ir.builder import Value
+from crossfx.ir.errors import EVAL_REMEDY, Unsupported
+
+_CELLS: dict[str, tuple[Any, dict[str, str]]] = {
+    "LSTM": (ops.lstm, {}),
+    "GRU": (ops.gru, {}),
+    "RNN_TANH": (ops.rnn, {"activation": "tanh"}),
+    "RNN_RELU": (ops.rnn, {"activation": "relu"}),
+}
+
+
+@KERNELS.rule()
+def rnn(
+    x: Value,
+    pre_state: Sequence[Value],
+    weight_list: Sequence[Value],
+    sequence_length: Value | None,
+    _dropout_state_in: Any,
+    dropout_prob: float,
+    is_bidirec: bool,
+    _input_size: int,
+    _hidden_size: int,
+    num_layers: int,
+    mode: str,
+    _seed: int,
+    is_test: bool,
+) -> tuple[Value, None, list[Value]]:
+    """`weight_list` has each cell's two matrices, and after all of those each cell's two biases."""
+    if dropout_prob and not is_test and num_layers > 1:
+        raise Unsupported("its dropout is random in training mode", EVAL_REMEDY)
+    matrices, biases = weight_list[: len(weight_list) // 2], weight_list[len(weight_list) // 2 :]
+    weights = [
+        [*matrices[first : first + 2], *biases[first : first + 2], sequence_length]
+        for first in range(0, len(matrices), 2)
+    ]
+    op, attributes = _CELLS[mode]
+    # The steps are unrolled.
+    x = ops.reshape(x, shape=(as_int(x.shape[0]), *x.shape[1:]))
+    output, *states = ops.stack_layers(op, x, pre_state, weights, 1 + is_bidirec, **attributes)
+    return output, None, states

@@ -1,0 +1,183 @@
+"""Reductions, scans and sorting."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+
+from crossfx.frontends.paddle.rules.table import (
+    FUNCTIONS,
+    KERNELS,
+    along_axis,
+    axis_of,
+    optional_dtype,
+)
+from crossfx.frontends.paddle.symbolic.known import as_dim, as_ints
+from crossfx.frontends.paddle.tensors import dtype_name
+from crossfx.ir import dtypes, ops
+from crossfx.ir.builder import Value
+
+
+def _axes(x: Value, axis: Any, reduce_all: bool = False) -> list[int] | None:
+    """No axes means all of them."""
+    axes = [] if axis is None or reduce_all else [axis_of(x, each) for each in as_ints(axis)]
+    return axes if axes and x.ndim else None
+
+
+def _reduction(op: Callable[..., Value]) -> Callable[..., Value]:
+    def rule(x: Value, axis: Any = None, keepdim: bool = False, reduce_all: bool = False) -> Value:
+        return op(x, axes=_axes(x, axis, reduce_all), keepdims=keepdim)
+
+    return rule
+
+
+KERNELS.rule("max", "amax")(_reduction(ops.max))
+KERNELS.rule("min", "amin")(_reduction(ops.min))
+KERNELS.rule("prod")(_reduction(ops.prod))
+KERNELS.rule("all")(_reduction(ops.all))
+KERNELS.rule("any")(_reduction(ops.any))
+KERNELS.rule("logsumexp")(_reduction(ops.logsumexp))
+KERNELS.rule("frobenius_norm")(_reduction(ops.vector_norm))
+
+
+@KERNELS.rule()
+def sum_(x: Value, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Value:
+    dtype = optional_dtype(dtype, "int64" if x.dtype in ("bool", "int32") else x.dtype)
+    reduce = ops.any if dtype == "bool" else ops.sum
+    return reduce(ops.cast(x, dtype=dtype), axes=_axes(x, axis), keepdims=keepdim)
+
+
+@KERNELS.rule()
+def nansum(x: Value, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Value:
+    return sum_(ops.where(ops.isnan(x), 0, x), axis, dtype, keepdim)
+
+
+@KERNELS.rule("mean", "mean_all")
+def mean(x: Value, axis: Any = None, keepdim: bool = False) -> Value:
+    """The mean of integers is truncated."""
+    wide = x if x.dtype in dtypes.FLOATS else ops.cast(x, dtype="float64")
+    return ops.cast(ops.mean(wide, axes=_axes(x, axis), keepdims=keepdim), dtype=x.dtype)
+
+
+@FUNCTIONS.rule(paddle.var)
+def _var(x: Value, axis: Any, unbiased: bool | None, keepdim: bool, correction: float) -> Value:
+    if x.size == 0 or not x.ndim or (unbiased is not None and correction != 1):
+        return NotImplemented
+    correction = correction if unbiased is None else int(unbiased)
+    return ops.variance(x, axes=_axes(x, axis), keepdims=keepdim, correction=correction)
+
+
+@KERNELS.rule()
+def p_norm(
+    x: Value, porder: float, axis: int, _epsilon: float, keepdim: bool, asvector: bool
+) -> Value:
+    return ops.vector_norm(x, order=porder, axes=_axes(x, axis, asvector), keepdims=keepdim)
+
+
+@KERNELS.rule()
+def dist(x: Value, y: Value, p: float = 2.0) -> Value:
+    return ops.vector_norm(x - y, order=p)
+
+
+@KERNELS.rule()
+def trace(x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    return ops.sum(ops.diagonal(x, offset, axis1, axis2), axes=[-1])
+
+
+def _arg_reduction(op: Callable[..., Value], loser: float) -> Callable[..., Value]:
+    def rule(x: Value, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Value:
+        """Paddle passes over NaN."""
+        if x.dtype in dtypes.FLOATS:
+            x = ops.where(ops.isnan(x), loser, x)
+        if axis is None:
+            index = ops.reshape(op(ops.flatten(x), axis=0), shape=[1] * x.ndim * keepdim)
+        else:
+            index = along_axis(x, axis, lambda x, axis: op(x, axis=axis, keepdims=keepdim))
+        return ops.cast(index, dtype=optional_dtype(dtype, "int64"))
+
+    return rule
+
+
+KERNELS.rule("argmax")(_arg_reduction(ops.argmax, -math.inf))
+KERNELS.rule("argmin")(_arg_reduction(ops.argmin, math.inf))
+
+
+def _scan(
+    x: Value, axis: Any, exclusive: bool, reverse: bool, op: Callable[..., Value], identity: float
+) -> Value:
+    def scan(x: Value, axis: int) -> Value:
+        flipped = [axis] if reverse else []
+        x = ops.flip(x, axes=flipped)
+        if exclusive:
+            widths = ops.replaced([(0, 0)] * x.ndim, axis, (1, -1))
+            x = ops.pad_or_crop(x, widths, dtypes.coerce(identity, x.dtype))
+        return ops.flip(op(x, axis=axis), axes=flipped)
+
+    return along_axis(x, axis, scan)
+
+
+@KERNELS.rule()
+def cumsum(x: Value, axis: Any, flatten: bool, exclusive: bool, reverse: bool) -> Value:
+    return _scan(ops.flatten(x) if flatten else x, axis, exclusive, reverse, ops.cumsum, 0)
+
+
+@KERNELS.rule()
+def cumprod(x: Value, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    return _scan(x, dim, exclusive, reverse, ops.cumprod, 1)
+
+
+def _running_extreme(x: Value, axis: int, dtype: Any, largest: bool) -> tuple[Value, Value]:
+    """Ties go to the last."""
+
+    def scan(x: Value, axis: int) -> tuple[Value, Value]:
+        mirror = (
+            (lambda x: x)
+            if largest
+            else operator.neg
+            if x.dtype in dtypes.FLOATS
+            else ops.bitwise_not
+        )
+        values = mirror(ops.cummax(mirror(x), axis=axis))
+        is_record = (x == values) | ops.isnan(x)
+        indices = ops.cummax(ops.where(is_record, ops.positions(x.shape, axis), 0), axis=axis)
+        return values, ops.cast(indices, dtype=dtype_name(dtype))
+
+    return along_axis(x, axis, scan)
+
+
+@KERNELS.rule()
+def cummax(x: Value, axis: int, dtype: Any) -> tuple[Value, Value]:
+    return _running_extreme(x, axis, dtype, largest=True)
+
+
+@KERNELS.rule()
+def cummin(x: Value, axis: int, dtype: Any) -> tuple[Value, Value]:
+    return _running_extreme(x, axis, dtype, largest=False)
+
+
+@KERNELS.rule()
+def argsort(
+    x: Value, axis: int = -1, descending: bool = False, _stable: bool = False
+) -> tuple[Value, Value]:
+    return along_axis(x, axis, lambda x, axis: ops.sort(x, axis=axis, descending=descending))
+
+
+@KERNELS.rule()
+def topk(
+    x: Value, k: Any = 1, axis: int = -1, largest: bool = True, _sorted: bool = True
+) -> tuple[Value, Value]:
+    """Unless sorted, any order will do."""
+    return along_axis(x, axis, lambda x, a: ops.topk(x, k=as_dim(k), axis=a, largest=largest))
+
+
+@KERNELS.rule()
+def kthvalue(x: Value, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
+    def pick(x: Value, axis: int) -> tuple[Value, ...]:
+        picked = [ops.slice(p, axis=axis, start=k - 1, size=1) for p in ops.sort(x, axis=axis)]
+        return tuple(p if keepdim else ops.squeeze(p, [axis]) for p in picked)
+
+    return along_axis(x, axis, pick)

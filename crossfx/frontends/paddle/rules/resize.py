@@ -1,0 +1,158 @@
+"""Interpolation and grid sampling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from paddle.nn.functional import common as paddle_common
+
+from crossfx.frontends.paddle.rules.table import (
+    FUNCTIONS,
+    KERNELS,
+    channels_first,
+)
+from crossfx.frontends.paddle.symbolic import known, numbers
+from crossfx.frontends.paddle.symbolic.known import as_dim, as_dims, as_number
+from crossfx.ir import dims, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.dims import Dim
+from crossfx.ir.op import require
+
+_MODES = {
+    "nearest": "nearest",
+    "linear": "linear",
+    "bilinear": "linear",
+    "trilinear": "linear",
+    "bicubic": "cubic",
+}
+_RANKS = {"nearest": (4, 5), "linear": (3,), "bilinear": (4,), "trilinear": (5,), "bicubic": (4,)}
+
+
+def _resize(
+    x: Value,
+    size: Sequence[Dim] | None,
+    scales: Sequence[float] | None,
+    method: str,
+    align_corners: bool,
+    align_mode: int,
+) -> Value:
+    """To `size` if it is given, and otherwise by `scales`."""
+    mode, ratios = _MODES[method], None
+    if size is None:
+        size = [_scaled(length, s) for length, s in zip(x.shape[2:], scales or (), strict=True)]
+        pairs = zip(x.shape[2:], size, scales or (), strict=True)
+        if not align_corners and not all(_is_exact(*each) for each in pairs):
+            ratios = [float(np.float32(1 / np.float32(scale))) for scale in scales or ()]
+    if x.shape[2:] == tuple(size):
+        return x
+    is_asymmetric = mode == "nearest" or (mode == "linear" and align_mode == 1)
+    coordinates = "asymmetric" if is_asymmetric else "half_pixel"
+    coordinates = "align_corners" if align_corners else coordinates
+    return ops.resize(x, size=size, mode=mode, coordinates=coordinates, ratios=ratios)
+
+
+def _scaled(length: Dim, scale: float) -> Dim:
+    if isinstance(length, int):
+        return int(np.float32(length) * np.float32(scale))
+    return as_dim(math.floor(numbers.wrap(length) * scale))
+
+
+def _is_exact(length: Dim, size: Dim, scale: float) -> bool:
+    numerator, denominator = float(scale).as_integer_ratio()
+    return length * numerator == size * denominator
+
+
+@FUNCTIONS.rule(paddle_common._interpolate_wrapper)
+def _interpolate(
+    x: Value,
+    size: Any,
+    scale_factor: Any,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    data_format: str | None,
+    recompute_scale_factor: bool | None,
+    antialias: bool,
+) -> Value:
+    """Paddle's code makes plain numbers of the sizes. It is left to reject what is not valid."""
+    is_valid = x.ndim in _RANKS.get(mode.lower(), ()) and (size is None) != (scale_factor is None)
+    if not is_valid or antialias or (align_corners and mode.lower() == "nearest"):
+        return NotImplemented
+
+    def resize(x: Value) -> Value:
+        if size is not None:
+            return _resize(x, as_dims(size), None, mode.lower(), align_corners, align_mode)
+        scales = _scales(scale_factor, x.ndim - 2)
+        sizes = None
+        if recompute_scale_factor:
+            lengths = map(numbers.wrap, x.shape[2:])
+            sizes = as_dims([math.floor(n * s) for n, s in zip(lengths, scales, strict=True)])
+        return _resize(x, sizes, scales, mode.lower(), align_corners, align_mode)
+
+    return channels_first(x, data_format or "NC", resize)
+
+
+def _scales(scale: Any, rank: int) -> list[float]:
+    if isinstance(scale, Value):
+        scale = known.fixed_elements(scale, "the scale of an interpolation").tolist()
+    scales = [float(as_number(s)) for s in (scale if isinstance(scale, list | tuple) else [scale])]
+    require(min(scales) > 0, "a scale must be positive")
+    return scales * rank if len(scales) == 1 else scales
+
+
+@KERNELS.rule(*(f"{method}_interp" for method in _MODES))
+def interp(
+    x: Value,
+    out_size: Value | None,
+    size_tensor: Sequence[Value] | None,
+    scale_tensor: Value | None,
+    data_format: str,
+    out_d: Any,
+    out_h: Any,
+    out_w: Any,
+    scale: Sequence[float],
+    interp_method: str,
+    align_corners: bool,
+    align_mode: int,
+) -> Value:
+    rank = x.ndim - 2
+    size = size_tensor if size_tensor else out_size
+    factors = scale if scale_tensor is None else scale_tensor
+    is_scaled = size is None and (isinstance(factors, Value) or (factors and factors[0] > 0))
+    sizes = None if is_scaled else as_dims([out_d, out_h, out_w][-rank:] if size is None else size)
+    scales = _scales(factors, rank) if is_scaled else None
+    return channels_first(
+        x,
+        data_format,
+        lambda x: _resize(x, sizes, scales, interp_method, align_corners, align_mode),
+    )
+
+
+@KERNELS.rule()
+def grid_sample(
+    x: Value,
+    grid: Value,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+) -> Value:
+    require(mode in ("bilinear", "nearest"), f"{mode!r} is no mode of grid_sample")
+    require(padding_mode in ("zeros", "border", "reflection"), f"{padding_mode!r} is no padding")
+    options = {"mode": _MODES[mode], "border": padding_mode, "align_corners": bool(align_corners)}
+    return ops.grid_sample(x, grid, **options)
+
+
+@KERNELS.rule()
+def affine_grid(input: Value, output_shape: Any, align_corners: bool = True) -> Value:
+    plane = as_dims(output_shape)[2:]
+    coordinates = [ops.full(shape=plane, value=1, dtype=input.dtype)]
+    for axis, size in enumerate(plane):
+        twice = ops.cast(ops.positions(tuple(plane), axis) * 2, dtype=input.dtype)
+        unit = twice / dims.maximum(size - 1, 1) if align_corners else (twice + 1) / size
+        coordinates.insert(0, ops.broadcast_to(unit - 1, shape=plane))
+    points = ops.flatten(ops.stack(coordinates, -1), 0, -2)
+    grid = points @ ops.swap_axes(input, 1, 2)
+    return ops.reshape(grid, shape=(input.shape[0], *plane, len(plane)))

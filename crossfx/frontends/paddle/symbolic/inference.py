@@ -1,0 +1,97 @@
+"""The specs that no rule gives: those of ops without a lowering, and of opaque calls."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import paddle
+from paddle.base import core
+
+from crossfx.frontends.paddle import patches, tensors
+from crossfx.frontends.paddle.symbolic import numbers
+from crossfx.frontends.paddle.symbolic.known import NeedsData
+from crossfx.ir import dims, nest
+from crossfx.ir.errors import INTERCEPT_REMEDY
+from crossfx.ir.rewrite import fix_sizes
+from crossfx.ir.specs import Spec, TensorSpec, tensor_specs
+
+# Paddle has one insertion point for the whole process.
+_static_mode = threading.Lock()
+
+
+def kernel_spec(kernel: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Spec:
+    """Ask Paddle's static mode, which runs no kernel. The arguments hold specs for tensors."""
+    with _static_mode, patches.handled_by(None):
+        program = paddle.pir.Program()
+        eager, insertion = (
+            paddle.base.framework._dygraph_tracer(),
+            paddle.pir.get_current_insertion_point(),
+        )
+        # Unlike paddle.enable_static(), this switches no other thread.
+        core._switch_tracer(None)
+        try:
+            paddle.pir.set_insertion_point_to_block_end(program.global_block())
+            args, kwargs = nest.map_leaves(_declare, (tuple(args), dict(kwargs)), TensorSpec)
+            return nest.map_leaves(_spec_of, kernel(*args, **kwargs), paddle.pir.Value)
+        finally:
+            paddle.pir.set_insertion_point(insertion)
+            core._switch_tracer(eager)
+
+
+def _declare(spec: TensorSpec) -> Any:
+    return paddle._C_ops.data("x", list(spec.shape), tensors.paddle_dtype(spec.dtype), core.Place())
+
+
+def _spec_of(value: Any) -> TensorSpec | None:
+    if not value.initialized() or not value.is_dense_tensor_type():
+        return None
+    if min(value.shape, default=0) < 0:
+        raise NeedsData(
+            "the shape of a result depends on the data, which a trace does not have",
+            f"Use paddle.where() to select values at a fixed shape.\n{INTERCEPT_REMEDY}",
+        )
+    return tensors.spec_of(value)
+
+
+def at_any_size(infer: Callable[[Any], Spec], arguments: Any) -> Spec:
+    """``infer(arguments)``, where `infer` takes only fixed sizes.
+
+    A size of the result is taken to be one of the arguments' if it follows it through three sets
+    of sizes. Failing that, the arguments' sizes are fixed by guards.
+    """
+    sizes = [size for spec in tensor_specs(arguments) for size in spec.shape]
+    varying = list(dict.fromkeys(nest.leaves((sizes, arguments), dims.SymDim)))
+    examples = dims.ShapeEnv.current().examples
+    spec = infer(fix_sizes(arguments, examples))
+    if not varying:
+        return spec
+    trials = [
+        {name: size * (factor + index) for index, (name, size) in enumerate(examples.items())}
+        for factor in (2, 3)
+    ]
+    try:
+        others = [infer(fix_sizes(arguments, trial)) for trial in trials]
+        return _generalise([spec, *others], [examples, *trials], varying)
+    except (ValueError, RuntimeError, AssertionError, LookupError):
+        for size in varying:
+            numbers.pinned(size)
+        return spec
+
+
+def _generalise(
+    specs: Sequence[Spec], trials: Sequence[Mapping[str, int]], candidates: Sequence[dims.Dim]
+) -> Spec:
+    by_values = {tuple(dims.evaluate(dim, sizes) for sizes in trials): dim for dim in candidates}
+    outlines = {repr(nest.map_leaves(lambda s: s.dtype, spec, TensorSpec)) for spec in specs}
+    if len(outlines) > 1:
+        raise ValueError("the results differ in more than their shapes")
+    shapes = [
+        [
+            seen[0] if len(set(seen)) == 1 else by_values[seen]
+            for seen in zip(*(spec.shape for spec in versions), strict=True)
+        ]
+        for versions in zip(*map(tensor_specs, specs), strict=True)
+    ]
+    return nest.map_leaves(lambda s: TensorSpec(shapes.pop(0), s.dtype), specs[0], TensorSpec)

@@ -1,0 +1,63 @@
+"""Paddle's checkpoints and gradients."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import paddle
+
+from crossfx.ir.training import Stored, Training
+
+
+class PaddleTraining(Training):
+    def state(self, model: Any) -> dict[str, Stored]:
+        layers = _layers(model)
+        parameters = {id(tensor) for tensor in model.parameters()} if layers else set()
+        matrices = {id(layer.weight) for layer in layers if isinstance(layer, paddle.nn.Linear)}
+        names: dict[int, str] = {}
+        return {
+            name: Stored(tensor, id(tensor) in parameters, id(tensor) in matrices)
+            for name, tensor in (model.state_dict() if layers else {}).items()
+            if names.setdefault(id(tensor), name) == name
+        }
+
+    def save(self, model: Any, path: os.PathLike[str]) -> None:
+        paddle.save(model.state_dict(), os.fspath(path))
+
+    @contextlib.contextmanager
+    def recording(self, model: Any) -> Iterator[None]:
+        """The recurrent kernel keeps what its backward pass needs only in training mode."""
+        recurrent = [
+            (layer, layer.training, layer.dropout)
+            for layer in _layers(model)
+            if isinstance(layer, paddle.nn.layer.rnn.RNNBase)
+        ]
+        try:
+            for layer, was_training, _ in recurrent:
+                layer.training, layer.dropout = True, layer.dropout if was_training else 0.0
+            with paddle.enable_grad():
+                yield
+        finally:
+            for layer, was_training, dropout in recurrent:
+                layer.training, layer.dropout = was_training, dropout
+
+    def track(self, tensor: Any) -> None:
+        tensor.stop_gradient = False
+
+    def is_tracked(self, tensor: Any) -> bool:
+        return not tensor.stop_gradient
+
+    def watch(self, tensor: Any, receive: Callable[[Any], None]) -> None:
+        tensor.register_hook(receive)
+
+    def gradients(
+        self, outputs: Sequence[Any], seeds: Sequence[Any], tensors: Sequence[Any]
+    ) -> Sequence[Any]:
+        return paddle.grad(list(outputs), list(tensors), list(seeds), allow_unused=True)
+
+
+def _layers(model: Any) -> list[Any]:
+    return model.sublayers(include_self=True) if isinstance(model, paddle.nn.Layer) else []
