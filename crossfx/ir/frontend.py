@@ -16,6 +16,7 @@ from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
 from crossfx.ir.specs import TensorSpec
+from crossfx.ir.training import Training
 
 
 @attrs.frozen
@@ -71,6 +72,7 @@ class Framework(abc.ABC):
     """A framework's tracer, and the bridge between its tensors and NumPy."""
 
     name: str
+    training: Training
 
     @abc.abstractmethod
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:

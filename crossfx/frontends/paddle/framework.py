@@ -12,12 +12,14 @@ from crossfx.frontends.paddle import tensors
 from crossfx.frontends.paddle.capture import PaddleCapture
 from crossfx.frontends.paddle.module import GraphLayer
 from crossfx.frontends.paddle.rules import KERNELS
+from crossfx.frontends.paddle.training import PaddleTraining
 from crossfx.ir.frontend import Capture, Framework, Inputs
 from crossfx.ir.interception import Interception
 
 
 class PaddleFramework(Framework):
     name = "paddle"
+    training = PaddleTraining()
 
     is_tensor = staticmethod(tensors.is_real)
     spec_of = staticmethod(tensors.spec_of)

@@ -16,6 +16,7 @@ from crossfx.frontends.torch import bridge, exported, tracing
 from crossfx.frontends.torch.capture import CallCheck, TorchCapture
 from crossfx.frontends.torch.coverage import supported_ops
 from crossfx.frontends.torch.fx_import import flatten_arguments
+from crossfx.frontends.torch.training import TorchTraining
 from crossfx.ir import nest
 from crossfx.ir.frontend import Capture, Framework, Inputs
 from crossfx.ir.interception import Interception
@@ -24,6 +25,7 @@ from crossfx.ir.specs import TensorSpec
 
 class Torch(Framework):
     name = "torch"
+    training = TorchTraining()
 
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
         if isinstance(model, ExportedProgram):

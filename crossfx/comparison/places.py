@@ -1,0 +1,56 @@
+"""Where to point when one model has nothing at the spot, or a weight belongs to an inner layer."""
+
+from __future__ import annotations
+
+import os
+
+import attrs
+
+from crossfx.comparison.anchors import Anchor
+from crossfx.comparison.divergence import Region
+from crossfx.comparison.flow import viewed
+from crossfx.comparison.report import Place
+from crossfx.ir.node import Node
+
+
+def counterpart(missing: Node, ours: Region, theirs: Region) -> Place | None:
+    """Where the other model would have the op that only ours has.
+
+    That is beside the neighbour that is closest to it in our model, and as many modules further up.
+    """
+    before = [viewed(region.boundary[-1]) for region in (ours, theirs) if region.boundary]
+    after = [_next_step(region) for region in (ours, theirs)]
+    neighbours = [
+        pair for pair in (before, after) if len(pair) == 2 and all(n and n.origins for n in pair)
+    ]
+    if not neighbours:
+        return None
+    path = _parts(missing.module_path)
+    near, far = max(neighbours, key=lambda pair: _shared(path, _parts(pair[0].module_path)))
+    levels = len(_parts(near.module_path)) - _shared(path, _parts(near.module_path))
+    kept = _parts(far.module_path)
+    return Place(".".join(kept[: max(len(kept) - levels, 0)]), far.source)
+
+
+def place_of_layer(layer: Anchor) -> Place:
+    """The module that holds its weights, if that lies inside the one that uses them."""
+    place = Place.of(layer.head)
+    owners = {name.rpartition(".")[0] for slot in layer.slots.values() for name in slot.names}
+    if len(owners) == 1 and layer.kind != "opaque":
+        (owner,) = owners
+        if _parts(owner)[: len(_parts(place.module_path))] == _parts(place.module_path):
+            return attrs.evolve(place, module_path=owner)
+    return place
+
+
+def _next_step(region: Region) -> Node | None:
+    """What takes the region's result, or the result itself if it is a layer's."""
+    return next(iter(region.run.flow.users(region.end)), None)
+
+
+def _parts(path: str) -> list[str]:
+    return path.split(".") if path else []
+
+
+def _shared(first: list[str], second: list[str]) -> int:
+    return len(os.path.commonprefix([first, second]))

@@ -1,0 +1,149 @@
+"""A subject's graph with its anchors, and the alignment of two such sides."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from crossfx.comparison.alignment import Alignment, Pair, align
+from crossfx.comparison.anchors import Anchor, linked
+from crossfx.comparison.evaluation import Run
+from crossfx.comparison.flow import Flow, common_level
+from crossfx.comparison.layers import find_layers
+from crossfx.comparison.packing import unpack
+from crossfx.comparison.subject import Example, Subject
+from crossfx.comparison.transfer import is_learned
+from crossfx.comparison.weight_causes import digest
+from crossfx.comparison.weights import WeightSet
+from crossfx.ir import dtypes, nest
+from crossfx.ir.canonical import Weight
+from crossfx.ir.errors import InputError
+from crossfx.ir.node import Node
+
+Hints = Mapping[str, str]
+
+
+@attrs.frozen(eq=False)
+class Side:
+    """`outputs` are the places, among the result's tensors, of those that have a partner."""
+
+    subject: Subject
+    flow: Flow
+    anchors: list[Anchor]
+    outputs: list[int]
+
+    @property
+    def layers(self) -> list[Anchor]:
+        return [anchor for anchor in self.anchors if anchor.is_layer]
+
+    def inputs(self, example: Example | None = None) -> dict[Node, np.ndarray]:
+        arrays = (example or self.subject.example).arrays
+        nodes = self.flow.graph.inputs
+        return {node: arrays[place] for node, place in zip(nodes, self.subject.order, strict=True)}
+
+    def run(self, weights: WeightSet, wide: bool = True, example: Example | None = None) -> Run:
+        return Run(self.flow, weights, self.inputs(example), self.subject.call_opaque, wide)
+
+    def paired_outputs(self, result: Any) -> list[np.ndarray]:
+        arrays = nest.leaves(result, np.ndarray)
+        return [arrays[place] for place in self.outputs]
+
+    def results(self, run: Run) -> list[np.ndarray | None]:
+        return [run[self.flow.outputs[place]] for place in self.outputs]
+
+    def made_up_weights(self) -> WeightSet:
+        """With random values for the learned weights that have no data."""
+        weights = WeightSet(self.subject.weights)
+        learned = {
+            name
+            for layer in self.layers
+            if is_learned(layer, weights)
+            for slot in layer.slots.values()
+            for name in slot.names
+        }
+        make_up = functools.cache(_made_up)
+        return WeightSet(
+            self.subject.weights,
+            lambda w: make_up(w) if w.load is None and w.name in learned else w.array(),
+        )
+
+
+def both_sides(left: Subject, right: Subject, hints: Hints | None) -> tuple[Side, Side]:
+    subjects, flows = (left, right), common_level(left.graph, right.graph)
+    found = [find_layers(flow, x.slots_inside) for flow, x in zip(flows, subjects, strict=True)]
+    _apply_hints(found, {} if hints is None else hints)
+    sides = []
+    for subject, flow, layers, outputs in zip(
+        subjects, flows, unpack(flows, found), _pair_outputs(*flows), strict=True
+    ):
+        anchors = linked(flow, layers, subject.order, [flow.outputs[place] for place in outputs])
+        sides.append(Side(subject, flow, anchors, outputs))
+        if left.has_data and right.has_data:
+            for layer in layers:
+                layer.digest = digest(layer, WeightSet(subject.weights))
+    return sides[0], sides[1]
+
+
+def align_sides(left: Side, right: Side, forced: Iterable[Pair] = ()) -> Alignment:
+    ends = {anchor.key: anchor for anchor in right.anchors if not anchor.is_layer}
+    known = [(anchor, ends[anchor.key]) for anchor in left.anchors if anchor.key in ends]
+    known += forced
+    taken = {anchor for pair in known for anchor in pair}
+    for zone in dict.fromkeys(layer.zone for layer in left.layers if layer.zone is not None):
+        ours, theirs = ([x for x in side.layers if x.zone == zone] for side in (left, right))
+        if len(ours) == len(theirs) == 1 and taken.isdisjoint([*ours, *theirs]):
+            known.append((ours[0], theirs[0]))
+    return align(left.anchors, right.anchors, known)
+
+
+def _pair_outputs(left: Flow, right: Flow) -> tuple[list[int], list[int]]:
+    """By key where the results are mappings with keys in common, and otherwise in order."""
+    paths = [
+        [path for path, leaf in nest.paths(flow.graph.result) if isinstance(leaf, Node)]
+        for flow in (left, right)
+    ]
+    shared = [path for path in paths[0] if path in paths[1]]
+    if len(shared) == min(map(len, paths)):
+        return [paths[0].index(path) for path in shared], [paths[1].index(path) for path in shared]
+    in_order = list(range(min(map(len, paths))))
+    return in_order, in_order
+
+
+def _apply_hints(layers: Sequence[Sequence[Anchor]], hints: Hints) -> None:
+    if not isinstance(hints, Mapping) or not all(
+        isinstance(path, str) for hint in hints.items() for path in hint
+    ):
+        raise InputError(f'hints is {hints!r}. Write it as {{"left.module": "right.module"}}.')
+    for zone, paths in enumerate(sorted(hints.items(), key=lambda hint: len(hint[0]))):
+        for side, path, name in zip(layers, paths, ("left", "right"), strict=True):
+            covered = [layer for layer in side if _is_under(layer, path)]
+            if not covered:
+                raise InputError(
+                    f"the hint {path!r} names no layer with weights that the {name} model uses. "
+                    "Give a module path as crossfx.trace prints it."
+                )
+            for layer in covered:
+                layer.zone = zone
+
+
+def _is_under(layer: Anchor, path: str) -> bool:
+    names = [name for slot in layer.slots.values() for name in slot.names]
+    return any(f"{name}.".startswith(f"{path}.") for name in (layer.head.module_path, *names))
+
+
+def _made_up(weight: Weight) -> np.ndarray:
+    """Vectors are positive, as a variance must be, and matrices keep their inputs' scale."""
+    rng = np.random.default_rng(zlib.crc32(weight.name.encode()))
+    shape = weight.spec.shape
+    values = rng.random(shape, np.float32)
+    if weight.spec.size == max(shape, default=1):
+        is_variance = "var" in weight.name.rpartition(".")[2]
+        values = values + 0.5 if is_variance or "weight" in weight.name else values * 0.5 + 0.01
+    else:
+        values = (values - 0.5) * (12 * shape[0] / weight.spec.size) ** 0.5
+    return np.asarray(values).astype(dtypes.to_numpy(weight.spec.dtype))

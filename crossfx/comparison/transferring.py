@@ -1,0 +1,107 @@
+"""`transfer_weights`."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from crossfx.comparison import values
+from crossfx.comparison.alignment import Alignment
+from crossfx.comparison.comparing import ambiguities, name_sides, precision
+from crossfx.comparison.progress import Progress
+from crossfx.comparison.report import counted, listed
+from crossfx.comparison.side import Hints, align_sides, both_sides
+from crossfx.comparison.study import Study
+from crossfx.comparison.subject import Example, Subject
+from crossfx.comparison.tolerance import Tolerance
+from crossfx.comparison.transfer import is_learned, unmatched
+from crossfx.comparison.weight_causes import WeightComparison, unmatched_finding
+from crossfx.comparison.weights import WeightSet
+from crossfx.comparison.wording import Sides
+from crossfx.compiling import Compiled
+from crossfx.ir.errors import CrossfxError, CrossfxWarning, InputError
+
+_PROBLEMS_SHOWN = 8
+
+
+class TransferError(CrossfxError):
+    """The destination cannot hold the source's weights. Nothing was changed."""
+
+
+def transfer_weights(
+    source: Any, destination: Any, inputs: Any, *, intercept: Any = (), hints: Hints | None = None
+) -> None:
+    """Copy every weight of `source` to its place in `destination`, or raise and copy none.
+
+    Layers are paired by dataflow, and weights are transposed, split and packed as needed.
+
+    Args:
+        source: A model of either framework, or a `Traced`, which may be a loaded one.
+        destination: A model of either framework, or its `Traced`.
+        inputs, intercept, hints: As for `compare`.
+    """
+    if isinstance(source, Compiled) or isinstance(destination, Compiled):
+        raise InputError("a compiled model's weights are fixed in its code. Pass the model itself.")
+    example = Example.of(inputs, (source, destination))
+    giver = Subject(source, example, "source", intercept)
+    taker = Subject(destination, example, "destination", intercept)
+    if taker.capture is None:
+        raise InputError("the destination is a loaded graph, which cannot change. Pass the model.")
+    sides = both_sides(giver, taker, hints)
+    for subject in (giver, taker):
+        if not subject.has_data:
+            raise InputError(
+                f"the {subject.role} has weights without data, as on the meta device or under "
+                "LazyGuard. Build it with real ones."
+            )
+    wording = Sides(("the source", "the destination"), name_sides(giver, taker).frameworks)
+    study = Study(sides, wording, Tolerance(precision(sides)), Progress(None), copy=True)
+    alignment = align_sides(*sides)
+    _require_partners(study, alignment)
+    weights = study.copied(alignment)
+    ours, theirs = (
+        values.outputs_of(sides[0], study.weights[0]),
+        values.outputs_of(sides[1], weights),
+    )
+    if values.differ(
+        ours, theirs, study.tolerance, values.expected_rounding(sides[0].flow, study.tolerance)
+    ):
+        outcome = study.outcome(alignment)
+        alignment, weights = outcome.alignment, outcome.weights
+    _require_consistency(study, alignment, weights)
+    doubts = list(ambiguities(alignment))
+    if unused := taker.unused_parameters():
+        doubts.append(f"These inputs do not use {listed(unused)}, so those were left as they were.")
+    for doubt in doubts:
+        warnings.warn(doubt, CrossfxWarning, stacklevel=2)
+    taker.assign(weights.staged)
+
+
+def _require_partners(study: Study, alignment: Alignment) -> None:
+    _refuse(
+        [
+            unmatched_finding(
+                layer, slots, side, alignment.partners.get(layer), study.wording
+            ).message
+            for side in (0, 1)
+            for layer, slots in unmatched(alignment, side, study.weights[side]).items()
+        ]
+    )
+
+
+def _require_consistency(study: Study, alignment: Alignment, weights: WeightSet) -> None:
+    """A tensor that the destination ties cannot take two different ones."""
+    compared = WeightComparison(alignment, (study.weights[0], weights), study.wording)
+    clashes = [pair for pair in compared.mismatches if any(map(is_learned, pair, study.weights))]
+    _refuse([finding.message for finding in compared.findings(clashes)])
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        lines = [f"  {problem}" for problem in problems[:_PROBLEMS_SHOWN]]
+        lines += ["  ..."] * (len(problems) > _PROBLEMS_SHOWN)
+        heading = f"no weights were transferred, because of {counted(len(problems), 'layer')}"
+        remedy = (
+            'See crossfx.compare(..., weights="copy") for the causes, or pair layers with hints=.'
+        )
+        raise TransferError("\n".join([heading, *lines, remedy]))

@@ -1,0 +1,51 @@
+"""What `compare` asks of a frontend beyond inference: checkpoints and gradients."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+
+@attrs.frozen
+class Stored:
+    """A tensor of a layer. A `transposed` one is a matrix that is kept as [in, out]."""
+
+    tensor: Any
+    is_parameter: bool
+    transposed: bool = False
+
+
+class Training(abc.ABC):
+    @abc.abstractmethod
+    def state(self, model: Any) -> dict[str, Stored]:
+        """What a checkpoint of a layer holds, each tensor once. Empty for a function."""
+
+    @abc.abstractmethod
+    def save(self, model: Any, path: os.PathLike[str]) -> None:
+        """Write a layer's checkpoint in the framework's own format."""
+
+    @abc.abstractmethod
+    def recording(self, model: Any) -> contextlib.AbstractContextManager[Any]:
+        """A block in which what `model` computes can be differentiated."""
+
+    @abc.abstractmethod
+    def track(self, tensor: Any) -> None:
+        """Ask for the gradient of an input."""
+
+    @abc.abstractmethod
+    def is_tracked(self, tensor: Any) -> bool: ...
+
+    @abc.abstractmethod
+    def watch(self, tensor: Any, receive: Callable[[Any], None]) -> None:
+        """Have `receive` called with the gradient of a tracked tensor, as it now stands."""
+
+    @abc.abstractmethod
+    def gradients(
+        self, outputs: Sequence[Any], seeds: Sequence[Any], tensors: Sequence[Any]
+    ) -> Sequence[Any]:
+        """One for each of `tensors`, or None if none reaches it. Their ``.grad`` is left alone."""
