@@ -1,5 +1,6 @@
 """One tracing IR for PyTorch and PaddlePaddle. Only the names in `__all__` are public."""
 
+from crossfx.comparison import Finding, Report, compare, transfer_weights
 from crossfx.compiling import Compiled, compile, to_relax
 from crossfx.ir.errors import CrossfxError, CrossfxWarning
 from crossfx.ir.graph import Graph
@@ -13,13 +14,17 @@ __all__ = [
     "Compiled",
     "CrossfxError",
     "CrossfxWarning",
+    "Finding",
     "Graph",
     "Node",
+    "Report",
     "TensorSpec",
     "Traced",
+    "compare",
     "compile",
     "load",
     "to_relax",
     "trace",
+    "transfer_weights",
     "where",
 ]

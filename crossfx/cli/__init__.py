@@ -17,6 +17,7 @@ from crossfx.ir.errors import CrossfxError, CrossfxWarning
 COMMANDS = {
     "trace": "print a model's graph, or save it",
     "compile": "compile a model with TVM, check it against eager, and export it",
+    "compare": "find where a model and its port differ, and why",
     "ops": "list the operations that are supported",
 }
 ERROR = 2

@@ -74,7 +74,7 @@ class _Watch:
         def follow(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal last
             file = frame.f_code.co_filename
-            if self.culprit or is_internal(file) or is_framework(file) or "numpy" in file:
+            if self.culprit or is_internal(file) or is_framework(file):
                 return None
             if last and self.has_drawn():
                 self.culprit = source_at(*last)

@@ -11,8 +11,10 @@ from collections.abc import Callable
 from types import FrameType
 
 import attrs
+import numpy as np
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NUMPY = os.path.dirname(np.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
@@ -63,6 +65,6 @@ def find_source(is_framework: Callable[[str], bool] = lambda file: False) -> Sou
 
 @functools.cache
 def is_internal(file: str) -> bool:
-    """Whether `file` belongs to crossfx or to the standard library."""
+    """Whether `file` belongs to crossfx, NumPy or the standard library."""
     in_standard_library = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-    return in_standard_library or file.startswith((_PACKAGE, "<frozen", "<attrs"))
+    return in_standard_library or file.startswith((_PACKAGE, _NUMPY, "<frozen", "<attrs"))
