@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -48,24 +49,25 @@ class Block(nn.Module):
 
 def export_module(graph: Graph, model: Model) -> fx.GraphModule:
     """The layers and weights are the model's own."""
-    module = _Exporter(model).export(graph, is_root=True)
+    module = _Exporter(model).export(graph)
     module.training = model.root.training
     return module
 
 
 class _Exporter:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, root: nn.Module | None = None) -> None:
         self._model = model
         self._module = fx.GraphModule(nn.Module(), fx.Graph())
+        self._root = root or self._module
         self._graph = fx.Graph()
         self._values: dict[Node, fx.Node] = {}
 
-    def export(self, graph: Graph, is_root: bool = False) -> fx.GraphModule:
+    def export(self, graph: Graph) -> fx.GraphModule:
         paths = {node.target for node in graph.walk() if node.op in ("get_attr", "call_module")}
         for node in graph.walk():
             if node.op in ("get_attr", "call_module") and not _has_ancestor_in(paths, node.target):
                 self._install(node.target, self._model.fetch(node.target))
-        defaults = _defaults(graph) if is_root else {}
+        defaults = _defaults(graph) if self._root is self._module else {}
         for node in graph.nodes:
             self._values[node] = self._copy(node, defaults)
         self._module.graph = self._graph
@@ -75,7 +77,7 @@ class _Exporter:
         op, target = node.op, node.target
         args = defaults.get(node) or self._argument(node.args)
         bodies = {
-            name: _Exporter(self._model).export(body) for name, body in subgraphs(node).items()
+            name: _Exporter(self._model, self._root).export(body) for name, body in subgraphs(node).items()
         }
         kwargs = {} if bodies else self._argument(dict(node.kwargs))
         if bodies:
@@ -89,7 +91,8 @@ class _Exporter:
         if node.module_path:
             copy.meta["nn_module_stack"] = {node.module_path: (node.module_path, None)}
         if node.source:
-            copy.stack_trace = f'  File "{node.source.file}", line {node.source.line}, in forward\n    {node.source.text}\n'
+            file, line, text = node.source.file, node.source.line, node.source.text
+            copy.stack_trace = f'  File "{file}", line {line}, in forward\n    {text}\n'
         return copy
 
     def _argument(self, value: Any) -> Any:
@@ -109,12 +112,11 @@ class _Exporter:
         return self._graph.create_node("get_attr", self._add("_constant", value))
 
     def _add(self, stem: str, value: Any) -> str:
-        name = stem
-        while hasattr(self._module, name):
-            name = (
-                f"{stem}_{len(vars(self._module)) + len(self._module._modules)}{name[len(stem) :]}"
-            )
-        setattr(self._module, name, value)
+        """An attribute that the root has too, so that one path serves in every body."""
+        names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
+        name = next(name for name in names if not hasattr(self._root, name))
+        for owner in (self._root, self._module):
+            setattr(owner, name, value)
         return name
 
     def _install(self, path: str, value: Any) -> None:

@@ -41,7 +41,8 @@ class Importer:
     def _fill(
         self, graph: Graph, module: fx.GraphModule, prefix: str, given: Sequence[Any]
     ) -> None:
-        values: dict[fx.Node, Any] = dict(zip(module.graph.nodes, given, strict=False))
+        placeholders = module.graph.find_nodes(op="placeholder")
+        values: dict[fx.Node, Any] = dict(zip(placeholders, given, strict=False))
         for node in module.graph.nodes:
             if node in values:
                 continue

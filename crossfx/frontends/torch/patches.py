@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ import torch._higher_order_ops.utils
 from torch.autograd.function import FunctionMeta
 
 from crossfx.frontends.torch import regions
+from crossfx.frontends.torch.fake.numbers import DISGUISES
 
 if TYPE_CHECKING:
     from crossfx.frontends.torch.session import Session
@@ -113,6 +115,10 @@ def _is_causal(
     return is_causal is True
 
 
+def _sqrt(session: Session, original: Any, number: Any) -> Any:
+    return torch.sym_sqrt(number) if isinstance(number, DISGUISES) else original(number)
+
+
 def _is_exporting(session: Session, original: Any) -> bool:
     """Libraries take no shortcuts for particular sizes in an export."""
     return session.is_symbolic or original()
@@ -126,6 +132,7 @@ _PATCHES: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch, "_check_tensor_all_with", _check_all),
     (torch.nn.modules.transformer, "_detect_is_causal_mask", _is_causal),
     (torch.backends.mha, "get_fastpath_enabled", lambda session, original: False),
+    (math, "sqrt", _sqrt),
     (torch.compiler, "is_compiling", _is_exporting),
     (torch.compiler, "is_exporting", _is_exporting),
     *((context, "__enter__", _enter) for context in regions.CONTEXTS),

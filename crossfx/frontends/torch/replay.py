@@ -123,7 +123,7 @@ class Lowering(Replay):
     def run(self, graph: Graph, inputs: Sequence[Any]) -> Any:
         for placeholder, value in zip(graph.placeholders, inputs, strict=False):
             if placeholder.name not in Builder.current().graph.results:
-                Builder.current().record(placeholder.name, self._values_of(value))
+                self._record(placeholder, value)
         return super().run(graph, inputs)
 
     def evaluate(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
@@ -137,7 +137,7 @@ class Lowering(Replay):
                 result = self._call_opaque(node, args, kwargs)
             else:
                 result = super().evaluate(node, args, kwargs)
-            builder.record(node.name, self._values_of(result))
+            self._record(node, result)
         return result
 
     def call_layer(self, layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
@@ -168,12 +168,19 @@ class Lowering(Replay):
         returned = nest.map_leaves(numbers.disguise, nest.fill(values, results, Value))
         return nest.unpack(returned)
 
+    def _record(self, node: Node, result: Any) -> None:
+        packed = nest.pack(result, _is_traced)
+        Builder.current().record(node.name, nest.map_leaves(self._value_of, packed, torch.Tensor))
+
+    def _value_of(self, tensor: torch.Tensor) -> Value:
+        return self.memory.adopt(tensor).cell.read()
+
     def _values_of(self, value: Any) -> Any:
         """A nest with the canonical form of each tensor and size."""
 
         def convert(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor):
-                return self.memory.adopt(leaf).cell.read()
+                return self._value_of(leaf)
             return numbers.as_dim(leaf.node.number) if isinstance(leaf, numbers.DISGUISES) else leaf
 
         return nest.map_leaves(convert, nest.pack(value, _is_traced))

@@ -23,7 +23,7 @@ from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.model import Model
 from crossfx.frontends.torch.sizes import TracedNumber
 from crossfx.frontends.torch.state import Change, Snapshot
-from crossfx.ir import nest, ops
+from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.builder import Builder
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.errors import INTERCEPT_REMEDY
@@ -36,6 +36,7 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 _TORCH_HOME = os.path.dirname(torch.__file__) + os.sep
+_MASKS = ("bool", "uint8")
 _LITERALS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
 
@@ -117,7 +118,7 @@ class Session(TorchFunctionMode):
             args[0].copy_(self._like(args[0], args[1]))
             return None
         if callee.target in (operator.getitem, operator.setitem):
-            args = (args[0], self._as_index(args[1]), *args[2:])
+            args = (*_select_computed(args[0], args[1]), *args[2:])
         if callee.name == "__deepcopy__":
             return args[0].clone()
         if function in _LITERALS and _holds_traced(args[-1] if args else None):
@@ -183,17 +184,6 @@ class Session(TorchFunctionMode):
         if isinstance(leaf, torch.device):
             return device_for(leaf)
         return as_untraced(leaf)
-
-    def _as_index(self, index: Any) -> Any:
-        """Torch would read the data of a 0-d index, where the graph can take it as an operand."""
-
-        def unpack(part: Any) -> Any:
-            is_number = isinstance(part, Fake) and not part.dims
-            if is_number and part.dtype in (torch.int64, torch.int32):
-                return torch.ops.aten._local_scalar_dense(part)
-            return part
-
-        return tuple(map(unpack, index)) if isinstance(index, tuple) else unpack(index)
 
     def _like(self, old: Fake, new: Fake) -> Fake:
         if old.spec != new.spec:
@@ -266,6 +256,33 @@ def _are_alike(left: Any, right: Any) -> bool:
 
 def _describe(spec: Any) -> str:
     return str(nest.map_leaves(str, spec))
+
+
+def _select_computed(x: Any, index: Any) -> tuple[Any, Any]:
+    """Apply the integers in an index that are symbolic or 0-d tensors, which Torch would read."""
+
+    def is_computed(part: Any) -> bool:
+        if isinstance(part, Fake):
+            return not part.dims and part.dtype in (torch.int64, torch.int32)
+        return isinstance(part, torch.SymInt)
+
+    def axes_taken(part: Any) -> int:
+        if isinstance(part, torch.Tensor | np.ndarray) and dtypes.name_of(part.dtype) in _MASKS:
+            return part.ndim
+        return 0 if part is None or part is ... or isinstance(part, bool) else 1
+
+    parts = list(index) if isinstance(index, tuple) else [index]
+    if not isinstance(x, Fake) or not any(map(is_computed, parts)):
+        return x, index
+    for position in reversed(range(len(parts))):
+        if is_computed(parts[position]):
+            part, ahead = parts.pop(position), parts[:position]
+            axis = sum(map(axes_taken, ahead))
+            if any(other is ... for other in ahead):
+                axis = -1 - sum(map(axes_taken, parts[position:]))
+            number = torch.ops.aten._local_scalar_dense(part) if isinstance(part, Fake) else part
+            x = x.select(axis, number)
+    return x, tuple(parts)
 
 
 def _holds_traced(data: Any) -> bool:

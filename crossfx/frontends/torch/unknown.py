@@ -48,6 +48,10 @@ class Unknown(Proxy):
         cause = f"{action} needs the value of `{self.node}`, which a trace without inputs lacks"
         _recorder().place.refuse(cause, f"{_NEEDS_INPUTS} If it depends on data: {remedy}")
 
+    def __index__(self) -> int:
+        # Torch's argument parser tries this and catches the error, so it must leave no trace.
+        return Proxy.refuse(self, "use as a Python integer", _NEEDS_INPUTS)
+
     def __len__(self) -> int:
         self.refuse("len()", VALUE_REMEDY)
 

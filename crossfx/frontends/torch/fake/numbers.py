@@ -50,6 +50,7 @@ _ON_DIMS: dict[Callable[..., Any], Callable[..., Any]] = {
     min: dims.minimum,
     max: dims.maximum,
 }
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _ROUNDINGS: dict[Callable[..., Any], Callable[[Dim, Dim], Dim]] = {
     math.floor: operator.floordiv,
     math.ceil: dims.ceil_divide,
@@ -68,6 +69,9 @@ def apply(function: Callable[..., Any], *operands: Any) -> Number:
             return dims.product([operands[0]] * operands[1])
     if function in _ROUNDINGS and (ratio := _exact_ratio(operands[0])):
         return _ROUNDINGS[function](*ratio)
+    if function in _COMPARISONS and all(ratios := list(map(_exact_ratio, operands))):
+        (a, b), (c, d) = ratios  # type: ignore[misc]
+        return apply(function, a * d, c * b)
     if function is operator.not_ and isinstance(operands[0], Condition):
         return operands[0].negated()
     return Formula(function, operands)

@@ -72,7 +72,7 @@ class Fake(FakeTensor):
             dispatch_sizes_strides_policy=None if is_static else "sizes",
         )
         fake.example, fake.dims, fake.memory, fake.cell = example, shape, memory, cell
-        fake.home = device
+        fake.home = fake._fake_device = device
         if not hasattr(memory, "base"):
             memory.base = fake
         return fake

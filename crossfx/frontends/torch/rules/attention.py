@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
 from crossfx.ir.builder import Value
@@ -25,8 +24,11 @@ def attention(
     if dropout_p > 0:
         remedy = "Call .eval() on the model, and pass dropout_p=0 when it is not training."
         raise Unsupported(f"dropout_p={dropout_p} is random", remedy)
-    if scale is None:
-        scale = 1 / math.sqrt(numbers.pin(query.shape[-1]) or 1)
+    depth = query.shape[-1]
+    if scale is None and isinstance(depth, int):
+        scale = 1 / math.sqrt(depth or 1)
+    elif scale is None:
+        query, scale = query * ops.rsqrt(ops.scalar(depth, query.dtype)), 1.0
     return ops.attention(query, key, value, attn_mask, scale=scale, causal=is_causal)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from crossfx.frontends.torch.rules.operands import as_operand
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import ops
 from crossfx.ir.builder import Value
+from crossfx.ir.errors import Unsupported
 from crossfx.ir.op import in_float32
 
 
@@ -74,6 +76,20 @@ def addbmm(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float 
     return torch.addmm(bias, x.transpose(0, 1).flatten(1), y.flatten(0, 1), beta=beta, alpha=alpha)
 
 
+@decomposition("_grouped_mm")
+def grouped_mm(
+    x: Tensor, weights: Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Tensor:
+    """Consecutive rows share a matrix. Where they end is data, so each matrix takes every row."""
+    if (x.ndim, weights.ndim) != (2, 3) or bias is not None or out_dtype not in (None, x.dtype):
+        raise Unsupported("only a matrix by a batch of matrices, without a bias, is supported")
+    rows = torch.arange(x.shape[0])[:, None]
+    result = x.new_zeros(x.shape[0], weights.shape[2])
+    for group in reversed(range(weights.shape[0])):
+        result = torch.where(rows < offs[group], x @ weights[group], result)
+    return result
+
+
 @decomposition("bilinear")
 def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     product = torch.einsum("...i,oij,...j->...o", x, weight, y)
@@ -83,7 +99,7 @@ def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -
 @decomposition("cdist", "_cdist_forward")
 def cdist(x: Tensor, y: Tensor, p: float = 2, compute_mode: int | None = None) -> Tensor:
     differences = x.unsqueeze(-2) - y.unsqueeze(-3)
-    return torch.linalg.vector_norm(differences, p if x.shape[-1] else 1, dim=-1)
+    return torch.linalg.vector_norm(differences, p if differences.numel() else 1, dim=-1)
 
 
 @decomposition("_pdist_forward")

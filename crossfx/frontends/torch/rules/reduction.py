@@ -149,6 +149,31 @@ def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     return _median(x, dim, keepdim, skip_nan=True)
 
 
+@decomposition("histc")
+def histc(x: Tensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Tensor:
+    """Equal bounds stand for the extremes of the data."""
+    values = x.flatten()
+    if low == high and x.numel():
+        low, high = values.min(), values.max()
+        low, high = low - (low == high).to(x.dtype), high + (low == high).to(x.dtype)
+    inside = (values >= low) & (values <= high)
+    position = torch.where(inside, (values - low) * bins / (high - low), 0).long()
+    return x.new_zeros(bins).index_add(0, position.clamp(max=bins - 1), inside.to(x.dtype))
+
+
+@decomposition("mode")
+def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
+    """The least of the commonest values, and the last place where it occurs."""
+
+    def end_of_longest_run(x: Tensor) -> Tensor:
+        ordered = x.sort(dim=dim).values.movedim(dim, -1)
+        steps = torch.arange(ordered.shape[-1])
+        starts = torch.where(ordered != ordered.roll(1, -1), steps, 0).cummax(-1).values
+        return (steps - starts).argmax(-1, keepdim=True).movedim(-1, dim)
+
+    return _ranked(x, dim, keepdim, end_of_longest_run)
+
+
 @decomposition("logcumsumexp")
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     """A scan by doubling, since one shift for the whole axis would underflow its first terms."""

@@ -1,0 +1,151 @@
+"""`Traced.module()`, and graphs that come from torch.fx and torch.export."""
+
+import copy
+import io
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import fx, nn
+
+import crossfx
+from tests.support.oracle import assert_runs_like, assert_same, runner
+from tests.torch_frontend.test_tracing import Classifier, calls
+
+IMAGES = torch.randn(2, 1, 4, 4)
+
+
+def gradients(model, x):
+    model.zero_grad()
+    torch.manual_seed(0)
+    model(x).square().sum().backward()
+    return {name: weight.grad.clone() for name, weight in model.named_parameters()}
+
+
+def test_module_shares_the_weights_and_trains():
+    model = Classifier()
+    module = crossfx.trace(model, IMAGES).module()
+    assert isinstance(module, fx.GraphModule)
+    assert module.scale is model.scale
+    assert_same(gradients(module, IMAGES), gradients(model, IMAGES))
+
+
+def test_what_passes_through_a_layer_in_eval_mode_is_not_confused_with_its_input():
+    dropout = nn.Dropout(1.0).eval()
+    module = crossfx.trace(lambda x: dropout(x) + x, IMAGES).module()
+    assert torch.equal(module.train()(IMAGES), IMAGES)
+
+
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 3
+
+
+def test_autograd_function_keeps_its_backward():
+    layer, rounded = nn.Linear(4, 4), StraightThrough.apply
+    traced = crossfx.trace(lambda x: rounded(layer(x)), IMAGES)
+    assert_runs_like(runner(traced, "reference"), lambda x: layer(x).round(), IMAGES)
+    traced.module()(IMAGES).sum().backward()
+    assert layer.bias.grad.tolist() == [24] * 4
+
+
+def test_edits_reach_the_module_and_the_canonical_graph():
+    traced = crossfx.trace(lambda x: F.relu(x).flatten(1), IMAGES)
+    _ = traced.canonical
+    relu = traced.graph.nodes[1]
+    with traced.graph.inserting_after(relu):
+        relu.replace_all_uses_with(traced.graph.call_function(torch.cat, ([relu.args[0], relu],)))
+    for run in (traced.module(), runner(traced, "reference")):
+        assert_runs_like(run, lambda x: torch.cat([x, x.relu()]).flatten(1), IMAGES)
+
+
+def test_module_takes_other_shapes_only_if_the_trace_holds_for_them():
+    def model(x):
+        return sum(x.unbind()).view(x.shape[1] // 2, -1) * (2 if x.shape[1] > 4 else 1)
+
+    module = crossfx.trace(model, torch.ones(2, 2)).module()
+    assert_runs_like(module, model, torch.randn(2, 4))
+    for shape in ((3, 2), (2, 6)):
+        with pytest.raises(crossfx.CrossfxError, match=r"float32\[2, 2\] was traced"):
+            module(torch.ones(shape))
+
+
+def test_module_can_be_copied_and_saved():
+    model, file = Classifier().eval(), io.BytesIO()
+    module = crossfx.trace(model, IMAGES).module()
+    torch.save(module, file)
+    file.seek(0)
+    for other in (copy.deepcopy(module), torch.load(file, weights_only=False)):
+        assert_runs_like(other, model, IMAGES)
+
+
+def test_module_traces_to_the_same_graph():
+    traced = crossfx.trace(Classifier().eval(), IMAGES)
+    again = crossfx.trace(traced.module(), IMAGES)
+    columns = ["name", "target", "args", "shape", "module_path", "source"]
+    assert again.graph.tabular(columns) == traced.graph.tabular(columns)
+
+
+class KeepClassifiers(fx.Tracer):
+    def is_leaf_module(self, module, path):
+        return isinstance(module, Classifier)
+
+
+@pytest.mark.parametrize("tracer", [fx.Tracer, KeepClassifiers])
+@pytest.mark.parametrize("inputs", [None, IMAGES])
+def test_graph_module_is_kept_node_for_node(tracer, inputs):
+    model = nn.Sequential(Classifier(), nn.ReLU()).eval()
+    module = fx.GraphModule(model, tracer().trace(model))
+    traced = crossfx.trace(module, inputs)
+    assert calls(traced) == [(node.op, node.target) for node in module.graph.nodes]
+    assert [node.name for node in traced.graph.nodes] == [node.name for node in module.graph.nodes]
+    assert_runs_like(traced.module(), model, IMAGES)
+    if inputs is not None:
+        assert traced.graph.nodes[-2].spec.shape == (2, 3)
+        assert_runs_like(runner(traced, "reference"), model, IMAGES)
+
+
+def test_graph_module_with_a_default_argument():
+    module = fx.symbolic_trace(lambda x, factor=2: x * factor)
+    traced = crossfx.trace(module, IMAGES)
+    assert_runs_like(runner(traced, "reference"), module, IMAGES)
+    assert_runs_like(traced.module(), module, IMAGES)
+
+
+class Exportable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(1, 4, 1), nn.BatchNorm2d(4), nn.MaxPool2d(2))
+        self.norm = nn.LayerNorm(2)
+
+    def forward(self, images, *, extras):
+        y = self.norm(self.body(images))
+        y[:, 0] += extras["shift"]
+        return {"attended": F.scaled_dot_product_attention(y, y, y), "mean": y.mean(0)}
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_exported_program(decompose):
+    model, extras = Exportable().eval(), {"shift": torch.randn(2)}
+    program = torch.export.export(model, (IMAGES,), {"extras": extras})
+    traced = crossfx.trace(program.run_decompositions() if decompose else program)
+    assert "body.0" in {node.module_path for node in traced.graph.nodes}
+    for run in (traced.module(), runner(traced, "reference")):
+        assert_runs_like(run, model, torch.randn(2, 1, 4, 4), extras=extras)
+
+
+def test_exported_program_holds_only_for_its_shapes():
+    model = Classifier().eval()
+    with pytest.raises(crossfx.CrossfxError, match="exported for float32"):
+        crossfx.trace(torch.export.export(model, (IMAGES,)), IMAGES[:1])
+    batch = torch.export.Dim("batch", max=8)
+    program = torch.export.export(model, (IMAGES,), dynamic_shapes=({0: batch},))
+    run = runner(crossfx.trace(program, dynamic={0: {0: "batch"}}), "reference")
+    assert_runs_like(run, model, torch.randn(5, 1, 4, 4))
+    with pytest.raises(crossfx.CrossfxError, match="batch <= 8"):
+        run(torch.ones(9, 1, 4, 4))
