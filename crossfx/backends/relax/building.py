@@ -11,7 +11,7 @@ import tvm
 from tqdm import tqdm
 from tvm.target import Target
 
-from crossfx.backends.relax import codegen, library, tensors, thread_pool
+from crossfx.backends.relax import codegen, cpu, library, tensors, thread_pool
 from crossfx.backends.relax.converters import Converter, Converters
 from crossfx.backends.relax.executable import Executable
 from crossfx.backends.relax.lowering import Params, lower
@@ -20,13 +20,6 @@ from crossfx.backends.relax.profiling import find_sites
 from crossfx.backends.relax.rules.elementwise import FUSION_SAFE
 from crossfx.ir.canonical import CanonicalGraph, Weight
 from crossfx.ir.errors import CrossfxError, InputError
-
-try:
-    from crossfx.backends.relax import cpu
-
-    cpu.prepare, cpu.RULES, cpu.host_target, cpu.applies_to
-except (ImportError, AttributeError):
-    cpu = None
 
 # The shares of a build's time, for the progress bar.
 _PREPARING, _LOWERING, _GENERATING = 0.15, 0.15, 0.7
@@ -58,7 +51,7 @@ def build(
     resolved = _resolve_target(target)
     requirements = Requirements.of(resolved)
     with _progress_bar() as bar:
-        is_tuned = cpu is not None and _names_a_processor(resolved) and cpu.applies_to(resolved)
+        is_tuned = _names_a_processor(resolved) and cpu.applies_to(resolved)
         prepared = cpu.prepare(graph, resolved) if is_tuned else graph
         bar.update(_PREPARING)
         rules = [cpu.RULES, FUSION_SAFE] if is_tuned else [FUSION_SAFE]
@@ -73,7 +66,7 @@ def build(
                 jit=requirements.is_met_here(),
                 advance=lambda share: bar.update(share * _GENERATING),
             )
-    sites = find_sites(module["main"].body, {node.name: node.origins for node in prepared.walk()})
+    sites = find_sites(module, lowered.origins)
     return Executable(
         library.Code(code), weights, lowered.checks, requirements, thread_count, sites
     )
@@ -81,11 +74,7 @@ def build(
 
 def _resolve_target(target: Any) -> Target:
     if target is None:
-        return (
-            cpu.host_target()
-            if cpu
-            else Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
-        )
+        return cpu.host_target()
     try:
         return Target(target)
     except (ValueError, TypeError, RuntimeError) as error:

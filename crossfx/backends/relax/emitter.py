@@ -15,6 +15,7 @@ from crossfx.ir.canonical import CanonicalGraph
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.dtypes import Scalar
 from crossfx.ir.node import Node
+from crossfx.ir.source import Origin
 from crossfx.ir.specs import TensorSpec
 
 
@@ -25,6 +26,7 @@ def _floor_divide(left: Any, right: Any) -> Any:
     return tirx.floordiv(_int64(left), _int64(right))
 
 
+_NEVER_FUSED = 8  # TVM's OpPatternKind::kOpaque
 _DIM_FUNCTIONS = {
     "floordiv": _floor_divide,
     "min": lambda left, right: tirx.min(_int64(left), _int64(right)),
@@ -42,10 +44,17 @@ class Emitter:
     node: Node
     subject: Node
 
-    def __init__(self, builder: relax.BlockBuilder, graph: CanonicalGraph) -> None:
+    def __init__(
+        self,
+        builder: relax.BlockBuilder,
+        graph: CanonicalGraph,
+        origins: dict[str, tuple[Origin, ...]],
+    ) -> None:
         self.builder = builder
         self.graph = graph
-        self.checks: list[tuple[str, relax.Var]] = []
+        self.messages: list[str] = []
+        self.flags: list[relax.Var] = []
+        self._origins = origins
         self._symbols = {name: tirx.Var(name, "int64") for name in _symbol_names(graph)}
         self._dims: dict[Dim, tirx.Expr] = {}
         self._types: dict[TensorSpec, relax.TensorType] = {}
@@ -57,7 +66,20 @@ class Emitter:
         self.node, self.subject, self._kernels_of_node = node, subject, 0
 
     def __call__(self, expr: relax.Expr) -> relax.Var:
-        return expr if isinstance(expr, relax.Var) else self.builder.emit(expr, self.subject.name)
+        if isinstance(expr, relax.Var):
+            return expr
+        variable = self.builder.emit(expr, self.subject.name)
+        self._origins[variable.name] = self.subject.origins
+        return variable
+
+    def require(self, flag: relax.Expr, message: str) -> None:
+        """Make the run end in an error with `message` unless the boolean scalar `flag` is true."""
+        self.flags.append(self(flag))
+        self.messages.append(message)
+
+    @property
+    def symbols(self) -> list[tirx.Var]:
+        return list(self._symbols.values())
 
     @property
     def spec(self) -> TensorSpec:
@@ -144,8 +166,11 @@ class Emitter:
         output = compute(*inputs)
         # A symbol that is no axis of a buffer cannot be read from one, and is passed beside them.
         axes = [size for tensor in (*inputs, output) for size in tensor.shape]
-        symbols = [s for s in self._symbols.values() if not any(map(s.same_as, axes))]
+        symbols = [s for s in self.symbols if not any(map(s.same_as, axes))]
         function = te.create_prim_func([*inputs, *symbols, output]).without_attr("global_symbol")
+        if any(str(tensor.dtype) == "bfloat16" for tensor in inputs):
+            # Inside a fused kernel TVM stores bfloat16 as float32, and `scalar` reads its bits.
+            function = function.with_attr("op_pattern", _NEVER_FUSED)
         callee = self.builder.add_func(tvm.s_tir.renew_defs(function), name)
         result = relax.TensorType(list(output.shape), str(output.dtype))
         return lambda tensors: relax.call_tir(callee, relax.Tuple([*tensors, *symbols]), result)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -21,15 +21,18 @@ from crossfx.ir.canonical import CanonicalGraph, Opaque, Weight
 from crossfx.ir.errors import Refusal, Unsupported, UnsupportedOpError
 from crossfx.ir.node import Node
 from crossfx.ir.op import Composite
+from crossfx.ir.source import Origin
 from crossfx.ir.specs import TensorSpec
 
 # Which weights are inputs of `main`: none, the model's own, or those and literal tensors too.
 Params = Literal["constants", "inputs", "all"]
 
+_ARMS = ("then", "otherwise")
+
 
 @attrs.frozen
 class Lowered:
-    """`main` takes the graph's inputs and then `weights`. Each variable bears its node's name.
+    """`main` takes the graph's inputs and then `weights`. `origins` is keyed by variable name.
 
     `checks` are the messages of the flags that follow the outputs, if it returns any.
     """
@@ -37,6 +40,7 @@ class Lowered:
     module: tvm.IRModule
     weights: list[Weight]
     checks: list[str]
+    origins: dict[str, tuple[Origin, ...]]
 
 
 def lower(
@@ -54,53 +58,92 @@ def lower(
     """
     converters = converters or Converters(None)
     converters.require_all(graph)
+    program = _Program(graph, [*rules, RULES], converters)
+    main = _Function(program, params)
     with graph.shapes.copy().activate():
-        return _Lowering(graph, [*rules, RULES], converters, params).function(standalone)
+        main.define_main(standalone)
+    module = program.builder.get()
+    if standalone and _has_branches(graph):
+        module = relax.transform.ConvertToDataflow()(module)
+    checks = [] if standalone else main.emit.messages
+    return Lowered(module, main.weights, checks, program.origins)
 
 
-class _Lowering:
-    def __init__(
-        self, graph: CanonicalGraph, tables: list[RuleSet], converters: Converters, params: Params
-    ) -> None:
-        self.graph = graph
-        self.tables = tables
-        self.converters = converters
+@attrs.frozen
+class _Program:
+    """What the functions of one module share."""
+
+    graph: CanonicalGraph
+    tables: list[RuleSet]
+    converters: Converters
+    builder: relax.BlockBuilder = attrs.Factory(relax.BlockBuilder)
+    origins: dict[str, tuple[Origin, ...]] = attrs.Factory(dict)
+
+
+class _Function:
+    """Lowers one graph to one Relax function: `main`, or an arm of a cond."""
+
+    def __init__(self, program: _Program, params: Params) -> None:
+        self.program = program
         self.params = params
-        self.builder = relax.BlockBuilder()
-        self.emit = Emitter(self.builder, graph)
-        self.inputs = [relax.Var(node.name, self.emit.type_of(node.spec)) for node in graph.inputs]
-        self.parameters = list(self.inputs)
+        self.builder = program.builder
+        self.emit = Emitter(program.builder, program.graph, program.origins)
+        self.parameters: list[relax.Var] = []
         self.weights: list[Weight] = []
         self.weight_values: dict[str, relax.Expr] = {}
 
-    def function(self, standalone: bool) -> Lowered:
-        builder, checks = self.builder, self.emit.checks
-        for weight in self.graph.weights.values():
+    def define_main(self, standalone: bool) -> None:
+        graph, builder = self.program.graph, self.builder
+        inputs = self.declare_inputs(graph)
+        for weight in graph.weights.values():
             self.weight(weight)
-        has_branches = any(node.target is ops.cond for node in self.graph.nodes)
-        # The scope keeps `parameters` itself, to which definitions may yet add their literals.
-        with builder.function("main", self.parameters, {"num_input": len(self.inputs)}):
-            with self.block(is_dataflow=not has_branches):
-                outputs = nest.leaves(self.run(self.graph, self.inputs))
-                export = builder.emit if has_branches else builder.emit_output
-                flags = [flag for _, flag in checks]
+        with self.scope("main", attrs={"num_input": len(inputs)}):
+            with self.block(graph) as export:
+                outputs = self.run(graph, inputs)
                 if standalone:
                     result = export(outputs[0] if len(outputs) == 1 else outputs, "output")
-                    flags = [export(flag, "valid") for flag in flags]
+                    flags = [export(flag, "valid") for flag in self.emit.flags]
                 else:
-                    result = export([*outputs, *flags], "output")
-            if standalone and checks:
-                control.raise_unless(builder, [message for message, _ in checks], flags)
+                    result = export([*outputs, *self.emit.flags], "output")
+            if standalone and flags:
+                control.raise_unless(builder, self.emit.messages, flags)
             builder.emit_func_output(result)
-        module = builder.get()
-        if has_branches and standalone:
-            module = relax.transform.ConvertToDataflow()(module)
-        return Lowered(module, self.weights, [] if standalone else [text for text, _ in checks])
+
+    def define_arm(self, cond: Node, name: str) -> control.Arm:
+        graph, emit = cond.kwargs[name], self.emit
+        if emit.symbols:
+            self.parameters.append(relax.Var("sizes", relax.ShapeType(emit.symbols)))
+        inputs = self.declare_inputs(graph)
+        with self.scope(f"{cond.name}_{name}", private=True):
+            with self.block(graph) as export:
+                outputs = self.run(graph, inputs)
+                emit.begin(cond, cond)
+                result = export([*map(emit.conform, outputs, cond.spec), *emit.flags], "output")
+            return control.Arm(self.builder.emit_func_output(result), emit.messages)
+
+    def declare_inputs(self, graph: CanonicalGraph) -> list[relax.Var]:
+        inputs = [relax.Var(node.name, self.emit.type_of(node.spec)) for node in graph.inputs]
+        self.parameters += inputs
+        return inputs
 
     @contextlib.contextmanager
-    def block(self, is_dataflow: bool) -> Iterator[None]:
-        with self.builder.dataflow() if is_dataflow else contextlib.nullcontext():
-            yield
+    def scope(self, name: str, **options: Any) -> Iterator[None]:
+        # The builder keeps `parameters` itself, to which definitions may yet add their literals.
+        with self.builder.function(name, self.parameters, **options):
+            try:
+                yield
+            except BaseException:
+                self.builder._end_block()  # Left open, it would be complained of on stderr.
+                raise
+
+    @contextlib.contextmanager
+    def block(self, graph: CanonicalGraph) -> Iterator[Callable[..., relax.Var]]:
+        """A dataflow block, unless an If forbids it. Yields the way to bind its results."""
+        if _has_branches(graph):
+            yield self.builder.emit
+        else:
+            with self.builder.dataflow():
+                yield self.builder.emit_output
 
     def run(
         self, graph: CanonicalGraph, inputs: Sequence[relax.Expr], subject: Node | None = None
@@ -121,9 +164,10 @@ class _Lowering:
         if op is operator.getitem:
             return (nest.children(args[0]) or {})[args[1]]
         if isinstance(op, Opaque):
-            return self.converters.convert(emit, args, dict(kwargs))
+            return self.program.converters.convert(emit, args, dict(kwargs))
         if op is ops.cond:
-            return control.branch(emit, self.run, *args, **kwargs)
+            arms = [_Function(self.program, "constants").define_arm(node, name) for name in _ARMS]
+            return control.branch(emit, args[0], args[1:], arms)
         if _is_empty(node):
             return creation.empty(emit)
         result = self.apply_rules(node, args, kwargs)
@@ -138,7 +182,7 @@ class _Lowering:
         return nest.map_leaves(lambda _: next(results), definition.result, Node)
 
     def apply_rules(self, node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        for table in self.tables:
+        for table in self.program.tables:
             if node.target in table:
                 try:
                     result = table[node.target](self.emit, *args, **kwargs)
@@ -165,6 +209,10 @@ class _Lowering:
                 value = relax.const(tensors.copy(weight.array(), tvm.cpu()), weight.spec.dtype)
             self.weight_values[weight.name] = value
         return self.weight_values[weight.name]
+
+
+def _has_branches(graph: CanonicalGraph) -> bool:
+    return any(node.target is ops.cond for node in graph.nodes)
 
 
 def _is_empty(node: Node) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import collections
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 import tvm
+import tvm_ffi
 from tvm import relax
 
 from crossfx.ir.source import Origin
@@ -37,19 +38,23 @@ class Fork:
     when_false: Sequence[Site | Fork]
 
 
-def find_sites(body: relax.SeqExpr, origins: Mapping[str, tuple[Origin, ...]]) -> list[Site | Fork]:
-    """The kernel calls of a legalized function, in order. `origins` is keyed by variable name."""
+def find_sites(
+    module: tvm.IRModule, origins: Mapping[str, tuple[Origin, ...]]
+) -> list[Site | Fork]:
+    """The kernel calls of a legalized module, in order. `origins` is keyed by variable name."""
     call_tir = tvm.ir.Op.get("relax.call_tir")
-    sites: list[Site | Fork] = []
-    for block in body.blocks:
-        for binding in block.bindings:
+
+    def walk(body: relax.SeqExpr) -> Iterator[Site | Fork]:
+        for binding in (binding for block in body.blocks for binding in block.bindings):
             value = binding.value
             if isinstance(value, relax.If):
-                arms = value.true_branch, value.false_branch
-                sites.append(Fork(*(find_sites(arm, origins) for arm in arms)))
+                yield Fork([*walk(value.true_branch)], [*walk(value.false_branch)])
             elif isinstance(value, relax.Call) and value.op.same_as(call_tir):
-                sites.append(Site(value.args[0].name_hint, origins.get(binding.var.name, ())))
-    return sites
+                yield Site(value.args[0].name_hint, origins.get(binding.var.name, ()))
+            elif isinstance(value, relax.Call) and isinstance(value.op, relax.GlobalVar):
+                yield from walk(module[value.op].body)
+
+    return list(walk(module["main"].body))
 
 
 class Stopwatch:
@@ -63,6 +68,8 @@ class Stopwatch:
 
     def __call__(self, function: Any, name: str, before: bool, result: Any, *args: Any) -> None:
         self._device.sync()
+        if not isinstance(function, tvm_ffi.Function):
+            return  # A Relax function, whose own instructions are timed.
         if before:
             self._start = time.perf_counter()
             return

@@ -49,7 +49,9 @@ def literal(value: Scalar, dtype: str) -> Expr:
     if dtype in FLOATS:
         with np.errstate(over="ignore"):
             value = float(np.array(value).astype(dtypes.to_numpy(dtype)))
-    return cast(opaque(tirx.const(value, dtypes.widened(dtype))), dtype)
+        return cast(opaque(tirx.const(value, dtypes.widened(dtype))), dtype)
+    # TVM's last pass sees through `opaque`, and fails to fold a constant that must wrap around.
+    return opaque(tirx.BitwiseOr(tirx.const(value, dtype), tirx.const(0, dtype)))
 
 
 def widen(x: Expr) -> Expr:
@@ -159,6 +161,11 @@ def _choose(prefer_y: Expr, x: Expr, y: Expr) -> Expr:
     return tirx.Select(tirx.BitwiseOr(prefer_y, tirx.isnan(y)) if _is_float(y) else prefer_y, y, x)
 
 
+def _divide(x: Expr, y: Expr) -> Expr:
+    """TVM rejects a divisor that it can see is 0."""
+    return tirx.Div(x, reinterpret(reinterpret(y, f"int{_bits(y)}"), dtype_of(y)))
+
+
 def _divisor(y: Expr) -> tuple[Expr, Expr]:
     """`y`, or 1 where dividing by it could trap: 0 and, for the least integer, -1."""
     traps = _equal(y, _like(y, 0))
@@ -174,24 +181,6 @@ def _trunc_divide(x: Expr, y: Expr) -> Expr:
 
 def _fmod(x: Expr, y: Expr) -> Expr:
     return opaque(tirx.Mod(opaque(x), opaque(y) if _is_float(y) else _divisor(y)[0]))
-
-
-def _power(x: Expr, y: Expr) -> Expr:
-    if _is_float(x):
-        return tirx.power(x, opaque(y))
-    # Square and multiply, from the highest bit. Each step is named, or the tree would explode.
-    one, zero = _like(x, 1), _like(x, 0)
-    steps, result = [], one
-    for bit in reversed(range(_bits(x))):
-        is_clear = _equal(y & _like(y, 1 << bit), zero)
-        value = _multiply(_multiply(result, result), tirx.Select(is_clear, one, x))
-        result = tirx.Var(f"power_{bit}", dtype_of(x))
-        steps.append((result, value))
-    vanishes = tirx.BitwiseAnd(_less(y, zero), _not(_equal(_abs(x), one)))
-    result = tirx.Select(vanishes, zero, result)
-    for variable, value in reversed(steps):
-        result = tirx.Let(variable, value, result)
-    return result
 
 
 def _shift(node: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
@@ -250,10 +239,10 @@ _FUNCTIONS: dict[Op, Callable[..., Expr]] = {
     ops.add: _add,
     ops.subtract: _subtract,
     ops.multiply: _multiply,
-    ops.divide: _arithmetic(tirx.Div),
+    ops.divide: _divide,
     ops.trunc_divide: _trunc_divide,
     ops.fmod: _fmod,
-    ops.power: _power,
+    ops.power: lambda x, y: tirx.power(x, opaque(y)),  # Of floats: an integer's takes a loop.
     ops.atan2: tirx.atan2,
     ops.maximum: lambda x, y: _choose(_less(x, y), x, y),
     ops.minimum: lambda x, y: _choose(_less(y, x), x, y),

@@ -93,10 +93,14 @@ def never_empty(
     return emit.te(lambda source: padded(source, before, shape, fill, doubtful), x, name="pad")
 
 
-def broadcast_load(x: te.Tensor, spec: TensorSpec, index: Index) -> tirx.Expr:
+def load(x: te.Tensor | tirx.Buffer, index: Index) -> tirx.Expr:
+    return x(*index) if isinstance(x, te.Tensor) else tirx.BufferLoad(x, list(index))
+
+
+def broadcast_load(x: te.Tensor | tirx.Buffer, spec: TensorSpec, index: Index) -> tirx.Expr:
     own = index[len(index) - spec.ndim :]
     zero = tirx.IntImm("int64", 0)
-    return x(*(zero if size == 1 else i for size, i in zip(spec.shape, own, strict=True)))
+    return load(x, [zero if size == 1 else i for size, i in zip(spec.shape, own, strict=True)])
 
 
 def spelled_alike(shape: Sequence[Dim], result: Sequence[Dim]) -> bool:

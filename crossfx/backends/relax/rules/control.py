@@ -1,56 +1,47 @@
 """Branches on data, and raising from compiled code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import attrs
 from tvm import relax
 
 from crossfx.backends.relax.emitter import Emitter
-from crossfx.ir.canonical import CanonicalGraph
-
-Run = Callable[[CanonicalGraph, Sequence[relax.Expr]], list[relax.Expr]]
 
 
 @attrs.frozen
-class _Arm:
-    block: relax.BindingBlock
-    results: list[relax.Var]
-    checks: list[tuple[str, relax.Var]]
+class Arm:
+    """A function of the symbols and the operands. It returns the results, then a flag per check.
+
+    An arm is not written inline, because TVM's memory planner would hand storage that only one
+    branch allocates to the code that follows it.
+    """
+
+    function: relax.GlobalVar
+    messages: list[str]
 
 
 def branch(
-    emit: Emitter,
-    run: Run,
-    predicate: relax.Expr,
-    *operands: relax.Expr,
-    then: CanonicalGraph,
-    otherwise: CanonicalGraph,
+    emit: Emitter, predicate: relax.Expr, operands: Sequence[relax.Expr], arms: Sequence[Arm]
 ) -> tuple[relax.Var, ...]:
-    """An If. The verdicts of the checks in its arms leave it as further results."""
-    node, subject, builder = emit.node, emit.subject, emit.builder
-
-    def lower_arm(graph: CanonicalGraph) -> _Arm:
-        earlier = len(emit.checks)
-        builder._begin_binding_block()
-        values = run(graph, operands)
-        emit.begin(node, subject)
-        results = list(map(emit.conform, values, node.spec))
-        checks, emit.checks[earlier:] = emit.checks[earlier:], []
-        return _Arm(builder._end_block(), results, checks)
-
-    arms = lower_arm(then), lower_arm(otherwise)
-    messages = [message for arm in arms for message, _ in arm.checks]
+    count = len(emit.node.spec)
+    sizes = [relax.ShapeExpr(emit.symbols)] if emit.symbols else []
+    messages = [message for arm in arms for message in arm.messages]
     passed = emit(relax.op.ones((), "bool")) if messages else None
 
-    def body(taken: _Arm) -> relax.SeqExpr:
-        flags = [flag if arm is taken else passed for arm in arms for _, flag in arm.checks]
-        return relax.SeqExpr([taken.block], relax.Tuple([*taken.results, *flags]))
+    def body(taken: Arm) -> relax.Expr:
+        call = relax.Call(taken.function, [*sizes, *operands])
+        if not messages:
+            return call
+        own = (relax.TupleGetItem(call, index) for index in range(count + len(taken.messages)))
+        results = [next(own) for _ in range(count)]
+        flags = [next(own) if arm is taken else passed for arm in arms for _ in arm.messages]
+        return relax.Tuple([*results, *flags])
 
     chosen = emit(relax.If(predicate, *map(body, arms)))
-    count = len(node.spec)
-    items = [emit(relax.TupleGetItem(chosen, index)) for index in range(count + len(messages))]
-    emit.checks.extend(zip(messages, items[count:], strict=True))
-    return tuple(map(emit.conform, items, node.spec))
+    for index, message in enumerate(messages, count):
+        emit.require(relax.TupleGetItem(chosen, index), message)
+    results = (relax.TupleGetItem(chosen, index) for index in range(count))
+    return tuple(map(emit.conform, results, emit.node.spec))
 
 
 def raise_unless(

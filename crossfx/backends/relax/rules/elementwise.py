@@ -14,6 +14,9 @@ from crossfx.backends.relax.rules.common import (
     Index,
     broadcast_load,
     is_native_cast,
+    load,
+    loop_kernel,
+    loop_over,
     spelled_alike,
 )
 from crossfx.backends.relax.table import RULES, RuleSet
@@ -72,20 +75,15 @@ FUSION_SAFE = RuleSet()
 
 @FUSION_SAFE.rule(*scalar.ELEMENTWISE)
 def kernel(emit: Emitter, *operands: Any, **attributes: Any) -> relax.Expr:
-    specs, op = emit.operands, emit.node.target
-    literal_dtype = dtypes.widened(_common_dtype(specs))
+    op = emit.node.target
+    tensors = [x for x in operands if isinstance(x, relax.Expr)]
+    if op is ops.power and emit.spec.dtype in _INTEGERS:
+        return _integer_power(emit, tensors)
 
-    def element(index: Index, *tensors: te.Tensor) -> tirx.Expr:
-        remaining = iter(tensors)
-        values = [
-            broadcast_load(next(remaining), spec, index)
-            if isinstance(spec, TensorSpec)
-            else emit.scalar(spec, literal_dtype)
-            for spec in specs
-        ]
-        return scalar.apply(op, *values, **attributes)
+    def element(index: Index, *sources: te.Tensor) -> tirx.Expr:
+        return scalar.apply(op, *_scalars(emit, sources, index), **attributes)
 
-    return emit.compute(element, *(x for x in operands if isinstance(x, relax.Expr)))
+    return emit.compute(element, *tensors)
 
 
 @RULES.rule(*(op for op in scalar.ELEMENTWISE if op is not ops.cast))
@@ -105,6 +103,46 @@ def cast(emit: Emitter, x: relax.Expr, *, dtype: str) -> relax.Expr:
     if is_native_cast(emit.operands[0].dtype, dtype):
         return R.astype(x, dtype)
     return kernel(emit, x, dtype=dtype)
+
+
+def _scalars(emit: Emitter, sources: Sequence[Any], index: Index) -> list[tirx.Expr]:
+    """The node's operands at one position of its result."""
+    specs, remaining = emit.operands, iter(sources)
+    literal_dtype = dtypes.widened(_common_dtype(specs))
+    return [
+        broadcast_load(next(remaining), spec, index)
+        if isinstance(spec, TensorSpec)
+        else emit.scalar(spec, literal_dtype)
+        for spec in specs
+    ]
+
+
+def _integer_power(emit: Emitter, tensors: Sequence[relax.Expr]) -> relax.Expr:
+    """Square and multiply, from the exponent's highest bit."""
+    dtype, exponent = emit.spec.dtype, emit.operands[1]
+    is_known = isinstance(exponent, int) and exponent >= 0
+    bits = max(exponent.bit_length(), 1) if is_known else np.iinfo(dtype).bits
+    zero, one = scalar.literal(0, dtype), scalar.literal(1, dtype)
+
+    def start(index: Index, *sources: te.Tensor) -> tirx.Expr:
+        """A negative power truncates to 0, unless the base is 1 or -1."""
+        x, y = _scalars(emit, sources, index)
+        is_unit = scalar.apply(ops.equal, scalar.apply(ops.abs, x), one)
+        return scalar.cast(is_unit | scalar.apply(ops.greater_equal, y, zero), dtype)
+
+    def body(inputs: Sequence[tirx.Buffer], result: tirx.Buffer) -> tirx.Stmt:
+        def step(loops: Index) -> tirx.Stmt:
+            *index, done = loops
+            x, y = _scalars(emit, inputs[1:], index)
+            so_far = tirx.if_then_else(done > 0, load(result, index), load(inputs[0], index))
+            is_set = scalar.cast((y >> tirx.Cast(dtype, bits - 1 - done)) & one, "bool")
+            squared = scalar.apply(ops.multiply, so_far, so_far)
+            value = scalar.apply(ops.multiply, squared, tirx.Select(is_set, x, one))
+            return tirx.BufferStore(result, value, index)
+
+        return loop_over([*result.shape, emit.dim(bits)], step)
+
+    return loop_kernel(emit, body, emit.compute(start, *tensors), *tensors)
 
 
 def _common_dtype(operands: Sequence[Any]) -> str:

@@ -70,7 +70,7 @@ def check(emit: Emitter, x: relax.Expr, valid: relax.Expr, *, message: str) -> r
     if spec.ndim:
         valid = emit.te(kernel, never_empty(emit, valid, spec, range(spec.ndim), True), name="all")
     place = f"\n  {emit.subject.place}" if emit.subject.origins else ""
-    emit.checks.append((message + place, emit(valid)))
+    emit.require(valid, message + place)
     return x
 
 
