@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import attrs
 
 from crossfx.backends.relax.cpu import nests, products
@@ -12,13 +10,15 @@ from crossfx.backends.relax.cpu.kernels.depthwise import Depthwise, Row
 from crossfx.backends.relax.cpu.kernels.template import Bound
 from crossfx.backends.relax.cpu.launch import Call, is_worth_threads, loop_over, loops_over
 from crossfx.backends.relax.cpu.memory import Memory, dtype_of
+from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import View, channels_last, typical
 from crossfx.ir import dims, ops
 from crossfx.ir.dims import Dim, Shape
 
 # A longer row of taps is not unrolled.
 _MOST_ROW_TAPS = 32
-_RUNS = (7, 8, 4)
+_SHORT_RUN = 4
+_RUNS = (7, 8, _SHORT_RUN)
 
 
 @attrs.frozen
@@ -114,6 +114,7 @@ def _depthwise(
     views = [result, windows, filters, *counters, *epilogue.views]
     call, shape = Call(), windows.shape
     *others, last = (Bound(i, call.size(length)) for i, (_, length) in enumerate(bounds, 3))
+    run, lanes = _register_block(shape[1], plane[-1], int(kernel[-1]), lanes, memory.processor)
     pitch = call.size(image.strides[-1])
     template = Depthwise(
         accesses=call.accesses(views),
@@ -125,15 +126,20 @@ def _depthwise(
         row=Row(int(kernel[-1]), geometry.strides[-1], geometry.dilations[-1], pitch, last),
         epilogue=epilogue.formula(call, 3 + len(counters)),
         dtype=dtype_of(image),
-        run=_run_length(plane[-1]),
+        run=run,
         lanes=lanes,
         parallel=is_worth_threads(*shape),
     )
     return call.launch(template, result, epilogue.dtype)
 
 
-def _run_length(width: Dim, runs: Sequence[int] = _RUNS) -> int:
-    """The run that wastes least at the end of a line, counting a short one's extra loads."""
+def _register_block(
+    channels: Dim, width: Dim, taps: int, lanes: int, processor: Processor
+) -> tuple[int, int]:
+    """The pixels and channels whose sums are held in registers, beside a row of the filter."""
+    # Two vectors use whole cache lines, and halve the tests for the image's edge.
+    if typical(channels) >= 2 * lanes and 2 * (_SHORT_RUN + taps + 1) <= processor.registers:
+        return _SHORT_RUN, 2 * lanes
     if not isinstance(width, int):
-        return runs[0]
-    return min(runs, key=lambda run: dims.ceil_divide(width, run) * (run + 1))
+        return _RUNS[0], lanes
+    return min(_RUNS, key=lambda run: dims.ceil_divide(width, run) * (run + 1)), lanes

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
+import numpy as np
 
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.builder import Value
@@ -42,10 +43,17 @@ class _Definition(_Private, Composite):
         return cls(function.__name__, "cpu", inspect.signature(function), function)
 
 
+@attrs.frozen(eq=False, repr=False)
+class _PrivateElementwise(_Private, ops.Elementwise):
+    pass
+
+
 def redefine(node: Node) -> Op | None:
     """The definition to use for `node`, if there is a faster one than its own."""
     if node.target in _WIDENED and node.spec.dtype in dtypes.HALVES:
         return _WIDENED[node.target]
+    if node.target in _LOGISTIC and node.spec.dtype == "float32":
+        return _LOGISTIC[node.target]
     if node.target is ops.power and isinstance(node.args[1], float) and node.args[1] in (2, 3):
         return _small_power
     if node.target is ops.conv_transpose:
@@ -54,6 +62,12 @@ def redefine(node: Node) -> Op | None:
         if has_gaps and operands[1].is_static and all(spec.size != 0 for spec in operands):
             return _scattering_conv_transpose
     return None
+
+
+# ``1 + exp(-x)`` in float32. Unlike exp, it need not care for results near 0.
+sigmoid_divisor = _PrivateElementwise(
+    "sigmoid_divisor", "cpu", ops.exp.signature, ops.exp.rule, lambda x: 1 + np.exp(-x)
+)
 
 
 @PrivateOp.from_signature
@@ -115,3 +129,7 @@ def _widened(op: Op) -> _Definition:
 
 
 _WIDENED = {op: _widened(op) for op in (ops.matmul, ops.conv)}
+_LOGISTIC: dict[Op, Op] = {
+    ops.sigmoid: _Definition.of(lambda x: 1 / sigmoid_divisor(x)),
+    ops.silu: _Definition.of(lambda x: x / sigmoid_divisor(x)),
+}

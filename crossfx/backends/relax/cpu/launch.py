@@ -109,6 +109,8 @@ class Call:
 
     def axis(self, loop: Loop, *, unroll: bool = False) -> Axis:
         extent = self.size(loop.extent, fixed=range(1, _SHORT_LOOP + 1) if unroll else [1])
+        if isinstance(extent, Size):
+            extent = attrs.evolve(extent, positive=dims.bounds(loop.extent)[0] >= 1)
         return Axis(extent, tuple(self.size(stride, fixed=[0, 1]) for stride in loop.strides))
 
     def axes(self, loops: Sequence[Loop], *, unroll_last: bool = False) -> tuple[Axis, ...]:

@@ -9,7 +9,8 @@ import attrs
 from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.fusion import identity_of
 from crossfx.backends.relax.cpu.kernels.loops import Fold, Loops, Nest
-from crossfx.backends.relax.cpu.kernels.template import Bound, Literal
+from crossfx.backends.relax.cpu.kernels.template import Apply, Bound, Literal
+from crossfx.backends.relax.cpu.kernels.vector_math import FUNCTIONS
 from crossfx.backends.relax.cpu.launch import Call, Loop, is_worth_threads, loops_over, single_step
 from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import Order, View, typical
@@ -77,6 +78,8 @@ def _nest(
         most = 1
     elif fold and most > 1 and isinstance(inner.extent, int):
         most *= _VECTORS_PER_FOLD
+    elif not fold and any(isinstance(s, Apply) and s.op in FUNCTIONS for s in last.steps):
+        most *= 2  # Their long chains of dependent operations leave room for a second vector.
     lanes = fitting_lanes(inner.extent, most)
     return Nest(
         accesses=call.accesses(views),

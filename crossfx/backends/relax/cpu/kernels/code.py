@@ -16,6 +16,8 @@ Buffer: TypeAlias = Any
 # A boolean is 0 or 1: a byte in a tensor, and in a register of this type, which no tensor has.
 TRUTH = "uint32"
 _STORED_TRUTH = "uint8"
+# Of float32 elements.
+CACHE_LINE = 16
 
 
 def index(value: Expr | int) -> Expr:
@@ -76,7 +78,10 @@ class Code:
         return tirx.PrimFunc([*operands, *self._sizes, result], self._close_block())
 
     def size(self, extent: Extent) -> Expr:
-        return self._sizes[extent.position] if isinstance(extent, Size) else index(extent)
+        if not isinstance(extent, Size):
+            return index(extent)
+        size = self._sizes[extent.position]
+        return tirx.Max(size, index(1)) if extent.positive else size
 
     def count(self, axes: Sequence[Axis]) -> Expr:
         """The number of points in a loop nest."""
@@ -114,6 +119,15 @@ class Code:
         if element_type(value) == TRUTH:
             value = cast(value, str(slot))
         self._blocks[-1].append(tirx.BufferStore(buffer, value, [at]))
+
+    def prefetch(self, buffer: Buffer, at: Expr) -> None:
+        """Ask for a cache line. This never faults, so `at` may lie outside the buffer."""
+        for_reading, into_every_level, of_data = 0, 3, 1
+        address = tirx.address_of(buffer[at])
+        hint = tirx.call_llvm_intrin(
+            "void", "llvm.prefetch", address, for_reading, into_every_level, of_data
+        )
+        self._blocks[-1].append(tirx.Evaluate(hint))
 
     def scratch(self, length: int, dtype: str) -> Buffer:
         """An array on the stack. LLVM keeps it in registers if every index is a constant."""

@@ -13,9 +13,11 @@ from tvm import tirx
 
 from crossfx.backends.relax.cpu.kernels import formula
 from crossfx.backends.relax.cpu.kernels.code import (
+    CACHE_LINE,
     Buffer,
     Code,
     Cursor,
+    Expr,
     ceil_divide,
     index,
     splat,
@@ -75,23 +77,36 @@ class Depthwise:
             with code.loop(ceil_divide(channels, self.lanes)) as vector:
                 channel = code.let(tirx.min(vector * self.lanes, channels - self.lanes))
                 cursor = start.moved(self.pixels, first).moved(self.channels, channel)
-                sums = self._convolve(cursor)
+                sums = self._convolve(cursor, channel)
                 with code.loop(tirx.min(index(self.run), width - first)) as pixel:
                     point = cursor.moved(self.pixels, pixel)
                     formula.write(self.epilogue, point, self.channels, self.lanes, sums[pixel])
 
-    def _convolve(self, cursor: Cursor) -> Buffer:
+    def _convolve(self, cursor: Cursor, channel: Expr) -> Buffer:
         code, lanes = cursor.code, self.lanes
         registers = code.scratch(self.run, vector_type(self.dtype, lanes))
         for pixel in range(self.run):
             code.store(registers, pixel, splat(tirx.FloatImm(self.dtype, 0), lanes))
         with cursor.sweep(self.taps) as point, code.when(*map(point.within, self.bounds)):
             self._add_row(point, registers)
+            self._fetch_ahead(point, channel)
         # Read at a varying index, the registers themselves would have to live in memory.
         sums = code.scratch(self.run, vector_type(self.dtype, lanes))
         for pixel in range(self.run):
             code.store(sums, pixel, registers[pixel])
         return sums
+
+    def _fetch_ahead(self, cursor: Cursor, channel: Expr) -> None:
+        """The processor cannot foresee the strides, so each vector fetches a share of the next run."""
+        code, pixels = cursor.code, self.run * self.row.stride
+        next_run = (
+            cursor.offsets[IMAGE]
+            - channel
+            + code.size(self.row.pitch) * (pixels + self.row.taps - 1)
+        )
+        share = code.let(next_run + channel * pixels)
+        for offset in range(0, pixels * self.lanes, CACHE_LINE):
+            code.prefetch(cursor.tensor(IMAGE), share + offset)
 
     def _add_row(self, cursor: Cursor, registers: Buffer) -> None:
         code, row, lanes = cursor.code, self.row, self.lanes

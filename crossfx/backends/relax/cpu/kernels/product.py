@@ -15,6 +15,7 @@ from tvm import tirx
 
 from crossfx.backends.relax.cpu.kernels import formula
 from crossfx.backends.relax.cpu.kernels.code import (
+    CACHE_LINE,
     Buffer,
     Code,
     Cursor,
@@ -28,6 +29,8 @@ from crossfx.backends.relax.cpu.kernels.code import (
 from crossfx.backends.relax.cpu.kernels.template import Access, Axis, Formula
 
 _MOST_BLOCK_ROWS = 256
+# How many elements ahead of its use a panel is fetched.
+_FETCH_DISTANCE = 512
 # A right operand of this many elements stays in the second cache while the left streams past.
 _RESIDENT_ELEMENTS = 48 * 1024
 _STREAMED_TILES = 4
@@ -109,6 +112,7 @@ class Product:
                 with code.loop(ceil_divide(count, tile.rows)) as step:
                     row = code.let(step * tile.rows)
                     rows = [code.let(starts[row + i]) for i in range(tile.rows)]
+                    self._fetch_tile(result.moved(self.columns, column), top + row)
                     sums = self._multiply(left, rows, source, at)
                     used = code.let(tirx.min(index(tile.rows), count - row))
                     self._finish(result.moved(self.columns, column), sums, top + row, used)
@@ -175,6 +179,20 @@ class Product:
             code.store(filled, 0, at + columns)
         return copy, index(0)
 
+    def _fetch_tile(self, result: Cursor, top: Expr) -> None:
+        """Ask for what the epilogue will touch. A shallow product would else wait on memory."""
+        if len(self.rows) != 1:
+            return
+        (rows,) = self.rows
+        for access, (down, across) in enumerate(
+            zip(rows.strides, self.columns.strides, strict=True)
+        ):
+            if down != 0 and across == 1 and result.tensor(access) is not None:
+                for row in range(self.tile.rows):
+                    start = result.moved(rows, top + row).offsets[access]
+                    for column in range(0, self.tile.columns, CACHE_LINE):
+                        result.code.prefetch(result.tensor(access), start + column)
+
     def _multiply(self, left: Cursor, rows: list[Expr], panel: Buffer, start: Expr) -> Buffer:
         """The sums of one tile, row by row."""
         code, tile, lanes = left.code, self.tile, self.tile.lanes
@@ -192,6 +210,8 @@ class Product:
                 scalar = code.let(splat(left.tensor(0)[row + along.offsets[0]], lanes))
                 for j, factor in enumerate(factors, i * tile.vectors):
                     code.store(registers, j, scalar * factor + registers[j])
+            for line in range(0, tile.columns, CACHE_LINE):
+                code.prefetch(panel, at + (_FETCH_DISTANCE + line))
             code.store(reached, 0, at + tile.columns)
         sums = code.scratch(count * lanes, self.dtype)
         for i in range(count):

@@ -30,9 +30,10 @@ class Template(Protocol):
 
 @attrs.frozen
 class Size:
-    """One of the kernel's integer arguments."""
+    """One of the kernel's integer arguments. Loops over a `positive` one need no test on entry."""
 
     position: int
+    positive: bool = False
 
 
 Extent: TypeAlias = int | Size

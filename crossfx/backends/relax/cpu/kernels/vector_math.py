@@ -9,11 +9,14 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
+from crossfx.backends.relax.cpu import definitions
 from crossfx.backends.relax.cpu.kernels.code import Code, Expr, lanes_of, number, vector_type
 from crossfx.ir import ops
 from crossfx.ir.op import Op
 
-_EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983929, 0.00829022907)
+# exp(x) within ln 2 of 0, and exp(-x) within half of that.
+_WIDE_EXP = (1.0, 1.0000001, 0.50000046, 0.16666572, 0.041660538, 0.008337056, 0.0014114873, 0.0001955171)  # fmt: skip
+_NEGATED_EXP = (1.0, -0.999999705, 0.499991461, -0.166676401, 0.0418983929, -0.00829022907)
 _TANH_NUMERATOR = (1.0, 0.133797213, 0.00349403778, 2.05835313e-05, 1.33191334e-08)
 _TANH_DENOMINATOR = (1.0, 0.467130363, 0.025871085, 0.000328309805, 7.76204615e-07)
 _ERF_NUMERATOR = (1.12837911, 0.190406725, 0.0527487621, 0.0037656296, 2.84883223e-4, 2.05008791e-6)
@@ -31,11 +34,18 @@ _EXPONENT_BIAS = 127
 def exp(code: Code, x: Expr) -> Expr:
     # Masked attention scores come here in bulk, and arithmetic that underflows is slow.
     vanishes, zero = x < number(-104, x), number(0, x)
-    fraction, power = _split_exponential(code, tirx.Select(vanishes, zero, _at_most(code, x, 89)))
-    # The power of two can be out of range where the result is not, so it is applied in halves.
-    half = code.let(power >> number(1, power))
-    scaled = code.let(fraction * _power_of_two(half)) * _power_of_two(power - half)
-    return tirx.Select(vanishes, zero, scaled)
+    x = code.let(tirx.Select(vanishes, zero, _at_most(code, x, 89)))
+    # The power of two can be out of range where the result is not, so it is applied as a square.
+    count, root = _nearest_power(code, x, 0.5 / math.log(2))
+    rest = count * number(-2 * _LN2_LOW, x) + (count * number(-2 * _LN2_HIGH, x) + x)
+    return tirx.Select(vanishes, zero, _polynomial(code, _WIDE_EXP, code.let(rest)) * root * root)
+
+
+def sigmoid_divisor(code: Code, x: Expr) -> Expr:
+    x = _at_least(code, _at_most(code, x, 20), -89)
+    count, power = _nearest_power(code, x, -1 / math.log(2))
+    rest = code.let(count * number(math.log(2), x) + x)
+    return _polynomial(code, _NEGATED_EXP, rest) * power + number(1, x)
 
 
 def tanh(code: Code, x: Expr) -> Expr:
@@ -46,26 +56,21 @@ def erf(code: Code, x: Expr) -> Expr:
     return _saturating(code, x, 3.92, _ERF_NUMERATOR, _ERF_DENOMINATOR)
 
 
-FUNCTIONS: dict[Op, Callable[[Code, Expr], Expr]] = {ops.exp: exp, ops.tanh: tanh, ops.erf: erf}
+FUNCTIONS: dict[Op, Callable[[Code, Expr], Expr]] = {
+    ops.exp: exp,
+    ops.tanh: tanh,
+    ops.erf: erf,
+    definitions.sigmoid_divisor: sigmoid_divisor,
+}
 
 
-def _split_exponential(code: Code, x: Expr) -> tuple[Expr, Expr]:
-    """``e**x`` as a number near 1 and an integer power of two."""
-    x = code.let(x)
-    shifted = code.let(x * number(1 / math.log(2), x) + number(_ROUNDER, x))
-    whole = code.let(shifted - number(_ROUNDER, x))
-    rest = code.let(whole * number(-_LN2_LOW, x) + (whole * number(-_LN2_HIGH, x) + x))
-    power = _bits_as("int32", shifted) - _bits_as("int32", number(_ROUNDER, x))
-    return code.let(_polynomial(_EXP, rest)), code.let(power)
-
-
-def _power_of_two(power: Expr) -> Expr:
-    exponent = power + number(_EXPONENT_BIAS, power)
-    return _bits_as("float32", exponent << number(_MANTISSA_BITS, power))
-
-
-def _bits_as(dtype: str, x: Expr) -> Expr:
-    return tirx.reinterpret(vector_type(dtype, lanes_of(x)), x)
+def _nearest_power(code: Code, x: Expr, scale: float) -> tuple[Expr, Expr]:
+    """The integer n that is nearest ``x * scale``, and ``2**n``."""
+    rounder = number(_ROUNDER + _EXPONENT_BIAS, x)
+    shifted = code.let(x * number(scale, x) + rounder)
+    bits = tirx.reinterpret(vector_type("uint32", lanes_of(x)), shifted)
+    power = tirx.reinterpret(x.ty, bits << number(_MANTISSA_BITS, bits))
+    return code.let(shifted - rounder), code.let(power)
 
 
 def _saturating(
@@ -76,15 +81,19 @@ def _saturating(
     There the ratio is held while x grows, so the last clamp sees a number above 1.
     """
     square = _at_most(code, code.let(x * x), limit**2)
-    ratio = code.let(_polynomial(numerator, square) / _polynomial(denominator, square))
+    ratio = code.let(_polynomial(code, numerator, square) / _polynomial(code, denominator, square))
     return _at_least(code, _at_most(code, code.let(x * ratio), 1), -1)
 
 
-def _polynomial(coefficients: Sequence[float], x: Expr) -> Expr:
-    total = number(coefficients[-1], x)
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + number(coefficient, x)
-    return total
+def _polynomial(code: Code, coefficients: Sequence[float], x: Expr) -> Expr:
+    """Horner's rule on pairs of terms, which halves the chain of dependent operations."""
+    terms = [number(coefficient, x) for coefficient in coefficients]
+    pairs = [high * x + low for low, high in zip(terms[::2], terms[1::2], strict=False)]
+    square = code.let(x * x)
+    total = terms[-1] if len(terms) % 2 else pairs.pop()
+    for pair in reversed(pairs):
+        total = total * square + pair
+    return code.let(total)
 
 
 def _at_most(code: Code, x: Expr, limit: float) -> Expr:
