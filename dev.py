@@ -23,7 +23,9 @@ TASKS = {
 
 
 def run(program: str, *arguments: str) -> None:
-    status = subprocess.call([SCRIPTS / program, *arguments], cwd=ROOT)
+    # The install compiles no bytecode, which saves minutes, so Python must keep what it compiles.
+    variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    status = subprocess.call([SCRIPTS / program, *arguments], cwd=ROOT, env=variables)
     if status:
         sys.exit(status)
 

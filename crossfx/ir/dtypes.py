@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 HALVES = ("float16", "bfloat16")
@@ -19,7 +18,17 @@ Scalar = bool | int | float
 
 
 def to_numpy(dtype: str) -> np.dtype:
-    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    return np.dtype(_ml_dtypes().bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def finfo(dtype: str) -> Any:
+    return (_ml_dtypes() if dtype == "bfloat16" else np).finfo(to_numpy(dtype))
+
+
+def _ml_dtypes() -> Any:
+    import ml_dtypes  # Takes longer to import than all the rest of crossfx.
+
+    return ml_dtypes
 
 
 def name_of(dtype: Any) -> str:

@@ -312,4 +312,6 @@ def _unlink(node: Node) -> None:
 
 def _name_for(target: Any) -> str:
     name = target if isinstance(target, str) else getattr(target, "__name__", type(target).__name__)
-    return name[2:-2] if name.startswith("__") and name.endswith("__") else name
+    if name.startswith("__") and name.endswith("__"):
+        return name[2:-2]
+    return name if isinstance(target, str) else name.lstrip("_")

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from crossfx.ir import dtypes
 from crossfx.ir.canonical import CanonicalGraph
 from crossfx.ir.errors import FileFormatError, InputError
 from crossfx.storage import files
@@ -53,6 +54,7 @@ def load_graph(path: PathLike) -> CanonicalGraph:
                 if metadata.get("format") != FORMAT:
                     raise files.foreign(path)
                 files.check_version(path, int(metadata["version"]), VERSION)
+                dtypes.to_numpy("bfloat16")  # Makes the type known to NumPy.
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except safetensors.SafetensorError as error:
             raise files.damaged(path, f"it is truncated or altered ({error})") from error

@@ -3,19 +3,11 @@
 With a framework it writes FRAMEWORK.crossfx and FRAMEWORK.so. With "none" it uses those of both.
 """
 
-import importlib.abc
+import importlib
 import sys
 from pathlib import Path
 
 SCRIPT = Path(__file__)
-
-
-class Absent(importlib.abc.MetaPathFinder):
-    """Hides installed packages. The `installs` sweep runs where they are truly absent."""
-
-    def find_spec(self, name, path, target=None):
-        if name in sys.argv[2:]:
-            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
 
 def with_framework(name, crossfx, np):
@@ -47,13 +39,14 @@ def without_frameworks(crossfx, np):
 
 
 def main(name):
-    sys.meta_path.insert(0, Absent())
+    # The `installs` sweep runs this script where they are truly absent.
+    sys.modules.update(dict.fromkeys(sys.argv[2:]))
     import numpy as np
 
     import crossfx
     from crossfx.cli import main as command
 
-    assert not {"torch", "paddle", "tvm"} & sys.modules.keys()
+    assert not any(map(sys.modules.get, ("torch", "paddle", "tvm")))
     if name == "none":
         without_frameworks(crossfx, np)
     else:
