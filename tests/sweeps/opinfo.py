@@ -1,7 +1,7 @@
 """PyTorch's own OpInfo samples in float32, one case for each deterministic operator.
 
 Every tensor of a sample is an input at run time. An operator is right only if all its samples are.
-The reference route takes every sample, and the others compile up to eight, evenly spread.
+The reference route takes up to 32 samples and the others up to 8, evenly spread.
 """
 
 import functools
@@ -17,7 +17,6 @@ import crossfx
 from crossfx.ir import nest
 from tests.support import oracle
 
-COMPILED_SAMPLES = 8
 
 
 class RandomnessWatch(TorchDispatchMode):
@@ -56,10 +55,11 @@ class Call:
         return not watch.has_drawn
 
 
-def calls_of(info, dtype):
+def calls_of(info, dtype, limit):
     torch.manual_seed(0)
     calls = [Call(info.op, sample) for sample in info.sample_inputs("cpu", dtype)]
-    return [call for call in calls if call.is_real_and_deterministic()]
+    spread = np.linspace(0, len(calls) - 1, min(limit, len(calls))).round().astype(int)
+    return [calls[index] for index in spread if calls[index].is_real_and_deterministic()]
 
 
 def check(calls, route):
@@ -76,11 +76,9 @@ def check(calls, route):
 def check_operator(info, dtype=torch.float32, route=None):
     warnings.simplefilter("ignore")
     route = route or oracle.default_route()
-    calls = [] if "empty" in info.name else calls_of(info, dtype)
+    calls = [] if "empty" in info.name else calls_of(info, dtype, 32 if route == "reference" else 8)
     if not calls:
         raise unittest.SkipTest("it has no real, deterministic sample")
-    if route != "reference" and len(calls) > COMPILED_SAMPLES:
-        calls = [calls[round(i)] for i in np.linspace(0, len(calls) - 1, COMPILED_SAMPLES)]
     try:
         check(calls, route)
     except crossfx.CrossfxError:

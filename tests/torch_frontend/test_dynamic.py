@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -26,6 +27,8 @@ PROGRAMS = {
     "arange": lambda x: x + torch.arange(x.shape[1]) + torch.arange(x.shape[0], 0, -1)[:, None],
     "expand": lambda x: x[:1].expand(x.shape[0] * 2, -1).repeat(1, x.shape[0]),
     "division": lambda x: (x / x.shape[0], x * (1 / x.shape[1]), x * x.shape[1] ** -0.5),
+    "builtins": lambda x: x.new_ones(int(len(x) * 1.5), max(x.shape[1], 3)) / float(len(x)),
+    "product": lambda x: x.view(np.prod(x.shape)),
     "root": lambda x: x / math.sqrt(x.shape[0]),
     "rounding": lambda x: F.pad(x, (0, math.ceil(x.shape[1] / 4) * 4 - x.shape[1], 0, 1)),
     "modulo": lambda x: F.pad(x, (0, (4 - x.shape[1] % 4) % 4)).unflatten(1, (-1, 4)),
@@ -62,8 +65,7 @@ def test_tables_show_the_symbols():
     [
         lambda x: x * 2 if x.shape[0] > 3 else x,
         lambda x: sum(x[row] for row in range(x.shape[0])),
-        lambda x: x * len(x),
-        lambda x: x * float(x.shape[0]),
+        lambda x: x * np.log(x.shape[0]),
         lambda x: torch.stack(x.split(2)),
     ],
 )

@@ -82,7 +82,7 @@ def test_traced_and_then_refused(name):
 
 
 @pytest.mark.parametrize(
-    "model", [lambda x: x if x.sum() else -x, lambda x: x * len(x), lambda x: [*x], lambda x: x.item()]
+    "model", [lambda x: x if x.sum() else -x, lambda x: x * int(x), lambda x: [*x], lambda x: x.item()]
 )
 def test_refused_without_inputs(model):
     assert_refused(lambda: crossfx.trace(lambda x: torch.relu(model(x))), "Pass example tensors")
@@ -114,9 +114,31 @@ class Accumulator(nn.Module):
 def test_state_carried_between_calls():
     model = Accumulator()
     total = model.total
-    with pytest.raises(crossfx.CrossfxError, match="reads total and replaces it"):
+    with pytest.raises(crossfx.CrossfxError, match="affects the next, through total"):
         crossfx.trace(model, X)
     assert model.total is total
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda state, x: x if state is None else state + x,
+        lambda state, x: (state or 0) + 1,
+        lambda state, x: torch.ones(()) if state is None else state * 2,
+    ],
+)
+def test_state_in_a_plain_attribute(step):
+    class Remembering(nn.Module):
+        state = None
+
+        def forward(self, x):
+            self.state = step(self.state, x)
+            return x * self.state
+
+    model = Remembering()
+    with pytest.raises(crossfx.CrossfxError, match="affects the next, through state"):
+        crossfx.trace(model, X)
+    assert model.state is None
 
 
 def test_generator_held_by_the_model():

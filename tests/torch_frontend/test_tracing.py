@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import operator
 import threading
 
@@ -68,7 +69,7 @@ def shape_logic(x):
     rows = [row * index for index, row in enumerate(x)]
     y = torch.zeros(x.size(0), x.size(1))
     y[:, 0] = len(x)
-    if isinstance(x, torch.Tensor) and x.shape[1] > 2 and isinstance(x.shape[0], int):
+    if type(x) is torch.Tensor and x.shape[1] > 2 and isinstance(x.shape[0], int):
         for index in range(x.shape[0]):
             y[index] += rows[index] / np.sqrt(x.shape[-1])
     return y.reshape(x.shape[::-1]), int(np.prod(x.shape))
@@ -182,7 +183,7 @@ def test_trace_without_inputs_keeps_writes():
         y = torch.zeros(rows, x.size(1))
         z = y
         y += x.max(0).values
-        y[0] = columns
+        y[0] = columns / math.sqrt(len(x))
         return z if isinstance(x, torch.Tensor) and mask is None else -z
 
     traced = crossfx.trace(model)
@@ -208,12 +209,30 @@ def test_model_and_generator_are_left_as_they_were():
     model, x = Stateful(), torch.randn(4, 3)
     weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     generator = torch.get_rng_state()
-    with pytest.warns(crossfx.CrossfxWarning, match="changes (calls|seen)"):
-        crossfx.trace(model, x)
+    crossfx.trace(model, x)
     assert (model.calls, model.seen, model.table) == (0, [], None)
     assert not hasattr(model, "last")
     assert_same(dict(model.state_dict()), weights)
     assert torch.equal(torch.get_rng_state(), generator)
+
+
+def test_counter_warns():
+    model = Stateful()
+    model.forward = lambda x: setattr(model, "calls", model.calls + 1) or x
+    with pytest.warns(crossfx.CrossfxWarning, match="changes calls"):
+        crossfx.trace(model, torch.ones(1))
+
+
+def test_cache_in_the_model_is_traced_through():
+    class Cached(nn.Linear):
+        table = None
+
+        def forward(self, x):
+            if self.table is None:
+                self.table = self.weight.t() * torch.arange(3)
+            return x @ self.table
+
+    assert "weight" in assert_faithful(Cached(3, 3), torch.randn(2, 3)).canonical.weights
 
 
 def test_patches_are_undone_after_an_exception():

@@ -18,6 +18,7 @@ from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.session import Args, Kwargs, Session, as_untraced
 from crossfx.ir import nest
 from crossfx.ir.specs import TensorSpec
+from crossfx.ir.state import Snapshot
 
 
 @attrs.frozen
@@ -39,11 +40,16 @@ def run_black_box(
     operands = nest.leaves(packed, Fake)
     writes = [fake.memory.writes for fake in operands]
     steps, refusal = len(session.memory.tape.steps), session.place.refusal
+    attributes = Snapshot((torch.Tensor, nn.Module))
+    for path, layer in subject.named_modules() if isinstance(subject, nn.Module) else ():
+        attributes.include(path, layer)
     try:
         result = body(*args, **kwargs)
         is_traceable = session.place.refusal is refusal
     except Exception:
         is_traceable = False
+    # What the body keeps between calls is its converter's business, and no part of the graph.
+    attributes.restore()
     if is_traceable:
         changed = [
             fake.memory.writes != count for fake, count in zip(operands, writes, strict=True)
@@ -51,8 +57,10 @@ def run_black_box(
         return Outcome(result, _overwrites(operands, changed, result), was_traced=True)
     del session.memory.tape.steps[steps:]
     session.place.refusal = refusal
-    session.snapshot.restore()
-    return _run_for_real(session, subject, body, nest.map_leaves(as_untraced, packed))
+    try:
+        return _run_for_real(session, subject, body, nest.map_leaves(as_untraced, packed))
+    finally:
+        attributes.restore()
 
 
 def _run_for_real(session: Session, subject: Any, body: Callable[..., Any], call: Any) -> Outcome:

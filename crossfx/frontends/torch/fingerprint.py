@@ -17,9 +17,11 @@ from crossfx.ir.regions import Region
 def fingerprint(graph: Graph, model: Model) -> list[Any]:
     """Two graphs with equal fingerprints compute the same function."""
 
+    positions = {node: position for position, node in enumerate(graph.nodes)}
+
     def describe(leaf: Any) -> Any:
         if isinstance(leaf, Node):
-            return Node, leaf.name
+            return Node, positions[leaf]
         if isinstance(leaf, Graph):
             return fingerprint(leaf, model)
         if isinstance(leaf, np.ndarray):

@@ -77,7 +77,8 @@ class _Exporter:
         op, target = node.op, node.target
         args = defaults.get(node) or self._argument(node.args)
         bodies = {
-            name: _Exporter(self._model, self._root).export(body) for name, body in subgraphs(node).items()
+            name: _Exporter(self._model, self._root).export(body)
+            for name, body in subgraphs(node).items()
         }
         kwargs = {} if bodies else self._argument(dict(node.kwargs))
         if bodies:

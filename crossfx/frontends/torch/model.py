@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from crossfx.ir.canonical import Role
+from crossfx.ir.state import Change, Snapshot
 
 _BUILT_IN = ("torch.nn.", "torch.ao.nn.", "torch.jit.")
 
@@ -39,6 +40,7 @@ class Model:
         owner = getattr(subject, "__self__", subject)
         self.root: nn.Module = owner if isinstance(owner, nn.Module) else nn.Module()
         self.extras: dict[str, Any] = {}
+        self._snapshots: list[Snapshot] = []
         self.reindex()
         for name, value in _variables(subject):
             if isinstance(value, nn.Module | torch.Tensor) and not self._is_known(value):
@@ -55,6 +57,17 @@ class Model:
     def layers(self) -> list[tuple[str, nn.Module]]:
         return list(self._layers.values())
 
+    @contextlib.contextmanager
+    def preserved(self) -> Iterator[list[Change]]:
+        """Undo what happens to the layers' attributes. The list is filled in as the block ends."""
+        changes: list[Change] = []
+        self._snapshots.append(Snapshot((torch.Tensor, nn.Module)))
+        self._include(self.layers)
+        try:
+            yield changes
+        finally:
+            changes += self._snapshots.pop().restore()
+
     def path_of(self, layer: nn.Module) -> str | None:
         return self._layers[id(layer)][0] if id(layer) in self._layers else None
 
@@ -67,12 +80,18 @@ class Model:
         path = next(n for n in names if n not in self.extras and not hasattr(self.root, n))
         self.extras[path] = value
         self._index(path, value)
+        if isinstance(value, nn.Module):
+            self._include(list(value.named_modules(prefix=path)))
         return path
 
     def fetch(self, path: str) -> Any:
         first, *rest = path.split(".")
         start = self.extras[first] if first in self.extras else getattr(self.root, first)
         return functools.reduce(getattr, rest, start)
+
+    def _include(self, layers: list[tuple[str, nn.Module]]) -> None:
+        for snapshot, (path, layer) in itertools.product(self._snapshots, layers):
+            snapshot.include(path, layer)
 
     def _is_known(self, value: Any) -> bool:
         return id(value) in self._layers or id(value) in self._tensors

@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 import torch._higher_order_ops.utils
 from torch.autograd.function import FunctionMeta
 
 from crossfx.frontends.torch import regions
 from crossfx.frontends.torch.fake.numbers import DISGUISES
+from crossfx.ir.proxy import Proxy
 
 if TYPE_CHECKING:
     from crossfx.frontends.torch.session import Session
@@ -116,7 +118,15 @@ def _is_causal(
 
 
 def _sqrt(session: Session, original: Any, number: Any) -> Any:
+    if isinstance(number, Proxy):
+        return number.apply_operator(original, number)
     return torch.sym_sqrt(number) if isinstance(number, DISGUISES) else original(number)
+
+
+def _product(session: Session, original: Any, sizes: Any, *args: Any, **kwargs: Any) -> Any:
+    is_symbolic = isinstance(sizes, tuple | list) and any(isinstance(n, DISGUISES) for n in sizes)
+    is_plain_call = not args and not kwargs
+    return math.prod(sizes) if is_symbolic and is_plain_call else original(sizes, *args, **kwargs)
 
 
 def _is_exporting(session: Session, original: Any) -> bool:
@@ -133,6 +143,7 @@ _PATCHES: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.nn.modules.transformer, "_detect_is_causal_mask", _is_causal),
     (torch.backends.mha, "get_fastpath_enabled", lambda session, original: False),
     (math, "sqrt", _sqrt),
+    (np, "prod", _product),
     (torch.compiler, "is_compiling", _is_exporting),
     (torch.compiler, "is_exporting", _is_exporting),
     *((context, "__enter__", _enter) for context in regions.CONTEXTS),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -326,10 +325,7 @@ class Recorder(Session):
         has_weights = bool(tensors) and not any(isinstance(tensor, Fake) for tensor in tensors)
         if not has_weights and not self.interception.matches_layer(layer, ""):
             return None
-        path = self.model.add(re.sub(r"\W", "_", type(layer).__name__.lower()), layer)
-        for inner_path, inner in layer.named_modules(prefix=path):
-            self.snapshot.include(inner_path, inner)
-        return path
+        return self.model.add(type(layer).__name__.lower(), layer)
 
     def _is_leaf(self, layer: nn.Module, path: str) -> bool:
         """Built-in layers are leaves, unless they hold one that the user wrote or intercepts."""

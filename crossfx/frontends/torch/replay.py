@@ -71,7 +71,7 @@ class SpecPropagation(Replay):
     failure_remedy = Session.failure_remedy
 
     def annotate(self, graph: Graph, inputs: Inputs) -> None:
-        with self.running():
+        with self.model.preserved(), self.running():
             self.run_on(graph, inputs)
         for node in graph.placeholders:
             node.spec = inputs.specs.get(node.target)
@@ -111,7 +111,7 @@ class Lowering(Replay):
         self._node: Node | None = None
 
     def canonicalize(self, graph: Graph) -> CanonicalGraph:
-        with self.running():
+        with self.model.preserved(), self.running():
             returned = self.run_on(graph, self._inputs)
             builder = Builder.current()
             result = self._checked(self._values_of(returned))

@@ -14,7 +14,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 import crossfx.frontends.torch.rules  # noqa: F401 (fills the tables)
-from crossfx.frontends.torch import calls, patches
+from crossfx.frontends.torch import calls, patches, shadows
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.dispatch import FakeDispatch
 from crossfx.frontends.torch.fake.memory import Memory, device_for
@@ -22,7 +22,6 @@ from crossfx.frontends.torch.fake.tape import eagerly
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.model import Model
 from crossfx.frontends.torch.sizes import TracedNumber
-from crossfx.frontends.torch.state import Change, Snapshot
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.builder import Builder
 from crossfx.ir.dims import ShapeEnv
@@ -30,6 +29,7 @@ from crossfx.ir.errors import INTERCEPT_REMEDY
 from crossfx.ir.frontend import Inputs
 from crossfx.ir.place import Place
 from crossfx.ir.proxy import BRANCH_REMEDY, VALUE_REMEDY
+from crossfx.ir.shadowing import Shadows, shadow_builtins
 from crossfx.ir.specs import DimSpec, TensorSpec
 
 Args = tuple[Any, ...]
@@ -55,19 +55,15 @@ class Session(TorchFunctionMode):
         self.place = Place(is_torch_file)
         self.memory = Memory(model, self.place, is_lowering=builder is not None)
         self.dispatch = FakeDispatch(self.memory)
-        self.snapshot = Snapshot()
-        self.changes: list[Change] = []
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Leaves the model and Torch as they were, and gives any error its place."""
-        for path, layer in self.model.layers:
-            self.snapshot.include(path, layer)
-        try:
-            with self.place.explaining_failures(self.failure_remedy), self._modes():
-                yield
-        finally:
-            self.changes = self.snapshot.restore()
+        """Leaves Torch as it was, and gives any error its place."""
+        with self.place.explaining_failures(self.failure_remedy), self._modes():
+            yield
+
+    def shadows(self) -> Shadows:
+        return shadows.FOR_SYMBOLIC_SIZES if self.is_symbolic else shadows.ALWAYS
 
     @contextlib.contextmanager
     def _modes(self) -> Iterator[None]:
@@ -79,6 +75,8 @@ class Session(TorchFunctionMode):
             stack.enter_context(torch._C._DisableAutocast())
             if torch.get_default_device().type == "meta":
                 stack.enter_context(torch.device("cpu"))
+            code = [self.model.subject, *(layer for _, layer in self.model.layers)]
+            stack.enter_context(shadow_builtins(code, self.shadows(), is_torch_file))
             # Below autograd, ops such as linear and layer_norm reach the dispatch mode whole.
             stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
             for context in (patches.serving(self), self.dispatch, self):
@@ -121,8 +119,10 @@ class Session(TorchFunctionMode):
             args = (*_select_computed(args[0], args[1]), *args[2:])
         if callee.name == "__deepcopy__":
             return args[0].clone()
-        if function in _LITERALS and _holds_traced(args[-1] if args else None):
-            return _assemble(function, args, kwargs)
+        if function in _LITERALS and args:
+            data = nest.map_leaves(tuple, args[-1], torch.Size)
+            if _holds_traced(data):
+                return _assemble(function, (*args[:-1], data), kwargs)
         return function(*args, **kwargs)
 
     def call_layer(self, layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:

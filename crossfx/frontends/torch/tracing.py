@@ -8,28 +8,26 @@ import warnings
 from typing import Any
 
 import attrs
-import torch
 from torch import fx, nn
 
-from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.fingerprint import fingerprint
 from crossfx.frontends.torch.fx_import import Importer
 from crossfx.frontends.torch.model import Model
 from crossfx.frontends.torch.recorder import Recorder
 from crossfx.frontends.torch.replay import Overwrites, SpecPropagation
 from crossfx.frontends.torch.session import Session
-from crossfx.frontends.torch.state import Change
+from crossfx.frontends.torch.statefulness import check_stateless
 from crossfx.frontends.torch.unknown import SymbolicRecorder
 from crossfx.ir import dims, nest
 from crossfx.ir.builder import Builder
 from crossfx.ir.dims import Condition, ShapeEnv
-from crossfx.ir.errors import CrossfxError, CrossfxWarning, TraceError
+from crossfx.ir.errors import CrossfxError
 from crossfx.ir.frontend import Inputs
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
+from crossfx.ir.specs import TensorSpec
 
 _MOST_SYMBOLS_RETRACED = 3
-_STATE_REMEDY = "Pass the state as an input and return its new value."
 
 
 @attrs.frozen
@@ -56,7 +54,8 @@ def signature_of(model: Any) -> inspect.Signature:
 
 def trace_without_inputs(subject: Any, interception: Interception) -> Trace:
     recorder = SymbolicRecorder(Model(subject), None, interception)
-    recorder.trace_signature(signature_of(subject))
+    with recorder.model.preserved():
+        recorder.trace_signature(signature_of(subject))
     return Trace(recorder.model, recorder.graph, None)
 
 
@@ -72,9 +71,9 @@ def trace_fx(module: fx.GraphModule, inputs: Inputs | None, interception: Interc
 
 def trace_code(subject: Any, inputs: Inputs, interception: Interception) -> Trace:
     recorder = Recorder(Model(subject), _scratch_builder(inputs), interception)
-    recorder.trace(inputs)
-    for change in recorder.changes:
-        _report_state(change, recorder)
+    with recorder.model.preserved() as changes:
+        recorder.trace(inputs)
+    check_stateless(changes, lambda n: _successive_calls(Model(subject), inputs, interception, n))
     return Trace(
         recorder.model, recorder.graph, _with_guards(inputs, recorder), recorder.overwrites
     )
@@ -82,8 +81,7 @@ def trace_code(subject: Any, inputs: Inputs, interception: Interception) -> Trac
 
 def retrace(subject: Any, inputs: Inputs, interception: Interception) -> Trace | None:
     """A trace for comparison only: it does not warn, and gives None if it fails."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         try:
             return trace_code(subject, inputs, interception)
         except CrossfxError:
@@ -150,30 +148,23 @@ def _with_guards(inputs: Inputs, session: Session) -> Inputs:
     return attrs.evolve(inputs, shapes=session.builder.graph.shapes.copy())
 
 
-def _report_state(change: Change, session: Session) -> None:
-    """A graph keeps nothing from one call to the next."""
-    if change.is_random_draw:
-        raise TraceError(
-            f"the model draws from the generator {change.path}, which a trace would freeze. "
-            "Draw the numbers before the call and pass them in as a tensor."
-        )
-    fakes = nest.leaves(nest.pack(change.after, torch.is_tensor), Fake)
-    sources = session.memory.tape.history(fakes).sources if fakes else []
-    holds_input = any(source.role == "input" for source in sources)
-    if holds_input and session.memory.was_used(change.before):
-        raise TraceError(
-            f"the model reads {change.path} and replaces it with a value that depends on its "
-            f"input, so that one call affects the next. {_STATE_REMEDY}"
-        )
-    is_count = isinstance(change.before, int | float) and change.before != change.after
-    is_count = is_count and not isinstance(change.before, bool)
-    is_updated = session.memory.was_used(change.before) and any(
-        fake.memory.role == "" and fake.example.dtype == change.before.dtype for fake in fakes
+def _successive_calls(model: Model, inputs: Inputs, rules: Interception, count: int) -> list[Any]:
+    """The fingerprints of some calls in a row, at the example's sizes."""
+    specs = nest.map_leaves(
+        lambda spec: TensorSpec(map(inputs.shapes.example, spec.shape), spec.dtype),
+        dict(inputs.specs),
+        TensorSpec,
     )
-    if holds_input or is_count or is_updated:
-        warnings.warn(
-            f"the model changes {change.path} as it runs. The graph does not, and always does what "
-            f"this one call did. If later calls depend on it: {_STATE_REMEDY}",
-            CrossfxWarning,
-            stacklevel=2,
-        )
+    static = attrs.evolve(inputs, specs=specs, shapes=ShapeEnv())
+
+    def call() -> Any:
+        model.reindex()
+        recorder = Recorder(model, None, rules)
+        try:
+            recorder.trace(static)
+        except CrossfxError:
+            return None
+        return fingerprint(recorder.graph, model)
+
+    with model.preserved(), warnings.catch_warnings(action="ignore"):
+        return [call() for _ in range(count)]

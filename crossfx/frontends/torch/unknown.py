@@ -20,6 +20,7 @@ from crossfx.ir.effects import BINARY_OPERATORS
 from crossfx.ir.errors import InputError, TraceError
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
+from crossfx.ir.shadowing import Shadows
 
 _NEEDS_INPUTS = "Pass example tensors or TensorSpecs: trace(model, inputs)."
 _IN_PLACE = {getattr(operator, f"i{name}") for name in BINARY_OPERATORS}
@@ -28,7 +29,7 @@ _DESCRIPTIONS = calls.SIZE_QUERIES | calls.OTHER_QUERIES | {"ndim", "dtype", "de
 
 
 class Unknown(Proxy):
-    """A size, a dtype or the like. `UnknownTensor` is for everything else."""
+    """Each attribute, method call and operator becomes a node."""
 
     def __getattribute__(self, name: str) -> Any:
         if name.startswith("_") or name in _OWN_ATTRIBUTES:
@@ -42,7 +43,11 @@ class Unknown(Proxy):
         if function in _IN_PLACE and not _may_be_tensor(self):
             return NotImplemented
         node = _recorder().write("call_function", function, operands, {})
-        return UnknownTensor(node) if has_tensor else Unknown(node)
+        if has_tensor:
+            return UnknownTensor(node)
+        if function is operator.getitem:
+            return Unknown(node) if isinstance(operands[1], slice) else UnknownSize(node)
+        return UnknownSize(node) if isinstance(self, UnknownSize) else Unknown(node)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
         cause = f"{action} needs the value of `{self.node}`, which a trace without inputs lacks"
@@ -72,6 +77,13 @@ class Unknown(Proxy):
         return _recorder().call(function, args, kwargs or {})
 
 
+class UnknownSize(Unknown, torch.SymInt):
+    """Torch's parser takes ``zeros(n, m)`` only if `n` is a SymInt without a __torch_function__."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    __hash__ = object.__hash__
+
+
 class UnknownTensor(Unknown, torch.Tensor):
     def __new__(cls, node: Node) -> UnknownTensor:
         return torch.Tensor._make_wrapper_subclass(cls, (), dtype=torch.int64)
@@ -94,7 +106,10 @@ class _Attribute(Unknown):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Unknown:
         node = _recorder().write("call_method", self._name, (self._owner, *args), kwargs)
-        return UnknownTensor(node) if self._is_tensor else Unknown(node)
+        if self._is_tensor:
+            return UnknownTensor(node)
+        is_sequence = self._name in ("size", "stride") and not args and not kwargs
+        return Unknown(node) if is_sequence else UnknownSize(node)
 
 
 class SymbolicRecorder(Recorder):
@@ -114,6 +129,18 @@ class SymbolicRecorder(Recorder):
             args = tuple(value for p, value in values.items() if p.kind is not p.KEYWORD_ONLY)
             kwargs = {p.name: value for p, value in values.items() if p.kind is p.KEYWORD_ONLY}
             self.call_model(args, kwargs)
+
+    def shadows(self) -> Shadows:
+        def shadow(function: Any, *args: Any) -> Any:
+            unknowns = nest.leaves(args, Unknown)
+            if not unknowns or (function is len and args[0] is not unknowns[0]):
+                return NotImplemented
+            if function is not len and any(map(_may_be_tensor, unknowns)):
+                return NotImplemented
+            return UnknownSize(self.write("call_function", function, args, {}))
+
+        builtins = (len, int, float, max, min)
+        return {**super().shadows(), **{f.__name__: functools.partial(shadow, f) for f in builtins}}
 
     def write(self, op: str, target: Any, args: Args, kwargs: Kwargs, **facts: Any) -> Node:
         return self.add_node(op, target, *self.as_argument((args, kwargs)), **facts)

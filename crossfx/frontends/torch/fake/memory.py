@@ -84,22 +84,17 @@ class Memory:
             self._adopted[id(tensor)] = tensor, self._weight(self.attribute(tensor))
         return self._adopted[id(tensor)][1]
 
-    def was_used(self, tensor: Any) -> bool:
-        return id(tensor) in self._adopted
-
     def attribute(self, tensor: torch.Tensor) -> Attribute:
         """Where the model has a real tensor. One that it does not own is given a path."""
-        found = self.model.attribute(tensor)
-        if found is None:
-            real = outlived_value(tensor) if isinstance(tensor, Fake) else tensor
+        real = outlived_value(tensor) if isinstance(tensor, Fake) else tensor
+        if self.model.attribute(real) is None:
             self.model.add("_tensor_constant", real)
-            found = self.model.attribute(real)
-        return found  # type: ignore[return-value]
+        return self.model.attribute(real)  # type: ignore[return-value]
 
     def constant_value(self, wanted: Any) -> Any:
         """The nest `wanted` with real tensors, or None unless they are the same in every call."""
         history = self.tape.history(wanted)
-        if not history.is_constant:
+        if not history.depends_only_on("literal", "constant", "buffer"):
             return None
         for source in history.sources:
             if source.role == "buffer" and self.place.replayed is None:

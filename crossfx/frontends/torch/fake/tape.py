@@ -49,22 +49,14 @@ class History:
     def sources(self) -> list[Storage]:
         return [step.source for step in self.steps if step.source is not None]
 
-    @property
-    def is_constant(self) -> bool:
-        """Whether the tensors are the same in every call, while the model's buffers are."""
-        return (
-            not any(
-                torch.Tag.nondeterministic_seeded in getattr(step.function, "tags", ())
-                or nest.leaves((step.args, step.kwargs), numbers.DISGUISES)
-                for step in self.steps
-            )
-            and all(
-                source.role in ("literal", "constant", "buffer") and not source.data.is_meta
-                for source in self.sources
-                if source.data is not None
-            )
-            and all(source.data is not None for source in self.sources)
+    def depends_only_on(self, *roles: str) -> bool:
+        """Whether the tensors follow from data of those roles, whatever the sizes and the seed."""
+        is_fixed = not any(
+            torch.Tag.nondeterministic_seeded in getattr(step.function, "tags", ())
+            or nest.leaves((step.args, step.kwargs), numbers.DISGUISES)
+            for step in self.steps
         )
+        return is_fixed and all(s.role in roles and s.data is not None for s in self.sources)
 
     def run(self, wanted: Any) -> Any:
         """The nest `wanted` with real tensors for its fake ones. Nothing outside is written to."""
@@ -137,7 +129,7 @@ class Tape:
 
     def outlived_value(self, fake: Fake) -> torch.Tensor:
         history = self.history(fake)
-        if not history.is_constant:
+        if not history.depends_only_on("literal", "constant", "buffer", "parameter"):
             raise TraceError(
                 f"{fake} was kept from a trace, by a hook or a cache, and has no data. "
                 "Run the model eagerly to get a real one, or clear that cache."

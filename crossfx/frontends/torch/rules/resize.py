@@ -37,6 +37,9 @@ def _upsampling(names: list[str], mode: str, coordinates: str, antialias: bool =
         numerator, denominator = float(factor).as_integer_ratio()
         if count * denominator == length * numerator:
             return True
+        # With such a factor a shortcut applies only to a single element, where it changes nothing.
+        if factor % 1 >= 0.5:
+            return False
         if mode == "linear" and not antialias:
             return int(factor) == 1 and dims.equal(count, length)
         if coordinates != "asymmetric" or int(factor) not in (1, 2):

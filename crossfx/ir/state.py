@@ -10,14 +10,11 @@ from typing import Any
 
 import attrs
 import numpy as np
-import torch
-from torch import nn
-
-from crossfx.frontends.torch.model import join
 
 _DEPTH = 4
 _LARGEST_ARRAY = 2**16
-_NOT_STATE = (torch.Tensor, nn.Module, type, types.ModuleType, types.FunctionType, logging.Logger)
+_NOT_STATE = (type, types.ModuleType, types.FunctionType, logging.Logger)
+_GONE = object()
 _PLAIN = frozenset((type(None), bool, int, float, str))
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
@@ -36,12 +33,16 @@ class Change:
 
 
 class Snapshot:
-    """Shallow copies of each layer's attributes, and of the containers and objects among them."""
+    """Shallow copies of each layer's attributes, and of the containers and objects among them.
 
-    def __init__(self) -> None:
+    Instances of `opaque`, a framework's tensors and layers, are not looked into.
+    """
+
+    def __init__(self, opaque: tuple[type, ...]) -> None:
+        self._opaque = (*opaque, *_NOT_STATE)
         self._saved: dict[int, tuple[str, Any, Any]] = {}
 
-    def include(self, path: str, layer: nn.Module) -> None:
+    def include(self, path: str, layer: Any) -> None:
         self._save(path, vars(layer), 0)
 
     def restore(self) -> list[Change]:
@@ -67,21 +68,25 @@ class Snapshot:
         elif isinstance(value, np.ndarray):
             if value.size <= _LARGEST_ARRAY:
                 self._saved[id(value)] = path, value, value.copy()
-        elif not isinstance(value, _NOT_STATE) and hasattr(value, "__dict__"):
+        elif not isinstance(value, self._opaque) and hasattr(value, "__dict__"):
             self._save(path, vars(value), depth + 1)
         for key, item in items:
             if type(item) not in _PLAIN:
-                is_store = key in ("_parameters", "_buffers", "_modules")
-                self._save(path if is_store else join(path, str(key)), item, depth + 1)
+                is_store = isinstance(key, str) and key in ("_parameters", "_buffers")
+                self._save(path if is_store else _join(path, key), item, depth + 1)
 
 
 def _restore(path: str, holder: Any, saved: Any) -> list[Change]:
     if isinstance(holder, dict):
         if not holder and not saved:
             return []
-        changed = [key for key in saved if key not in holder or holder[key] is not saved[key]]
-        changes = [Change(join(path, str(key)), saved[key], holder.get(key)) for key in changed]
-        if changed or len(holder) != len(saved):
+        changed = [
+            key
+            for key in {**saved, **holder}
+            if holder.get(key, _GONE) is not saved.get(key, _GONE)
+        ]
+        changes = [Change(_join(path, key), saved.get(key), holder.get(key)) for key in changed]
+        if changed:
             holder.clear()
             holder.update(saved)
         return changes
@@ -100,8 +105,12 @@ def _restore(path: str, holder: Any, saved: Any) -> list[Change]:
     if list(map(id, after)) == list(map(id, saved)):
         return []
     holder.clear()
-    holder.update(saved) if isinstance(holder, set) else holder.extend(saved)
+    (holder.update if isinstance(holder, set) else holder.extend)(saved)
     return [Change(path, saved, after)]
+
+
+def _join(path: str, key: Any) -> str:
+    return f"{path}.{key}" if path else str(key)
 
 
 def _generator_state(generator: Any) -> Any:
