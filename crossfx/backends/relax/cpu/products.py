@@ -25,8 +25,10 @@ from crossfx.ir.dims import Dim
 WORTH_TRANSPOSING = 8
 # Fewer sums than this leave the multipliers waiting for their own results.
 _SUMS_IN_FLIGHT = 8
+# In multiplications. Loads overlap with them, and so matter only where they take longer.
+_LOAD_COST = 1.3
 # Tiles this close to the best count as equal, so that more layers share a kernel.
-_TOLERANCE = 1.02
+_TOLERANCE = 1.03
 
 
 @attrs.frozen
@@ -97,7 +99,7 @@ def choose_tile(height: Dim, width: Dim, dtype: str, processor: Processor) -> Ti
 
     def cost(tile: Tile) -> float:
         loads = tile.rows + tile.vectors
-        step = max(tile.rows * tile.vectors, _SUMS_IN_FLIGHT) + loads / 8
+        step = max(tile.rows * tile.vectors, _SUMS_IN_FLIGHT, _LOAD_COST * loads) + loads / 8
         return step * _pieces(height, tile.rows) * _pieces(width, tile.columns)
 
     tiles = list(_tiles(processor.registers, processor.lanes(dtype)))
@@ -114,7 +116,19 @@ def _pieces(length: Dim, piece: int) -> float:
 
 def _tiles(registers: int, lanes: int) -> Iterator[Tile]:
     """Beside its sums, a tile needs a register for each vector of the panel and one for a scalar."""
-    shapes = [(6, 4), (8, 3), (7, 3), (8, 2), (6, 2), (4, 3), (5, 2), (4, 2), (1, 4), (8, 1)]
+    shapes = [
+        (6, 4),
+        (8, 3),
+        (7, 3),
+        (8, 2),
+        (6, 2),
+        (4, 3),
+        (5, 2),
+        (4, 2),
+        (2, 5),
+        (1, 4),
+        (8, 1),
+    ]
     for rows, vectors in shapes:
         if (rows + 1) * vectors + 1 <= registers:
             yield Tile(rows, vectors, lanes)

@@ -1,0 +1,165 @@
+"""The models that are measured. Their weights are random, and scaled so that outputs follow inputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from tests.support.oracle import randomise_weights
+
+_VOCABULARY = 30522
+
+
+@attrs.frozen
+class Model:
+    """A network of one input and one output. `shape` leaves out the batch.
+
+    `builders` has the frameworks that offer it. The first is the one that is traced.
+    """
+
+    builders: Mapping[str, Callable[[], Any]]
+    shape: tuple[int, ...] = (3, 224, 224)
+    dtype: str = "float32"
+
+    @property
+    def framework(self) -> str:
+        return next(iter(self.builders))
+
+    def sample(self, batch: int, seed: int = 0) -> np.ndarray:
+        generator, shape = np.random.default_rng(seed), (batch, *self.shape)
+        if self.dtype == "int64":
+            return generator.integers(_VOCABULARY, size=shape)
+        return generator.standard_normal(shape, "float32")
+
+    def build(self, framework: str | None = None) -> Any:
+        framework = framework or self.framework
+        calibration = tensor_of(self.sample(2, seed=1), framework)
+        return randomise_weights(self.builders[framework](), calibration)
+
+
+def tensor_of(array: np.ndarray, framework: str) -> Any:
+    if framework == "torch":
+        import torch
+
+        return torch.from_numpy(array)
+    import paddle
+
+    return paddle.to_tensor(array)
+
+
+def _torchvision(name: str) -> Any:
+    import torchvision
+
+    return torchvision.models.get_model(name)
+
+
+def _paddle_vision(name: str) -> Any:
+    import paddle
+
+    return getattr(paddle.vision.models, name)()
+
+
+def _timm(name: str) -> Any:
+    import timm
+
+    return timm.create_model(name)
+
+
+def _one_output(model: Any, key: str) -> Any:
+    import torch
+
+    class OneOutput(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, x: Any) -> Any:
+            return self.model(x)[key]
+
+    return OneOutput()
+
+
+def _bert_medium() -> Any:
+    import transformers
+
+    config = transformers.BertConfig(
+        hidden_size=512, num_hidden_layers=8, num_attention_heads=8, intermediate_size=2048
+    )
+    return _one_output(transformers.BertModel(config, add_pooling_layer=False), "last_hidden_state")
+
+
+def _small_llama() -> Any:
+    import transformers
+
+    config = transformers.LlamaConfig(
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=6,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+    )
+    return _one_output(transformers.LlamaModel(config), "last_hidden_state")
+
+
+def _lraspp() -> Any:
+    from torchvision.models import segmentation
+
+    return _one_output(segmentation.lraspp_mobilenet_v3_large(weights_backbone=None), "out")
+
+
+def _image_generator() -> Any:
+    from torch import nn
+
+    layers: list[Any] = [nn.ReflectionPad2d(3), nn.Conv2d(3, 30, 7), nn.InstanceNorm2d(30)]
+    layers += [nn.LeakyReLU(), nn.Conv2d(30, 60, 3, 2, 1), nn.GroupNorm(6, 60), nn.SiLU()]
+    layers += [nn.AvgPool2d(2), nn.Conv2d(60, 120, 3, 1, 2, 2), nn.ReLU()]
+    layers += [nn.ConvTranspose2d(120, 60, 4, 2, 1), nn.BatchNorm2d(60), nn.ReLU()]
+    layers += [nn.Upsample(scale_factor=2), nn.Conv2d(60, 3, 3, 1, 1), nn.Tanh()]
+    return nn.Sequential(*layers)
+
+
+def _text_recogniser() -> Any:
+    from tests.support import paddle_zoo
+
+    return paddle_zoo.ppocr_v5_recognition()[0]
+
+
+def _torch_only(build: Callable[..., Any], *names: str, **details: Any) -> Model:
+    return Model({"torch": functools.partial(build, *names)}, **details)
+
+
+def _in_both(name: str) -> Model:
+    builders = {"torch": _torchvision, "paddle": _paddle_vision}
+    return Model({key: functools.partial(build, name) for key, build in builders.items()})
+
+
+MAIN = {
+    "resnet18": _in_both("resnet18"),
+    "resnet50": _in_both("resnet50"),
+    "mobilenet_v2": _in_both("mobilenet_v2"),
+    "mobilenet_v3_small": _in_both("mobilenet_v3_small"),
+    "efficientnet_b0": _torch_only(_torchvision, "efficientnet_b0"),
+    "bert_medium": _torch_only(_bert_medium, shape=(128,), dtype="int64"),
+    "vit_tiny": _torch_only(_timm, "vit_tiny_patch16_224"),
+    "pp_ocrv5_rec": Model({"paddle": _text_recogniser}, shape=(3, 48, 320)),
+}
+
+# Other kinds of network, measured beside ONNX Runtime alone.
+OTHERS = {
+    "squeezenet1_1": _torch_only(_torchvision, "squeezenet1_1"),
+    "shufflenet_v2": _torch_only(_torchvision, "shufflenet_v2_x1_0"),
+    "regnet_y_400mf": _torch_only(_torchvision, "regnet_y_400mf"),
+    "densenet121": _torch_only(_torchvision, "densenet121"),
+    "googlenet": _torch_only(_torchvision, "googlenet"),
+    "convnext_atto": _torch_only(_timm, "convnext_atto"),
+    "mobilevit_xxs": _torch_only(_timm, "mobilevit_xxs", shape=(3, 256, 256)),
+    "lraspp": _torch_only(_lraspp, shape=(3, 257, 321)),
+    "llama_small": _torch_only(_small_llama, shape=(100,), dtype="int64"),
+    "image_generator": _torch_only(_image_generator, shape=(3, 125, 173)),
+}
+
+MODELS = MAIN | OTHERS
