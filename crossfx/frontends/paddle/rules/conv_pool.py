@@ -191,12 +191,25 @@ def pool(
         if pooling_type == "max":
             pooled = ops.max_pool(x, **geometry, dilations=[1] * len(geometry["kernel"]))
         else:
-            pooled = ops.avg_pool(x, **geometry, count_include_pad=not exclusive)
+            pooled = _avg_pool(x, geometry, exclusive)
         return _with_idle_windows(
             x, pooled, geometry, pooling_type == "max" or exclusive, pooling_type
         )
 
     return channels_first(x, data_format, apply)
+
+
+def _avg_pool(x: Value, geometry: dict[str, Any], exclusive: bool) -> Value:
+    """Unless `exclusive`, Paddle counts as much padding at the end as there is at the start."""
+    widths = geometry["padding"]
+    if exclusive or all(before == after for before, after in widths):
+        return ops.avg_pool(x, **geometry, count_include_pad=not exclusive)
+    if geometry["ceil_mode"]:
+        raise Unsupported("ceil_mode with uneven padding that counts", "Pass exclusive=True.")
+    counted = [(before, dims.minimum(before, after)) for before, after in widths]
+    x = ops.pad(x, widths=[*[(0, 0)] * (x.ndim - len(widths)), *counted])
+    rest = [(0, pair[1] - done[1]) for pair, done in zip(widths, counted, strict=True)]
+    return ops.avg_pool(x, **{**geometry, "padding": rest}, count_include_pad=False)
 
 
 def _geometry(

@@ -74,12 +74,15 @@ def _full_in_place(_output: Value, shape: Any, value: Any, dtype: Any, _place: A
 
 @KERNELS.rule()
 def full_like(x: Value, value: Any, dtype: Any = None, _place: Any = None) -> Value:
-    return filled(x.shape, value, optional_dtype(dtype, x.dtype))
+    """Paddle passes a whole number on as a double."""
+    return filled(
+        x.shape, float(value) if type(value) is int else value, optional_dtype(dtype, x.dtype)
+    )
 
 
 @KERNELS.rule()
 def fill(x: Value, value: Any = 0) -> Value:
-    return full_like(x, value)
+    return filled(x.shape, value, x.dtype)
 
 
 @KERNELS.rule("zeros", "empty")

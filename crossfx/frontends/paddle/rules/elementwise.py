@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import paddle
 
 from crossfx.frontends.paddle.rules.creation import literal
@@ -166,6 +167,9 @@ def increment(x: Value, value: float = 1.0) -> Value:
 
 @KERNELS.rule()
 def pow_(x: Value, y: Any = 1.0) -> Value:
+    """Paddle rounds the exponent to float32."""
+    if x.dtype == "float64" and type(y) is float:
+        y = float(np.float32(y))
     return ops.power(x, scalar_for(y, x.dtype))
 
 

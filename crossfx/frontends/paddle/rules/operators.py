@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crossfx.frontends.paddle.rules.elementwise import BINARY
+from crossfx.frontends.paddle.rules.elementwise import BINARY, pow_
 from crossfx.frontends.paddle.rules.promotion import promote
 from crossfx.frontends.paddle.rules.table import (
     METHODS,
@@ -56,7 +56,11 @@ def _apply(name: str, is_reflected: bool, x: Value, other: Any) -> Any:
         return NotImplemented
     else:
         x = ops.cast(x, dtype=_dtype_beside(x, other, name))
-        other = scalar_for(other, x.dtype)
+        if name == "pow" and not is_reflected and x.dtype != "bool":
+            return pow_(x, other)
+        # These two pass a whole number on as a double.
+        is_rounded = name in ("sub", "mul") and type(other) is int
+        other = scalar_for(float(other) if is_rounded else other, x.dtype)
         if x.dtype != "bool" and name in _TAKE_NUMBERS:
             function = _TAKE_NUMBERS[name]
         elif name not in _COMPARISONS or x.dtype in dtypes.HALVES:

@@ -29,19 +29,27 @@ def _axes(x: Value, axis: Any, reduce_all: bool = False) -> list[int] | None:
 
 
 def _reduction(op: Callable[..., Value]) -> Callable[..., Value]:
-    def rule(x: Value, axis: Any = None, keepdim: bool = False, reduce_all: bool = False) -> Value:
-        return op(x, axes=_axes(x, axis, reduce_all), keepdims=keepdim)
+    def rule(x: Value, axis: Any = None, keepdim: bool = False) -> Value:
+        return op(x, axes=_axes(x, axis), keepdims=keepdim)
 
     return rule
 
 
 KERNELS.rule("max", "amax")(_reduction(ops.max))
 KERNELS.rule("min", "amin")(_reduction(ops.min))
-KERNELS.rule("prod")(_reduction(ops.prod))
 KERNELS.rule("all")(_reduction(ops.all))
 KERNELS.rule("any")(_reduction(ops.any))
 KERNELS.rule("logsumexp")(_reduction(ops.logsumexp))
-KERNELS.rule("frobenius_norm")(_reduction(ops.vector_norm))
+
+
+@KERNELS.rule()
+def prod(x: Value, axis: Any, keepdim: bool, reduce_all: bool) -> Value:
+    return ops.prod(x, axes=_axes(x, axis, reduce_all), keepdims=keepdim)
+
+
+@KERNELS.rule()
+def frobenius_norm(x: Value, axis: Any, keep_dim: bool, reduce_all: bool) -> Value:
+    return ops.vector_norm(x, axes=_axes(x, axis, reduce_all), keepdims=keep_dim)
 
 
 @KERNELS.rule()
@@ -181,3 +189,19 @@ def kthvalue(x: Value, k: int = 1, axis: int = -1, keepdim: bool = False) -> tup
         return tuple(p if keepdim else ops.squeeze(p, [axis]) for p in picked)
 
     return along_axis(x, axis, pick)
+
+
+@KERNELS.rule()
+def median(x: Value, axis: Any, keepdim: bool, mode: str) -> tuple[Value, Value]:
+    """Of an even count, the mean of the middle two, or in mode "min" the lower. NaN wins."""
+    axes = _axes(x, axis)
+    rows = ops.move_axis(x, axes[0], -1) if axes else ops.flatten(x)
+    count = rows.shape[-1]
+    ordered, order = ops.sort(rows, axis=-1)
+    low, high, last = (ops.select(ordered, -1, at) for at in ((count - 1) // 2, count // 2, -1))
+    middle = low if mode == "min" or count % 2 == 1 else (low + high) / 2
+    first_nan = ops.argmax(ops.cast(ops.isnan(rows), dtype="int32"), axis=-1)
+    index = ops.where(ops.isnan(last), first_nan, ops.select(order, -1, (count - 1) // 2))
+    shape = ops.max(x, axes=axes, keepdims=keepdim).shape
+    value = ops.where(ops.isnan(last), last, middle)
+    return ops.reshape(value, shape=shape), ops.reshape(index, shape=shape)

@@ -18,7 +18,7 @@ from crossfx.frontends.paddle.symbolic import known, numbers
 from crossfx.frontends.paddle.symbolic.known import as_dim, as_dims, as_number
 from crossfx.ir import dims, ops
 from crossfx.ir.builder import Value
-from crossfx.ir.dims import Dim
+from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.op import require
 
 _MODES = {
@@ -28,6 +28,7 @@ _MODES = {
     "trilinear": "linear",
     "bicubic": "cubic",
 }
+_LARGEST_STRIDE = 1024
 _RANKS = {"nearest": (4, 5), "linear": (3,), "bilinear": (4,), "trilinear": (5,), "bicubic": (4,)}
 
 
@@ -40,7 +41,8 @@ def _resize(
     align_mode: int,
 ) -> Value:
     """To `size` if it is given, and otherwise by `scales`."""
-    mode, ratios = _MODES[method], None
+    mode = _MODES[method]
+    ratios: list[float | None] | None = None
     if size is None:
         size = [_scaled(length, s) for length, s in zip(x.shape[2:], scales or (), strict=True)]
         pairs = zip(x.shape[2:], size, scales or (), strict=True)
@@ -48,10 +50,42 @@ def _resize(
             ratios = [float(np.float32(1 / np.float32(scale))) for scale in scales or ()]
     if x.shape[2:] == tuple(size):
         return x
+    if method in ("bilinear", "bicubic") and not align_corners:
+        ratios = ratios or [None] * len(size)
+        for axis, count in enumerate(size):
+            if _may_shrink_to_one(x.shape[axis + 2], count):
+                x, ratios[axis] = _with_single_output(x, axis + 2, count, mode, ratios[axis])
+        ratios = ratios if any(ratio is not None for ratio in ratios) else None
     is_asymmetric = mode == "nearest" or (mode == "linear" and align_mode == 1)
     coordinates = "asymmetric" if is_asymmetric else "half_pixel"
     coordinates = "align_corners" if align_corners else coordinates
     return ops.resize(x, size=size, mode=mode, coordinates=coordinates, ratios=ratios)
+
+
+def _may_shrink_to_one(length: Dim, count: Dim) -> bool:
+    """Sizes that are computed from one symbol grow with it, so only small values need trying."""
+    if length == 1 or dims.bounds(count)[0] > 1:
+        return False
+    names = dims.symbols_of(length) | dims.symbols_of(count)
+    if len(names) != 1:
+        return True
+    for value in range(1, _LARGEST_STRIDE):
+        sizes = dict.fromkeys(names, value)
+        if dims.evaluate(count, sizes) > 1:
+            return False
+        if dims.evaluate(length, sizes) > 1:
+            break
+    return True
+
+
+def _with_single_output(
+    x: Value, axis: int, count: Dim, mode: str, ratio: float | None
+) -> tuple[Value, float | None]:
+    """In two dimensions, Paddle reads an axis with one output at its start and not its middle."""
+    if mode == "linear" and isinstance(count, SymDim):
+        rows = ops.iota(size=x.shape[axis]) * dims.minimum(count - 1, 1)
+        return ops.take(x, rows, axis=axis), ratio
+    return x, 0.0 if dims.equal(count, 1) else ratio
 
 
 def _scaled(length: Dim, scale: float) -> Dim:

@@ -103,6 +103,14 @@ def strided_slice(x: Value, axes: Any, starts: Any, ends: Any, strides: Any) -> 
     return x
 
 
+@FUNCTIONS.rule(paddle.narrow, memory=Memory.VIEW)
+def _narrow(input: Value, dim: int, start: Any, length: Any) -> Value:
+    """Paddle's code works on strides."""
+    first = as_dim(start)
+    first = first + input.shape[dim] if first < 0 else first
+    return ops.slice(input, axis=dim, start=first, size=as_dim(length))
+
+
 @KERNELS.rule()
 def crop(x: Value, shape: Any, offsets: Any) -> Value:
     for axis, (size, start) in enumerate(zip(as_dims(shape), as_dims(offsets), strict=True)):

@@ -52,6 +52,9 @@ class Rule:
         def spelled(name: str) -> str:
             return next((n for n in (name, f"_{name}", _SYNONYMS.get(name)) if n in own), name)
 
+        # Those written wholly in C++ take a name last.
+        if len(args) == len(own) + 1 and isinstance(args[-1], str | None):
+            args = args[:-1]
         try:
             return self.signature.bind(*args, **{spelled(k): v for k, v in kwargs.items()})
         except TypeError as error:

@@ -97,7 +97,7 @@ class Machine:
         self, tensor: SymbolicTensor, select: Callable[[Value], Value], value: Value | None = None
     ) -> SymbolicTensor:
         self._viewed.add(tensor.cell)
-        return tensor.view(select, value)
+        return tensor.aliased(select, value)
 
     def entangle(self, *shared: SymbolicTensor) -> None:
         """Whether these share memory is not known until run time, so none may be written to."""
@@ -112,7 +112,7 @@ class Machine:
                 raise Unsupported("a write to a tensor that may or may not be a view", _CLONE)
             for source in _symbolic(sources):
                 is_other_view = source.cell.base is base and source.cell is not target.cell
-                if is_other_view and layout.may_clash(target.layout, source.layout):
+                if is_other_view and layout.may_clash(target.strided, source.strided):
                     raise Unsupported("it reads and writes overlapping views", "Read from a clone.")
             target.cell.write(value)
         except Unsupported as refusal:
@@ -247,8 +247,8 @@ class Machine:
             ]
         if memory is Memory.VIEW or whole.is_always_contiguous:
             return self.view(whole, select, result)
-        is_certain = whole.layout is not None and whole.cell.base.initial.spec.is_static
-        if is_certain and layout.after(whole.layout, whole.read(), result) is not None:
+        is_certain = whole.strided is not None and whole.cell.base.initial.spec.is_static
+        if is_certain and layout.after(whole.strided, whole.read(), result) is not None:
             return self.view(whole, select, result)
         copy = self.fresh(result, whole)
         if not is_certain:

@@ -59,9 +59,9 @@ def _detach_in_place(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
 def _is_contiguous(machine: Machine, x: SymbolicTensor) -> bool:
     if x.is_always_contiguous:
         return True
-    if x.layout is None or not x.cell.base.initial.spec.is_static:
+    if x.strided is None or not x.cell.base.initial.spec.is_static:
         raise Unsupported("whether this view is contiguous is not known", "Call .contiguous().")
-    return x.layout.flags.c_contiguous
+    return x.strided.flags.c_contiguous
 
 
 def _contiguous(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:

@@ -53,7 +53,7 @@ def handler() -> patches.Handler:
 
 
 class SymbolicTensor:
-    """`cell` holds its value. `layout` shows how it would lie in memory, where that is known."""
+    """`cell` holds its value. `strided` is its layout in memory, where that is known."""
 
     __array_ufunc__ = None
     name = "symbolic_tensor"
@@ -70,7 +70,7 @@ class SymbolicTensor:
         return paddle.Tensor
 
     @functools.cached_property
-    def layout(self) -> np.ndarray | None:
+    def strided(self) -> np.ndarray | None:
         return layout.contiguous(self.spec)
 
     @property
@@ -106,18 +106,20 @@ class SymbolicTensor:
     def read(self) -> Value:
         return self.cell.read()
 
-    def view(self, select: Callable[[Value], Value], value: Value | None = None) -> SymbolicTensor:
+    def aliased(
+        self, select: Callable[[Value], Value], value: Value | None = None
+    ) -> SymbolicTensor:
         """A tensor that shares this one's memory."""
         whole = self.read()
         value = select(whole) if value is None else value
         view = SymbolicTensor(self.cell.view(select, value), self.stop_gradient)
-        view.layout = layout.after(self.layout, whole, value)
+        view.strided = layout.after(self.strided, whole, value)
         view.is_always_contiguous = self.is_always_contiguous and layout.is_reshape(whole, value)
         return view
 
     def become(self, other: SymbolicTensor) -> None:
         """What ``reshape_`` and the like do: other tensors that share the memory are unaffected."""
-        self.cell, self.layout = other.cell, other.layout
+        self.cell, self.strided = other.cell, other.strided
         self.is_always_contiguous = other.is_always_contiguous
 
     def __getattr__(self, name: str) -> Any:
