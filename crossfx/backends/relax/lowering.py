@@ -114,7 +114,9 @@ class _Function:
         if emit.symbols:
             self.parameters.append(relax.Var("sizes", relax.ShapeType(emit.symbols)))
         inputs = self.declare_inputs(graph)
-        with self.scope(f"{cond.name}_{name}", private=True):
+        # The builder would merge arms that differ only in their origins.
+        label = f"{cond.name}_{name}"
+        with self.scope(label, attrs={"crossfx.arm": label}, private=True):
             with self.block(graph) as export:
                 outputs = self.run(graph, inputs)
                 emit.begin(cond, cond)
