@@ -57,12 +57,16 @@ class Anchor:
         """The node that stands for the layer in a report."""
         return self.members[0] if self.members else self.node
 
+    @property
+    def main_slot(self) -> Slot:
+        return next(iter(self.slots.values()))
+
     @functools.cached_property
     def key(self) -> Hashable:
         """Equal for layers that could hold each other's weights."""
         if not self.is_layer or self.kind == "opaque":
             return self.kind, self.zone, self.index
-        first = next(iter(self.slots.values()))
+        first = self.main_slot
         rows = first.shape[0] if self.kind in ("matrix", "recurrent") and first.shape else 0
         return self.kind, self.zone, first.size, rows
 

@@ -1,28 +1,25 @@
-"""Finds the attributes and constants in which two regions differ, and proves that they matter."""
+"""The attributes and constants in which two ops differ."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from crossfx.comparison.divergence import Region
 from crossfx.comparison.evaluation import Run
 from crossfx.comparison.flow import Flow, family, is_tensor, op_name
 from crossfx.comparison.layouts import find_layout
 from crossfx.comparison.tolerance import Tolerance, relative_error
 from crossfx.ir import nest
 from crossfx.ir.node import Node
-from crossfx.ir.op import Composite
 
 CONSTANT = "constant"
 # A constant that is typed with five digits, such as 0.79788, is still that constant.
 _DIGITS = 1e-4
-_TRIALS = 80
 _BY_LAYOUT = ("axis", "axes", "widths", "keepdims")
 # Quirks of one framework's kernels, which no argument changes.
 QUIRKS = ("keeps_nan", "floor")
@@ -94,75 +91,11 @@ def is_same(left: Any, right: Any) -> bool:
 def has_effect(run: Run, change: Change, tolerance: Tolerance) -> bool:
     """Whether the left op would give another result with the right one's value."""
     node = change.nodes[0]
-    arguments = _with(run, node, node.arguments, change.name, change.values[1])
+    arguments = with_setting(run, node, node.arguments, change.name, change.values[1])
     before, after = run[node], arguments and run.compute(node, arguments)
     if not isinstance(before, np.ndarray) or not isinstance(after, np.ndarray):
         return True
     return before.shape != after.shape or not tolerance.agree(before, after)
-
-
-class Repairs:
-    """Tries changes to one region, to see which makes it give the other's result."""
-
-    def __init__(self, left: Region, right: Region, tolerance: Tolerance, error: float) -> None:
-        self._regions = (left, right)
-        self._tolerance = tolerance
-        self._bar = max(min(tolerance.loose, error / 8), tolerance.tight)
-
-    def suffice(self, found: Sequence[Change]) -> bool:
-        return any(
-            self._works(side, [(c.nodes[side], c.name, c.values[1 - side]) for c in found])
-            for side in (1, 0)
-        )
-
-    def suffice_without(self, side: int, neutral: Mapping[Node, np.ndarray]) -> bool:
-        """Whether the regions agree once weights that only one has are made to do nothing."""
-        return bool(neutral) and self._works(side, [], neutral)
-
-    def search(self) -> Change | None:
-        """One setting that explains everything, for regions that are spelled differently."""
-        shorter_first = sorted((1, 0), key=lambda side: len(self._regions[side].steps))
-        trials = (trial for side in shorter_first for trial in self._trials(side))
-        for side, node, name, old, new, source in itertools.islice(trials, _TRIALS):
-            if self._works(side, [(node, name, new)]):
-                if side:
-                    return Change(name, (source, node), (new, old))
-                return Change(name, (node, source), (old, new))
-        return None
-
-    def _trials(self, side: int) -> Iterator[tuple[int, Node, str, Any, Any, Node]]:
-        region, other = self._regions[side], self._regions[1 - side]
-        offered = dict(
-            (value, node) for node in other.steps for value in _numbers_in(other.run, node)
-        )
-        for node in region.steps if other.steps else ():
-            for name, old in settings(region.run, node).items():
-                for new, source in _alternatives(node, name, old, offered, other.steps[-1]):
-                    if not is_same(old, new):
-                        yield side, node, name, old, new, source
-
-    def _works(
-        self,
-        side: int,
-        edits: Sequence[tuple[Node, str, Any]],
-        given: Mapping[Node, Any] | None = None,
-    ) -> bool:
-        region, other = self._regions[side], self._regions[1 - side]
-        arguments: dict[Node, Any] = {}
-        for node, name, value in edits:
-            arguments[node] = _with(
-                region.run, node, arguments.get(node) or node.arguments, name, value
-            )
-        values = dict(given or {})
-        for node in region.nodes:
-            if node in arguments or not values.keys().isdisjoint(node.all_input_nodes):
-                values[node] = region.run.compute(node, arguments.get(node), values)
-        wanted, found = other.run[other.end], values.get(region.end)
-        if wanted is None or found is None:
-            return False
-        return bool(
-            find_layout(wanted, found, lambda a, b: self._tolerance.error(a, b) <= self._bar)
-        )
 
 
 def constant_operands(flow: Flow, node: Node) -> list[Node]:
@@ -184,30 +117,7 @@ def constants_differ(runs: Sequence[Run], left: Node, right: Node, tolerance: To
     )
 
 
-def _alternatives(
-    node: Node, name: str, old: Any, offered: Mapping[float, Node], fallback: Node
-) -> Iterator[tuple[Any, Node]]:
-    if isinstance(old, bool):
-        yield not old, fallback
-    elif name == "correction":
-        yield int(not old), fallback
-    elif name == "axis" or (name == "axes" and len(old) == 1):
-        for axis in range(nest.leaves(node.args, Node)[0].spec.ndim):
-            yield (axis if name == "axis" else (axis,)), fallback
-    elif isinstance(old, float):
-        yield from offered.items()
-
-
-def _numbers_in(run: Run, node: Node) -> Iterator[float]:
-    """Those of its definition too, where a port that spells it out may have mistyped one."""
-    yield from (value for value in settings(run, node).values() if isinstance(value, float))
-    if isinstance(node.target, Composite) and family(node) == "activation":
-        specs = nest.map_leaves(lambda used: used.spec, node.args, Node)
-        for inner in node.target.definition(specs, node.kwargs).nodes:
-            yield from nest.leaves(inner.args, float)
-
-
-def _with(run: Run, node: Node, arguments: Any, name: str, value: Any) -> Any:
+def with_setting(run: Run, node: Node, arguments: Any, name: str, value: Any) -> Any:
     """`arguments` with one setting changed, or None if it is not theirs to change."""
     args, kwargs = arguments
     if name in kwargs:

@@ -217,7 +217,7 @@ class _Verdict:
     ) -> list[Finding]:
         """Where the real models part although their graphs do not."""
         study, tolerance = self._study, self._study.tolerance
-        if values.comparable(*real) is None and not self._right.subject.compiled:
+        if any(output is None for output in (*real[0], *real[1])):
             return []
         if not values.differ(*real, tolerance, self._rounding):
             return []

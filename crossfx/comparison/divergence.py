@@ -15,8 +15,8 @@ import numpy as np
 
 from crossfx.comparison.anchors import Anchor
 from crossfx.comparison.evaluation import Run
-from crossfx.comparison.flow import Frontier, is_tensor, is_view, op_name, viewed
-from crossfx.comparison.layouts import PLAIN, likely_layouts
+from crossfx.comparison.flow import Frontier, family, is_tensor, is_view, op_name, viewed
+from crossfx.comparison.layouts import PLAIN, likely_layouts, squeezed
 from crossfx.comparison.meetings import MeetingRun
 from crossfx.ir.node import Node
 
@@ -79,13 +79,23 @@ class Cut:
 
 @attrs.frozen
 class Divergence:
-    """`layers` is the pair of anchors that the regions end in, if they do."""
+    """It `is_whole` if its cut ends the disagreement. `layers` are the anchors, if it has them."""
 
     left: Region
     right: Region
     cut: Cut
     error: float
+    is_whole: bool
     layers: tuple[Anchor, Anchor] | None = None
+
+    @property
+    def regions(self) -> tuple[Region, Region]:
+        return self.left, self.right
+
+    @property
+    def is_known(self) -> bool:
+        """Whether both results could be computed."""
+        return all(region.run[region.end] is not None for region in self.regions)
 
 
 class Narrower:
@@ -102,25 +112,27 @@ class Narrower:
         is_alike = ours.squeeze().shape == theirs.squeeze().shape
         return is_alike and self.right.tolerance.agree(ours, theirs.reshape(ours.shape))
 
-    def first_divergence(
-        self, layers: tuple[Anchor, Anchor], left: Node, right: Node, tried: Collection[Cut] = ()
-    ) -> Divergence:
-        """The earliest cause of the disagreement between two results of a pair of anchors."""
+    def divergences(
+        self, layers: tuple[Anchor, Anchor], left: Node, right: Node, made: Collection[Cut] = ()
+    ) -> Iterator[Divergence]:
+        """Ever wider ones, of two results of a pair of anchors. The last takes in the anchors."""
         ours = self.region(self.left, left, layers[0].members)
         theirs = self.region(self.right, right, layers[1].members)
-        made = {(cut.left, cut.right, *cut.users) for cut in tried}
+        known = {(cut.left, cut.right, *cut.users) for cut in made}
         for cut in itertools.islice(self._cuts(ours, theirs, layers), _TRIALS):
-            if (cut.left, cut.right, *cut.users) in made:
+            if (cut.left, cut.right, *cut.users) in known:
                 continue
             cut.apply(self.right)
-            works = self.agree(layers, left, right) or self._makes_progress(cut, ours, theirs)
+            is_whole = self.agree(layers, left, right)
+            works = is_whole or self._makes_progress(cut, ours, theirs)
             cut.undo(self.right)
-            self.right[right]
             if works:
+                self.right[right]
                 regions = self.region(self.left, cut.left), self.region(self.right, cut.right)
-                return Divergence(*regions, cut, self._error(cut))
+                yield Divergence(*regions, cut, self._error(cut), is_whole)
+        self.right[right]
         cut = Cut(left, right, next(self._as_right(left, right), None))
-        return Divergence(ours, theirs, cut, self._error(cut), layers)
+        yield Divergence(ours, theirs, cut, self._error(cut), True, layers)
 
     def region(self, run: Run, end: Node, members: Sequence[Node] = ()) -> Region:
         nodes, boundary = [], []
@@ -172,7 +184,10 @@ class Narrower:
             return False
         if ours.dtype.kind != theirs.dtype.kind:
             return False
-        return ours.size == theirs.size or (ours.ndim == theirs.ndim and not is_view(left))
+        resizes = {family(left), family(right)} & {"conv_pool", "resize", "reduction"}
+        is_cut_or_padded = {op_name(left), op_name(right)} & {"slice", "pad", "pad_edges"}
+        is_one_kind = op_name(left) == op_name(right) or is_cut_or_padded or resizes
+        return ours.size == theirs.size or bool(ours.ndim == theirs.ndim and is_one_kind)
 
     def _as_right(self, left: Node, right: Node) -> Iterator[np.ndarray]:
         """The left value in the layouts that the right one is most likely to have."""
@@ -183,9 +198,11 @@ class Narrower:
             is_alike = ours.size == right.spec.size
             theirs = np.broadcast_to(0.0, right.spec.shape if is_alike else ours.shape)
         layouts = likely_layouts(ours, theirs)
-        for layout in dict.fromkeys([*layouts[:2], PLAIN] if layouts else []):
+        for layout in dict.fromkeys([layouts[0], PLAIN] if layouts else []):
             yield layout.to_right(ours, theirs.shape)
-        if ours.shape != theirs.shape:
+        for layout in layouts[1:3] if squeezed(ours.shape) != squeezed(theirs.shape) else ():
+            yield layout.to_right(ours, theirs.shape)
+        if not layouts:
             yield ours
 
     def _makes_progress(self, cut: Cut, ours: Region, theirs: Region) -> bool:

@@ -85,7 +85,8 @@ class Run:
         args, kwargs = nest.map_leaves(operands.__getitem__, arguments or node.arguments, Node)
         try:
             return nest.map_leaves(self._carried, self._call(node, args, kwargs), np.ndarray)
-        except CrossfxError:
+        except (CrossfxError, IndexError, ValueError):
+            # After a fault that changes shapes, an op may get operands that it was not traced for.
             return None
 
     def pin(self, node: Node, value: Any) -> None:

@@ -15,14 +15,15 @@ from crossfx.ir.node import Node
 _LIMITERS = ("clip", "maximum", "minimum", "tanh", "abs")
 
 
-def harmless_differences(right: MeetingRun, sides: Sides) -> Iterator[Finding]:
+def harmless_differences(right: MeetingRun, blamed: set[Node], sides: Sides) -> Iterator[Finding]:
+    """`blamed` nodes meet only because they were made to."""
     runs = (right.left, right)
-    twins: set[Node] = set()
+    twins = set(blamed)
     for node in right.flow.in_order(right.partners):
-        if node not in right.flow.dynamic or is_view(node) or node.op != "call_function":
+        if node in blamed or node not in right.flow.dynamic or is_view(node):
             continue
         partners = [x for x in right.partners[node] if _take_the_same(right, x, node)]
-        alike = [x for x in partners if x.target is node.target]
+        alike = [x for x in partners if op_name(x) == op_name(node)]
         twins.update(alike, [node] * bool(alike))
         changes = [
             [c for c in attributes.changes(runs, x, node) if c.name not in attributes.QUIRKS]

@@ -12,7 +12,7 @@ from crossfx.comparison.alignment import Alignment, Pair
 from crossfx.comparison.anchors import Anchor
 from crossfx.comparison.causes import Explainer
 from crossfx.comparison.divergence import Cut, Divergence, Narrower, varies
-from crossfx.comparison.flow import Frontier, is_view, viewed
+from crossfx.comparison.flow import Frontier, viewed
 from crossfx.comparison.meetings import MeetingRun
 from crossfx.comparison.report import Finding
 from crossfx.comparison.transfer import copy_layer
@@ -59,7 +59,7 @@ class Lockstep:
         self.borrowed: list[Pair] = []
         self.blamed: set[Node] = set()
         self.parted: set[Pair] = set()
-        self.faulty: list[Pair] = []
+        self.faulty: dict[Pair, None] = {}
         self._right, self._explainer = right, explainer
         self._narrower = Narrower(right)
         self._checkpoints = checkpoints(alignment)
@@ -94,7 +94,7 @@ class Lockstep:
                 return
         cuts: list[Cut] = []
         while not self._narrower.agree(*checkpoint) and len(cuts) < _CUTS_PER_LAYER:
-            divergence = self._narrower.first_divergence(*checkpoint, cuts)
+            divergence = self._next_divergence(checkpoint, cuts)
             self._record(pair, divergence)
             cuts.append(divergence.cut)
             if divergence.layers is None or pair[0].is_layer:
@@ -103,16 +103,24 @@ class Lockstep:
                 self.parted.add(pair)
                 break
 
+    def _next_divergence(self, checkpoint: Checkpoint, cuts: list[Cut]) -> Divergence:
+        """The narrowest, unless one cause explains more: a wrong scale may stand anywhere."""
+        divergences = self._narrower.divergences(*checkpoint, cuts)
+        first = next(divergences)
+        if first.is_whole:
+            return first
+        whole = next(divergence for divergence in divergences if divergence.is_whole)
+        return whole if self._explainer.has_one_cause(whole) else first
+
     def _record(self, pair: Pair, divergence: Divergence) -> None:
-        regions = (divergence.left, divergence.right)
-        nodes = [node for region in regions for node in region.nodes]
+        nodes = [node for region in divergence.regions for node in region.nodes]
         if not self._is_accounted_for(divergence):
-            findings, notes = self._explainer.explain(divergence)
-            self.findings += findings
-            self.notes += notes
-            if findings:
+            explanation = self._explainer.explain(divergence)
+            self.findings += explanation.findings
+            self.notes += explanation.notes
+            if explanation.findings:
                 self.blamed.update(nodes)
-                self.faulty.append(pair)
+                self.faulty[pair] = None
         self._narrower.settled.update(nodes)
 
     def _is_accounted_for(self, divergence: Divergence) -> bool:
@@ -134,9 +142,14 @@ class Lockstep:
         pair, _, right = checkpoint
         is_start = self._adrift.isdisjoint(self._narrower.region(self._right, right).nodes)
         self._adrift.add(right)
-        if is_start and pair not in self._differing:
-            findings, notes = self._explainer.explain(self._narrower.first_divergence(*checkpoint))
-            self.notes += [*findings, *notes]
+        if not is_start or pair in self._differing:
+            return
+        divergence = self._next_divergence(checkpoint, [])
+        explanation = self._explainer.explain(divergence)
+        # Layers that merely end at different points, one before a bias and one after, are no news.
+        is_news = divergence.layers is None
+        found = [*explanation.findings, *explanation.notes]
+        self.notes += [note for note in found if is_news or note.kind != "structure"]
 
     def _cancels(self, checkpoint: Checkpoint) -> bool:
         """Whether everything that depends on this difference soon agrees again."""
@@ -159,11 +172,7 @@ class Lockstep:
     def _has_rejoined(self, node: Node, left: Node) -> bool:
         if self._distrust and node in self._right.partners and not varies(self._right[node]):
             return False
-        partners = (
-            ()
-            if is_view(node) and node not in self._right.partners
-            else self._right.partners_of(node)
-        )
+        partners = self._right.partners.get(node, ())
         return any(self._right.left.flow.leads_to(left, partner) for partner in partners)
 
     def _is_beyond(self, node: Node, start: Anchor) -> bool:

@@ -51,6 +51,13 @@ class Finding:
     left: Place | None = None
     right: Place | None = None
 
+    @classmethod
+    def sided(
+        cls, kind: Kind, message: str, side: int, place: Place | None, other: Place | None
+    ) -> Finding:
+        """With `place` on the left for side 0, and on the right for side 1."""
+        return cls(kind, message, other, place) if side else cls(kind, message, place, other)
+
     @property
     def title(self) -> str:
         titles = dict.fromkeys(place.title for place in (self.left, self.right) if place)

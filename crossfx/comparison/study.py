@@ -120,14 +120,19 @@ class Study:
         if self.copy and needed and not buffers:
             return self._examine(alignment, distrust, excused, needed)
         idle = [pair for pair in compared.mismatches if pair not in lockstep.borrowed]
-        findings = [*explainer.merged(lockstep.findings), *compared.findings(lockstep.borrowed)]
+        findings = [
+            *explainer.structure.with_moves(lockstep.findings),
+            *compared.findings(lockstep.borrowed),
+        ]
         notes = [*lockstep.notes, *compared.findings(idle, with_swaps=False)]
-        notes += harmless_differences(right, self.wording)
-        for finding, matters in self._unmatched(alignment, lockstep, explainer.restructured):
+        notes += harmless_differences(right, lockstep.blamed, self.wording)
+        for finding, matters in self._unmatched(alignment, lockstep, explainer.structure.named):
             (findings if matters else notes).append(finding)
         findings = list(dict.fromkeys(findings))
         notes = [note for note in dict.fromkeys(notes) if note not in findings]
-        return Outcome(alignment, weights, right, results, rows, findings, notes, lockstep.faulty)
+        return Outcome(
+            alignment, weights, right, results, rows, findings, notes, [*lockstep.faulty]
+        )
 
     def _free_run(self, weights: WeightSet) -> MeetingRun:
         if self._catalogue is None:

@@ -188,13 +188,9 @@ class Subject:
         """Overwrite weights, all or none. Returns what they held."""
         previous = {name: np.array(self.weights[name].array()) for name in arrays}
         # The new values may be views of these very weights, if the models share layers.
-        is_shared = any(
-            np.may_share_memory(x, self.weights[name].array())
-            for x in arrays.values()
-            for name in arrays
-        )
+        fresh = {name: np.array(array, order="C") for name, array in arrays.items()}
         try:
-            self._write({name: np.array(x) for name, x in arrays.items()} if is_shared else arrays)
+            self._write(fresh)
         except BaseException:
             self._write(previous)
             raise

@@ -11,7 +11,6 @@ import math
 import numbers
 
 import attrs
-import ml_dtypes
 import numpy as np
 
 from crossfx.ir import dtypes
@@ -61,6 +60,8 @@ class Tolerance:
         """The largest difference, each relative to its element or else to a typical one."""
         if np.array_equal(left, right):
             return 0.0
+        if left.shape != right.shape:
+            return math.inf
         gap = difference(left, right)
         if not is_float(left) and not is_float(right):
             return max(relative_error(left, right), 1.0)
@@ -89,7 +90,7 @@ class Tolerance:
 
 
 def epsilon(dtype: str) -> float:
-    return float(ml_dtypes.finfo(dtypes.to_numpy(dtype)).eps)
+    return float(dtypes.finfo(dtype).eps)
 
 
 def coarsest(names: set[str]) -> str:
@@ -97,7 +98,7 @@ def coarsest(names: set[str]) -> str:
 
 
 def is_float(array: np.ndarray) -> bool:
-    return array.dtype.name in dtypes.FLOATS
+    return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
 
 
 def difference(left: np.ndarray, right: np.ndarray) -> np.ndarray:

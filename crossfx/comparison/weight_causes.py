@@ -6,7 +6,6 @@ import collections
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
-import ml_dtypes
 import numpy as np
 
 from crossfx.comparison.alignment import Alignment, Pair
@@ -45,7 +44,7 @@ def are_equal(left: np.ndarray, right: np.ndarray) -> bool:
     if left.__array_interface__ == right.__array_interface__ or np.array_equal(left, right):
         return True
     dtype = coarsest({left.dtype.name, right.dtype.name})
-    smallest = float(ml_dtypes.finfo(dtypes.to_numpy(dtype)).smallest_subnormal)
+    smallest = float(dtypes.finfo(dtype).smallest_subnormal)
     for part in (np.s_[:_SAMPLES], ...):
         ours, theirs = (x.flat[part] for x in (left, right))
         if (

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from crossfx.comparison.divergence import Divergence
-from crossfx.comparison.evaluation import Run
 from crossfx.comparison.flow import RECURRENT, is_tensor, is_view, op_name, viewed
+from crossfx.comparison.layouts import squeezed
 from crossfx.comparison.meetings import MeetingRun
 from crossfx.comparison.report import Finding, Place
 from crossfx.comparison.wording import Sides, describe, sentences
@@ -19,152 +19,161 @@ _TIME_FIRST = (
     "and Paddle's take the batch first unless time_major=True."
 )
 
+Twins = tuple[Node, Node]
 
-def regrouping(
-    right: MeetingRun, pairs: Sequence[tuple[Node, Node]], sides: Sides
-) -> Finding | None:
-    """Attention over the same data, cut into another number of heads."""
-    for pair in pairs:
-        if op_name(pair[0]) in ("attention", "matmul"):
-            ours, theirs = (node.args[0] for node in pair)
-            depths = ours.spec.shape[-1], theirs.spec.shape[-1]
-            is_dynamic = pair[0].args[1] in right.left.flow.dynamic
-            is_recut = is_dynamic and ours.spec.size == theirs.spec.size and depths[0] != depths[1]
-            if is_recut and sorted(ours.spec.shape) != sorted(theirs.spec.shape):
-                message = sides.contrast("the size of each head", *depths)
-                message = f"the number of attention heads differs: {message}"
-                return Finding("attribute", message, *map(Place.of, pair))
+
+class Wiring:
+    def __init__(self, right: MeetingRun, sides: Sides) -> None:
+        self._right, self._sides = right, sides
+        self._flows = (right.left.flow, right.flow)
+        self._relaid: set[object] = set()
+
+    def other_heads(self, pairs: Sequence[Twins]) -> Finding | None:
+        """Attention over the same data, cut into another number of heads."""
+        products = [pair for pair in pairs if op_name(pair[0]) in ("attention", "matmul")]
+        if not products or products[0][0].args[1] not in self._flows[0].dynamic:
             return None
-    return None
+        ours, theirs = (node.args[0].spec for node in products[0])
+        is_recut = ours.size == theirs.size and ours.shape[-2] == theirs.shape[-2]
+        if not is_recut or ours.shape[-1] == theirs.shape[-1]:
+            return None
+        sizes = self._sides.contrast("the size of each head", ours.shape[-1], theirs.shape[-1])
+        message = f"the number of attention heads (num_heads) differs: {sizes}"
+        return Finding("attribute", message, *map(Place.of, products[0]))
 
-
-def explain(
-    right: MeetingRun, divergence: Divergence, pairs: Sequence[tuple[Node, Node]], sides: Sides
-) -> Finding | None:
-    ends = (divergence.left.end, divergence.right.end)
-    if not pairs:
-        users = divergence.cut.users or right.flow.users(ends[1])
-        user = users[0] if users else None
-        return _other_operand(right, ends, (_user_like(right.left, ends[0], user), user), sides)
-    pair = pairs[0]
-    operands = [
-        [
-            used
-            for used in nest.leaves(node.args, Node)
-            if used in run.flow.dynamic and is_tensor(used)
-        ]
-        for run, node in zip((right.left, right), pair, strict=True)
-    ]
-    subject = describe(right.left.flow, pair[:1])
-    if len(operands[0]) != len(operands[1]):
-        message = sides.contrast(f"the number of tensors that {subject} takes", *map(len, operands))
-        return Finding("structure", message, *map(Place.of, pair))
-    wrong = [ends for ends in zip(*operands, strict=True) if not _are_identical(right, *ends)]
-    if len(wrong) > 1 and all(
-        any(_hold_the_same(right, ours, theirs) for ours, _ in wrong if ours is not own)
-        for own, theirs in wrong
-    ):
-        message = f"{subject} takes its operands in another order"
-        return Finding("structure", message, *map(Place.of, pair))
-    if wrong and all(right.is_met(node) for node in wrong[0]):
-        return _other_operand(right, wrong[0], pair, sides)
-    return None
-
-
-def _other_operand(
-    right: MeetingRun, ends: tuple[Node, Node], users: tuple[Node | None, Node | None], sides: Sides
-) -> Finding | None:
-    if not all(
-        node in run.flow.dynamic for run, node in zip((right.left, right), ends, strict=True)
-    ):
+    def findings(self, divergence: Divergence, pairs: Sequence[Twins]) -> list[Finding] | None:
+        """None if the wiring is not at fault."""
+        if not pairs:
+            ends = (divergence.left.end, divergence.right.end)
+            users = divergence.cut.users or self._flows[1].users(ends[1])
+            return self._other_operand(
+                ends, self._with_left_user(ends[0], users[0]) if users else None
+            )
+        pair = pairs[0]
+        ours, theirs = map(self._data_operands, (0, 1), pair)
+        subject, places = describe(self._flows[0], pair[:1]), [*map(Place.of, pair)]
+        given = [_operand_names(node) for node in pair]
+        if pair[0].target is pair[1].target and given[0] != given[1]:
+            side = int(bool(given[1] - given[0]))
+            lacking = " and ".join(sorted(given[side] - given[1 - side]))
+            names = self._sides.names
+            message = (
+                f"the {lacking} of {subject} in {names[side]} is missing from {names[1 - side]}"
+            )
+            return [Finding("structure", message, *places)]
+        if len(ours) != len(theirs):
+            counts = self._sides.contrast(
+                f"the number of tensors that {subject} takes", len(ours), len(theirs)
+            )
+            return [Finding("structure", counts, *places)]
+        wrong = [ends for ends in zip(ours, theirs, strict=True) if not self._are_identical(*ends)]
+        if len(wrong) > 1 and all(
+            any(self._hold_the_same(left, node) for left, _ in wrong if left is not own)
+            for own, node in wrong
+        ):
+            return [Finding("structure", f"{subject} takes its operands in another order", *places)]
+        if wrong and all(map(self._right.is_met, wrong[0])):
+            return self._other_operand(wrong[0], pair)
         return None
-    subject = describe(right.flow, [users[1]]) if users[1] else "the output"
-    places = [Place.of(user or viewed(end)) for user, end in zip(users, ends, strict=True)]
-    if _hold_the_same(right, *ends):
-        return _other_layout(right, ends, users[1], subject, places, sides)
-    sources = [_source(run, end) for run, end in zip((right.left, right), ends, strict=True)]
-    message = (
-        f"{subject} takes {sources[0]} in {sides.names[0]}, but {sources[1]} in {sides.names[1]}"
-    )
-    return Finding("structure", message, *places)
 
+    def _other_operand(self, ends: Twins, users: Twins | None) -> list[Finding] | None:
+        if any(end not in flow.dynamic for flow, end in zip(self._flows, ends, strict=True)):
+            return None
+        subject = describe(self._flows[1], users[1:]) if users else "the output"
+        places = [Place.of(node) for node in users or map(viewed, ends)]
+        if not self._hold_the_same(*ends):
+            names, sources = self._sides.names, [*map(self._source, (0, 1), ends)]
+            message = f"{subject} takes {sources[0]} in {names[0]}, but {sources[1]} in {names[1]}"
+            return [Finding("structure", message, *places)]
+        finding = self._other_layout(ends, subject, places)
+        # A layer that reads its input in another layout writes its output in it too.
+        call = finding.right and (finding.right.module_path, finding.right.source)
+        if call in self._relaid:
+            return []
+        self._relaid.add(call)
+        if users and op_name(users[1]) in RECURRENT:
+            message = sentences(finding.message, _TIME_FIRST)
+            return [Finding(finding.kind, message, finding.left, finding.right)]
+        return [finding]
 
-def _other_layout(
-    right: MeetingRun,
-    ends: tuple[Node, Node],
-    user: Node | None,
-    subject: str,
-    places: list[Place],
-    sides: Sides,
-) -> Finding:
-    moves = _moves_since_they_matched(right, ends)
-    transposes = [[node for node in side if op_name(node) == "transpose"] for side in moves]
-    advice = _TIME_FIRST if user and op_name(user) in RECURRENT else ""
-    if len(transposes[0]) == len(transposes[1]):
-        for pair in zip(*transposes, strict=True):
-            orders = [list(node.kwargs["permutation"]) for node in pair]
+    def _other_layout(self, ends: Twins, subject: str, places: list[Place]) -> Finding:
+        moves, names = self._moves_since_they_matched(ends), self._sides.names
+        ours, theirs = ([node for node in side if op_name(node) == "transpose"] for side in moves)
+        effect = f"{subject} gets the same values in another layout"
+        given = [_operand_names(node) for node in pair]
+        if pair[0].target is pair[1].target and given[0] != given[1]:
+            side = int(bool(given[1] - given[0]))
+            lacking = " and ".join(sorted(given[side] - given[1 - side]))
+            names = self._sides.names
+            message = (
+                f"the {lacking} of {subject} in {names[side]} is missing from {names[1 - side]}"
+            )
+            return [Finding("structure", message, *places)]
+        if len(ours) != len(theirs):
+            side = int(len(theirs) > len(ours))
+            message = f"a transpose in {names[side]} is missing from {names[1 - side]}, so {effect}"
+            other = Place.of(moves[1 - side][-1]) if moves[1 - side] else places[1 - side]
+            return Finding.sided(
+                "structure", message, side, Place.of((ours, theirs)[side][-1]), other
+            )
+        for pair in zip(ours, theirs, strict=True):
             shapes = [list(node.args[0].spec.shape) for node in pair]
-            if shapes[0] != shapes[1]:
-                message = sides.contrast("the shape ahead of a transpose", *shapes)
-                return Finding("attribute", message, *map(Place.of, pair))
-            if orders[0] != orders[1]:
-                message = sides.contrast("the axis order of a transpose", *orders)
-                return Finding("attribute", message, *map(Place.of, pair))
+            orders = [list(node.kwargs["permutation"]) for node in pair]
+            for what, values in (("the shape ahead", shapes), ("the axis order", orders)):
+                if values[0] != values[1]:
+                    message = self._sides.contrast(f"{what} of a transpose", *values)
+                    return Finding("attribute", message, *map(Place.of, pair))
         shapes = [list(end.spec.shape) for end in ends]
-        message = f"{subject} gets the same values in another layout"
         if shapes[0] != shapes[1]:
-            message += ": " + sides.contrast("their shape", *shapes)
-    else:
-        side = int(len(transposes[1]) > len(transposes[0]))
-        places[side] = Place.of(transposes[side][-1])
-        places[1 - side] = Place.of(moves[1 - side][-1]) if moves[1 - side] else places[1 - side]
-        message = (
-            f"a transpose in {sides.names[side]} is missing from {sides.names[1 - side]}, "
-            f"so {subject} gets the same values in another layout"
-        )
-    return Finding("structure", sentences(message, advice), *places)
+            effect += ": " + self._sides.contrast("their shape", *shapes)
+        return Finding("structure", effect, *places)
+
+    def _moves_since_they_matched(self, ends: Twins) -> list[list[Node]]:
+        """The views on each side, latest first, back to where both had one layout."""
+        moves: list[list[Node]] = [[], []]
+        nodes = list(ends)
+        for _ in range(_LOOK_BACK):
+            for side, node in enumerate(nodes):
+                while is_view(node) and is_tensor(node.args[0]):
+                    moves[side].append(node)
+                    node = node.args[0]
+                nodes[side] = node
+            layout = self._right.layout_between(*nodes)
+            earlier = [*map(self._data_operands, (0, 1), nodes)]
+            if layout is None or layout.is_plain or not all(earlier):
+                break
+            nodes = [operands[0] for operands in earlier]
+        return moves
+
+    def _data_operands(self, side: int, node: Node) -> list[Node]:
+        dynamic = self._flows[side].dynamic
+        return [x for x in nest.leaves(node.args, Node) if x in dynamic and is_tensor(x)]
+
+    def _with_left_user(self, left: Node, user: Node) -> Twins:
+        """The consumer of `left` that is most like `user`, and that one."""
+        users = self._flows[0].users(left)
+        alike = [other for other in users if other.target is user.target]
+        unmet = [other for other in alike if not self._right.is_met(other)]
+        return next(iter(unmet or alike or users), left), user
+
+    def _are_identical(self, left: Node, node: Node) -> bool:
+        layout = self._right.layout_between(left, node)
+        is_alike = squeezed(left.spec.shape) == squeezed(node.spec.shape)
+        return is_alike and layout is not None and layout.is_plain
+
+    def _hold_the_same(self, left: Node, node: Node) -> bool:
+        partners = map(viewed, self._right.partners_of(node))
+        return viewed(left) in partners or self._right.layout_between(left, node) is not None
+
+    def _source(self, side: int, node: Node) -> str:
+        node = viewed(node)
+        if node.op == "placeholder":
+            return f"the input {node.name}"
+        where = f" in {node.module_path}" if node.module_path else ""
+        return f"the result of {describe(self._flows[side], [node])}{where}"
 
 
-def _moves_since_they_matched(right: MeetingRun, ends: tuple[Node, Node]) -> list[list[Node]]:
-    """The views on each side, latest first, back to where both had one layout."""
-    moves: list[list[Node]] = [[], []]
-    nodes = list(ends)
-    for _ in range(_LOOK_BACK):
-        for side, node in enumerate(nodes):
-            while is_view(node) and is_tensor(node.args[0]):
-                moves[side].append(node)
-                node = node.args[0]
-            nodes[side] = node
-        layout = right.layout_between(*nodes) if all(map(is_tensor, nodes)) else None
-        earlier = [
-            [used for used in node.all_input_nodes if used in run.flow.dynamic]
-            for run, node in zip((right.left, right), nodes, strict=True)
-        ]
-        if layout is None or layout.is_plain or not all(earlier):
-            break
-        nodes = [earlier[0][0], earlier[1][0]]
-    return moves
-
-
-def _user_like(run: Run, node: Node, model: Node | None) -> Node | None:
-    users = run.flow.users(node)
-    alike = [user for user in users if model and user.target is model.target]
-    return next(iter(alike or users), None)
-
-
-def _are_identical(right: MeetingRun, left: Node, node: Node) -> bool:
-    layout = right.layout_between(left, node)
-    return layout is not None and layout.is_plain and left.spec.shape == node.spec.shape
-
-
-def _hold_the_same(right: MeetingRun, left: Node, node: Node) -> bool:
-    partners = map(viewed, right.partners_of(node))
-    return viewed(left) in partners or right.layout_between(left, node) is not None
-
-
-def _source(run: Run, node: Node) -> str:
-    node = viewed(node)
-    if node.op == "placeholder":
-        return f"the input {node.name}"
-    where = f" in {node.module_path}" if node.module_path else ""
-    return f"the result of {describe(run.flow, [node])}{where}"
+def _operand_names(node: Node) -> set[str]:
+    """Those of its op's optional operands, too, if it is given them."""
+    names = node.target.signature.parameters if hasattr(node.target, "signature") else ()
+    return {name for name, operand in zip(names, node.args, strict=False) if operand is not None}

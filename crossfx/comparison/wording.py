@@ -41,6 +41,8 @@ _VERBS = {
 }
 _PREPOSITIONS = {"add": "of", "subtract": "of", "multiply": "by", "divide": "by"}
 
+_MASKED = -1e4
+
 Spelling = Callable[[Any], str | None]
 
 
@@ -157,6 +159,8 @@ def _describe_call(flow: Flow, nodes: Sequence[Node]) -> str:
     words = [_describe_op(flow, node) for node in nodes]
     if len(nodes) > 1:
         return f"{written} ({listed(list(dict.fromkeys(words)), 4)})" if written else listed(words)
+    if op_name(nodes[0]) == "opaque":
+        return words[0]
     plain = written.lower().replace("_", "")
     name = op_name(nodes[0]).replace("_", "")
     if family(nodes[0]) == "elementwise" and (not plain or name[:3] in plain[:8]):
@@ -172,6 +176,8 @@ def _describe_op(flow: Flow, node: Node) -> str:
         return str(node.target)
     if name == "cast":
         return f"a cast to {node.spec.dtype}"
+    if name == "where" and any(isinstance(x, float) and x <= _MASKED for x in node.args):
+        return "the causal mask" if "attention" in label(node).lower() else "a mask"
     if name not in _VERBS:
         return name
     numbers = [shown(operand) for operand in node.args if isinstance(operand, int | float)]
@@ -180,4 +186,6 @@ def _describe_op(flow: Flow, node: Node) -> str:
     operands = flow.in_order(node.all_input_nodes)
     if name == "add" and len(operands) == 2 and flow.leads_to(*operands):
         return "a residual add"
+    if name == "add" and any(op_name(user) == "softmax" for user in node.users):
+        return "the addition of a mask or bias"
     return "an add" if name == "add" else f"a {name}"
