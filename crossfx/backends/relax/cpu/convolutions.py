@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import attrs
+import numpy as np
 
 from crossfx.backends.relax.cpu import nests, products
 from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.kernels.depthwise import Depthwise, Row
 from crossfx.backends.relax.cpu.kernels.template import Bound
-from crossfx.backends.relax.cpu.launch import Call, is_worth_threads, loop_over, loops_over
-from crossfx.backends.relax.cpu.memory import Memory, dtype_of
+from crossfx.backends.relax.cpu.kernels.winograd import FILTER_TRANSFORM, Winograd
+from crossfx.backends.relax.cpu.launch import Call, Loop, is_worth_threads, loop_over, loops_over
+from crossfx.backends.relax.cpu.memory import Memory, array_of, dtype_of, is_constant
 from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import View, channels_last, typical
 from crossfx.ir import dims, ops
 from crossfx.ir.dims import Dim, Shape
+from crossfx.ir.passes.constants import weight_of
 
 # A longer row of taps is not unrolled.
 _MOST_ROW_TAPS = 32
+# With fewer channels the transforms cost what they save. With fewer patches the filters, which
+# grow by 16/9, are most of a layer's memory and time.
+_WINOGRAD_CHANNELS = 16
+_WINOGRAD_PATCHES = 32
 _SHORT_RUN = 4
 _RUNS = (7, 8, _SHORT_RUN)
 
@@ -44,6 +51,8 @@ def convolve(
     is_short = isinstance(taps, int) and taps <= _MOST_ROW_TAPS
     if is_depthwise and is_short:
         return _depthwise(image, weight, geometry, epilogue, memory, lanes)
+    if _suits_winograd(weight, geometry, epilogue.shape, memory.processor):
+        return _winograd(image, weight, geometry, epilogue, memory)
     return _as_product(image, weight, geometry, epilogue, memory)
 
 
@@ -97,15 +106,73 @@ def _as_product(
     return products.multiply(products.Contraction(left, right, views), epilogue, result, memory)
 
 
+def _suits_winograd(weight: View, geometry: Geometry, shape: Shape, processor: Processor) -> bool:
+    is_plain = {*geometry.strides, *geometry.dilations, geometry.groups} == {1}
+    if not (is_plain and weight.shape[2:] == (3, 3) and is_constant(weight)):
+        return False
+    is_deep = min(weight.shape[:2]) >= max(_WINOGRAD_CHANNELS, processor.lanes(dtype_of(weight)))
+    is_large = typical(_patch_count(shape)) >= _WINOGRAD_PATCHES
+    return is_deep and is_large and bool(np.isfinite(array_of(weight)).all())
+
+
+def _patch_count(shape: Shape) -> Dim:
+    return shape[0] * dims.product(dims.ceil_divide(size, 2) for size in shape[2:])
+
+
+def _winograd(
+    image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: Memory
+) -> View:
+    shape, channels = epilogue.shape, weight.shape[1]
+    tile = products.choose_tile(_patch_count(shape), shape[1], dtype_of(image), memory.processor)
+    filters = array_of(weight).transpose(2, 3, 1, 0).reshape(9, -1)
+    transform = np.kron(FILTER_TRANSFORM, FILTER_TRANSFORM).astype(filters.dtype)
+    spectra = memory.view_of(weight_of((transform @ filters).reshape(16, int(channels), -1)))
+    signs = weight_of(np.sign(filters).astype("int8").ravel())
+    image, bounds = _with_overhang(image, geometry, memory)
+    result = View.dense(None, shape, channels_last(4))
+    views = [
+        result,
+        image.sliced(1, 0, shape[1], step=0),
+        View(memory.packed(spectra, 0, tile.columns).storage, (), ()),
+        View(signs, shape, (0, 1, 0, 0)),
+        *(counter for counter, _ in bounds),
+        *epilogue.views,
+    ]
+    call = Call()
+    images, across, rows, columns = (
+        call.axis(Loop(shape[axis], tuple(view.stride_along(axis) for view in views)))
+        for axis in range(4)
+    )
+    template = Winograd(
+        accesses=call.accesses(views),
+        images=images,
+        rows=rows,
+        columns=columns,
+        filters=across,
+        channels=call.extent(channels),
+        bounds=tuple(Bound(i, call.size(length)) for i, (_, length) in enumerate(bounds, 4)),
+        epilogue=epilogue.formula(call, 6),
+        tile=tile,
+    )
+    return call.launch(template, result, epilogue.dtype)
+
+
+def _with_overhang(
+    image: View, geometry: Geometry, memory: Memory
+) -> tuple[View, list[tuple[View, Dim]]]:
+    """The image with contiguous channels and padding that is not stored, and its bounds."""
+    ndim = len(image.shape)
+    if not image.is_contiguous_along(1):
+        image = memory.copied(image, channels_last(ndim))
+    return image.overhanging(((0, 0), (0, 0), *geometry.padding), range(2, ndim))
+
+
 def _depthwise(
     image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: Memory, lanes: int
 ) -> View:
     ndim, plane, kernel = len(image.shape), epilogue.shape[2:], weight.shape[2:]
-    if not image.is_contiguous_along(1):
-        image = memory.copied(image, channels_last(ndim))
-    widths = ((0, 0), (0, 0), *geometry.padding)
-    overhanging, bounds = image.overhanging(widths, range(2, ndim))
-    windows = geometry.windows(overhanging, plane, kernel)
+    image, bounds = _with_overhang(image, geometry, memory)
+    windows = geometry.windows(image, plane, kernel)
     counters = [geometry.windows(counter, plane, kernel) for counter, _ in bounds]
     weight = memory.copied(weight, (*range(1, ndim), 0))
     strides = (0, weight.strides[0], *[0] * len(plane), *weight.strides[2:])

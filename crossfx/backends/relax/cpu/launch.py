@@ -54,17 +54,15 @@ class Loop:
     strides: Shape
 
 
-def loops_over(
-    views: Sequence[View], shape: Shape, axes: Iterable[int], *, merge: bool = True
-) -> list[Loop]:
-    """The fewest loops that walk these axes of `shape`. A view of lower rank ends early."""
+def loops_over(views: Sequence[View], shape: Shape, axes: Iterable[int]) -> list[Loop]:
+    """The fewest loops that walk these axes of `shape`."""
     loops: list[Loop] = []
     for axis in axes:
         extent = shape[axis]
-        strides = tuple(view.strides[axis] if axis < len(view.shape) else 0 for view in views)
+        strides = tuple(view.stride_along(axis) for view in views)
         if extent == 1:
             continue
-        if merge and loops and loops[-1].strides == tuple(stride * extent for stride in strides):
+        if loops and loops[-1].strides == tuple(stride * extent for stride in strides):
             extent = extent * loops.pop().extent
         loops.append(Loop(extent, strides))
     return loops
@@ -96,6 +94,12 @@ class Call:
         self._sizes.append(dim)
         return Size(len(self._sizes) - 1)
 
+    def extent(self, dim: Dim, fixed: Sequence[int] = ()) -> Extent:
+        """The length of a loop."""
+        size = self.size(dim, fixed)
+        is_positive = dims.bounds(dim)[0] >= 1
+        return attrs.evolve(size, positive=is_positive) if isinstance(size, Size) else size
+
     def access(self, view: View) -> Access:
         if view.storage is None:
             return Access(None, self.size(view.offset))
@@ -108,9 +112,7 @@ class Call:
         return (Access(-1, self.size(result.offset, fixed=[0])), *map(self.access, operands))
 
     def axis(self, loop: Loop, *, unroll: bool = False) -> Axis:
-        extent = self.size(loop.extent, fixed=range(1, _SHORT_LOOP + 1) if unroll else [1])
-        if isinstance(extent, Size):
-            extent = attrs.evolve(extent, positive=dims.bounds(loop.extent)[0] >= 1)
+        extent = self.extent(loop.extent, fixed=range(1, _SHORT_LOOP + 1) if unroll else [1])
         return Axis(extent, tuple(self.size(stride, fixed=[0, 1]) for stride in loop.strides))
 
     def axes(self, loops: Sequence[Loop], *, unroll_last: bool = False) -> tuple[Axis, ...]:

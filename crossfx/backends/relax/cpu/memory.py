@@ -78,12 +78,10 @@ class Memory:
         storage: Value = view.storage  # type: ignore[assignment]
         key = (storage.node, view.shape, view.strides, view.offset, how, shape)
         if key not in self._rearranged:
-            flat = constants.array_of(storage)
+            source = array_of(view)
 
             def load() -> np.ndarray:
-                strides = [stride * flat.itemsize for stride in view.strides]
-                source = np.lib.stride_tricks.as_strided(flat[view.offset :], view.shape, strides)
-                result = _aligned(dims.product(shape), flat.dtype)
+                result = _aligned(dims.product(shape), source.dtype)
                 fill(source, result.reshape(shape))
                 return result
 
@@ -94,6 +92,13 @@ class Memory:
 
 def dtype_of(view: View) -> str:
     return "int64" if view.storage is None else view.storage.dtype
+
+
+def array_of(view: View) -> np.ndarray:
+    """The elements of a view that `is_constant`."""
+    flat = constants.array_of(view.storage)  # type: ignore[arg-type]
+    strides = [int(stride) * flat.itemsize for stride in view.strides]
+    return np.lib.stride_tricks.as_strided(flat[view.offset :], [*map(int, view.shape)], strides)
 
 
 def is_constant(view: View) -> bool:

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from crossfx.backends.relax.cpu.expressions import Expression
-from crossfx.backends.relax.cpu.kernels.product import Operand, Product, Tile
+from crossfx.backends.relax.cpu.kernels.product import Operand, Product
+from crossfx.backends.relax.cpu.kernels.tile import Tile
 from crossfx.backends.relax.cpu.launch import (
     Call,
     is_worth_threads,
@@ -15,7 +16,7 @@ from crossfx.backends.relax.cpu.launch import (
     loops_over,
     single_step,
 )
-from crossfx.backends.relax.cpu.memory import Memory, is_constant
+from crossfx.backends.relax.cpu.memory import Memory, dtype_of, is_constant
 from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import View, typical
 from crossfx.ir import dims
@@ -64,7 +65,7 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: M
     batch = [axis for axis in range(len(outer)) if axis not in rows]
     depth = [axis for axis in left.order if axis >= len(outer)]
     height = dims.product(outer[axis] for axis in rows)
-    tile = choose_tile(height, width, epilogue.dtype, memory.processor)
+    tile = choose_tile(height, width, dtype_of(left), memory.processor)
     right = right.transposed([*batch, *depth, len(right.shape) - 1])
     packed = is_constant(right)
     if packed:
@@ -85,7 +86,6 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: M
         rows=call.axes(loops_over(views, shape, rows)),
         columns=call.axis(loop_over(views, shape, len(outer))),
         epilogue=epilogue.formula(call, 1),
-        dtype=left.storage.dtype,  # type: ignore[union-attr]
         tile=tile,
         wide=dims.bounds(width)[1] >= tile.columns,
         narrow=dims.bounds(width)[0] < tile.columns,
@@ -102,7 +102,7 @@ def choose_tile(height: Dim, width: Dim, dtype: str, processor: Processor) -> Ti
         step = max(tile.rows * tile.vectors, _SUMS_IN_FLIGHT, _LOAD_COST * loads) + loads / 8
         return step * _pieces(height, tile.rows) * _pieces(width, tile.columns)
 
-    tiles = list(_tiles(processor.registers, processor.lanes(dtype)))
+    tiles = list(_tiles(processor, dtype))
     # A panel that the result does not fill has a scalar epilogue.
     tiles = [tile for tile in tiles if tile.columns <= typical(width)] or tiles[-1:]
     least = min(map(cost, tiles))
@@ -114,8 +114,9 @@ def _pieces(length: Dim, piece: int) -> float:
     return -(-length // piece) if isinstance(length, int) else 128 / piece + 0.5
 
 
-def _tiles(registers: int, lanes: int) -> Iterator[Tile]:
+def _tiles(processor: Processor, dtype: str) -> Iterator[Tile]:
     """Beside its sums, a tile needs a register for each vector of the panel and one for a scalar."""
+    lanes = processor.lanes(dtype)
     shapes = [
         (6, 4),
         (8, 3),
@@ -130,11 +131,11 @@ def _tiles(registers: int, lanes: int) -> Iterator[Tile]:
         (8, 1),
     ]
     for rows, vectors in shapes:
-        if (rows + 1) * vectors + 1 <= registers:
-            yield Tile(rows, vectors, lanes)
+        if (rows + 1) * vectors + 1 <= processor.registers:
+            yield Tile(rows, vectors, lanes, dtype)
     while lanes > 4:
         lanes //= 2
-        yield Tile(8, 1, lanes)
+        yield Tile(8, 1, lanes, dtype)
 
 
 def _operand(

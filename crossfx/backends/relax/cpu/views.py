@@ -72,6 +72,10 @@ class View:
         dense = View.dense(None, self.shape)
         return all(self.strides[axis] == dense.strides[axis] for axis in self.long_axes)
 
+    def stride_along(self, axis: int) -> Dim:
+        """A view stands still along axes past its last."""
+        return self.strides[axis] if axis < len(self.strides) else 0
+
     def is_contiguous_along(self, axis: int) -> bool:
         return self.shape[axis] == 1 or self.strides[axis] == 1
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from tvm import tirx
@@ -140,6 +140,13 @@ class Code:
         buffer = self.scratch(lanes_of(value), element_type(value))
         self.store(buffer, 0, value)
         return buffer
+
+    def fold_lanes(self, vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+        """The lanes of `vector` as one scalar, combined half against half."""
+        while half := lanes_of(vector) // 2:
+            spilled = self.spill(vector)
+            vector = self.let(combine(*(self.let(self.load(spilled, i, half)) for i in (0, half))))
+        return vector
 
     def workspace(self, length: Expr, dtype: str) -> Buffer:
         """An array of any length, from the running thread's pool."""

@@ -110,6 +110,11 @@ def _extreme(prefers_y: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], 
     return lambda x, y: tirx.Select(tirx.EQ(y, y), tirx.Select(prefers_y(x, y), y, x), y)
 
 
+def _wrapping(node: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
+    """TVM tells LLVM that integers never overflow. In 128 bits that is true, and LLVM narrows it."""
+    return lambda x, y: cast(node(cast(x, "int128"), cast(y, "int128")), element_type(x))
+
+
 def _intrinsic(name: str) -> Callable[[Expr], Expr]:
     return lambda x: tirx.call_intrin(x.ty, f"tirx.{name}", x)
 
@@ -137,6 +142,9 @@ _ON_FLOATS: dict[Op, Callable[..., Expr]] = {
 }
 _ON_INTEGERS: dict[Op, Callable[..., Expr]] = {
     **_COMPARISONS,
+    ops.add: _wrapping(tirx.Add),
+    ops.subtract: _wrapping(tirx.Sub),
+    ops.multiply: _wrapping(tirx.Mul),
     ops.maximum: tirx.Max,
     ops.minimum: tirx.Min,
 }

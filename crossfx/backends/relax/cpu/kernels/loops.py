@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import ClassVar
 
 import attrs
@@ -71,10 +72,8 @@ class Fold:
             if self.ragged:
                 with code.loop(remainder) as step:
                     self._gather(rest, line.moved(last, vectors * self.lanes + step), last, 1)
-        half = self.lanes
-        while half := half // 2:
-            self._combine(code, totals, code.load(totals, half, half))
-        self._combine(code, rest, code.load(totals, 0))
+        combine = functools.partial(formula.apply, code, self.combine)
+        self._combine(code, rest, code.fold_lanes(code.load(totals, 0, self.lanes), combine))
         return self._narrowed(code.load(rest, 0))
 
     def _gather(self, totals: Buffer, cursor: Cursor, axis: Axis, lanes: int) -> None:

@@ -23,32 +23,16 @@ from crossfx.backends.relax.cpu.kernels.code import (
     ceil_divide,
     index,
     splat,
-    vector_at,
-    vector_type,
 )
 from crossfx.backends.relax.cpu.kernels.template import Access, Axis, Formula
+from crossfx.backends.relax.cpu.kernels.tile import Tile
 
 _MOST_BLOCK_ROWS = 256
-# How many elements ahead of its use a panel is fetched.
-_FETCH_DISTANCE = 512
 # A right operand of this many elements stays in the second cache while the left streams past.
 _RESIDENT_ELEMENTS = 48 * 1024
 _STREAMED_TILES = 4
 # With fewer tasks than this, threads would get unequal shares.
 _ENOUGH_TASKS = 16
-
-
-@attrs.frozen
-class Tile:
-    """The part of the result that is held in registers."""
-
-    rows: int
-    vectors: int
-    lanes: int
-
-    @property
-    def columns(self) -> int:
-        return self.vectors * self.lanes
 
 
 @attrs.frozen
@@ -69,8 +53,7 @@ class Product:
     """``epilogue(left @ right)``. A task is a block of rows by a group of panels.
 
     If `packed`, `right.across` steps from panel to panel. Otherwise each task packs what it needs.
-    The last panel overlaps the one before, so no columns are left over. `wide` and `narrow` say
-    whether the result can be at least a panel wide, and whether it can be less.
+    `wide` and `narrow` say whether the result can be at least a panel wide, and can be less.
     """
 
     name: ClassVar[str] = "product"
@@ -82,7 +65,6 @@ class Product:
     rows: tuple[Axis, ...]
     columns: Axis
     epilogue: Formula
-    dtype: str
     tile: Tile
     wide: bool
     narrow: bool
@@ -106,14 +88,16 @@ class Product:
             starts = self._row_starts(left, top, count)
             with code.loop(group_panels) as member:
                 panel = code.let(group * group_panels + member)
-                last_start = tirx.max(width - tile.columns, index(0))
-                column = code.let(tirx.min(panel * tile.columns, last_start))
-                source, at = self._panel(right, panel, column, depth)
+                column = tile.column_of(code, panel, width)
+                source = self._panel(right, panel, column, depth)
                 with code.loop(ceil_divide(count, tile.rows)) as step:
                     row = code.let(step * tile.rows)
                     rows = [code.let(starts[row + i]) for i in range(tile.rows)]
                     self._fetch_tile(result.moved(self.columns, column), top + row)
-                    sums = self._multiply(left, rows, source, at)
+                    vectors = tile.multiply(code, (left.tensor(0), rows), self.left.depth, source)
+                    sums = code.scratch(tile.rows * tile.columns, tile.dtype)
+                    for i, vector in enumerate(vectors):
+                        code.store(sums, i * tile.lanes, vector)
                     used = code.let(tirx.min(index(tile.rows), count - row))
                     self._finish(result.moved(self.columns, column), sums, top + row, used)
 
@@ -125,19 +109,16 @@ class Product:
         A small right operand is swept whole by a few rows at a time, so that the left one and the
         result pass through the cache once. A large one is fetched a panel at a time, for many rows.
         """
-        one, rows = index(1), self.tile.rows
-        tiles = code.let(tirx.max(ceil_divide(height, rows), one))
-        even_share = code.let(ceil_divide(tiles, ceil_divide(tiles, _MOST_BLOCK_ROWS // rows)))
+        one, streamed_rows = index(1), _STREAMED_TILES * self.tile.rows
+        even_block = self.tile.even_block(code, height, _MOST_BLOCK_ROWS)
         if not self.packed:
-            return code.let(even_share * rows), one
-        streams = code.let(
-            tirx.all(
-                depth * panels * self.tile.columns <= _RESIDENT_ELEMENTS,
-                batches * tiles >= _ENOUGH_TASKS * _STREAMED_TILES,
-            )
+            return even_block, one
+        streams = tirx.all(
+            depth * panels * self.tile.columns <= _RESIDENT_ELEMENTS,
+            batches * height >= _ENOUGH_TASKS * streamed_rows,
         )
-        block_tiles = tirx.Select(streams, index(_STREAMED_TILES), even_share)
-        return code.let(block_tiles * rows), code.let(tirx.Select(streams, panels, one))
+        block_rows = tirx.Select(streams, index(streamed_rows), even_block)
+        return code.let(block_rows), code.let(tirx.Select(streams, panels, one))
 
     def _row_starts(self, left: Cursor, top: Expr, count: Expr) -> Buffer:
         """A table of where the block's rows begin. The last is repeated to fill its tile."""
@@ -164,7 +145,7 @@ class Product:
         (across,) = self.right.across
         if self.packed:
             return right.tensor(0), code.let(right.moved(across, panel).offsets[0])
-        copy = code.workspace(tirx.max(depth, index(1)) * columns, self.dtype)
+        copy = code.workspace(tirx.max(depth, index(1)) * columns, self.tile.dtype)
         filled = code.spill(index(0))
         last = code.size(self.columns.extent) - 1
         with right.sweep(self.right.depth) as line:
@@ -192,31 +173,6 @@ class Product:
                     start = result.moved(rows, top + row).offsets[access]
                     for column in range(0, self.tile.columns, CACHE_LINE):
                         result.code.prefetch(result.tensor(access), start + column)
-
-    def _multiply(self, left: Cursor, rows: list[Expr], panel: Buffer, start: Expr) -> Buffer:
-        """The sums of one tile, row by row."""
-        code, tile, lanes = left.code, self.tile, self.tile.lanes
-        count = tile.rows * tile.vectors
-        registers = code.scratch(count, vector_type(self.dtype, lanes))
-        for i in range(count):
-            code.store(registers, i, splat(tirx.FloatImm(self.dtype, 0), lanes))
-        reached = code.spill(start)
-        with Cursor(code, left.accesses, [index(0)]).sweep(self.left.depth) as along:
-            at = code.let(reached[0])
-            factors = [
-                code.let(panel[vector_at(at + j * lanes, lanes)]) for j in range(tile.vectors)
-            ]
-            for i, row in enumerate(rows):
-                scalar = code.let(splat(left.tensor(0)[row + along.offsets[0]], lanes))
-                for j, factor in enumerate(factors, i * tile.vectors):
-                    code.store(registers, j, scalar * factor + registers[j])
-            for line in range(0, tile.columns, CACHE_LINE):
-                code.prefetch(panel, at + (_FETCH_DISTANCE + line))
-            code.store(reached, 0, at + tile.columns)
-        sums = code.scratch(count * lanes, self.dtype)
-        for i in range(count):
-            code.store(sums, vector_at(i * lanes, lanes), registers[i])
-        return sums
 
     def _finish(self, result: Cursor, sums: Buffer, top: Expr, rows: Expr) -> None:
         code, tile = result.code, self.tile
