@@ -93,6 +93,8 @@ def test_integers_wrap_around(dtype, route):
             ops.trunc_divide(x, 0),
             ops.floor_divide(x, ops.full_like(x, -1)),
             x**5,
+            abs(ops.full_like(x, -3)) - x,
+            ops.cumsum(x + -1, axis=0),
         ]
 
     assert_right(traps, edge_values(dtype), route=route)

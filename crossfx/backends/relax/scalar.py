@@ -125,9 +125,10 @@ def _arithmetic(node: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Ex
     def function(x: Expr, y: Expr) -> Expr:
         if _is_float(x):
             return node(x, opaque(y))
-        unsigned = f"uint{_bits(x)}"  # Signed overflow is undefined in LLVM.
-        result = node(tirx.Cast(unsigned, opaque(x)), opaque(tirx.Cast(unsigned, opaque(y))))
-        return opaque(tirx.Cast(dtype_of(x), opaque(result)))
+        # TVM tells LLVM that integers never overflow, which at twice the width is true.
+        wide = f"int{max(2 * _bits(x), 32)}"
+        result = node(tirx.Cast(wide, opaque(x)), tirx.Cast(wide, opaque(y)))
+        return opaque(tirx.Cast(dtype_of(x), result))
 
     return function
 
