@@ -5,6 +5,7 @@ from crossfx.frontends.paddle.rules import (  # noqa: F401
     attention,
     conv_pool,
     creation,
+    detection,
     elementwise,
     indexing,
     linalg,
@@ -15,6 +16,7 @@ from crossfx.frontends.paddle.rules import (  # noqa: F401
     reduction,
     resize,
     shape,
+    special,
 )
 from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, METHODS
 

@@ -142,7 +142,7 @@ def _masked(x: Value, mask: Value) -> Value:
 
 @KERNELS.rule()
 def hardshrink(x: Value, threshold: float = 0.5) -> Value:
-    return _masked(x, (x < -threshold) | (x > threshold))
+    return _masked(x, (x <= -threshold) | (x >= threshold))
 
 
 @KERNELS.rule()

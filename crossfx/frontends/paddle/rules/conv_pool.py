@@ -272,3 +272,69 @@ def unfold(x: Value, kernel_sizes: Any, strides: Any, paddings: Any, dilations: 
     )
     columns = ops.transpose(windows, permutation=(0, 1, 4, 5, 2, 3))
     return ops.flatten(ops.flatten(columns, 1, 3), 2)
+
+
+@KERNELS.rule()
+def fold(
+    x: Value, output_sizes: Any, kernel_sizes: Any, strides: Any, paddings: Any, dilations: Any
+) -> Value:
+    """Each element is added to the place from which `unfold` would have read it."""
+    plane = as_dims(output_sizes)
+    area = dims.product(plane)
+    # Place 0 takes in what belongs to the padding.
+    places = ops.reshape(ops.iota(size=area) + 1, shape=(1, 1, *plane))
+    places = unfold(places, kernel_sizes, strides, paddings, dilations)
+    batch, channels = x.shape[0], x.shape[1] // places.shape[1]
+    require(dims.equal(x.shape[2], places.shape[2]), "there is another number of blocks")
+    updates = ops.swap_axes(ops.reshape(x, shape=(batch * channels, places.size)), 0, 1)
+    zeros = ops.full(shape=(area + 1, batch * channels), value=0, dtype=x.dtype)
+    sums = ops.scatter(zeros, ops.flatten(places), updates, combine="add")
+    sums = ops.swap_axes(ops.slice(sums, axis=0, start=1, size=area), 0, 1)
+    return ops.reshape(sums, shape=(batch, channels, *plane))
+
+
+@KERNELS.rule("unpool", "unpool3d")
+def unpool(
+    x: Value,
+    indices: Value,
+    _ksize: Any,
+    _strides: Any,
+    _padding: Any,
+    output_size: Any,
+    data_format: str,
+) -> Value:
+    """Paddle's code has worked out the size of the result."""
+    require(data_format.startswith("NC"), "unpooling takes the channels first")
+    shape = (*x.shape[:2], *as_dims(output_size))
+    zeros = ops.flatten(ops.full(shape=shape, value=0, dtype=x.dtype), 2)
+    filled = ops.scatter_elements(zeros, ops.flatten(indices, 2), ops.flatten(x, 2), axis=2)
+    return ops.reshape(filled, shape=shape)
+
+
+@KERNELS.rule()
+def lp_pool2d(
+    x: Value,
+    kernel_size: Any,
+    strides: Any,
+    paddings: Any,
+    ceil_mode: bool,
+    _exclusive: bool,
+    data_format: str,
+    _pooling_type: str,
+    global_pooling: bool,
+    adaptive: bool,
+    padding_algorithm: str,
+    norm_type: float,
+) -> Value:
+    if global_pooling or adaptive:
+        raise Unsupported("only fixed windows are supported")
+
+    def apply(x: Value) -> Value:
+        geometry = _geometry(x, kernel_size, strides, paddings, padding_algorithm, ceil_mode)
+        if math.isinf(norm_type):
+            peaks = ops.max_pool(x, **geometry, dilations=[1] * len(geometry["kernel"]))
+            return _with_idle_windows(x, peaks, geometry, True, "max")
+        sums = ops.avg_pool(x**norm_type, **geometry, divisor=1)
+        return _with_idle_windows(x, sums, geometry, False, "lp") ** (1 / norm_type)
+
+    return channels_first(x, data_format, apply)

@@ -222,3 +222,11 @@ def numel(x: Value) -> Value:
 @KERNELS.rule()
 def is_empty(x: Value) -> Value:
     return ops.scalar(dims.equal(x.size, 0), "bool")
+
+
+@KERNELS.rule()
+def range_v2(start: Any, end: Any, step: Any, dtype: Any, _place: Any) -> Value:
+    """Unlike `arange`, it includes the end."""
+    start, end, step = (known.as_number(_bound(x, dtype_name(dtype))) for x in (start, end, step))
+    require(step != 0 and (end - start) * step >= 0, "the step does not lead to the end")
+    return ops.arange(start, step, int((end - start) / step) + 1, dtype_name(dtype))

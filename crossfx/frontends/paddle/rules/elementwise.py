@@ -261,3 +261,29 @@ def bitwise_right_shift(x: Value, y: Value, is_arithmetic: bool = True) -> Value
         return x >> y
     # Once one zero has been shifted in, an arithmetic shift does the rest.
     return ops.where(y == 0, x, ((x >> 1) & dtypes.highest(x.dtype)) >> (y - 1))
+
+
+@KERNELS.rule()
+def angle(x: Value) -> Value:
+    x = as_float(x)
+    return ops.where(ops.isnan(x), x, ops.cast(x < 0, dtype=x.dtype) * math.pi)
+
+
+@KERNELS.rule()
+def nextafter(x: Value, y: Value) -> Value:
+    """Floats of one sign are in the order of their bits."""
+    x, y = promote(x, y)
+    bits = ops.bitcast(x, dtype=f"int{8 * dtypes.to_numpy(x.dtype).itemsize}")
+    stepped = ops.bitcast(ops.where((x < y) == (x > 0), bits + 1, bits - 1), dtype=x.dtype)
+    least = ops.bitcast(ops.scalar(1, bits.dtype), dtype=x.dtype)
+    stepped = ops.where(x == 0, ops.copysign(least, y), stepped)
+    return ops.where(ops.isnan(x) | ops.isnan(y), math.nan, ops.where(x == y, y, stepped))
+
+
+@FUNCTIONS.rule(paddle.gcd)
+def _gcd(x: Value, y: Value) -> Value:
+    """Paddle's code loops until it is done. Euclid takes at most three steps for two bits."""
+    x, y = map(abs, promote(x, y))
+    for _ in range(12 * dtypes.to_numpy(x.dtype).itemsize):
+        x, y = ops.where(y == 0, x, y), ops.fmod(x, y)
+    return x

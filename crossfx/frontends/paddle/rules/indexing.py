@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from crossfx.frontends.paddle.rules.shape import strided_slice
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
@@ -20,9 +21,10 @@ from crossfx.frontends.paddle.symbolic import known
 from crossfx.frontends.paddle.symbolic.known import as_dim, as_int
 from crossfx.ir import dtypes, ops
 from crossfx.ir.builder import Value
-from crossfx.ir.errors import Unsupported
+from crossfx.ir.errors import INTERCEPT_REMEDY, Unsupported
 from crossfx.ir.op import require
 
+_SELECT_REMEDY = "Use paddle.where(condition, x, y) to select values at a fixed shape."
 _COMBINE = {
     "assign": "replace",
     "add": "add",
@@ -135,13 +137,20 @@ def put_along_axis(
     for each, size in enumerate(indices.shape):
         values = ops.slice(values, axis=each, start=0, size=size)
 
-    def put(x: Value, updates: Value, combine: str) -> Value:
-        return ops.scatter_elements(x, indices, updates, axis=axis, combine=combine, wrap=True)
+    def put(x: Value, updates: Value, combine: str, places: Value = indices) -> Value:
+        return ops.scatter_elements(x, places, updates, axis=axis, combine=combine, wrap=True)
 
-    # Any one of the values serves as the start of a maximum or a minimum.
-    neutral = {"add": 0, "multiply": 1}.get(_COMBINE[reduce])
-    start = values if neutral is None else ops.full_like(values, neutral)
-    result = put(arr if include_self else put(arr, start, "replace"), values, _COMBINE[reduce])
+    combine, start = _COMBINE[reduce], arr
+    if combine in ("max", "min"):
+        # The first value is the start, and a NaN among the later ones loses every comparison.
+        if not include_self:
+            backwards = [ops.flip(each, axes=[axis]) for each in (values, indices)]
+            start = put(arr, backwards[0], "replace", backwards[1])
+        loser = (dtypes.lowest if combine == "max" else dtypes.highest)(arr.dtype)
+        values = ops.where(ops.isnan(values), loser, values)
+    elif not include_self:
+        start = put(arr, ops.full_like(values, combine == "multiply"), "replace")
+    result = put(start, values, combine)
     if reduce != "mean":
         return result
     counts = put(ops.full_like(arr, include_self), ops.full_like(values, 1), "add")
@@ -174,8 +183,9 @@ def one_hot(x: Value, num_classes: Any) -> Value:
 
 @KERNELS.rule()
 def nonzero(condition: Value) -> Value:
-    remedy = "Use paddle.where(condition, x, y) to select values at a fixed shape."
-    return ops.constant(np.argwhere(known.fixed_elements(condition, "nonzero's shape", remedy)))
+    return ops.constant(
+        np.argwhere(known.fixed_elements(condition, "nonzero's shape", _SELECT_REMEDY))
+    )
 
 
 @KERNELS.rule()
@@ -186,7 +196,8 @@ def searchsorted(
         sorted_sequence, values = (ops.cast(x, dtype="float64") for x in (sorted_sequence, values))
     edges = sorted_sequence if sorted_sequence.ndim == 1 else ops.unsqueeze(sorted_sequence, -2)
     column = ops.unsqueeze(values, -1)
-    is_before = ~(edges > column if right else edges >= column)
+    # Paddle puts either infinity at the end.
+    is_before = ~(edges > column if right else edges >= column) | ops.isinf(column)
     return ops.sum(ops.cast(is_before, dtype="int32" if out_int32 else "int64"), axes=[-1])
 
 
@@ -197,3 +208,89 @@ def fill_diagonal(x: Value, value: Any = 0, offset: int = 0, wrap: bool = False)
     rows, columns = ops.positions(x.shape, 0), ops.positions(x.shape, 1)
     is_filled = (columns - rows == offset) & (rows < x.shape[1])
     return ops.where(is_filled, scalar_for(value, x.dtype), x)
+
+
+@KERNELS.rule()
+def fill_diagonal_tensor(
+    x: Value, y: Value, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Value:
+    return _placed(x, ops.diagonal(_offsets(x), offset, dim1, dim2), y)
+
+
+@KERNELS.rule()
+def multiplex(inputs: Sequence[Value], index: Value) -> Value:
+    choices = ops.checked_index(ops.flatten(index), size=len(inputs), wrap=False)
+    rows = inputs[0].shape[0]
+    return ops.take(
+        ops.concat(inputs, axis=0), choices * rows + ops.iota(size=choices.size), axis=0
+    )
+
+
+@KERNELS.rule()
+def shard_index(
+    input: Value, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
+) -> Value:
+    size = -(-index_num // nshards)
+    index = ops.cast(ops.checked_index(input, size=index_num, wrap=False), dtype=input.dtype)
+    return ops.where(ops.trunc_divide(index, size) == shard_id, ops.fmod(index, size), ignore_value)
+
+
+@KERNELS.rule()
+def gather_tree(ids: Value, parents: Value) -> Value:
+    """Follow each beam back from the last step."""
+    beams = ops.broadcast_to(ops.iota(size=ids.shape[2]), shape=ids.shape[1:])
+    steps = []
+    for step in reversed(range(as_int(ids.shape[0]))):
+        steps.append(ops.gather(ops.select(ids, 0, step), beams, axis=1))
+        beams = ops.gather(ops.select(parents, 0, step), beams, axis=1)
+    return ops.stack(steps[::-1])
+
+
+@KERNELS.rule()
+def masked_select(x: Value, mask: Value) -> Value:
+    shape = ops.broadcast_shapes(x.shape, mask.shape)
+    x, mask = (ops.flatten(ops.broadcast_to(each, shape=shape)) for each in (x, mask))
+    picks = known.fixed_elements(mask, "masked_select's shape", _SELECT_REMEDY)
+    return ops.take(x, ops.constant(np.flatnonzero(picks)), axis=0)
+
+
+@KERNELS.rule("unique", "unique_consecutive")
+def _unique(*_arguments: Any) -> Value:
+    raise known.NeedsData("how many values are unique depends on the data", INTERCEPT_REMEDY)
+
+
+@FUNCTIONS.rule(paddle.masked_scatter)
+def _masked_scatter(x: Value, mask: Value, value: Value) -> Value:
+    """Paddle's code branches on whether there are enough values."""
+    mask = ops.broadcast_to(mask, shape=ops.broadcast_shapes(x.shape, mask.shape))
+    taken = ops.cumsum(ops.cast(ops.flatten(mask), dtype="int64"), axis=0)
+    picked = ops.index_select(ops.flatten(value), ops.maximum(taken - 1, 0), axis=0)
+    return ops.where(mask, ops.reshape(picked, shape=mask.shape), x)
+
+
+@KERNELS.rule()
+def set_value_with_tensor(
+    x: Value,
+    values: Value,
+    starts: Any,
+    ends: Any,
+    steps: Any,
+    axes: Sequence[int],
+    decrease_axes: Sequence[int],
+    none_axes: Sequence[int],
+) -> Value:
+    if none_axes:
+        raise Unsupported("new axes are not supported")
+    places = strided_slice(_offsets(x), axes, starts, ends, steps)
+    return _placed(x, ops.squeeze(places, decrease_axes), values)
+
+
+def _offsets(x: Value) -> Value:
+    return ops.reshape(ops.iota(size=x.size), shape=x.shape)
+
+
+def _placed(x: Value, offsets: Value, values: Value) -> Value:
+    while values.ndim > offsets.ndim:
+        values = ops.reshape(values, shape=values.shape[1:])
+    values = ops.flatten(ops.broadcast_to(values, shape=offsets.shape))
+    return ops.reshape(ops.scatter(ops.flatten(x), ops.flatten(offsets), values), shape=x.shape)

@@ -16,6 +16,7 @@ from crossfx.frontends.paddle.rules.table import (
 )
 from crossfx.ir import ops
 from crossfx.ir.builder import Value
+from crossfx.ir.errors import Unsupported
 from crossfx.ir.op import require
 
 
@@ -95,3 +96,15 @@ def cross(x: Value, y: Value, axis: int = 9) -> Value:
     axis = x.shape.index(3) if axis == 9 else axis_of(x, axis)
     require(x.shape[axis] == 3, "the axis must have the size 3")
     return ops.roll(x * ops.roll(y, -1, axis) - ops.roll(x, -1, axis) * y, -1, axis)
+
+
+@KERNELS.rule()
+def matrix_power(x: Value, n: int) -> Value:
+    if n < 0:
+        raise Unsupported("a negative power needs an inverse")
+    if n == 0:
+        return ops.broadcast_to(ops.eye(x.shape[-1], x.shape[-1], x.dtype), shape=x.shape)
+    if n == 1:
+        return x
+    even = matrix_power(x @ x, n // 2)
+    return even @ x if n % 2 else even

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+import numpy as np
+import paddle.nn.functional as F
+
 from crossfx.frontends.paddle.rules.activation import LOG_SOFTMAX_FLOOR
 from crossfx.frontends.paddle.rules.promotion import promote
 from crossfx.frontends.paddle.rules.table import (
+    FUNCTIONS,
     KERNELS,
     axis_of,
 )
 from crossfx.ir import ops
 from crossfx.ir.builder import Value
+from crossfx.ir.op import require
 
 
 @KERNELS.rule()
@@ -97,3 +105,16 @@ def kldiv_loss(x: Value, label: Value, reduction: str = "mean", log_target: bool
 @KERNELS.rule()
 def log_loss(input: Value, label: Value, epsilon: float) -> Value:
     return -label * ops.log(input + epsilon) - (1 - label) * ops.log(1 - input + epsilon)
+
+
+@FUNCTIONS.rule(F.gaussian_nll_loss)
+def _gaussian_nll_loss(
+    input: Value, label: Value, variance: Value, full: bool, epsilon: float, reduction: Any
+) -> Value:
+    """Paddle's code branches on whether the variances are positive."""
+    require(reduction in ("none", "mean", "sum"), f"{reduction!r} is no reduction")
+    variance = ops.unsqueeze(variance, -1) if variance.ndim == input.ndim - 1 else variance
+    variance = ops.check(variance, ~(variance < 0), message="a variance is negative. Clip them.")
+    variance = ops.clip(variance, low=epsilon, high=float(np.finfo(np.float32).max))
+    losses = (ops.log(variance) + (input - label) * (input - label) / variance) * 0.5
+    return ops.reduce_loss(losses + math.log(2 * math.pi) / 2 if full else losses, reduction)

@@ -6,6 +6,7 @@ from typing import Any
 
 from crossfx.frontends.paddle.rules.table import (
     KERNELS,
+    axis_of,
     channels_first,
 )
 from crossfx.frontends.paddle.symbolic.known import as_dims
@@ -66,3 +67,25 @@ def group_norm(
 @KERNELS.rule()
 def instance_norm(x: Value, scale: Value | None, bias: Value | None, epsilon: float) -> Value:
     return ops.instance_norm(x, scale, bias, epsilon=epsilon)
+
+
+@KERNELS.rule()
+def renorm(x: Value, p: float, axis: int, max_norm: float) -> Value:
+    others = [each for each in range(x.ndim) if each != axis_of(x, axis)]
+    norms = ops.sum(abs(x) ** p, axes=others, keepdims=True) ** (1 / p)
+    return ops.where(norms > max_norm, x * (max_norm / norms), x)
+
+
+@KERNELS.rule()
+def spectral_norm(
+    weight: Value, u: Value, v: Value, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
+) -> Value:
+    def unit(vector: Value) -> Value:
+        return vector / (ops.vector_norm(vector) + eps)
+
+    matrix = ops.flatten(ops.move_axis(weight, dim, 0), 1)
+    u, v = ops.flatten(u), ops.flatten(v)
+    for _ in range(power_iters):
+        v = unit(u @ matrix)
+        u = unit(matrix @ v)
+    return weight / (u @ (matrix @ v))

@@ -16,9 +16,9 @@ from crossfx.frontends.paddle.rules.table import (
     axis_of,
     optional_dtype,
 )
-from crossfx.frontends.paddle.symbolic.known import as_dim, as_ints
+from crossfx.frontends.paddle.symbolic.known import as_dim, as_int, as_ints
 from crossfx.frontends.paddle.tensors import dtype_name
-from crossfx.ir import dtypes, ops
+from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.builder import Value
 
 
@@ -39,7 +39,6 @@ KERNELS.rule("max", "amax")(_reduction(ops.max))
 KERNELS.rule("min", "amin")(_reduction(ops.min))
 KERNELS.rule("all")(_reduction(ops.all))
 KERNELS.rule("any")(_reduction(ops.any))
-KERNELS.rule("logsumexp")(_reduction(ops.logsumexp))
 
 
 @KERNELS.rule()
@@ -57,6 +56,13 @@ def sum_(x: Value, axis: Any = None, dtype: Any = None, keepdim: bool = False) -
     dtype = optional_dtype(dtype, "int64" if x.dtype in ("bool", "int32") else x.dtype)
     reduce = ops.any if dtype == "bool" else ops.sum
     return reduce(ops.cast(x, dtype=dtype), axes=_axes(x, axis), keepdims=keepdim)
+
+
+@KERNELS.rule()
+def logsumexp(x: Value, axis: Any = None, keepdim: bool = False, reduce_all: bool = False) -> Value:
+    """Paddle subtracts the maximum even when it is infinite, which gives NaN."""
+    result = ops.logsumexp(x, axes=_axes(x, axis, reduce_all), keepdims=keepdim)
+    return result if x.size == 0 else ops.where(ops.isinf(result), math.nan, result)
 
 
 @KERNELS.rule()
@@ -205,3 +211,58 @@ def median(x: Value, axis: Any, keepdim: bool, mode: str) -> tuple[Value, Value]
     shape = ops.max(x, axes=axes, keepdims=keepdim).shape
     value = ops.where(ops.isnan(last), last, middle)
     return ops.reshape(value, shape=shape), ops.reshape(index, shape=shape)
+
+
+@KERNELS.rule()
+def reduce_as(x: Value, target: Value) -> Value:
+    sizes = (*[1] * (x.ndim - target.ndim), *target.shape)
+    total = ops.sum(x, axes=[axis for axis, size in enumerate(sizes) if size == 1])
+    return ops.reshape(total, shape=target.shape)
+
+
+@KERNELS.rule()
+def logcumsumexp(x: Value, axis: Any, flatten: bool, exclusive: bool, reverse: bool) -> Value:
+    def by_doubling(x: Value, axis: int) -> Value:
+        """One shift for the whole axis would underflow its first terms."""
+        for power in range(max(as_int(x.shape[axis]) - 1, 0).bit_length()):
+            widths = ops.replaced([(0, 0)] * x.ndim, axis, (2**power, -(2**power)))
+            x = ops.logsumexp(ops.stack([x, ops.pad_or_crop(x, widths, -math.inf)]), axes=[0])
+        return x
+
+    return _scan(ops.flatten(x) if flatten else x, axis, exclusive, reverse, by_doubling, -math.inf)
+
+
+@KERNELS.rule()
+def mode(x: Value, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
+    """The least of the commonest values, and where it last occurs."""
+
+    def pick(x: Value, axis: int) -> tuple[Value, ...]:
+        values, indices = ops.sort(x, axis=axis)
+        places = ops.positions(x.shape, axis)
+        starts = ops.cummax(ops.where(values != ops.roll(values, 1, axis), places, 0), axis=axis)
+        end = ops.argmax(places - starts, axis=axis, keepdims=True)
+        picked = [ops.take_along(part, end, axis) for part in (values, indices)]
+        return tuple(part if keepdim else ops.squeeze(part, [axis]) for part in picked)
+
+    return along_axis(x, axis, pick)
+
+
+@KERNELS.rule()
+def nanmedian(x: Value, axis: Any, keepdim: bool, mode: str) -> tuple[Value, Value]:
+    """The index is of the lower median, and -1 where all is NaN."""
+    axes = _axes(x, axis) or range(x.ndim)
+    kept = [each for each in range(x.ndim) if each not in axes]
+    sizes = [x.shape[each] for each in kept]
+    rows = ops.transpose(x, permutation=[*kept, *axes])
+    rows = ops.reshape(rows, shape=(*sizes, dims.product(x.shape[each] for each in axes)))
+    values, indices = ops.sort(rows, axis=-1)
+    count = ops.sum(ops.cast(~ops.isnan(rows), dtype="int64"), axes=[-1], keepdims=True)
+    lower, upper = ops.maximum(count - 1, 0) >> 1, count >> 1
+    median = ops.take_along(values, lower, -1)
+    if mode == "avg":
+        total = median + ops.take_along(values, upper, -1)
+        mean = total / 2 if x.dtype in dtypes.FLOATS else ops.trunc_divide(total, 2)
+        median = ops.where(lower == upper, median, mean)
+    index = ops.where(count == 0, -1, ops.take_along(indices, lower, -1))
+    shape = [1 if each in axes else size for each, size in enumerate(x.shape)] if keepdim else sizes
+    return ops.reshape(median, shape=shape), ops.reshape(index, shape=shape)

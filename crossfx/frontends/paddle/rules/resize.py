@@ -19,6 +19,7 @@ from crossfx.frontends.paddle.symbolic.known import as_dim, as_dims, as_number
 from crossfx.ir import dims, ops
 from crossfx.ir.builder import Value
 from crossfx.ir.dims import Dim, SymDim
+from crossfx.ir.errors import Unsupported
 from crossfx.ir.op import require
 
 _MODES = {
@@ -190,3 +191,25 @@ def affine_grid(input: Value, output_shape: Any, align_corners: bool = True) -> 
     points = ops.flatten(ops.stack(coordinates, -1), 0, -2)
     grid = points @ ops.swap_axes(input, 1, 2)
     return ops.reshape(grid, shape=(input.shape[0], *plane, len(plane)))
+
+
+@KERNELS.rule()
+def interp_antialias(
+    x: Value,
+    out_size: Value | None,
+    size_tensor: Sequence[Value] | None,
+    scale_tensor: Value | None,
+    data_format: str,
+    _out_d: Any,
+    out_h: Any,
+    out_w: Any,
+    scale: Sequence[float],
+    interp_method: str,
+    align_corners: bool,
+    _align_mode: int,
+) -> Value:
+    if align_corners or scale_tensor is not None or (scale and scale[0] > 0):
+        raise Unsupported("antialiasing needs a size, and align_corners=False")
+    size = size_tensor if size_tensor else [out_h, out_w] if out_size is None else out_size
+    options = {"mode": _MODES[interp_method], "coordinates": "half_pixel", "antialias": True}
+    return channels_first(x, data_format, lambda x: ops.resize(x, size=as_dims(size), **options))

@@ -302,3 +302,21 @@ def _on_diagonal(x: Value, offset: int, elsewhere: Any) -> Value:
     plane = (by_column.shape[-1],) * 2
     is_diagonal = ops.positions(plane, 1) - ops.positions(plane, 0) == offset
     return ops.where(is_diagonal, ops.unsqueeze(by_column, -2), elsewhere)
+
+
+@KERNELS.rule()
+def temporal_shift(x: Value, seg_num: int, shift_ratio: float, data_format: str) -> Value:
+    """One share of the channels comes from the frame before, and one from the frame after."""
+
+    def shift(x: Value) -> Value:
+        frames, channels = x.shape[0], as_int(x.shape[1])
+        first, second = (int(np.float32(channels * n) * np.float32(shift_ratio)) for n in (1, 2))
+        clips = ops.reshape(x, shape=(frames // seg_num, seg_num, *x.shape[1:]))
+        shares = ops.split(clips, [first, second - first, channels - second], 2)
+        moved = [
+            ops.pad_or_crop(share, [(0, 0), (delay, -delay), *[(0, 0)] * 3])
+            for share, delay in zip(shares, (1, -1, 0), strict=True)
+        ]
+        return ops.reshape(ops.concat(moved, axis=2), shape=x.shape)
+
+    return channels_first(x, data_format, shift)
