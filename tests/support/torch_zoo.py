@@ -8,7 +8,7 @@ VOCABULARY = 100
 
 TORCHVISION = {
     "alexnet": 64, "convnext_tiny": 64, "densenet121": 64, "efficientnet_b0": 64,
-    "efficientnet_v2_s": 64, "googlenet": 64, "inception_v3": 80, "maxvit_t": 224,
+    "efficientnet_v2_s": 64, "googlenet": 64, "inception_v3": 160, "maxvit_t": 224,
     "mnasnet0_5": 64, "mobilenet_v2": 64, "mobilenet_v3_small": 64, "regnet_y_400mf": 64,
     "resnet18": 64, "resnext50_32x4d": 64, "shufflenet_v2_x0_5": 64, "squeezenet1_1": 64,
     "swin_t": 64, "swin_v2_t": 64, "vgg11_bn": 32, "vit_b_32": 224, "wide_resnet50_2": 64,
@@ -40,8 +40,13 @@ TIMM = {
 }  # fmt: skip
 
 
+def pixels(size, batch=1):
+    """Noise with a tint, since models that average over an image cannot tell noise from noise."""
+    return torch.randn(batch, 3, size, size) + torch.randn(batch, 3, 1, 1)
+
+
 def images(size=32, batch=2):
-    return {"pixel_values": torch.randn(batch, 3, size, size)}
+    return {"pixel_values": pixels(size, batch)}
 
 
 def text(batch=2, length=9):
@@ -136,13 +141,13 @@ def torchvision_model(name, size, **options):
     import torchvision
 
     model = torchvision.models.get_model(name, num_classes=10, **options)
-    return model.eval(), lambda: (torch.randn(1, 3, size, size),)
+    return model.eval(), lambda: (pixels(size),)
 
 
 def timm_model(name, size):
     import timm
 
-    return timm.create_model(name, num_classes=10).eval(), lambda: (torch.randn(1, 3, size, size),)
+    return timm.create_model(name, num_classes=10).eval(), lambda: (pixels(size),)
 
 
 def transformers_model(name):

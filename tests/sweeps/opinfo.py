@@ -50,7 +50,7 @@ class Call:
         try:
             with RandomnessWatch() as watch:
                 self(*copies)
-        except RuntimeError:  # The sample reaches outside its tensor, which a copy does not allow.
+        except (RuntimeError, AssertionError):  # It needs a GPU, or memory around its tensor.
             return False
         return not watch.has_drawn
 
@@ -59,7 +59,9 @@ def calls_of(info, dtype, limit):
     torch.manual_seed(0)
     calls = [Call(info.op, sample) for sample in info.sample_inputs("cpu", dtype)]
     spread = np.linspace(0, len(calls) - 1, min(limit, len(calls))).round().astype(int)
-    return [calls[index] for index in spread if calls[index].is_real_and_deterministic()]
+    usable = [calls[index] for index in spread if calls[index].is_real_and_deterministic()]
+    # A random operator draws nothing for a few samples, such as the empty ones.
+    return usable if 2 * len(usable) >= len(spread) else []
 
 
 def check(calls, route):

@@ -8,7 +8,7 @@ import transformers.modeling_utils  # noqa: F401
 
 import crossfx
 from tests.support import oracle
-from tests.support.torch_zoo import MODELS
+from tests.support.torch_zoo import MODELS, pixels
 
 
 def check_model(name, route=None):
@@ -16,7 +16,9 @@ def check_model(name, route=None):
     model, make_inputs = MODELS[name]()
     example, fresh = make_inputs(), make_inputs()
     args, kwargs = (fresh, {}) if isinstance(fresh, tuple) else ((), fresh)
-    oracle.randomise_weights(model, *args)
+    # Statistics from one small image would make a deep network amplify rounding errors.
+    calibration = [pixels(x.shape[-1], 8 if x.shape[-1] < 200 else 2) for x in args]
+    oracle.randomise_weights(model, *calibration)
     if args:
         oracle.assert_depends_on_input(model, *args)
     oracle.assert_runs_like(oracle.runner(crossfx.trace(model, example), route), model, *args, **kwargs)

@@ -50,6 +50,13 @@ def augmented_alias(x):
     return z
 
 
+def update_selection(x):
+    y = x.clone()
+    y[y < 0] *= 0.5
+    y[x[:, 0] > 0] = (y[x[:, 0] > 0] + x[0]).exp()
+    return y
+
+
 def write_through_view(x):
     y = x.clone()
     y.view(-1).fill_(2)
@@ -176,7 +183,11 @@ INDEXING = {
     "constant mask": (lambda x: x[T([True, False, True, True])], MATRIX),
     "gather": (lambda x, i: (x.gather(1, i), x.take(i)), MATRIX, ints(3, 7, low=0, high=5)),
     "index_select": (lambda x, i: x.index_select(1, i), MATRIX, T([4, 0, 4], dtype=torch.int32)),
-    "scatter": (lambda x, i: (x.scatter(1, i, x), x.scatter(1, i, 2.0)), MATRIX, T([[4, 0], [1, 2]])),
+    "scatter": (
+        lambda x, i: (x.scatter(1, i, x), x.scatter(1, i, 2.0)),
+        MATRIX,
+        T([[4, 0], [1, 2]]),
+    ),
     "scatter_reduce": (
         lambda x, i: [
             x.scatter_reduce(0, i, x * 2, how, include_self=include)
@@ -204,6 +215,7 @@ WRITES = {
     function.__name__: (function, MATRIX)
     for function in (
         augmented_alias,
+        update_selection,
         write_through_view,
         write_to_input,
         reshape_in_place,
@@ -316,8 +328,50 @@ LOSSES = {
         rand(4, 5),
     ),
     "binary": (nn.BCELoss(), T([0.0, 1.0, 0.3]), T([1.0, 1.0, 0.5])),
-    "binary logits": (nn.BCEWithLogitsLoss(pos_weight=rand(5).abs()), MATRIX * 50, MATRIX.sigmoid()),
+    "binary logits": (
+        nn.BCEWithLogitsLoss(pos_weight=rand(5).abs()),
+        MATRIX * 50,
+        MATRIX.sigmoid(),
+    ),
+    "gaussian": (nn.GaussianNLLLoss(), MATRIX, MATRIX * 2, MATRIX.abs()),
     "kl": (nn.KLDivLoss(reduction="batchmean"), MATRIX, MATRIX.relu()),
+}
+
+
+def rotate(x):
+    turns = torch.polar(torch.ones(2, 1), torch.arange(2.0)[:, None])
+    pairs = torch.view_as_complex(x.reshape(2, 2, -1, 2).float())
+    return torch.view_as_real(pairs * turns[None]).flatten(2)
+
+
+def spectral_filter(x):
+    spectrum = torch.fft.rfft2(x, norm="ortho")
+    kept = torch.zeros_like(spectrum)
+    kept[..., :2] = spectrum[..., :2] * (1 + 2j)
+    return torch.fft.irfft2(kept, x.shape[-2:]), spectrum.abs(), torch.fft.fftn(x).real
+
+
+SQUARES = rand(2, 3, 3)
+WIDE_RANGE = T([-7.3, -2.0, -0.999, -1e-5, 0.0, 0.3, 0.9999, 1.0, 2.5, 9.0, 20.0])
+
+MATHEMATICS = {
+    "rotary": (rotate, rand(2, 2, 6)),
+    "fourier": (spectral_filter, IMAGE),
+    "spectrogram": (
+        lambda x: torch.stft(x, 4, window=torch.hann_window(4), return_complex=True).abs(),
+        SIGNAL[0],
+    ),
+    "systems": (
+        lambda a: (a.inverse(), a.det(), a.logdet(), torch.linalg.solve(a, a[0, 0])),
+        SQUARES,
+    ),
+    "cholesky": (lambda a: torch.linalg.cholesky(a @ a.mT + torch.eye(3)), SQUARES),
+    "tails": (
+        lambda x: (x.erfc().clamp(min=1e-30).log(), x.erfinv(), x.i0().log()),
+        WIDE_RANGE,
+    ),
+    "gamma": (lambda x: (x.lgamma(), x.digamma().atan(), x.hypot(x * 1e30)), WIDE_RANGE),
+    "mode": (lambda x: x.mode(1).values, ints(4, 9, low=0, high=3)),
 }
 
 CASES = {
@@ -333,6 +387,7 @@ CASES = {
         "attention": ATTENTION,
         "resize": RESIZE,
         "loss": LOSSES,
+        "mathematics": MATHEMATICS,
     }.items()
     for name, case in cases.items()
 }

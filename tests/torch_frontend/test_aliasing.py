@@ -1,8 +1,7 @@
 """Random programs of views, copies and writes must leave every tensor as Torch leaves it."""
 
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from tests.support.oracle import assert_matches_eager
 

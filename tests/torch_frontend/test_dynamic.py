@@ -36,7 +36,12 @@ PROGRAMS = {
     "literal": lambda x: torch.tensor(x.shape) * torch.tensor([x.shape[0] / 2, 1]),
     "resize": lambda x: F.interpolate(x[None, None], scale_factor=2.0, mode="bilinear"),
     "resize to": lambda x: F.interpolate(x[None, None], (x.shape[1] * 3, x.shape[0])),
-    "pools": lambda x: (F.max_pool1d(x, 3, 2, 1), F.adaptive_avg_pool1d(x, 3), x.mean(), x.var(1, False)),
+    "pools": lambda x: (
+        F.max_pool1d(x, 3, 2, 1),
+        F.adaptive_avg_pool1d(x, 3),
+        x.mean(),
+        x.var(1, False),
+    ),
     "products": lambda x: (torch.einsum("ij,kj", x, x), F.scaled_dot_product_attention(x, x, x)),
     "pieces": lambda x: (*torch.cat([x, x * 2], 1).chunk(2, 1), torch.stack([x, x]).roll(1, 2)),
     "decomposed": lambda x: (F.mse_loss(x, x.flip(0)), F.normalize(x), x.nan_to_num(), x.T),
@@ -86,6 +91,19 @@ def test_branch_on_size_one_is_kept_only_if_it_matters():
     run = runner(crossfx.trace(model, (torch.ones(3, 2), True), dynamic=AXES), "reference")
     with pytest.raises(crossfx.CrossfxError, match="1 < rows"):
         run(torch.ones(1, 1), True)
+
+
+@pytest.mark.parametrize("example", [(1, 2), (3, 2)])
+def test_copy_that_is_a_view_at_size_one(example):
+    def model(x):
+        y = x * 2
+        y.t().contiguous().zero_()
+        return y
+
+    run = runner(crossfx.trace(model, torch.ones(example), dynamic={0: {0: "rows"}}), "reference")
+    assert_runs_like(run, model, torch.randn(4, 2))
+    with pytest.raises(crossfx.CrossfxError, match="rows != 1"):
+        run(torch.ones(1, 2))
 
 
 @pytest.mark.parametrize("masked", [True, False])

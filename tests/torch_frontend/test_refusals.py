@@ -39,6 +39,8 @@ AT_TRACE_TIME = {
     "asarray": (lambda x: np.asarray(x), "NumPy"),
     "tolist": (lambda x: x.tolist(), r"\.tolist\(\)"),
     "mask": (lambda x: x[x > 0], "shape.*depends on the data.*where"),
+    "mask length": (lambda x: x * len(x[x > 0]), "shape.*depends on the data"),
+    "mask mean": (lambda x: (x[x > 0] + 1).mean(), "shape.*depends on the data"),
     "nonzero": (lambda x: x.nonzero(), "shape.*nonzero.*depends on the data"),
     "classes": (lambda x: F.one_hot(x.long()), "shape.*depends on the data"),
     "size": (lambda x: torch.arange(x.sum()), "a size or a setting depends"),
@@ -51,11 +53,13 @@ AT_TRACE_TIME = {
 }
 
 AT_LOWERING = {
-    "op": (lambda x: torch.fft.rfft(x).abs(), "aten.fft_rfft.*intercept"),
+    "op": (lambda x: torch.linalg.qr(x).R, "aten.linalg_qr.*intercept"),
     "dropout": (lambda x: F.dropout(x), r"training mode.*\.eval\(\)"),
     "random": (lambda x: x + torch.randn_like(x), "it is random"),
     "argument": (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), "dropout_p"),
     "weight write": (lambda x: x + WEIGHT.data.mul_(2), "a write to WEIGHT"),
+    "hidden view": (lambda x: (x.view(torch.int16).zero_(), x)[1], "aten.view"),
+    "complex": (lambda x: torch.fft.fft(x), "complex result.*view_as_real"),
     "overlap": (lambda x: x[:1].clone().expand(2, 3).fill_(1), "overlap"),
 }
 
@@ -82,7 +86,8 @@ def test_traced_and_then_refused(name):
 
 
 @pytest.mark.parametrize(
-    "model", [lambda x: x if x.sum() else -x, lambda x: x * int(x), lambda x: [*x], lambda x: x.item()]
+    "model",
+    [lambda x: x if x.sum() else -x, lambda x: x * int(x), lambda x: [*x], lambda x: x.item()],
 )
 def test_refused_without_inputs(model):
     assert_refused(lambda: crossfx.trace(lambda x: torch.relu(model(x))), "Pass example tensors")
@@ -90,9 +95,9 @@ def test_refused_without_inputs(model):
 
 def test_unsupported_ops_are_listed_together():
     def model(x):
-        return torch.linalg.svd(x)[1].sum() + torch.fft.fft(x).real
+        return torch.linalg.svd(x)[1].sum() + torch.special.zeta(x, 2)
 
-    assert_refused(lambda: crossfx.trace(model, X).canonical, "linalg_svd.*fft_fft")
+    assert_refused(lambda: crossfx.trace(model, X).canonical, "linalg_svd.*special_zeta")
 
 
 def test_training_mode_traces_and_prints_but_does_not_lower():

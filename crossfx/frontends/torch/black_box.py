@@ -13,6 +13,7 @@ from torch import nn
 from crossfx.frontends.torch import bridge, patches
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.probing import fit_shapes
+from crossfx.frontends.torch.fake.selections import refuse_selections
 from crossfx.frontends.torch.fake.tape import eagerly, stand_in
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.session import Args, Kwargs, Session, as_untraced
@@ -37,6 +38,7 @@ def run_black_box(
     """Try `body` on fake tensors, and if that fails on real ones."""
     packed = nest.pack((args, kwargs), torch.is_tensor)
     packed = nest.map_leaves(session.memory.adopt, packed, torch.Tensor)
+    refuse_selections(packed)
     operands = nest.leaves(packed, Fake)
     writes = [fake.memory.writes for fake in operands]
     steps, refusal = len(session.memory.tape.steps), session.place.refusal
@@ -45,6 +47,7 @@ def run_black_box(
         attributes.include(path, layer)
     try:
         result = body(*args, **kwargs)
+        refuse_selections(result)
         is_traceable = session.place.refusal is refusal
     except Exception:
         is_traceable = False

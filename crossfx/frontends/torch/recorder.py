@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import nn
 from crossfx.frontends.torch import calls, patches
 from crossfx.frontends.torch.black_box import run_black_box
 from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.fake.selections import refuse_selections
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.model import Model, is_built_in, parameter_count
 from crossfx.frontends.torch.regions import region_of
@@ -23,6 +25,7 @@ from crossfx.frontends.torch.sizes import TracedNumber, traced_number
 from crossfx.frontends.torch.writing import Writer
 from crossfx.ir import nest, regions
 from crossfx.ir.builder import Builder
+from crossfx.ir.errors import CrossfxWarning
 from crossfx.ir.frontend import Inputs
 from crossfx.ir.interception import Interception
 from crossfx.ir.node import Node
@@ -58,7 +61,15 @@ class Recorder(Session):
             for name, value in fakes.items():
                 placeholder = self.graph.placeholder(name, spec=inputs.specs[name])
                 values[name] = nest.unpack(self._bind(value, placeholder, numbers_too=False))
+            contents = {name: _contents(value) for name, value in values.items()}
             self.call_model(*inputs.as_call(values))
+            for name in (name for name in values if _contents(values[name]) != contents[name]):
+                warnings.warn(
+                    f"the model changes what its argument {name} holds, and the graph does not. "
+                    "If the caller needs that, return it.",
+                    CrossfxWarning,
+                    stacklevel=2,
+                )
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -69,6 +80,7 @@ class Recorder(Session):
 
     def call_model(self, args: Args, kwargs: Kwargs) -> None:
         result = self.model.subject(*args, **kwargs)
+        refuse_selections(result)
         returned = self.as_argument(result)
         self.graph.output(returned, spec=nest.map_leaves(lambda n: n.spec, returned, Node))
 
@@ -352,6 +364,11 @@ def applier(cls: Any) -> Callable[..., Any]:
 
 def _is_leaf(value: Any) -> bool:
     return isinstance(value, (torch.Tensor, torch.Size, TracedNumber, Proxy, *numbers.DISGUISES))
+
+
+def _contents(value: Any) -> list[tuple[Any, int]]:
+    packed = nest.pack(value, torch.is_tensor)
+    return [(path, id(leaf)) for path, leaf in nest.paths(packed) if torch.is_tensor(leaf)]
 
 
 def _is_traced(value: Any) -> bool:

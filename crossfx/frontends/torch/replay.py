@@ -11,9 +11,10 @@ from torch import nn
 
 from crossfx.frontends.torch.black_box import run_black_box
 from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.fake.selections import refuse_selections
 from crossfx.frontends.torch.model import Model, is_built_in
 from crossfx.frontends.torch.session import Args, Kwargs, Session, spec_of
-from crossfx.ir import nest, ops
+from crossfx.ir import nest
 from crossfx.ir.builder import Builder, Value
 from crossfx.ir.canonical import CanonicalGraph
 from crossfx.ir.errors import Unsupported
@@ -80,6 +81,7 @@ class SpecPropagation(Replay):
         for placeholder, value in zip(graph.placeholders, inputs, strict=True):
             placeholder.spec = spec_of(value)
         result = super().run(graph, inputs)
+        refuse_selections(result)
         graph.output_node.spec = spec_of(result)
         return result
 
@@ -114,8 +116,9 @@ class Lowering(Replay):
         with self.model.preserved(), self.running():
             returned = self.run_on(graph, self._inputs)
             builder = Builder.current()
-            result = self._checked(self._values_of(returned))
-            cells = [storage.base.cell for storage in self.memory.outside]
+            result = self._values_of(returned)
+            result = nest.fill(result, self.dispatch.checked(nest.leaves(result, Value)), Value)
+            cells = [self.memory.adopt(storage.base).cell for storage in self.memory.outside]
             writes = [(cell.initial, cell.read()) for cell in cells if cell.is_mutated]
         with builder:
             return builder.finish(result, writes)
@@ -173,10 +176,16 @@ class Lowering(Replay):
         Builder.current().record(node.name, nest.map_leaves(self._value_of, packed, torch.Tensor))
 
     def _value_of(self, tensor: torch.Tensor) -> Value:
-        return self.memory.adopt(tensor).cell.read()
+        fake = self.memory.adopt(tensor)
+        builder, value = Builder.current(), fake.cell.read()
+        if not fake.example.dtype.is_complex:
+            return value
+        with builder.at(*builder.origins or value.node.origins):
+            return builder.refuse("a complex result", _COMPLEX, fake.spec, value)
 
     def _values_of(self, value: Any) -> Any:
         """A nest with the canonical form of each tensor and size."""
+        refuse_selections(value)
 
         def convert(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor):
@@ -184,13 +193,6 @@ class Lowering(Replay):
             return numbers.as_dim(leaf.node.number) if isinstance(leaf, numbers.DISGUISES) else leaf
 
         return nest.map_leaves(convert, nest.pack(value, _is_traced))
-
-    def _checked(self, result: Any) -> Any:
-        """`result`, with the model's assertions on the way to its first tensor."""
-        values = nest.leaves(result, Value)
-        for truth, message in self.dispatch.assertions if values else ():
-            values[0] = ops.check(values[0], ops.cast(truth, dtype="bool"), message=message)
-        return nest.fill(result, values, Value)
 
 
 def _is_traced(value: Any) -> bool:
@@ -201,6 +203,7 @@ _STALE_SPEC = Unsupported(
     "its inputs have other shapes or dtypes than it was traced with",
     "Trace the edited graph's .module() again.",
 )
+_COMPLEX = Unsupported("only real tensors can leave a graph", "Apply torch.view_as_real to it.")
 _HIDDEN_WRITE = Unsupported(
     "it writes to an argument that it does not return",
     "Return that tensor from it, or trace through it.",

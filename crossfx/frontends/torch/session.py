@@ -18,6 +18,7 @@ from crossfx.frontends.torch import calls, patches, shadows
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.dispatch import FakeDispatch
 from crossfx.frontends.torch.fake.memory import Memory, device_for
+from crossfx.frontends.torch.fake.selections import refuse_selections
 from crossfx.frontends.torch.fake.tape import eagerly
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.model import Model
@@ -36,6 +37,8 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 _TORCH_HOME = os.path.dirname(torch.__file__) + os.sep
+# These branch on data only to raise an error.
+_VALIDATING = (nn.functional.gaussian_nll_loss,)
 _MASKS = ("bool", "uint8")
 _LITERALS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
@@ -123,7 +126,11 @@ class Session(TorchFunctionMode):
             data = nest.map_leaves(tuple, args[-1], torch.Size)
             if _holds_traced(data):
                 return _assemble(function, (*args[:-1], data), kwargs)
-        return function(*args, **kwargs)
+        self.dispatch.expects_false = function in _VALIDATING
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.dispatch.expects_false = False
 
     def call_layer(self, layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
         path = self.model.path_of(layer)
@@ -149,13 +156,16 @@ class Session(TorchFunctionMode):
         results: list[Any] = []
 
         def run(arm: Callable[[], Any]) -> Any:
+            assertions = len(self.dispatch.assertions)
             packed = nest.pack(arm(), torch.is_tensor)
+            refuse_selections(packed)
             results.append(nest.map_leaves(self.memory.adopt, packed, torch.Tensor))
             specs = [spec_of(result) for result in results]
             if not _are_alike(specs[0], specs[-1]):
                 cause = f"the arms of a cond return {' and '.join(map(_describe, specs))}"
                 self.place.refuse(cause, "Return the same structure, shapes and dtypes from both.")
-            return [fake.cell and fake.cell.read() for fake in nest.leaves(results[-1], Fake)]
+            values = [fake.cell and fake.cell.read() for fake in nest.leaves(results[-1], Fake)]
+            return self.dispatch.checked(values, assertions)
 
         if self.builder is None:
             chosen, _ = run(then), run(otherwise)
@@ -193,6 +203,8 @@ class Session(TorchFunctionMode):
 
     def _query(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if args and isinstance(args[0], Fake):
+            if name in calls.SIZE_QUERIES or name == "__len__":
+                refuse_selections(args[0])
             if name == "data_ptr":
                 self.place.refuse("a traced tensor has no address", VALUE_REMEDY)
             if name in ("stride", "storage_offset"):
@@ -203,6 +215,7 @@ class Session(TorchFunctionMode):
     def _read(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
         """A tensor's data is at hand only if it is the same in every call."""
         fakes = nest.map_leaves(self._as_fake, args)
+        refuse_selections(fakes)
         real = self.memory.constant_value(fakes)
         if real is None:
             action = calls.DATA_READS[name]
@@ -232,7 +245,7 @@ def spec_of(value: Any) -> Any:
 
     def describe(leaf: Any) -> Any:
         if isinstance(leaf, Fake):
-            return leaf.spec
+            return None if leaf.memory.selection else leaf.spec
         if isinstance(leaf, torch.Tensor):
             with eagerly():
                 return TensorSpec(leaf.shape, leaf.dtype)

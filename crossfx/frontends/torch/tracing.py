@@ -8,7 +8,7 @@ import warnings
 from typing import Any
 
 import attrs
-from torch import fx, nn
+from torch import Tensor, fx, nn
 
 from crossfx.frontends.torch.fingerprint import fingerprint
 from crossfx.frontends.torch.fx_import import Importer
@@ -16,7 +16,6 @@ from crossfx.frontends.torch.model import Model
 from crossfx.frontends.torch.recorder import Recorder
 from crossfx.frontends.torch.replay import Overwrites, SpecPropagation
 from crossfx.frontends.torch.session import Session
-from crossfx.frontends.torch.statefulness import check_stateless
 from crossfx.frontends.torch.unknown import SymbolicRecorder
 from crossfx.ir import dims, nest
 from crossfx.ir.builder import Builder
@@ -26,8 +25,9 @@ from crossfx.ir.frontend import Inputs
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
 from crossfx.ir.specs import TensorSpec
+from crossfx.ir.statefulness import check_stateless
 
-_MOST_SYMBOLS_RETRACED = 3
+_MOST_SYMBOLS_RETRACED = 4
 
 
 @attrs.frozen
@@ -73,7 +73,9 @@ def trace_code(subject: Any, inputs: Inputs, interception: Interception) -> Trac
     recorder = Recorder(Model(subject), _scratch_builder(inputs), interception)
     with recorder.model.preserved() as changes:
         recorder.trace(inputs)
-    check_stateless(changes, lambda n: _successive_calls(Model(subject), inputs, interception, n))
+    check_stateless(
+        changes, Tensor, lambda n: _successive_calls(Model(subject), inputs, interception, n)
+    )
     return Trace(
         recorder.model, recorder.graph, _with_guards(inputs, recorder), recorder.overwrites
     )
@@ -92,13 +94,15 @@ def admit_size_one(trace: Trace, interception: Interception) -> Trace:
     """Drop the guards that set a size of 1 apart, if the model does the same either way.
 
     Code often asks ``length > 1`` for an answer that it then does not use. Tracing on both sides
-    of each such question proves whether the graph depends on it.
+    of each such question proves whether the graph depends on it. The trace that is kept is the one
+    at sizes above 1, where views and copies are what they are in general.
     """
     inputs = trace.inputs
     if inputs is None:
         return trace
     examples = inputs.shapes.examples
-    names = sorted({name for guard in inputs.shapes.guards if (name := _sets_one_apart(guard))})
+    asked = {name for guard in inputs.shapes.guards if (name := _sets_one_apart(guard))}
+    names = sorted(asked | {name for name, size in examples.items() if size == 1})
     if not names or len(names) > _MOST_SYMBOLS_RETRACED:
         return trace
     traces = []

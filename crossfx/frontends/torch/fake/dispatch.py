@@ -10,25 +10,26 @@ import torch
 from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from crossfx.frontends.torch.fake import layout, lowering, numbers, variants
+from crossfx.frontends.torch.fake import binding, layout, numbers, selections, variants
 from crossfx.frontends.torch.fake.layout import Result
+from crossfx.frontends.torch.fake.lowering import Lowerer
 from crossfx.frontends.torch.fake.memory import CPU, Memory, device_for
-from crossfx.frontends.torch.fake.probing import fit_shapes
 from crossfx.frontends.torch.fake.tape import eagerly
-from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage
+from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage, example_of
+from crossfx.frontends.torch.rules.complex_numbers import on_complex
 from crossfx.frontends.torch.rules.table import decomposition_for, rule_for
-from crossfx.ir import dtypes, nest
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.errors import INTERCEPT_REMEDY, CrossfxError, ShapeError, Unsupported
+from crossfx.ir import nest, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.errors import INTERCEPT_REMEDY, ShapeError, Unsupported
 from crossfx.ir.mutation import Cell
 from crossfx.ir.proxy import BRANCH_REMEDY
-from crossfx.ir.specs import TensorSpec
 
 aten = torch.ops.aten
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
+_VIEW_OR_COPY = (aten.reshape, aten.flatten, aten.contiguous)
 _SHAPE_REMEDY = (
     "Keep the shape fixed, with where() or masked_fill() in place of a selection, "
     "or keep the layer whole with trace(..., intercept=[TheLayer])."
@@ -39,6 +40,7 @@ class FakeDispatch(TorchDispatchMode):
     """`on_stray`, when set, is given each call that no other call here has led to.
 
     `assertions` collects the conditions that the model asks to have checked, with their messages.
+    While `expects_false`, a branch on data is known to guard an error, and becomes one of them.
     """
 
     def __init__(self, memory: Memory) -> None:
@@ -46,8 +48,10 @@ class FakeDispatch(TorchDispatchMode):
         self.memory = memory
         self.on_stray: Callable[[Any, Args, Kwargs], Any] | None = None
         self.assertions: list[tuple[Value, str]] = []
+        self.expects_false = False
         self._running: list[Any] = []
         self._autocasts = False
+        self._lowerer = Lowerer(memory, self._running, self._expand)
         self._special: dict[Any, Callable[..., Any]] = {
             aten.lift_fresh.default: self._lift,
             aten._local_scalar_dense.default: self._element,
@@ -82,6 +86,12 @@ class FakeDispatch(TorchDispatchMode):
     def _run(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
         if op is not aten.lift_fresh.default:
             args, kwargs = nest.map_leaves(self.memory.adopt, (args, kwargs), torch.Tensor)
+        fakes = nest.leaves((args, kwargs), Fake)
+        if selected := [fake for fake in fakes if fake.memory.selection]:
+            return self._expand(selections.run_on_selections, (op, selected, args, kwargs), {})
+        if op is aten.index.Tensor and self._is_data_mask(args[1]):
+            refuse = self._later(lambda: self._refuse_shape("indexing by a mask"))
+            return self._expand(selections.select, (args[0], *args[1], refuse), {})
         if op in self._special:
             return self._special[op](*args, **kwargs)
         definition = variants.definition_of(op)
@@ -90,14 +100,15 @@ class FakeDispatch(TorchDispatchMode):
             return self._expand(definition, args, kwargs, autocasts=True)
         if variants.written_arguments(op) and variants.functional_variant(op):
             return self._run_in_place(op, args, kwargs)
-        if decomposition := decomposition_for(op):
+        is_complex = _involves_complex(op, args, kwargs)
+        if decomposition := (is_complex and on_complex(op)) or decomposition_for(op):
             try:
                 result = self._expand(decomposition, args, kwargs)
             except Unsupported as cause:
                 return self._compute(op, args, kwargs, cause)
             if result is not NotImplemented:
                 return result
-        if definition and not rule_for(op):
+        if definition and (is_complex or not rule_for(op)):
             return self._expand(definition, args, kwargs)
         return self._compute(op, args, kwargs)
 
@@ -113,29 +124,39 @@ class FakeDispatch(TorchDispatchMode):
         self, op: Any, args: Args, kwargs: Kwargs, cause: Unsupported | None = None
     ) -> Any:
         """One call that is not taken apart any further, unless it has no rule to lower it."""
-        arguments = lowering.bind(op, args, kwargs)
-        lowering.refuse_needed_data(op, arguments)
+        arguments = binding.bind(op, args, kwargs)
+        binding.refuse_needed_data(op, arguments)
         try:
-            described = layout.infer(op, args, kwargs, _example)
+            described = layout.infer(op, args, kwargs, example_of)
         except (RuntimeError, NotImplementedError) as error:
             return self._compute_for_real(op, args, kwargs, error)
         results = nest.leaves(described, Result)
         cells: list[Any] = [None] * len(results)
         if self.memory.is_lowering:
-            cells = self._lower(op, args, kwargs, results, cause)
+            cells = self._lowerer.cells(op, args, kwargs, results, cause)
         made = map(functools.partial(self._make, args, kwargs), results, cells)
         returned = nest.fill(described, made, Result)
         written = nest.leaves([arguments.get(n) for n in variants.written_arguments(op)], Fake)
         self._note(op, args, kwargs, returned, written)
+        if op.overloadpacket in _VIEW_OR_COPY and not results[0].aliases_first_argument:
+            self.memory.near_aliases.note_copy(args[0], returned)
         if self.memory.is_lowering:
             for fake in written:
-                self._store(op, fake, self._stand_in(op, cause or Unsupported(), fake.spec, args))
+                self._store(
+                    op,
+                    fake,
+                    self._lowerer.stand_in(
+                        op, cause or Unsupported(), fake.cell.initial.spec, args
+                    ),
+                )
         return returned
 
     def _make(self, args: Args, kwargs: Kwargs, result: Result, cell: Cell | None) -> Fake:
         if result.is_first_argument:
             return args[0]
-        shape = result.layout.shape if cell is None else cell.initial.shape
+        shape = result.layout.shape
+        if cell is not None:
+            shape = cell.initial.shape[: len(shape)]
         storage = args[0].memory if result.aliases_first_argument else Storage(self.memory.tape)
         homes = [fake.home for fake in nest.leaves(args, Fake) if fake.home != CPU]
         asked = nest.leaves((args, kwargs), torch.device)
@@ -147,78 +168,8 @@ class FakeDispatch(TorchDispatchMode):
         storages = [fake.memory for fake in written]
         for storage in storages:
             storage.writes += 1
+            self.memory.near_aliases.note_write(storage)
         self.memory.tape.note(op, args, kwargs, result, storages)
-
-    def _lower(
-        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result], cause: Unsupported | None
-    ) -> list[Cell]:
-        cells: list[Any] = [None] * len(results)
-        refusal: Unsupported | ShapeError = cause or Unsupported("only its first result lowers")
-        try:
-            if cause is None:
-                cells = _verified(self._lowered_cells(op, args, kwargs, results), results)
-        except (Unsupported, ShapeError) as error:
-            refusal = error
-        if not results:
-            self._stand_in(op, refusal, None, args)
-        if all(cell is not None for cell in cells):
-            return cells
-        specs = self._specs(op, args, kwargs, results)
-        return [
-            cell or Cell(self._stand_in(op, refusal, spec, (args, kwargs)))
-            for cell, spec in zip(cells, specs, strict=True)
-        ]
-
-    def _lowered_cells(self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]) -> Any:
-        if rule := rule_for(op):
-            return lowering.apply_rule(op, rule, lowering.bind(op, args, kwargs), results)
-        fallback = variants.fallback_for(op)
-        is_circular = op in self._running[:-1]
-        if not fallback or is_circular or variants.written_arguments(op):
-            is_random = torch.Tag.nondeterministic_seeded in op.tags
-            raise _RANDOM if is_random else Unsupported()
-        try:
-            parts = self._expand(fallback, args, kwargs)
-        except CrossfxError:
-            raise
-        except Exception as error:
-            raise Unsupported(f"Torch cannot decompose this call ({error})") from error
-        fakes = nest.leaves(list(parts) if isinstance(parts, tuple) else parts, torch.Tensor)
-        if not any(result.aliases_first_argument for result in results):
-            return [Cell(self.memory.adopt(fake).cell.read()) for fake in fakes]
-        if any(fake.memory is not args[0].memory for fake in fakes):
-            raise Unsupported("its view cannot be followed")
-        return [fake.cell for fake in fakes]
-
-    def _specs(
-        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]
-    ) -> list[TensorSpec]:
-        """The specs of results that no rule gave."""
-        leaves = nest.leaves((args, kwargs))
-        given = [size for fake in nest.leaves(leaves, Fake) for size in fake.dims]
-
-        def at_other_sizes(leaf: Any) -> Any:
-            if not isinstance(leaf, Fake):
-                return _example(leaf)
-            sizes = tuple(map(numbers.example, leaf.dims))
-            return layout.Layout.contiguous(sizes, leaf.example.dtype)
-
-        def run() -> list[tuple[int, ...]]:
-            described = layout.infer(op, args, kwargs, at_other_sizes)
-            return [result.layout.shape for result in nest.leaves(described, Result)]
-
-        found = [result.layout.shape for result in results]
-        shapes = fit_shapes([*given, *map(numbers.reveal, leaves)], found, run)
-        return [
-            TensorSpec(shape, dtypes.name_of(result.layout.dtype))
-            for shape, result in zip(shapes, results, strict=True)
-        ]
-
-    def _stand_in(self, op: Any, cause: Any, spec: TensorSpec | None, operands: Any) -> Any:
-        """Refuse the op that the model called, of which `op` may be only a part."""
-        called = (self._running[0] if self._running else op).overloadpacket
-        values = [fake.cell.read() for fake in nest.leaves(operands, Fake)]
-        return Builder.current().refuse(str(called), cause, spec, values)
 
     def _compute_for_real(self, op: Any, args: Args, kwargs: Kwargs, error: Exception) -> Any:
         """For a call whose layout depends on data, or that has no meta kernel."""
@@ -236,15 +187,38 @@ class FakeDispatch(TorchDispatchMode):
             with eagerly():
                 real = nest.pack(op(*constants[0], **constants[1]), torch.is_tensor)
             return nest.unpack(nest.map_leaves(self.memory.literal, real, torch.Tensor))
-        name, place = self._running[0].overloadpacket, self.memory.place
+        name = self._running[0].overloadpacket
         if torch.Tag.data_dependent_output in op.tags:
             self._refuse_data(f"the result of {name}")
         if needs_data:
-            place.refuse(f"the shape of the result of {name} depends on the data", _SHAPE_REMEDY)
-        place.refuse(f"Torch cannot tell the result of {name} without running it", INTERCEPT_REMEDY)
+            self._refuse_shape(name)
+        cause = f"Torch cannot tell the result of {name} without running it"
+        return self.memory.place.refuse(cause, INTERCEPT_REMEDY)
+
+    def _is_data_mask(self, indices: list[Any]) -> bool:
+        return selections.is_one_mask(indices) and not self.memory.is_constant(indices)
+
+    def _later(self, refuse: Callable[[], NoReturn]) -> Callable[[], NoReturn]:
+        """`refuse`, which then names the place that is running now."""
+        place = self.memory.place
+        module_path, source = place.module_path, place.source
+
+        def at_that_place() -> NoReturn:
+            outer, place.replayed = place.replayed, source
+            try:
+                with place.inside(module_path):
+                    refuse()
+            finally:
+                place.replayed = outer
+
+        return at_that_place
+
+    def _refuse_shape(self, what: str) -> NoReturn:
+        cause = f"the shape of the result of {what} depends on the data"
+        self.memory.place.refuse(cause, _SHAPE_REMEDY)
 
     def _run_in_place(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
-        arguments = lowering.bind(op, args, kwargs)
+        arguments = binding.bind(op, args, kwargs)
         names = variants.written_arguments(op)
         targets = nest.leaves([arguments[name] for name in names], Fake)
         inputs = {name: value for name, value in kwargs.items() if name not in names}
@@ -273,7 +247,7 @@ class FakeDispatch(TorchDispatchMode):
         try:
             target.cell.write(value)
         except (Unsupported, ShapeError) as cause:
-            self._stand_in(op, cause, None, ())
+            self._lowerer.stand_in(op, cause, None, ())
 
     def _reshape_in_place(self, target: Fake, result: Fake) -> None:
         if target.example == result.example and target.memory is result.memory:
@@ -284,18 +258,29 @@ class FakeDispatch(TorchDispatchMode):
         target.become(result)
 
     def _resize(self, target: Fake, size: Any, memory_format: Any = None) -> Fake:
-        if tuple(map(_example, size)) == target.example.shape:
+        if tuple(map(example_of, size)) == target.example.shape:
             return target
         if 0 not in target.example.shape:
             self.memory.place.refuse("a tensor is resized in place", "Make a new tensor instead.")
         self._reshape_in_place(target, self._expand(target.new_empty, (size,), {}))
         return target
 
+    def checked(self, values: list[Value], since: int = 0) -> list[Value]:
+        """`values`, with the assertions from position `since` on the way to the first of them."""
+        for truth, message in self.assertions[since:] if values else ():
+            values[0] = ops.check(values[0], ops.cast(truth, dtype="bool"), message=message)
+        del self.assertions[since:]
+        return values
+
     def _lift(self, tensor: torch.Tensor) -> Fake:
         return tensor if isinstance(tensor, Fake) else self.memory.literal(tensor)
 
     def _element(self, fake: Fake) -> Any:
         real = self.memory.constant_value(fake)
+        if real is None and self.expects_false and fake.dtype == torch.bool:
+            message = "the inputs of a loss are out of its range"
+            self._expand(lambda: torch._assert_async(~fake, message), (), {})
+            return False
         if real is None:
             refuse = functools.partial(self._refuse_data, f"a value of {fake.spec}")
             return numbers.disguise(numbers.Datum(fake, refuse))
@@ -311,23 +296,9 @@ class FakeDispatch(TorchDispatchMode):
             self.assertions.append((truth.cell.read(), f"{message}\n  {self.memory.place}"))
 
 
-def _example(leaf: Any) -> Any:
-    return leaf.example if isinstance(leaf, Fake) else numbers.example(numbers.reveal(leaf))
+def _involves_complex(op: Any, args: Args, kwargs: Kwargs) -> bool:
+    def is_complex(leaf: Any) -> bool:
+        dtype = leaf.example.dtype if isinstance(leaf, Fake) else leaf
+        return isinstance(leaf, complex) or (isinstance(dtype, torch.dtype) and dtype.is_complex)
 
-
-def _verified(cells: list[Cell | None], results: list[Result]) -> list[Cell | None]:
-    """`cells`, provided that they are what Torch says the call returns."""
-    if len(cells) != len(results):
-        raise Unsupported(f"it would give {len(cells)} results instead of {len(results)}")
-    for cell, result in zip(cells, results, strict=True):
-        if cell is not None:
-            ours = TensorSpec(map(numbers.example, cell.initial.shape), cell.initial.dtype)
-            theirs = TensorSpec(result.layout.shape, dtypes.name_of(result.layout.dtype))
-            if ours != theirs:
-                raise Unsupported(f"it would give {ours} where Torch gives {theirs}")
-    return cells
-
-
-_RANDOM = Unsupported(
-    "it is random", "Call .eval() on the model, or draw the numbers outside it and pass them in."
-)
+    return op is aten._fft_r2c.default or any(map(is_complex, nest.leaves((args, kwargs))))

@@ -124,6 +124,14 @@ def _view(op: Any, tensor: torch.Tensor, size: Any) -> torch.Tensor:
         return tensor.as_strided(copy.shape, copy.stride())
 
 
+def _view_as_complex(op: Any, pairs: torch.Tensor) -> torch.Tensor:
+    """As for `_view`."""
+    try:
+        return op(pairs)
+    except RuntimeError:
+        return op(pairs.as_strided(pairs.shape, pairs.contiguous().stride(), 0))
+
+
 def _convolution(op: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
     """The CPU keeps channels last, which decides whether a later reshape copies."""
     result = op(*args, **kwargs)
@@ -143,6 +151,7 @@ def _recurrence(op: Any, sequence: torch.Tensor, *args: Any) -> tuple[torch.Tens
 _CPU_BEHAVIOUR: dict[Any, Callable[..., Any]] = {
     aten.view: _view,
     aten._unsafe_view: _view,
+    aten.view_as_complex: _view_as_complex,
     aten.convolution: _convolution,
     **dict.fromkeys([aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu], _recurrence),
 }

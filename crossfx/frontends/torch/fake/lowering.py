@@ -1,113 +1,122 @@
-"""Calls the rule for an ATen op on the values of fake tensors."""
+"""Gives an ATen call's results their canonical values: by a rule, a fallback or a refusal."""
 
 from __future__ import annotations
 
-import functools
-import math
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.fake import binding, layout, numbers, variants
 from crossfx.frontends.torch.fake.layout import Result
-from crossfx.frontends.torch.fake.numbers import Datum, Formula
-from crossfx.frontends.torch.fake.tensor import Fake
-from crossfx.frontends.torch.rules.operands import ComputedScalar, as_tensor
+from crossfx.frontends.torch.fake.memory import Memory
+from crossfx.frontends.torch.fake.probing import fit_shapes
+from crossfx.frontends.torch.fake.tensor import Fake, canonical_spec, example_of
 from crossfx.frontends.torch.rules.table import rule_for
-from crossfx.ir import dtypes, nest, ops
-from crossfx.ir.builder import Value
-from crossfx.ir.dims import SymDim
-from crossfx.ir.errors import Unsupported
+from crossfx.ir import nest
+from crossfx.ir.builder import Builder
+from crossfx.ir.errors import CrossfxError, ShapeError, Unsupported
 from crossfx.ir.mutation import Cell
-from crossfx.ir.rules import Rule
+from crossfx.ir.specs import TensorSpec
 
-_ON_VALUES: dict[Callable[..., Any], Callable[..., Value]] = {
-    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)},
-    operator.neg: operator.neg,
-    operator.abs: operator.abs,
-    operator.floordiv: ops.floor_divide,
-    operator.mod: ops.remainder,
-    float: lambda x: x,
-    min: ops.minimum,
-    max: ops.maximum,
-    math.sqrt: ops.sqrt,
-    math.floor: ops.floor,
-    math.ceil: ops.ceil,
-    math.trunc: ops.trunc,
-    round: ops.round,
-}
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 
-def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that were given, by their names in the schema."""
-    return dict(zip(_schema(op)[0], args, strict=False)) | kwargs
+class Lowerer:
+    """`running` is the stack of ATen calls, and `expand` calls a function on fake tensors."""
+
+    def __init__(self, memory: Memory, running: Sequence[Any], expand: Callable[..., Any]) -> None:
+        self.memory, self._running, self._expand = memory, running, expand
+
+    def cells(
+        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result], cause: Unsupported | None
+    ) -> list[Cell]:
+        cells: list[Any] = [None] * len(results)
+        refusal: Unsupported | ShapeError = cause or Unsupported("only its first result lowers")
+        try:
+            if cause is None:
+                cells = _verified(self._lowered_cells(op, args, kwargs, results), results)
+        except (Unsupported, ShapeError) as error:
+            refusal = error
+        if results and all(cell is not None for cell in cells):
+            return cells
+        # A view matters even if nothing reads it, since it may be written to.
+        if not results or any(result.aliases_first_argument for result in results):
+            self.stand_in(op, refusal, None, args)
+        specs = self._specs(op, args, kwargs, results)
+        return [
+            cell or Cell(self.stand_in(op, refusal, spec, (args, kwargs)))
+            for cell, spec in zip(cells, specs, strict=True)
+        ]
+
+    def _lowered_cells(self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]) -> Any:
+        if rule := rule_for(op):
+            return binding.apply_rule(op, rule, binding.bind(op, args, kwargs), results)
+        fallback = variants.fallback_for(op)
+        is_circular = op in self._running[:-1]
+        if not fallback or is_circular or variants.written_arguments(op):
+            is_random = torch.Tag.nondeterministic_seeded in op.tags
+            raise _RANDOM if is_random else Unsupported()
+        try:
+            parts = self._expand(fallback, args, kwargs)
+        except CrossfxError:
+            raise
+        except Exception as error:
+            raise Unsupported(f"Torch cannot decompose this call ({error})") from error
+        fakes = nest.leaves(list(parts) if isinstance(parts, tuple) else parts, torch.Tensor)
+        if not any(result.aliases_first_argument for result in results):
+            return [Cell(self.memory.adopt(fake).cell.read()) for fake in fakes]
+        if any(fake.memory is not args[0].memory for fake in fakes):
+            raise Unsupported("its view cannot be followed")
+        return [fake.cell for fake in fakes]
+
+    def _specs(
+        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]
+    ) -> list[TensorSpec]:
+        """The specs of results that no rule gave."""
+        leaves = nest.leaves((args, kwargs))
+        given = [size for fake in nest.leaves(leaves, Fake) for size in fake.dims]
+
+        def at_other_sizes(leaf: Any) -> Any:
+            if not isinstance(leaf, Fake):
+                return example_of(leaf)
+            sizes = tuple(map(numbers.example, leaf.dims))
+            return layout.Layout.contiguous(sizes, leaf.example.dtype)
+
+        def run() -> list[tuple[int, ...]]:
+            described = layout.infer(op, args, kwargs, at_other_sizes)
+            return [result.layout.shape for result in nest.leaves(described, Result)]
+
+        found = [result.layout.shape for result in results]
+        shapes = fit_shapes([*given, *map(numbers.reveal, leaves)], found, run)
+        return [
+            canonical_spec(shape, result.layout.dtype)
+            for shape, result in zip(shapes, results, strict=True)
+        ]
+
+    def stand_in(self, op: Any, cause: Any, spec: TensorSpec | None, operands: Any) -> Any:
+        """Refuse the op that the model called, of which `op` may be only a part."""
+        called = (self._running[0] if self._running else op).overloadpacket
+        if called is not op.overloadpacket and isinstance(cause, Unsupported) and not cause.reason:
+            cause = Unsupported(f"it needs {op.overloadpacket}")
+        values = [fake.cell.read() for fake in nest.leaves(operands, Fake)]
+        return Builder.current().refuse(str(called), cause, spec, values)
 
 
-def apply_rule(op: Any, rule: Rule, arguments: dict[str, Any], results: list[Result]) -> list[Any]:
-    """A cell for each of `results`, or None where the rule gives no value."""
-    fakes = nest.leaves(arguments, Fake)
-    for layout in (*(fake.example for fake in fakes), *(result.layout for result in results)):
-        if dtypes.name_of(layout.dtype) not in dtypes.ALL:
-            raise Unsupported(f"{dtypes.name_of(layout.dtype)} is not supported")
-    given = {
-        name: nest.map_leaves(functools.partial(_convert, _annotation(rule, name)), value)
-        for name, value in arguments.items()
-    }
-    result_dtype = dtypes.name_of(results[0].layout.dtype)
-
-    def call(**replaced: Value) -> Any:
-        return rule.apply(given | replaced, _schema(op)[1], result_dtype=result_dtype)
-
-    if results[0].aliases_first_argument:
-        first = next(iter(arguments))
-        return [arguments[first].cell.view(lambda value: call(**{first: value}))]
-    return [None if value is None else Cell(value) for value in nest.leaves(call())]
+def _verified(cells: list[Cell | None], results: list[Result]) -> list[Cell | None]:
+    """`cells`, provided that they are what Torch says the call returns."""
+    if len(cells) != len(results):
+        raise Unsupported(f"it would give {len(cells)} results instead of {len(results)}")
+    for cell, result in zip(cells, results, strict=True):
+        if cell is not None:
+            ours = TensorSpec(map(numbers.example, cell.initial.shape), cell.initial.dtype)
+            theirs = canonical_spec(result.layout.shape, result.layout.dtype)
+            if ours != theirs:
+                raise Unsupported(f"it would give {ours} where Torch gives {theirs}")
+    return cells
 
 
-def refuse_needed_data(op: Any, arguments: dict[str, Any]) -> None:
-    """A tensor's element may be an operand, but never a size or a setting."""
-    rule = rule_for(op)
-    for name, value in arguments.items():
-        for number in nest.leaves(value, numbers.DISGUISES):
-            for datum in numbers.data_in(numbers.reveal(number)):
-                if rule is None or "Operand" not in _annotation(rule, name):
-                    datum.refuse()
-
-
-@functools.cache
-def _schema(op: Any) -> tuple[list[str], dict[str, Any]]:
-    arguments = op._schema.arguments
-    defaults = {a.name: a.default_value for a in arguments if a.has_default_value()}
-    return [argument.name for argument in arguments], defaults
-
-
-def _annotation(rule: Rule, name: str) -> str:
-    return rule.function.__annotations__.get(rule.parameters.get(name, ""), "")
-
-
-def _convert(annotation: str, leaf: Any) -> Any:
-    if isinstance(leaf, Fake):
-        return leaf.cell.read()
-    if isinstance(leaf, torch.dtype):
-        return dtypes.name_of(leaf)
-    number = numbers.reveal(leaf)
-    if number is leaf:
-        return leaf
-    if isinstance(number, SymDim) and any(k in annotation for k in ("Operand", "Dim", "Shape")):
-        return number
-    if isinstance(number, Formula | Datum) and "Operand" in annotation:
-        return ComputedScalar(_compute(number).node)
-    return numbers.pin(number)
-
-
-def _compute(number: Any) -> Value:
-    """A 0-d tensor with the precision of Python's own numbers."""
-    dtype = {float: "float64", int: "int64", bool: "bool"}[type(numbers.example(number))]
-    if isinstance(number, Datum):
-        return ops.cast(ops.reshape(number.tensor.cell.read(), shape=()), dtype=dtype)
-    if isinstance(number, Formula) and number.function in _ON_VALUES:
-        operands = [as_tensor(_compute(operand), "float64") for operand in number.operands]
-        return ops.cast(_ON_VALUES[number.function](*operands), dtype=dtype)
-    return ops.scalar(numbers.as_dim(number), dtype)
+_RANDOM = Unsupported(
+    "it is random", "Call .eval() on the model, or draw the numbers outside it and pass them in."
+)

@@ -11,8 +11,9 @@ import torch
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
+from crossfx.frontends.torch.fake.near_aliases import NearAliases
 from crossfx.frontends.torch.fake.tape import Tape, eagerly
-from crossfx.frontends.torch.fake.tensor import Fake, Storage, outlived_value
+from crossfx.frontends.torch.fake.tensor import Fake, Storage, canonical_spec, outlived_value
 from crossfx.frontends.torch.model import Attribute, Model
 from crossfx.ir import dtypes
 from crossfx.ir.builder import Builder, Value
@@ -23,11 +24,17 @@ from crossfx.ir.place import Place
 from crossfx.ir.specs import TensorSpec
 
 CPU = torch.device("cpu")
+_CONSTANT_ROLES = ("literal", "constant", "buffer")
 
 
 def device_for(device: torch.device | None) -> torch.device:
     """A model on the meta device is traced as it would run on the CPU."""
     return CPU if device is None or device.type == "meta" else device
+
+
+def _overrides_ops(cls: type) -> bool:
+    own = [base for base in cls.__mro__ if base not in torch.nn.Parameter.__mro__]
+    return any({"__torch_function__", "__torch_dispatch__"} & vars(base).keys() for base in own)
 
 
 class Memory:
@@ -36,6 +43,7 @@ class Memory:
     def __init__(self, model: Model, place: Place, is_lowering: bool) -> None:
         self.model, self.place, self.is_lowering = model, place, is_lowering
         self.tape = Tape()
+        self.near_aliases = NearAliases()
         self.outside: list[Storage] = []
         self._adopted: dict[int, tuple[torch.Tensor, Fake]] = {}
         self._snapshots: dict[Storage, tuple[torch.Tensor, bytes]] = {}
@@ -53,8 +61,8 @@ class Memory:
             else:
                 layout, device = Layout.contiguous(sizes, getattr(torch, spec.dtype)), CPU
                 data = None
-        if self.is_lowering and value is None:
-            value = Builder.current().refuse("a value from outside", Unsupported(), spec)
+        if self.is_lowering and (value is None or layout.dtype.is_complex):
+            value = self._as_constant(spec, layout.dtype, None if role == "input" else data)
         cell = None if value is None else Cell(value)
         fake = Fake(layout, spec.shape, Storage(self.tape, role, data=data), cell, device)
         self.tape.note_source(fake)
@@ -66,10 +74,7 @@ class Memory:
         """A tensor that the model has just made. One from NumPy `may_change` behind Torch's back."""
         with eagerly():
             data = self._dense(tensor).detach().clone()
-            spec, value = bridge.spec_of(data), None
-            if self.is_lowering and spec.dtype in dtypes.ALL:
-                value = Builder.current().constant(bridge.to_numpy(data))
-            fake = self.source(spec, "literal", value, data)
+            fake = self.source(bridge.spec_of(data), "literal", data=data)
             if may_change:
                 self._snapshots[fake.memory] = tensor, bridge.to_numpy(tensor).tobytes()
         return fake
@@ -77,6 +82,7 @@ class Memory:
     def adopt(self, tensor: torch.Tensor) -> Fake:
         """The fake tensor of this run for any tensor."""
         if isinstance(tensor, Fake) and tensor.memory.tape is self.tape:
+            self.near_aliases.note_read(tensor.memory)
             if tensor.memory in self._snapshots:
                 self._check_unchanged(tensor.memory)
             return tensor
@@ -91,10 +97,13 @@ class Memory:
             self.model.add("_tensor_constant", real)
         return self.model.attribute(real)  # type: ignore[return-value]
 
+    def is_constant(self, wanted: Any) -> bool:
+        return self.tape.history(wanted).depends_only_on(*_CONSTANT_ROLES)
+
     def constant_value(self, wanted: Any) -> Any:
         """The nest `wanted` with real tensors, or None unless they are the same in every call."""
         history = self.tape.history(wanted)
-        if not history.depends_only_on("literal", "constant", "buffer"):
+        if not history.depends_only_on(*_CONSTANT_ROLES):
             return None
         for source in history.sources:
             if source.role == "buffer" and self.place.replayed is None:
@@ -105,6 +114,15 @@ class Memory:
                     stacklevel=2,
                 )
         return history.run(wanted)
+
+    def _as_constant(self, spec: TensorSpec, dtype: torch.dtype, data: Any) -> Value:
+        lowered = canonical_spec(spec.shape, dtype)
+        if data is None or lowered.dtype not in dtypes.ALL:
+            cause = Unsupported("its dtype is not supported", "Convert it outside the model.")
+            return Builder.current().refuse(f"a tensor of {spec.dtype}", cause, lowered)
+        with eagerly():
+            real = torch.view_as_real(data.resolve_conj()) if dtype.is_complex else data
+            return Builder.current().constant(bridge.to_numpy(real))
 
     def _weight(self, attribute: Attribute) -> Fake:
         with eagerly():
@@ -122,9 +140,9 @@ class Memory:
             self.place.refuse(
                 "a lazy layer has no weights yet", "Run the model once, then trace it."
             )
-        if not bridge.is_dense(tensor):
-            cause = "a tensor is sparse, nested or quantized"
-            self.place.refuse(cause, "Make it dense, or intercept the layer that uses it.")
+        if not bridge.is_dense(tensor) or _overrides_ops(type(tensor)):
+            cause = "a tensor is sparse, nested, quantized or of a class with ops of its own"
+            self.place.refuse(cause, "Make it a plain tensor, or intercept the layer that uses it.")
         return tensor
 
     def _check_unchanged(self, storage: Storage) -> None:

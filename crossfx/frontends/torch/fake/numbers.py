@@ -198,6 +198,7 @@ class SymNode:
     ge = _operation(operator.ge)
     sym_and = _operation(operator.and_)
     sym_or = _operation(operator.or_)
+    sym_ite = _operation(lambda condition, a, b: a if condition else b)
     sym_not = _operation(operator.not_)
     sym_min = _operation(min)
     sym_max = _operation(max)

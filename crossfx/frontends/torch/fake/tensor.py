@@ -31,6 +31,7 @@ class Storage:
 
     `role` is empty for a computed tensor. For one that comes from outside it is "input",
     "parameter", "buffer", "constant", "literal" or "intercepted", and `data` is its real value.
+    `selection` is set for the result of indexing by a mask: see `selections`.
     """
 
     tape: Tape
@@ -38,6 +39,7 @@ class Storage:
     name: str = ""
     data: torch.Tensor | None = None
     writes: int = 0
+    selection: Any = None
     base: Fake = attrs.field(init=False)
 
 
@@ -113,6 +115,16 @@ class Fake(FakeTensor):
             return QUERIES[op](*args)
         args, kwargs = nest.map_leaves(outlived_value, (args, kwargs or {}), Fake)
         return op(*args, **kwargs)
+
+
+def example_of(leaf: Any) -> Any:
+    """A tensor's layout, or a number's value, at the example's sizes."""
+    return leaf.example if isinstance(leaf, Fake) else numbers.example(numbers.reveal(leaf))
+
+
+def canonical_spec(shape: Shape, dtype: torch.dtype) -> TensorSpec:
+    """A complex tensor is lowered as a real one, with a last axis for its two parts."""
+    return TensorSpec((*shape, 2) if dtype.is_complex else shape, dtypes.name_of(dtype.to_real()))
 
 
 def outlived_value(fake: Fake) -> torch.Tensor:

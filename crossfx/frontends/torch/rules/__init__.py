@@ -3,6 +3,7 @@
 from crossfx.frontends.torch.rules import (  # noqa: F401 (importing a family fills the tables)
     activation,
     attention,
+    complex_numbers,
     conv_pool,
     creation,
     elementwise,
@@ -14,4 +15,6 @@ from crossfx.frontends.torch.rules import (  # noqa: F401 (importing a family fi
     reduction,
     resize,
     shape,
+    solvers,
+    special,
 )

@@ -215,6 +215,15 @@ def searchsorted(
     return low.view(values.shape).to(torch.int32 if out_int32 else torch.int64)
 
 
+@decomposition("repeat_interleave.Tensor")
+def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Any:
+    if output_size is None:
+        return NotImplemented
+    torch._assert_async(repeats.sum() == output_size, "output_size is not the sum of the repeats")
+    ends = repeats.cumsum(0)
+    return torch.searchsorted(ends, torch.arange(output_size), right=True).to(repeats.dtype)
+
+
 @decomposition("embedding_bag")
 def embedding_bag(
     table: Tensor,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
-
 from crossfx.frontends.torch.rules.activation import refuse_training
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dtypes, ops
@@ -101,7 +99,7 @@ def rms_norm(
     input_: Value, normalized_shape: Shape, weight: Value | None, eps: float | None
 ) -> Value:
     if eps is None:
-        eps = float(ml_dtypes.finfo(dtypes.widened(input_.dtype)).eps)
+        eps = float(dtypes.finfo(dtypes.widened(input_.dtype)).eps)
     return ops.rms_norm(input_, weight, axes=range(-len(normalized_shape), 0), epsilon=eps)
 
 

@@ -1,0 +1,118 @@
+"""Calls the rule for an ATen op on the values of fake tensors."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.fake.layout import Result
+from crossfx.frontends.torch.fake.numbers import Datum, Formula
+from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.rules.operands import ComputedScalar, as_tensor
+from crossfx.frontends.torch.rules.table import rule_for
+from crossfx.ir import dtypes, nest, ops
+from crossfx.ir.builder import Value
+from crossfx.ir.dims import SymDim
+from crossfx.ir.errors import Unsupported
+from crossfx.ir.mutation import Cell
+from crossfx.ir.rules import Rule
+
+_ON_VALUES: dict[Callable[..., Any], Callable[..., Value]] = {
+    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)},
+    operator.neg: operator.neg,
+    operator.abs: operator.abs,
+    operator.floordiv: ops.floor_divide,
+    operator.mod: ops.remainder,
+    float: lambda x: x,
+    min: ops.minimum,
+    max: ops.maximum,
+    math.sqrt: ops.sqrt,
+    math.floor: ops.floor,
+    math.ceil: ops.ceil,
+    math.trunc: ops.trunc,
+    round: ops.round,
+}
+
+
+def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that were given, by their names in the schema."""
+    return dict(zip(_schema(op)[0], args, strict=False)) | kwargs
+
+
+def apply_rule(op: Any, rule: Rule, arguments: dict[str, Any], results: list[Result]) -> list[Any]:
+    """A cell for each of `results`, or None where the rule gives no value."""
+    fakes = nest.leaves(arguments, Fake)
+    reinterprets = op.overloadpacket.__name__ in ("view_as_real", "view_as_complex")
+    for layout in (
+        ()
+        if reinterprets
+        else (*(fake.example for fake in fakes), *(result.layout for result in results))
+    ):
+        if dtypes.name_of(layout.dtype) not in dtypes.ALL:
+            raise Unsupported(f"{dtypes.name_of(layout.dtype)} is not supported")
+    given = {
+        name: nest.map_leaves(functools.partial(_convert, _annotation(rule, name)), value)
+        for name, value in arguments.items()
+    }
+    result_dtype = dtypes.name_of(results[0].layout.dtype)
+
+    def call(**replaced: Value) -> Any:
+        return rule.apply(given | replaced, _schema(op)[1], result_dtype=result_dtype)
+
+    if results[0].aliases_first_argument:
+        first = next(iter(arguments))
+        return [arguments[first].cell.view(lambda value: call(**{first: value}))]
+    return [None if value is None else Cell(value) for value in nest.leaves(call())]
+
+
+def refuse_needed_data(op: Any, arguments: dict[str, Any]) -> None:
+    """A tensor's element may be an operand, but never a size or a setting."""
+    rule = rule_for(op)
+    for name, value in arguments.items():
+        for number in nest.leaves(value, numbers.DISGUISES):
+            for datum in numbers.data_in(numbers.reveal(number)):
+                if rule is None or "Operand" not in _annotation(rule, name):
+                    datum.refuse()
+
+
+@functools.cache
+def _schema(op: Any) -> tuple[list[str], dict[str, Any]]:
+    arguments = op._schema.arguments
+    defaults = {a.name: a.default_value for a in arguments if a.has_default_value()}
+    return [argument.name for argument in arguments], defaults
+
+
+def _annotation(rule: Rule, name: str) -> str:
+    return rule.function.__annotations__.get(rule.parameters.get(name, ""), "")
+
+
+def _convert(annotation: str, leaf: Any) -> Any:
+    if isinstance(leaf, Fake):
+        return leaf.cell.read()
+    if isinstance(leaf, torch.dtype):
+        return dtypes.name_of(leaf)
+    number = numbers.reveal(leaf)
+    if number is leaf:
+        return leaf
+    if isinstance(number, SymDim) and any(k in annotation for k in ("Operand", "Dim", "Shape")):
+        return number
+    if isinstance(number, Formula | Datum) and "Operand" in annotation:
+        return ComputedScalar(_compute(number).node)
+    return numbers.pin(number)
+
+
+def _compute(number: Any) -> Value:
+    """A 0-d tensor with the precision of Python's own numbers."""
+    dtype = {float: "float64", int: "int64", bool: "bool"}[type(numbers.example(number))]
+    if isinstance(number, Datum):
+        return ops.cast(ops.reshape(number.tensor.cell.read(), shape=()), dtype=dtype)
+    if isinstance(number, Formula) and number.function in _ON_VALUES:
+        operands = [as_tensor(_compute(operand), "float64") for operand in number.operands]
+        return ops.cast(_ON_VALUES[number.function](*operands), dtype=dtype)
+    return ops.scalar(numbers.as_dim(number), dtype)
