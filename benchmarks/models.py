@@ -1,4 +1,4 @@
-"""The models that are measured. Their weights are random, and scaled so that outputs follow inputs."""
+"""The models that are measured. Their weights are random, at a scale that keeps them alive."""
 
 from __future__ import annotations
 

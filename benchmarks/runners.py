@@ -75,7 +75,7 @@ def export_onnx(network: Any, framework: str, example: np.ndarray, folder: Path)
     import paddle2onnx
 
     spec = paddle.static.InputSpec(example.shape, example.dtype.name, "x")
-    paddle.jit.save(network, str(folder / "model"), [spec], full_graph=True)
+    paddle.jit.save(network, str(folder / "model"), [spec])
     files = (str(folder / f"model.{suffix}") for suffix in ("json", "pdiparams"))
     with _silenced():
         paddle2onnx.export(*files, str(path), opset_version=17, optimize_tool="None")

@@ -1,0 +1,111 @@
+"""Every schedule for convolution, at sizes that leave remainders, against eager Torch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, strategies as st
+from torch import nn
+
+from crossfx.backends.relax.cpu.processor import Processor
+from tests.cpu.support import (
+    assert_compiles_right,
+    assert_right_at_all_sizes,
+    few_examples,
+    kernel_names,
+    noise,
+)
+from tests.support.oracle import randomise_weights
+
+CHANNELS = st.sampled_from([1, 2, 3, 5, 8, 13, 17, 24, 40])
+
+
+def per_axis(draw, rank, low, high):
+    return [draw(st.integers(low, high)) for _ in range(rank)]
+
+
+@st.composite
+def convolutions(draw, transposed=False):
+    rank, groups = draw(st.integers(1, 3)), draw(st.sampled_from([1, 1, 2, 5, 12, 19]))
+    is_depthwise = groups > 2 and draw(st.booleans())
+    depth, width = (1, 1) if is_depthwise else (draw(CHANNELS), draw(CHANNELS))
+    kernel, stride = per_axis(draw, rank, 1, 6 - rank), per_axis(draw, rank, 1, 3)
+    dilation = per_axis(draw, rank, 1, 2) if draw(st.booleans()) else [1] * rank
+    options = {"stride": stride, "padding": per_axis(draw, rank, 0, 2), "dilation": dilation}
+    if transposed:
+        options["output_padding"] = [draw(st.integers(0, step - 1)) for step in stride]
+    plane = [
+        5 if transposed else (size - 1) * gap + draw(st.integers(1, 30 // rank))
+        for size, gap in zip(kernel, dilation, strict=True)
+    ]
+    function = getattr(F, f"conv{'_transpose' * transposed}{rank}d")
+    filters = (groups * depth, width) if transposed else (groups * width, depth)
+    weight, bias = noise(*filters, *kernel), noise(groups * width)
+    x = noise(draw(st.integers(1, 2)), groups * depth, *plane)
+    if draw(st.booleans()):
+        return lambda x, w: function(x, w, groups=groups, **options), x, weight
+    return lambda x: function(x, weight, bias, groups=groups, **options).relu(), x
+
+
+@few_examples
+@given(convolutions())
+def test_convolution(case):
+    assert_compiles_right(*case)
+
+
+@few_examples
+@given(convolutions(transposed=True))
+def test_transposed_convolution(case):
+    assert_compiles_right(*case)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "padding"),
+    [((2, 17, 11, 13), 20, 1), ((1, 16, 14, 16), 280, 0), ((33, 24, 1, 2), 16, (1, 2))],
+)
+def test_winograd(shape, filters, padding):
+    weight, x = noise(filters, shape[1], 3, 3), noise(*shape)
+    residual = F.conv2d(x, weight, padding=padding).flip(1)
+
+    def model(x, residual):
+        return F.silu(F.conv2d(x, weight, padding=padding) + residual)
+
+    assert "winograd" in kernel_names(model, x, residual)
+    assert_compiles_right(model, x, residual)
+
+
+@pytest.mark.parametrize(("groups", "stride"), [(1, 1), (1, 2), (16, 1)])
+def test_infinities_and_nans_reach_just_the_outputs_that_read_them(groups, stride):
+    weight, x = noise(16, 16 // groups, 3, 3), noise(1, 16, 12, 12)
+    weight[0, 0, 1, 1] = 0
+    x[0, 0, 0, 0] = x[0, 0, 6, 5] = torch.inf
+    x[0, 3, 6, 7], x[0, 5, 11, 2] = -torch.inf, torch.nan
+    assert_compiles_right(lambda x: F.conv2d(x, weight, None, stride, 1, groups=groups), x)
+
+
+def network():
+    return randomise_weights(
+        nn.Sequential(
+            *(nn.Conv2d(3, 66, 3, 2, 1), nn.BatchNorm2d(66), nn.Hardswish()),
+            *(nn.Conv2d(66, 66, 5, 1, 2, groups=66), nn.MaxPool2d(3, 2, 1)),
+            *(nn.Conv2d(66, 70, 3, 1, 1), nn.GroupNorm(7, 70), nn.SiLU()),
+            *(nn.ConvTranspose2d(70, 5, 3, 2, 1), nn.Upsample(scale_factor=1.5, mode="bilinear")),
+        )
+    )
+
+
+def test_one_compile_serves_every_image():
+    axes = {0: "batch", 2: "height", 3: "width"}
+    assert_right_at_all_sizes(network(), axes, (2, 3, 20, 21), (1, 3, 1, 1), (3, 3, 7, 90))
+
+
+@pytest.mark.parametrize("processor", [Processor(64, 32), Processor(16, 32)], ids=str)
+def test_the_schedules_of_other_processors(processor, monkeypatch):
+    """LLVM splits or widens the vectors, so the schedules for AVX-512 and NEON run anywhere."""
+    monkeypatch.setattr(Processor, "of", lambda target: processor)
+    assert_compiles_right(network(), noise(2, 3, 21, 23))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
+def test_other_floats(dtype):
+    model = nn.Sequential(nn.Conv2d(16, 16, 3), nn.Conv2d(16, 16, 3, groups=16)).to(dtype).eval()
+    assert_compiles_right(model, noise(1, 16, 14, 14).to(dtype))
