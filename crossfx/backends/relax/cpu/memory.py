@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable, Hashable
 
 import numpy as np
+import tvm
 
-from crossfx.backends.relax import tensors
 from crossfx.backends.relax.cpu import nests
 from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import Order, View
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.builder import Value
-from crossfx.ir.dims import Dim, Shape
+from crossfx.ir.dims import Shape
 from crossfx.ir.passes import constants
 from crossfx.ir.specs import TensorSpec
 
@@ -81,7 +81,7 @@ class Memory:
             source = array_of(view)
 
             def load() -> np.ndarray:
-                result = _aligned(dims.product(shape), source.dtype)
+                result = _aligned(int(dims.product(shape)), source.dtype)
                 fill(source, result.reshape(shape))
                 return result
 
@@ -122,8 +122,6 @@ def _pack(source: np.ndarray, panels: np.ndarray, batch_axes: int) -> None:
     by_panel[whole:] = source[..., width - columns :]
 
 
-def _aligned(size: Dim, dtype: np.dtype) -> np.ndarray:
-    """An array that TVM can use where it lies."""
-    raw = np.empty(size * dtype.itemsize + tensors.ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % tensors.ALIGNMENT
-    return raw[start : start + size * dtype.itemsize].view(dtype)
+def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+    """An array that TVM can use where it lies, since TVM allocated it."""
+    return np.from_dlpack(tvm.runtime.empty((size * dtype.itemsize,), "uint8")).view(dtype)
