@@ -14,7 +14,7 @@ from crossfx.interface import Interface
 from crossfx.ir.canonical import CanonicalGraph
 from crossfx.ir.errors import InputError
 from crossfx.storage.library_file import save_library
-from crossfx.tracing import Traced
+from crossfx.tracing import Traced, canonicalize
 
 Converters = Mapping[Any, Callable[[Any], Any]]
 
@@ -119,4 +119,4 @@ def _canonical_of(traced: Traced, caller: str) -> CanonicalGraph:
         raise InputError(
             f"{caller}() got a {type(traced).__name__}. Pass it crossfx.trace(model, inputs)."
         )
-    return traced.canonical
+    return canonicalize(traced)

@@ -25,18 +25,21 @@ class Interface:
     """All that a caller needs of a graph.
 
     `result` is the model's result with a TensorSpec for each tensor. `writes` gives, for each
-    further output, the position of the input that it overwrites.
+    further output, the position of the input that it overwrites. `layouts` has the order in memory
+    of the axes of each input, by position, where the result depends on it.
     """
 
     contract: CallContract
     result: Any
     writes: tuple[int, ...]
+    layouts: Mapping[int, tuple[int, ...]]
 
     @classmethod
     def of(cls, graph: CanonicalGraph) -> Interface:
         names = [node.name for node in graph.inputs]
         result = nest.map_leaves(lambda node: node.spec, graph.result, Node)
-        return cls(graph.contract, result, tuple(map(names.index, graph.writes)))
+        layouts = {names.index(name): order for name, order in graph.layouts.items()}
+        return cls(graph.contract, result, tuple(map(names.index, graph.writes)), layouts)
 
     def match(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -51,6 +54,8 @@ class Interface:
         arrays = [frameworks.to_numpy(tensor) for tensor in tensors]
         for position in self.writes:
             _check_writable(position, tensors, arrays)
+        for position, order in self.layouts.items():
+            _check_layout(position, arrays[position], order)
         outputs = list(run(arrays))
         count = len(outputs) - len(self.writes)
         # An output that is an input must not change when that input is written to.
@@ -77,6 +82,14 @@ def _check_writable(position: int, tensors: Sequence[Any], arrays: Sequence[np.n
     if fault:
         raise InputError(
             f"the model writes to input tensor {position}, which {fault}. Pass a copy."
+        )
+
+
+def _check_layout(position: int, array: np.ndarray, order: tuple[int, ...]) -> None:
+    if not array.transpose(order).flags.c_contiguous:
+        raise InputError(
+            f"input tensor {position} has other strides than were traced, and they decide what the "
+            f"model's in-place writes reach. Pass it dense, with its axes in the order {order}."
         )
 
 

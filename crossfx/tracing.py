@@ -34,18 +34,8 @@ class Traced:
     @property
     def canonical(self) -> CanonicalGraph:
         """The framework-neutral form of `graph` as it now stands."""
-        capture = self._source
-        if not isinstance(capture, Capture):
-            return capture
-        if capture.inputs is None:
-            raise InputError(
-                "the model was traced without inputs, so its shapes and dtypes are not known. "
-                "Pass example tensors or TensorSpecs: trace(model, inputs)."
-            )
-        if self._canonical is None or self._canonical[0] != capture.graph.version:
-            capture.graph.lint()
-            canonical = capture.canonicalize()
-            self._canonical = (capture.graph.version, canonical)
+        if self._canonical is None or self._canonical[0] != self.graph.version:
+            return canonicalize(self)
         return self._canonical[1]
 
     def module(self) -> Any:
@@ -62,7 +52,7 @@ class Traced:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the canonical graph and its weights to one file, for `load`."""
-        save_graph(self.canonical, path)
+        save_graph(canonicalize(self), path)
 
     def __repr__(self) -> str:
         return f"<Traced: {len(self.graph.nodes)} nodes>"
@@ -71,6 +61,22 @@ class Traced:
 def capture_of(traced: Traced) -> Capture | None:
     """The frontend's side of a trace, and None for a loaded one."""
     return traced._source if isinstance(traced._source, Capture) else None
+
+
+def canonicalize(traced: Traced) -> CanonicalGraph:
+    """Like `Traced.canonical`, but made anew, since the model may since have other parameters."""
+    capture = traced._source
+    if not isinstance(capture, Capture):
+        return capture
+    if capture.inputs is None:
+        raise InputError(
+            "the model was traced without inputs, so its shapes and dtypes are not known. "
+            "Pass example tensors or TensorSpecs: trace(model, inputs)."
+        )
+    capture.graph.lint()
+    graph = capture.canonicalize()
+    traced._canonical = (capture.graph.version, graph)
+    return graph
 
 
 def trace(

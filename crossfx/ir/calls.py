@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from crossfx.ir import dims, nest
 from crossfx.ir.errors import InputError
@@ -77,6 +78,7 @@ class _Matcher:
             )
 
     def _match_tensor(self, name: str, expected: TensorSpec, given: Any) -> None:
+        given = np.asarray(given) if isinstance(given, np.generic) else given
         spec = self.spec_of(given)
         mismatch = f"{name} is {self._describe(given)}, but {expected} was traced"
         if spec is None:

@@ -86,6 +86,9 @@ class CanonicalGraph(Graph):
     on one with several results. The output node holds the model's result, and under the kwarg
     ``writes`` the final value of each input that the model overwrites. `results` maps the name of
     a written node to the nodes that hold its value, with None for any that was not needed.
+
+    Whether a reshape shares memory, and so what a write reaches, can depend on an input's strides.
+    `layouts` then has, for that input's name, its axes from outermost to innermost as traced.
     """
 
     def __init__(self, parent: CanonicalGraph | None = None) -> None:
@@ -94,6 +97,7 @@ class CanonicalGraph(Graph):
         self.shapes: ShapeEnv = parent.shapes if parent else ShapeEnv()
         self.signature = Signature()
         self.results: dict[str, Any] = {}
+        self.layouts: dict[str, tuple[int, ...]] = {}
         self.framework = ""
         self.frozen = False
 

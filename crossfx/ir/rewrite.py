@@ -34,6 +34,7 @@ def rewrite(
         values = replay(graph, inputs, visit, sizes)
         arguments = builder.nodes_of(_look_up(dict(graph.signature.arguments), values))
         builder.graph.signature = Signature(arguments, graph.signature.positional)
+        builder.graph.layouts = dict(graph.layouts)
         for name, result in graph.results.items():
             builder.record(name, _look_up(result, values))
         by_name = {node.name: values[node] for node in graph.inputs}

@@ -46,6 +46,7 @@ def encode_graph(graph: CanonicalGraph) -> dict[str, Any]:
         "guards": encode(dict(graph.shapes.guards)),
         "arguments": encode(dict(graph.signature.arguments)),
         "positional": graph.signature.positional,
+        "layouts": graph.layouts,
         "weights": {
             name: [weight.role, weight.trainable, encode(weight.spec)]
             for name, weight in graph.weights.items()
@@ -75,6 +76,7 @@ def decode_graph(document: Mapping[str, Any], arrays: Mapping[str, Any]) -> Cano
         decode = Codec(decoders={"node": values.__getitem__}).decode
         arguments = builder.nodes_of(_typed(decode(document["arguments"]), dict))
         builder.graph.signature = Signature(arguments, _typed(document["positional"], int))
+        builder.graph.layouts = {name: tuple(axes) for name, axes in document["layouts"].items()}
         for name, value in decode(document["results"]).items():
             builder.record(_typed(name, str), value)
         writes = [(values[name], value) for name, value in kwargs.get("writes", {}).items()]
@@ -172,6 +174,8 @@ def _check_interface(graph: CanonicalGraph) -> None:
     inputs = {node.name: node.spec for node in graph.inputs}
     if any(inputs[name].dtype != node.spec.dtype for name, node in graph.writes.items()):
         raise ValueError("a write does not fit its input")
+    if any(sorted(axes) != list(range(inputs[n].ndim)) for n, axes in graph.layouts.items()):
+        raise ValueError("a layout does not fit its input")
     bound = {dims.symbol_name(size) for spec in inputs.values() for size in spec.shape}
     specs = [spec for node in graph.walk() for spec in nest.leaves(node.spec, TensorSpec)]
     sizes = [size for spec in specs for size in spec.shape]

@@ -35,7 +35,8 @@ def save_library(export: Callable[[str], Any], interface: Interface, path: PathL
             "arguments": encode(dict(interface.contract.specs)),
             "guards": encode(dict(interface.contract.guards)),
             "result": encode(interface.result),
-            "writes": list(interface.writes),
+            "writes": encode(interface.writes),
+            "layouts": encode(dict(interface.layouts)),
         }
         text = dump_json(document).encode()
         shutil.copyfile(library, draft)
@@ -82,6 +83,8 @@ def open_library(path: PathLike) -> Iterator[tuple[str, Any, Interface]]:
         with files.parsing(path):
             document, decode = parse_json(text.decode()), Codec().decode
             contract = CallContract(decode(document["arguments"]), decode(document["guards"]))
-            interface = Interface(contract, decode(document["result"]), tuple(document["writes"]))
+            interface = Interface(
+                contract, *(decode(document[k]) for k in ("result", "writes", "layouts"))
+            )
             description = document["backend"]
         yield str(library), description, interface

@@ -151,6 +151,14 @@ def test_a_saved_model_runs_as_eager_does(framework, tmp_path):
     assert_runs_like(runner(loaded, "reference"), model, framework.randn([2, 3, 8]))
 
 
+def test_lowering_takes_the_parameters_that_the_model_has_now():
+    model, x = torch.nn.Sequential(torch.nn.Linear(2, 2)), torch.randn(3, 2)
+    traced = crossfx.trace(model, x)
+    assert traced.canonical is traced.canonical
+    model[0].load_state_dict(torch.nn.Linear(2, 2).state_dict(), assign=True)
+    assert_runs_like(crossfx.compile(traced), model, x)
+
+
 def test_lowering_needs_a_trace_with_inputs(framework):
     with pytest.raises(CrossfxError, match="traced without inputs"):
         crossfx.compile(crossfx.trace(framework.nn.ReLU()))
