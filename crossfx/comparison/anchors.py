@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import attrs
 
-from crossfx.comparison.flow import Flow, Frontier, family, is_tensor, is_view, op_name
+from crossfx.comparison.flow import Flow, Frontier, family, is_tensor, is_view, op_name, viewed
 from crossfx.comparison.weights import Slot
 from crossfx.ir import nest
 from crossfx.ir.node import Node
@@ -19,6 +19,7 @@ from crossfx.ir.node import Node
 BEFORE, AFTER = 0, 1
 # A residual stream links each layer to all the others, so a search ends after this many.
 _LINKS_SOUGHT = 5
+_GATES = ("sigmoid", "tanh")
 _ORDER_MATTERS = ("matmul", "attention", "concat", "subtract", "divide", "where")
 
 
@@ -199,6 +200,9 @@ def _ops_on(operand: Node, user: Node) -> list[str]:
     if name in _ORDER_MATTERS:
         operands = nest.leaves(user.args)
         return [name, *(f"{name} {at}" for at, used in enumerate(operands) if used is operand)]
+    if name == "multiply":
+        factors = [viewed(used) for used in user.all_input_nodes if used is not operand]
+        return [name, *(f"times {op_name(x)}" for x in factors if op_name(x) in _GATES)]
     return [name] if family(user) == "elementwise" else [name, family(user)]
 
 

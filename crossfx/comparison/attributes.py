@@ -63,10 +63,10 @@ def settings(run: Run, node: Node) -> dict[str, Any]:
     return found
 
 
-def changes(runs: Sequence[Run], left: Node, right: Node) -> list[Change]:
+def changes(runs: Sequence[Run], left: Node, right: Node, any_layout: bool = False) -> list[Change]:
     """How two ops of one kind differ. An axis counts only where both have one layout."""
     ours, theirs = settings(runs[0], left), settings(runs[1], right)
-    is_comparable = _have_one_layout(runs, left, right)
+    is_comparable = any_layout or _have_one_layout(runs, left, right)
     return [
         Change(name, (left, right), (value, theirs[name]))
         for name, value in ours.items()

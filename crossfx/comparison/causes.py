@@ -74,6 +74,9 @@ class Explainer:
             return []
         is_one_for_one = all(len(nodes) == 1 for nodes in steps.extra)
         is_respelled = all(steps.extra) or (steps.changes and any(steps.extra))
+        runs = [region.run for region in divergence.regions]
+        is_relaid = any(attributes.changes(runs, *pair, any_layout=True) for pair in steps.pairs)
+        is_respelled = is_respelled or (is_relaid and not steps.changes)
         if is_respelled and not is_one_for_one and (change := repairs.search()):
             return self._attribute_findings([change])
         return None
@@ -113,12 +116,19 @@ class Explainer:
         """The ops and their attributes are the same, so their operands or their insides differ."""
         runs, flow = [region.run for region in divergence.regions], divergence.left.run.flow
         for pair in steps.pairs:
+            if lone := self.structure.lone_operands(divergence, pair):
+                return [lone]
             if attributes.constants_differ(runs, *pair, self._right.tolerance):
                 message = f"{describe(flow, pair[:1])} takes a constant tensor with other values"
                 return [Finding("attribute", message, *map(Place.of, pair))]
         miswired = self._wiring.findings(divergence, steps.pairs)
         if miswired is not None:
             return miswired
+        unsure = [
+            c for pair in steps.pairs for c in attributes.changes(runs, *pair, any_layout=True)
+        ]
+        if unsure:
+            return self._attribute_findings(unsure[:1])
         ends = steps.pairs[0] if steps.pairs else [viewed(x.end) for x in divergence.regions]
         places = map(Place.of, ends)
         if ends[0] not in flow.dynamic:

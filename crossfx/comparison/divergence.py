@@ -107,7 +107,7 @@ class Narrower:
 
     def agree(self, layers: tuple[Anchor, Anchor], left: Node, right: Node) -> bool:
         ours, theirs = self.left[left], self.right[right]
-        if layers[0].is_layer or ours is None or theirs is None:
+        if layers[0].kind != "output" or ours is None or theirs is None:
             return self.right.layout_between(left, right) is not None
         is_alike = ours.squeeze().shape == theirs.squeeze().shape
         return is_alike and self.right.tolerance.agree(ours, theirs.reshape(ours.shape))

@@ -13,6 +13,7 @@ from crossfx.ir.builder import Builder, Value
 from crossfx.ir.canonical import CanonicalGraph
 from crossfx.ir.node import Node
 from crossfx.ir.op import specs_of
+from crossfx.ir.source import Origin
 from crossfx.ir.specs import TensorSpec
 
 RECURRENT = ("rnn", "gru", "lstm")
@@ -23,13 +24,17 @@ _WEIGHT_MOVES = ("reshape", "transpose", "broadcast_to", "slice", "flip", "conca
 
 
 class Flow:
-    """`stored` nodes only rearrange weights. `dynamic` nodes depend on the inputs."""
+    """`stored` nodes only rearrange weights. `dynamic` nodes depend on the inputs.
+
+    `idle` holds, for a value, the user's calls that returned it unchanged, such as a dropout.
+    """
 
     def __init__(self, graph: CanonicalGraph) -> None:
         self.graph = graph
         self.nodes = [node for node in graph.nodes if node.op != "output"]
         self.position = {node: index for index, node in enumerate(self.nodes)}
         self.outputs: list[Node] = nest.leaves(graph.result, Node)
+        self.idle: dict[Node, list[Origin]] = {}
         self.stored: set[Node] = set()
         self.dynamic: set[Node] = set()
         for node in self.nodes:

@@ -288,6 +288,12 @@ def _recorder(side: Side, found: Backward) -> Callable[[Node, Any, Any], None]:
                 ]
                 is_fed = any(x in tracked and x not in found.stops for x in sources)
                 if is_fed or (isinstance(written.target, Region) and node in side.flow.dynamic):
+                    inner = (
+                        [*written.kwargs["body"].walk()]
+                        if isinstance(written.target, Region)
+                        else []
+                    )
+                    found.stops = {x: stop for x, stop in found.stops.items() if stop not in inner}
                     found.stops.setdefault(node, written)
             else:
                 tracked.add(node)

@@ -164,16 +164,17 @@ class _Finder:
                 yield from self._summands(used, is_direct and is_view(used), reach - 1)
 
     def _factors(self, node: Node, reach: int) -> Iterator[Anchor]:
-        """The layers that reach `node` through arithmetic on a single stream of data."""
+        """The layers that reach `node` through arithmetic that adds no other data to them."""
         for used in self.flow.operands(node):
             is_dynamic = used in self.flow.dynamic
             streams = sum(operand in self.flow.dynamic for operand in used.all_input_nodes)
+            is_scaling = op_name(used) in ("multiply", "divide")
             if (is_dynamic and len(used.users) > 1) or not reach:
                 continue
             if used in self.owners:
                 if self.owners[used].kind in ("vector", "table") and op_name(used) != "embedding":
                     yield self.owners[used]
-            elif streams <= 1 and (family(used) == "elementwise" or is_view(used)):
+            elif is_view(used) or (family(used) == "elementwise" and (streams <= 1 or is_scaling)):
                 yield from self._factors(used, reach - 1)
 
 

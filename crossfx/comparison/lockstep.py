@@ -12,7 +12,7 @@ from crossfx.comparison.alignment import Alignment, Pair
 from crossfx.comparison.anchors import Anchor
 from crossfx.comparison.causes import Explainer
 from crossfx.comparison.divergence import Cut, Divergence, Narrower, varies
-from crossfx.comparison.flow import Frontier, viewed
+from crossfx.comparison.flow import Frontier, op_name, viewed
 from crossfx.comparison.meetings import MeetingRun
 from crossfx.comparison.report import Finding
 from crossfx.comparison.transfer import copy_layer
@@ -34,6 +34,37 @@ def checkpoints(alignment: Alignment) -> list[Checkpoint]:
         for key, node in theirs.results.items()
         if key in ours.results
     ]
+
+
+def _inputs_of_mute_layers(alignment: Alignment, right: MeetingRun) -> Iterator[Checkpoint]:
+    """A layer whose weight is all zeros gives the same result whatever went wrong before it."""
+    for pair in alignment.layer_pairs:
+        weight = pair[0].slots.get("weight") if pair[0].kind != "opaque" else None
+        value = weight and right.left[weight.node]
+        if value is not None and not value.any() and op_name(pair[0].head) == op_name(pair[1].head):
+            ours, theirs = right.left.flow.operands(pair[0].head), right.flow.operands(pair[1].head)
+            if ours and theirs and ours[0].spec.size == theirs[0].spec.size:
+                yield _checkpoint_at(ours[0], theirs[0])
+
+
+def _arms_of_branches(right: MeetingRun) -> list[Checkpoint]:
+    """The arm that these inputs do not take has been computed too, and may differ."""
+    choices = [
+        (left, node)
+        for node, partners in right.partners.items()
+        for left in partners
+        if all(op_name(x) == "where" and x.args[0].spec.shape == () for x in (left, node))
+    ]
+    return [
+        _checkpoint_at(*arms)
+        for left, node in choices
+        for arms in zip(left.args[1:], node.args[1:], strict=True)
+        if all(isinstance(arm, Node) for arm in arms)
+    ]
+
+
+def _checkpoint_at(left: Node, right: Node) -> Checkpoint:
+    return (Anchor("input", left), Anchor("input", right)), left, right
 
 
 class Lockstep:
@@ -63,6 +94,8 @@ class Lockstep:
         self._right, self._explainer = right, explainer
         self._narrower = Narrower(right)
         self._checkpoints = checkpoints(alignment)
+        if distrust:
+            self._checkpoints += _inputs_of_mute_layers(alignment, right)
         self._layer_at = {node: pair[1] for pair, _, node in self._checkpoints if pair[0].is_layer}
         self._differing = set(differing)
         self._distrust = distrust
@@ -72,7 +105,7 @@ class Lockstep:
             and all(
                 self._narrower.agree(*checkpoint)
                 for checkpoint in self._checkpoints
-                if not checkpoint[0][0].is_layer
+                if checkpoint[0][0].kind == "output"
             )
         )
 
@@ -82,9 +115,17 @@ class Lockstep:
             if not self._narrower.agree(*checkpoint):
                 self._settle(checkpoint)
             yield
+        for checkpoint in _arms_of_branches(self._right):
+            if not self._narrower.agree(*checkpoint):
+                explanation = self._explainer.explain(self._next_divergence(checkpoint, []))
+                self.notes += explanation.findings
 
     def _settle(self, checkpoint: Checkpoint) -> None:
         pair = checkpoint[0]
+        is_table = pair[0].kind == "table" and pair[0].key == pair[1].key
+        if is_table and self._right[checkpoint[2]] is None and pair not in self._differing:
+            # A table may be looked up or added as it is, which only values could show to be equal.
+            return
         if self._cancels(checkpoint):
             self._note(checkpoint)
             return

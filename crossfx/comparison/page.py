@@ -10,6 +10,7 @@ import os
 import attrs
 import jinja2
 
+from crossfx.comparison.places import shared_depth
 from crossfx.comparison.report import Finding, Place, Report, Row
 from crossfx.ir.source import Source
 from crossfx.storage.files import replacing
@@ -110,8 +111,7 @@ def _nearness(place: Place | None, other: Place | None) -> float:
     """Grows with the modules that two places share, and if `other` is earlier in the same file."""
     if place is None or other is None:
         return 0
-    paths = [place.module_path.split("."), other.module_path.split(".")]
-    shared = len(os.path.commonprefix(paths))
+    shared = shared_depth(place.module_path, other.module_path)
     ours, theirs = place.source, other.source
     is_earlier = ours and theirs and ours.file == theirs.file and theirs.line <= ours.line
     return shared + (0.5 if is_earlier else 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import itertools
 
 import attrs
 
@@ -12,12 +12,19 @@ from crossfx.comparison.flow import viewed
 from crossfx.comparison.report import Place
 from crossfx.ir.node import Node
 
+_STEM = 7
+
 
 def counterpart(missing: Node, ours: Region, theirs: Region) -> Place | None:
     """Where the other model would have the op that only ours has.
 
-    That is beside the neighbour that is closest to it in our model, and as many modules further up.
+    That is a call of the same name that does nothing, as dropout does, or an Identity. Or else it is
+    beside the neighbour that is closest to it in our model, and as many modules further up.
     """
+    stems = (Place.of(missing).label.lower()[:_STEM] or "identity", "identity")
+    for origin in theirs.run.flow.idle.get(viewed(theirs.end), ()):
+        if origin.label.lower().startswith(stems):
+            return Place(origin.module_path, origin.source, origin.label)
     before = [viewed(region.boundary[-1]) for region in (ours, theirs) if region.boundary]
     after = [_next_step(region) for region in (ours, theirs)]
     neighbours = [
@@ -25,9 +32,9 @@ def counterpart(missing: Node, ours: Region, theirs: Region) -> Place | None:
     ]
     if not neighbours:
         return None
-    path = _parts(missing.module_path)
-    near, far = max(neighbours, key=lambda pair: _shared(path, _parts(pair[0].module_path)))
-    levels = len(_parts(near.module_path)) - _shared(path, _parts(near.module_path))
+    path = missing.module_path
+    near, far = max(neighbours, key=lambda pair: shared_depth(path, pair[0].module_path))
+    levels = len(_parts(near.module_path)) - shared_depth(path, near.module_path)
     kept = _parts(far.module_path)
     return Place(".".join(kept[: max(len(kept) - levels, 0)]), far.source)
 
@@ -48,9 +55,11 @@ def _next_step(region: Region) -> Node | None:
     return next(iter(region.run.flow.users(region.end)), None)
 
 
+def shared_depth(first: str, second: str) -> int:
+    """How many modules two paths have in common."""
+    pairs = zip(_parts(first), _parts(second), strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
 def _parts(path: str) -> list[str]:
     return path.split(".") if path else []
-
-
-def _shared(first: list[str], second: list[str]) -> int:
-    return len(os.path.commonprefix([first, second]))

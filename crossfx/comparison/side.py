@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from crossfx.comparison.alignment import Alignment, Pair, align
 from crossfx.comparison.anchors import Anchor, linked
 from crossfx.comparison.evaluation import Run
-from crossfx.comparison.flow import Flow, common_level
+from crossfx.comparison.flow import Flow, common_level, viewed
 from crossfx.comparison.layers import find_layers
 from crossfx.comparison.packing import unpack
 from crossfx.comparison.subject import Example, Subject
@@ -24,6 +25,7 @@ from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical import Weight
 from crossfx.ir.errors import InputError
 from crossfx.ir.node import Node
+from crossfx.ir.source import Origin
 
 Hints = Mapping[str, str]
 
@@ -81,6 +83,7 @@ def both_sides(left: Subject, right: Subject, hints: Hints | None) -> tuple[Side
     for subject, flow, layers, outputs in zip(
         subjects, flows, unpack(flows, found), _pair_outputs(*flows), strict=True
     ):
+        flow.idle.update(_idle_calls(subject, flow))
         anchors = linked(flow, layers, subject.order, [flow.outputs[place] for place in outputs])
         sides.append(Side(subject, flow, anchors, outputs))
         if left.has_data and right.has_data:
@@ -99,6 +102,20 @@ def align_sides(left: Side, right: Side, forced: Iterable[Pair] = ()) -> Alignme
         if len(ours) == len(theirs) == 1 and taken.isdisjoint([*ours, *theirs]):
             known.append((ours[0], theirs[0]))
     return align(left.anchors, right.anchors, known)
+
+
+def _idle_calls(subject: Subject, flow: Flow) -> dict[Node, list[Origin]]:
+    capture, idle = subject.capture, collections.defaultdict(list)
+    for written in capture.graph.walk() if capture else ():
+        node = flow.graph.results.get(written.name)
+        is_idle = isinstance(node, Node) and all(x.node != written.name for x in node.origins)
+        if capture and is_idle and written.op.startswith("call"):
+            is_layer = written.op == "call_module"
+            label = type(capture.fetch(written.target)).__name__ if is_layer else written.name
+            idle[viewed(node)].append(
+                Origin(written.name, written.module_path, written.source, label)
+            )
+    return idle
 
 
 def _pair_outputs(left: Flow, right: Flow) -> tuple[list[int], list[int]]:

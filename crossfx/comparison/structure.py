@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
 from crossfx.comparison.divergence import Divergence
 from crossfx.comparison.flow import op_name, viewed
 from crossfx.comparison.places import counterpart
-from crossfx.comparison.report import Finding, Place
+from crossfx.comparison.report import Finding, Place, listed
 from crossfx.comparison.steps import Steps
 from crossfx.comparison.wording import Sides, describe, sentences
 from crossfx.ir.node import Node
@@ -51,6 +52,14 @@ class Structure:
             return Finding("structure", message, *(Place.of(nodes[0]) for nodes in steps.extra))
         side = 0 if steps.extra[0] else 1
         nodes = steps.extra[side]
+        if window := self._sides.last_window(side, nodes):
+            return Finding.sided(
+                "attribute",
+                window,
+                side,
+                Place.of(nodes[0]),
+                Place.of(viewed(regions[1 - side].end)),
+            )
         subject = f"{words[side]} {'are' if ' and ' in words[side].rpartition(')')[2] else 'is'}"
         if side == 0:
             message = f"{subject} in {names[0]} but missing from {names[1]}"
@@ -65,6 +74,26 @@ class Structure:
         )
         self._lone[finding] = _Lone(side, nodes, divergence)
         return finding
+
+    def lone_operands(self, divergence: Divergence, pair: tuple[Node, Node]) -> Finding | None:
+        """On an op that is given an optional operand, such as a mask, on one side only."""
+        given = [_given_operands(node) for node in pair]
+        if pair[0].target is not pair[1].target or given[0].keys() == given[1].keys():
+            return None
+        side = int(bool(given[1].keys() - given[0].keys()))
+        lone = {name: x for name, x in given[side].items() if name not in given[1 - side]}
+        flow, names = divergence.regions[side].run.flow, self._sides.names
+        subject = f"the {listed(list(lone))} of {describe(flow, [pair[side]])} in {names[side]}"
+        subject += " is" if len(lone) == 1 else " are"
+        self.named.update(pair)
+        if flow.stored.isdisjoint(lone.values()):
+            return Finding(
+                "structure", f"{subject} missing from {names[1 - side]}", *map(Place.of, pair)
+            )
+        message = f"{subject} unmatched: {names[1 - side]} has no such weights"
+        return Finding(
+            "weight", sentences(message, self._sides.affine(pair[0])), *map(Place.of, pair)
+        )
 
     def with_moves(self, findings: Sequence[Finding]) -> list[Finding]:
         """An op that is missing at one place and added at the next makes one finding."""
@@ -87,3 +116,8 @@ class Structure:
         )
         places = Place.of(early.nodes[0]), Place.of(late.nodes[0])
         return Finding.sided("structure", message, early.side, *places)
+
+
+def _given_operands(node: Node) -> dict[str, Any]:
+    names = node.target.signature.parameters if hasattr(node.target, "signature") else ()
+    return {name: x for name, x in zip(names, node.args, strict=False) if x is not None}

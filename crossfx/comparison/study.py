@@ -166,14 +166,14 @@ class Study:
             for layer, slots in unmatched(alignment, side, self.weights[side]).items():
                 partner = alignment.partners.get(layer)
                 if partner is None:
-                    is_told = not lockstep.blamed.isdisjoint(layer.members)
+                    is_told = not restructured.isdisjoint(layer.members)
                 elif slots.keys() & partner.slots.keys():
                     is_told = bool(faulty)
                 else:
                     is_told = not restructured.isdisjoint([*layer.members, *partner.members])
                 if not is_told:
                     finding = unmatched_finding(layer, slots, side, partner, self.wording)
-                    yield finding, self.copy or layer in parted
+                    yield finding, self.copy or layer in parted or layer.head in lockstep.blamed
 
 
 def _is_small(side: Side) -> bool:

@@ -10,7 +10,6 @@ import numpy as np
 
 from crossfx.comparison.alignment import Alignment, Pair
 from crossfx.comparison.anchors import Anchor, slot_pairs
-from crossfx.comparison.flow import op_name
 from crossfx.comparison.places import place_of_layer
 from crossfx.comparison.report import Finding, listed
 from crossfx.comparison.tolerance import coarsest, difference, epsilon, largest
@@ -20,10 +19,6 @@ from crossfx.ir import dtypes
 from crossfx.ir.errors import InputError
 
 _SAMPLES = 4096
-_AFFINE = (
-    "InstanceNorm has weights by default in Paddle and not in Torch: set affine=True in Torch, "
-    "or weight_attr=False and bias_attr=False in Paddle."
-)
 
 
 @attrs.frozen(eq=False)
@@ -197,11 +192,8 @@ def unmatched_finding(
         message += "weight of that shape here"
     else:
         message += f"{' or '.join(slots).replace('_', ' ')} here"
-    advice = (
-        _AFFINE if op_name(layer.head) == "instance_norm" and len(set(sides.frameworks)) > 1 else ""
-    )
-    places = [place_of_layer(layer), partner and place_of_layer(partner)]
-    return Finding("weight", sentences(message, advice), *(places[::-1] if side else places))
+    places = place_of_layer(layer), partner and place_of_layer(partner)
+    return Finding.sided("weight", sentences(message, sides.affine(layer.head)), side, *places)
 
 
 def _relation(

@@ -52,15 +52,6 @@ class Wiring:
         pair = pairs[0]
         ours, theirs = map(self._data_operands, (0, 1), pair)
         subject, places = describe(self._flows[0], pair[:1]), [*map(Place.of, pair)]
-        given = [_operand_names(node) for node in pair]
-        if pair[0].target is pair[1].target and given[0] != given[1]:
-            side = int(bool(given[1] - given[0]))
-            lacking = " and ".join(sorted(given[side] - given[1 - side]))
-            names = self._sides.names
-            message = (
-                f"the {lacking} of {subject} in {names[side]} is missing from {names[1 - side]}"
-            )
-            return [Finding("structure", message, *places)]
         if len(ours) != len(theirs):
             counts = self._sides.contrast(
                 f"the number of tensors that {subject} takes", len(ours), len(theirs)
@@ -100,15 +91,6 @@ class Wiring:
         moves, names = self._moves_since_they_matched(ends), self._sides.names
         ours, theirs = ([node for node in side if op_name(node) == "transpose"] for side in moves)
         effect = f"{subject} gets the same values in another layout"
-        given = [_operand_names(node) for node in pair]
-        if pair[0].target is pair[1].target and given[0] != given[1]:
-            side = int(bool(given[1] - given[0]))
-            lacking = " and ".join(sorted(given[side] - given[1 - side]))
-            names = self._sides.names
-            message = (
-                f"the {lacking} of {subject} in {names[side]} is missing from {names[1 - side]}"
-            )
-            return [Finding("structure", message, *places)]
         if len(ours) != len(theirs):
             side = int(len(theirs) > len(ours))
             message = f"a transpose in {names[side]} is missing from {names[1 - side]}, so {effect}"
@@ -171,9 +153,3 @@ class Wiring:
             return f"the input {node.name}"
         where = f" in {node.module_path}" if node.module_path else ""
         return f"the result of {describe(self._flows[side], [node])}{where}"
-
-
-def _operand_names(node: Node) -> set[str]:
-    """Those of its op's optional operands, too, if it is given them."""
-    names = node.target.signature.parameters if hasattr(node.target, "signature") else ()
-    return {name for name, operand in zip(names, node.args, strict=False) if operand is not None}

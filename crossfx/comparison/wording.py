@@ -83,6 +83,14 @@ _PADDLE_HABITS = {
     "embedding": "Paddle zeroes the output at padding_idx, where Torch returns the stored row. "
     "Set padding_idx=None in Paddle, or zero that row.",
 }
+_AFFINE = (
+    "InstanceNorm has weights by default in Paddle and not in Torch: set affine=True in Torch, "
+    "or weight_attr=False and bias_attr=False in Paddle."
+)
+_LAST_WINDOW = (
+    "ceil_mode gives one more output in Paddle, which keeps a last window that starts in the "
+    "padding, where Torch drops it. Slice it off, or set ceil_mode=False if that gives the size."
+)
 
 
 @attrs.frozen
@@ -116,6 +124,15 @@ class Sides:
         are_defaults = (given.get("torch"), given.get("paddle")) == _DEFAULTS.get(name)
         start = "The frameworks' defaults differ: set" if are_defaults else "Set"
         return f"{start} {', or '.join(choices)}." if choices else ""
+
+    def affine(self, node: Node) -> str:
+        """Why only one side's normalisation has weights."""
+        return _AFFINE if op_name(node) == "instance_norm" and len(set(self.frameworks)) > 1 else ""
+
+    def last_window(self, side: int, nodes: Sequence[Node]) -> str:
+        """Why Paddle's pool is followed by padding."""
+        is_padding = all(op_name(x) == "pad" and "pool" in label(x).lower() for x in nodes)
+        return _LAST_WINDOW if is_padding and self.frameworks[side] == "paddle" else ""
 
     def habit(self, side: int, nodes: Sequence[Node]) -> str:
         """Why a framework has ops here that the other lacks."""
@@ -165,7 +182,7 @@ def _describe_call(flow: Flow, nodes: Sequence[Node]) -> str:
     name = op_name(nodes[0]).replace("_", "")
     if family(nodes[0]) == "elementwise" and (not plain or name[:3] in plain[:8]):
         return words[0]
-    if not plain or plain == name:
+    if not plain:
         return words[0]
     return written if name in plain else f"{written} ({words[0]})"
 

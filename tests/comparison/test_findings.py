@@ -242,7 +242,7 @@ def test_a_backward_pass_of_its_own():
 
         return model_of(kit, forward, first=kit.linear(4, 4), last=kit.linear(4, 2))
 
-    pair = build(TORCH, lambda x: x * 2), build(PADDLE, Halved.apply)
+    pair = build(TORCH, lambda x: x * 2), build(PADDLE, lambda x: Halved.apply(x))
     assert_same(crossfx.compare(*pair, ROWS, weights="copy"))
     assert_one(
         crossfx.compare(*pair, ROWS, weights="copy", gradients=True), "gradient", "", "differ"
