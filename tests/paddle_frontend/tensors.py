@@ -7,6 +7,7 @@ import paddle
 
 NAN, INF = math.nan, math.inf
 
+paddle.seed(0)
 _generator = np.random.default_rng(0)
 
 

@@ -27,15 +27,17 @@ CLASSIFIERS = {
     "PPLCNetV2_small": 64, "PPLCNet_x0_25": 64, "PVT_V2_B0": 64, "PeleeNet": 64, "ReXNet_1_0": 64,
     "RedNet26": 64, "RegNetX_200MF": 64, "RepVGG_A0": 64, "Res2Net50_26w_4s": 64,
     "ResNeSt50_fast_1s1x64d": 64, "ResNet18_vd": 64, "SE_ResNet18_vd": 64, "StarNet_S1": 64,
-    "SwinTransformerV2_tiny_patch4_window8_256": 256, "SwinTransformer_tiny_patch4_window7_224": 224,
+    "SwinTransformerV2_tiny_patch4_window8_256": 256,
+    "SwinTransformer_tiny_patch4_window7_224": 224,
     "TNT_small": 224, "UniFormer_small": 224, "VAN_B0": 64, "ViT_small_patch16_224": 224,
     "Xception41": 96, "alt_gvt_small": 224,
 }  # fmt: skip
 
 _DILATED = {"backbone": "ResNet18_vd"}
 SEGMENTERS = {
-    **dict.fromkeys(["ANN", "CCNet", "DeepLabV3P", "DMNet", "DNLNet", "EMANet"], _DILATED),
-    **dict.fromkeys(["ENCNet", "GCNet", "ISANet", "PSPNet"], _DILATED),
+    **dict.fromkeys(["ANN", "CCNet", "DeepLabV3P", "DMNet"], _DILATED),
+    **dict.fromkeys(["ENCNet", "GCNet", "PSPNet"], _DILATED),
+    **{name: {"backbone": "ResNet50_vd"} for name in ["DNLNet", "EMANet", "ISANet"]},
     **{name: {} for name in ["AttentionUNet", "BiSeNetV2", "DDRNet_23", "ENet", "ESPNetV2"]},
     **{name: {} for name in ["FastSCNN", "HarDNet", "PPHumanSegLite", "SegNet", "U2Netp", "UNet"]},
     "FCN": {"backbone": "HRNet_W18_Small_V1"},
@@ -105,7 +107,7 @@ def segmenter(name):
     options = dict(SEGMENTERS[name])
     if "backbone" in options:
         options["backbone"] = getattr(models.backbones, options["backbone"])()
-    return getattr(models, name)(num_classes=CLASSES, **options), images(64, 128)
+    return getattr(models, name)(num_classes=CLASSES, **options), images(64)
 
 
 def _detection(module):
@@ -214,9 +216,11 @@ def bert():
     return Applied(_masked, model=modeling.BertModel(modeling.BertConfig(**_SMALL))), tokens
 
 
-def llama():
+def llama(**options):
     modeling = _language("llama")
-    config = modeling.LlamaConfig(**_SMALL, num_key_value_heads=2, initializer_range=0.2)
+    config = modeling.LlamaConfig(
+        **_SMALL | {"num_key_value_heads": 2, "initializer_range": 0.2} | options
+    )
     return Applied(_masked, model=modeling.LlamaForCausalLM(config)), tokens
 
 

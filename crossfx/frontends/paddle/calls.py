@@ -10,9 +10,10 @@ from typing import Any
 import attrs
 import numpy as np
 import paddle
+from paddle.base.framework import EagerParamBase
 
 from crossfx.frontends.paddle import patches, tensors
-from crossfx.frontends.paddle.members import Members, layer_behind, layers_under
+from crossfx.frontends.paddle.members import Members, layer_behind
 from crossfx.frontends.paddle.patches import Args, Kwargs
 from crossfx.frontends.paddle.state import SavedState
 from crossfx.frontends.paddle.symbolic import inference, values
@@ -98,7 +99,8 @@ def _observe(machine: Machine, callee: Any, arguments: Any) -> Behaviour:
             observed.append(_observe_eagerly(callee, fixed_arguments))
         return observed[-1].spec
 
-    if not all(map(tensors.has_data, _tensors_of(callee))):
+    weights = nest.leaves(Members(layer_behind(callee)).tensors, EagerParamBase)
+    if not all(map(tensors.has_data, weights)):
         machine.refuse(
             "an intercepted layer that cannot be traced must be run, but its weights have no data",
             "Initialise that layer's weights.",
@@ -149,30 +151,22 @@ def _observe_eagerly(callee: Any, arguments: Any) -> Behaviour:
         )
 
 
-def _tensors_of(callee: Any) -> list[Any]:
-    layers = layers_under(layer_behind(callee))
-    tables = [table for layer in layers for table in (layer._parameters, layer._buffers)]
-    return [tensor for table in tables for tensor in table.values() if tensors.is_real(tensor)]
-
-
 @contextlib.contextmanager
 def _undisturbed(callee: Any) -> Iterator[None]:
     """The body may draw random numbers, set attributes and update statistics, to no effect."""
     members = Members(layer_behind(callee))
     buffers = [
         (tensor, np.array(tensors.to_numpy(tensor)))
-        for tensor in _tensors_of(callee)
+        for tensor in members.tensors
         if members.role_of(tensor) == "buffer" and tensors.has_data(tensor)
     ]
-    state = SavedState(members)
-    generators = paddle.get_rng_state(), np.random.get_state(), random.getstate()
+    numpy_state, python_state = np.random.get_state(), random.getstate()
     try:
-        yield
+        with SavedState(members):
+            yield
     finally:
-        paddle.set_rng_state(generators[0])
-        np.random.set_state(generators[1])
-        random.setstate(generators[2])
-        state.restore()
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
         for tensor, data in buffers:
             if tensors.to_numpy(tensor).tobytes() != data.tobytes():
                 tensors.assign(tensor, data)

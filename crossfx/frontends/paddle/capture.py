@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import warnings
@@ -11,24 +12,26 @@ from typing import Any
 
 import paddle
 
-from crossfx.frontends.paddle import patches, tensors
+from crossfx.frontends.paddle import patches, shadows
 from crossfx.frontends.paddle.calls import OpaqueCalls, callee_of
 from crossfx.frontends.paddle.members import Members, layer_behind
 from crossfx.frontends.paddle.module import GraphLayer, GraphRunner
 from crossfx.frontends.paddle.patches import Args, Kwargs, Patches
-from crossfx.frontends.paddle.state import SavedState
+from crossfx.frontends.paddle.state import SavedState, fingerprint
 from crossfx.frontends.paddle.symbolic import values
 from crossfx.frontends.paddle.symbolic.machine import HANDLED_FUNCTIONS, Machine
 from crossfx.frontends.paddle.tracer import Tracer
 from crossfx.ir import nest
 from crossfx.ir.builder import Builder, Value
 from crossfx.ir.canonical import CanonicalGraph
-from crossfx.ir.errors import CrossfxWarning, InputError, TraceError
+from crossfx.ir.errors import CrossfxError, InputError, TraceError
 from crossfx.ir.frontend import Capture, Framework, Inputs
 from crossfx.ir.interception import Interception
 from crossfx.ir.node import Node
 from crossfx.ir.place import Place
+from crossfx.ir.shadowing import shadow_builtins
 from crossfx.ir.source import Origin
+from crossfx.ir.statefulness import check_stateless
 
 _PADDLE = os.path.dirname(paddle.__file__) + os.sep
 _MODEL_ZOO = os.path.join(_PADDLE, "vision", "models")
@@ -44,54 +47,79 @@ class PaddleCapture(Capture):
     ) -> None:
         self.framework, self.inputs = framework, inputs
         self.members = Members(layer_behind(model))
-        self.signature = framework.signature(model)
-        with self._session(self.members, _TRACE_REMEDY, interception.functions) as session:
-            builder, machine, patched = session
-            tracer = Tracer(machine, interception, patched, inputs is not None)
-            try:
-                if inputs is None:
-                    tracer.run(model, *_unknown_arguments(self.signature))
-                else:
-                    tracer.run(model, _declare(inputs, builder, machine), inputs.as_call)
-                _check_state(tracer.state, machine)
-            finally:
-                tracer.state.restore()
+        with self._tracing(model, self.members, interception) as tracer:
+            if inputs is None:
+                tracer.run(model, *_unknown_arguments(framework.signature(model)))
+            else:
+                tracer.run(model, _declare(inputs, tracer.machine), inputs.as_call)
+            guards = Builder.current().graph.shapes.guards
+        calls = functools.partial(self._successive_calls, model, interception)
+        check_stateless(tracer.state.changes, paddle.Tensor, calls)
         if inputs is not None:
-            inputs.shapes.guards.update(builder.graph.shapes.guards)
+            inputs.shapes.guards.update(guards)
         self.graph = tracer.graph
         self.graph.resolve, self.graph.mutates = self.fetch, _writes_to_an_argument
-        self.reads_sizes = tracer.reads_sizes
+        self._reads_sizes = tracer.reads_sizes
         self._opaque_calls = tracer.opaque_calls
 
     def fetch(self, path: str) -> Any:
         return self.members.fetch(path)
 
     def module(self) -> GraphLayer:
-        return GraphLayer(self.graph.copy(), self.members, self.inputs, self.reads_sizes)
+        return GraphLayer(self.graph.copy(), self.members, self.inputs, self._reads_sizes)
 
     def canonicalize(self) -> CanonicalGraph:
         if self.inputs is None:
             raise InputError("the trace has no shapes. Pass inputs: trace(model, inputs).")
         members = Members(self.members.root, dict(self.members.outsiders))
-        state = SavedState(members)
         remedy = "Check the arguments of that node, if the graph was edited."
-        with self._session(members, remedy) as (builder, machine, _):
-            arguments = _declare(self.inputs, builder, machine)
+        with SavedState(members), self._session(members, remedy) as (machine, _):
+            builder, arguments = Builder.current(), _declare(self.inputs, machine)
             for node, value in zip(self.graph.placeholders, arguments.values(), strict=False):
                 builder.record(node.name, values.canonical(value))
-            replay = _Replay(machine, self._opaque_calls)
-            try:
-                with machine.running():
-                    result = replay.run(self.graph, nest.unpack(list(arguments.values())))
-                    result = values.canonical(machine.lift(values.pack(result)))
-            finally:
-                state.restore()
+            with machine.running():
+                replay = _Replay(machine, self._opaque_calls)
+                result = replay.run(self.graph, nest.unpack(list(arguments.values())))
+                result = values.canonical(machine.lift(values.pack(result)))
             return builder.finish(result, machine.external_writes())
+
+    def _successive_calls(self, model: Any, interception: Interception, count: int) -> list[Any]:
+        """The fingerprint of each of several calls, with the model's state carried over."""
+        if self.inputs is None:
+            return [""] * count
+        found = []
+        with (
+            warnings.catch_warnings(action="ignore"),
+            contextlib.suppress(CrossfxError),
+            self._tracing(model, Members(self.members.root), interception) as tracer,
+        ):
+            for _ in range(count):
+                arguments = _declare(self.inputs, tracer.machine)
+                given = nest.leaves(values.canonical(arguments), Value)
+                result = tracer.call(model, arguments, self.inputs.as_call)
+                result = values.canonical(nest.map_leaves(tracer.symbolic, result))
+                found.append(fingerprint(result, given))
+        return found + [None] * (count - len(found))
+
+    @contextlib.contextmanager
+    def _tracing(
+        self, model: Any, members: Members, interception: Interception
+    ) -> Iterator[Tracer]:
+        is_symbolic = self.inputs is not None and bool(self.inputs.shapes.examples)
+        builtins = shadows.FOR_SYMBOLIC_SIZES if is_symbolic else shadows.ALWAYS
+        with (
+            shadow_builtins([model, *members.layers], builtins, _is_paddle_file),
+            SavedState(members) as state,
+            self._session(members, _TRACE_REMEDY, interception.functions) as (machine, patched),
+        ):
+            if is_symbolic:
+                patched.add(shadows.SQUARE_ROOT)
+            yield Tracer(machine, interception, patched, state, self.inputs is not None)
 
     @contextlib.contextmanager
     def _session(
         self, members: Members, remedy: str, functions: Sequence[Any] = ()
-    ) -> Iterator[tuple[Builder, Machine, Patches]]:
+    ) -> Iterator[tuple[Machine, Patches]]:
         if not paddle.in_dynamic_mode():
             raise TraceError("Paddle is in static mode. Call paddle.disable_static() first.")
         place = Place(_is_paddle_file)
@@ -101,10 +129,10 @@ class PaddleCapture(Capture):
             paddle.enable_grad(),
             Patches([*HANDLED_FUNCTIONS, *functions]) as patched,
             Builder(shapes, framework=self.framework.name) as builder,
+            place.explaining_failures(remedy),
         ):
             builder.graph.shapes.place = place.__str__
-            with place.explaining_failures(remedy):
-                yield builder, Machine(members, place), patched
+            yield Machine(members, place), patched
 
 
 def _is_paddle_file(file: str) -> bool:
@@ -141,8 +169,8 @@ def _value_or_none(leaf: Any) -> Value | None:
     return leaf.read() if isinstance(leaf, values.SymbolicTensor) else None
 
 
-def _declare(inputs: Inputs, builder: Builder, machine: Machine) -> dict[str, Any]:
-    arguments = builder.declare_inputs(inputs.specs, inputs.positional)
+def _declare(inputs: Inputs, machine: Machine) -> dict[str, Any]:
+    arguments = Builder.current().declare_inputs(inputs.specs, inputs.positional)
     return nest.map_leaves(machine.external, arguments, Value)
 
 
@@ -158,23 +186,6 @@ def _unknown_arguments(signature: inspect.Signature) -> tuple[dict[str, Any], An
         return tuple(proxies.values()), keywords
 
     return dict.fromkeys(p.name for p in named), as_call
-
-
-def _check_state(state: SavedState, machine: Machine) -> None:
-    """A graph does the same on each call, which a model that carries state over does not."""
-    for name, old, new in state.replaced():
-        if tensors.is_real(old) and id(old) in machine.lifted:
-            machine.refuse(
-                f"the model reads {name} and then replaces it, so each call differs from the last",
-                "Pass that state as an input, and return its new value.",
-            )
-        if type(old) in (int, float) and type(new) in (int, float) and old != new:
-            warnings.warn(
-                f"the model changes {name} from {old} to {new} as it runs. The graph repeats this "
-                "one call, whatever later calls would do.",
-                CrossfxWarning,
-                stacklevel=2,
-            )
 
 
 def _writes_to_an_argument(node: Node) -> bool:

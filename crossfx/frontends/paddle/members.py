@@ -27,6 +27,7 @@ class Members:
         self.root = root
         self.outsiders = {} if outsiders is None else outsiders
         self.layers: list[Any] = []
+        self.tensors: list[Any] = []
         self._paths: dict[int, tuple[str, Any]] = {}
         self._buffers: set[int] = set()
         if root is not None:
@@ -75,8 +76,9 @@ class Members:
     def _note(self, member: Any, path: str) -> None:
         if isinstance(member, paddle.nn.Layer):
             self._note_layer(member, path)
-        else:
-            self._paths.setdefault(id(member), (path, member))
+        elif not self.knows(member):
+            self._paths[id(member)] = path, member
+            self.tensors.append(member)
 
     def _note_layer(self, top: Any, top_path: str) -> None:
         pending = [(top, top_path)]

@@ -13,7 +13,7 @@ import inspect
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Generator, Iterable, Iterator
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any, NoReturn, Protocol
 
@@ -128,7 +128,7 @@ def kernel_name(kernel: Function) -> str:
 
 def routed(function: Function) -> Function:
     """A node's target as the handler will see it: a kernel cannot be patched where it is stored."""
-    return _routed_kernel(function) if id(function) in _KERNELS else function
+    return _routed_builtin(function) if id(function) in _KERNELS else function
 
 
 def tensor_member(name: str) -> Any:
@@ -191,12 +191,22 @@ class Patches:
                     patch.set(patch.original)
 
     def cover(self, function: Any) -> None:
-        """Also patch the kernels that the module of a user's function has imported by name."""
-        namespace = getattr(inspect.unwrap(function), "__globals__", None)
-        if namespace is not None and id(namespace) not in self._namespaces:
-            self._namespaces.add(id(namespace))
-            with _lock:
-                self._hold(_kernel_patches(namespace))
+        """Also patch the builtins that a user's function keeps in its globals, closure or layer."""
+        owner = getattr(function, "__self__", None)
+        plain = inspect.unwrap(getattr(function, "__func__", function))
+        for namespace in (getattr(plain, "__globals__", None), getattr(owner, "__dict__", None)):
+            if type(namespace) is dict and id(namespace) not in self._namespaces:
+                self._namespaces.add(id(namespace))
+                with _lock:
+                    self._hold(_builtin_patches(namespace))
+        for cell in getattr(plain, "__closure__", None) or ():
+            with contextlib.suppress(ValueError):
+                if builtin := _unrouted(cell.cell_contents):
+                    self.add(Patch(cell, "cell_contents", _routed_builtin(builtin), builtin))
+
+    def add(self, patch: Patch) -> None:
+        with _lock:
+            self._hold([patch])
 
     def _hold(self, patches: Iterable[Patch]) -> None:
         for patch in patches:
@@ -227,7 +237,7 @@ def _discovered_patches() -> list[Patch]:
     patches = [_swap_function(function) for function in public_functions()]
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "paddle" and not name.startswith("paddle.base.libpaddle"):
-            patches += _kernel_patches(vars(module))
+            patches += _builtin_patches(vars(module))
     return [
         *patches,
         *map(_attribute_patch, _COMPUTED_ATTRIBUTES),
@@ -269,23 +279,32 @@ def _attribute_patch(name: str) -> Patch:
     return Patch(paddle.Tensor, name, property(getter, _routed(original.__set__, assign)), original)
 
 
-def _kernel_patches(namespace: MutableMapping[str, Any]) -> list[Patch]:
-    # A kernel that another trace has patched is held too, or it would be undone too early.
-    kernels = {name: _unrouted(value) for name, value in list(namespace.items())}
-    return [Patch(namespace, name, _routed_kernel(k), k) for name, k in kernels.items() if k]
+def _builtin_patches(namespace: dict[str, Any]) -> list[Patch]:
+    # One that another trace has patched is held too, or it would be undone too early.
+    builtins = {name: _unrouted(value) for name, value in list(namespace.items())}
+    return [Patch(namespace, name, _routed_builtin(b), b) for name, b in builtins.items() if b]
 
 
-_kernels_by_wrapper: dict[int, Function] = {}
+_builtins_by_wrapper: dict[int, Function] = {}
 
 
 def _unrouted(value: Any) -> Function | None:
-    return _KERNELS.get(id(value)) or _kernels_by_wrapper.get(id(value))
+    """`value` without its patch, if it is a kernel or a PyLayer's `apply`."""
+    if type(value) is not BuiltinFunctionType:
+        return _builtins_by_wrapper.get(id(value))
+    is_apply = value.__name__ == "apply" and isinstance(value.__self__, type(PyLayer))
+    return value if is_apply or id(value) in _KERNELS else None
 
 
 @functools.cache
-def _routed_kernel(kernel: Function) -> Function:
-    wrapper = _routed(kernel, lambda handler, _, args, kw: handler.call_kernel(kernel, args, kw))
-    _kernels_by_wrapper[id(wrapper)] = kernel
+def _routed_builtin(builtin: Any) -> Function:
+    def route(handler: Handler, eager: Function, args: Args, kwargs: Kwargs) -> Any:
+        if id(builtin) in _KERNELS:
+            return handler.call_kernel(builtin, args, kwargs)
+        return handler.call_py_layer(builtin.__self__, args, kwargs)
+
+    wrapper = _routed(builtin, route)
+    _builtins_by_wrapper[id(wrapper)] = builtin
     return wrapper
 
 

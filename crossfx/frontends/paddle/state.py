@@ -1,77 +1,74 @@
-"""Puts a model's attributes back after its code has run on stand-ins."""
+"""Keeps a model as it was while its code runs on stand-ins, and tells its calls apart."""
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Sequence
 from typing import Any
 
-from crossfx.frontends.paddle import tensors
-from crossfx.frontends.paddle.members import Members
+import paddle
 
-_CONTAINERS = (dict, list, set, collections.deque)
-_DEPTH = 4
+from crossfx.frontends.paddle.members import Members
+from crossfx.ir import nest
+from crossfx.ir.builder import Builder, Value
+from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.node import Node
+from crossfx.ir.state import Change, Snapshot
 
 
 class SavedState:
-    """The contents of each layer's attributes, and of the containers among them. No tensor data."""
+    """Restores each layer's attributes, its tensors' `stop_gradient` and Paddle's generator.
+
+    After the ``with`` block, `changes` are those that were undone.
+    """
 
     def __init__(self, members: Members) -> None:
+        self.changes: list[Change] = []
         self._members = members
+        self._snapshot = Snapshot((paddle.Tensor, paddle.nn.Layer))
         self._saved_layers = 0
-        self._contents: dict[int, tuple[Any, Any, Any]] = {}
-        self._flags: list[tuple[Any, bool]] = []
+        self._flags = [(tensor, tensor.stop_gradient) for tensor in members.tensors]
+        self._generator = paddle.get_rng_state()
+
+    def __enter__(self) -> SavedState:
         self.extend()
+        return self
 
-    def extend(self) -> None:
-        """Also save the layers that have become known since."""
-        for layer in self._members.layers[self._saved_layers :]:
-            self._save(vars(layer), layer, _DEPTH)
-        self._saved_layers = len(self._members.layers)
-
-    def replaced(self) -> Iterator[tuple[str, Any, Any]]:
-        """Each entry that now holds something else: its name, its old value and its new one."""
-        for container, before, layer in self._contents.values():
-            if isinstance(container, dict):
-                changes = [(key, old, container.get(key)) for key, old in before.items()]
-            elif isinstance(container, set):
-                continue
-            else:
-                kept = {id(item) for item in container}
-                changes = [("list", old, None) for old in before if id(old) not in kept]
-            for key, old, new in changes:
-                if new is not old:
-                    yield f"{self._members.path_of(layer)}.{key}".lstrip("."), old, new
-
-    def restore(self) -> None:
-        for container, before, _ in self._contents.values():
-            if not _is_unchanged(container, before):
-                container.clear()
-                (container.update if isinstance(container, dict | set) else container.extend)(
-                    before
-                )
+    def __exit__(self, *exception: object) -> None:
+        self.changes = self._snapshot.restore()
+        paddle.set_rng_state(self._generator)
         for tensor, stop_gradient in self._flags:
             if tensor.stop_gradient != stop_gradient:
                 tensor.stop_gradient = stop_gradient
 
-    def _save(self, value: Any, layer: Any, depth: int) -> None:
-        if id(value) in self._contents:
-            return
-        items = value.values() if isinstance(value, dict) else value
-        if not isinstance(value, tuple):
-            copy = dict(value) if isinstance(value, dict) else list(value)
-            self._contents[id(value)] = value, copy, layer
-        for item in items:
-            if isinstance(item, (*_CONTAINERS, tuple)):
-                if depth:
-                    self._save(item, layer, depth - 1)
-            elif tensors.is_real(item):
-                self._flags.append((item, item.stop_gradient))
+    def extend(self) -> None:
+        """Also save the layers that have become known since."""
+        for layer in self._members.layers[self._saved_layers :]:
+            self._snapshot.include(self._members.path_of(layer), layer)
+        self._saved_layers = len(self._members.layers)
 
 
-def _is_unchanged(container: Any, before: Any) -> bool:
-    if len(container) != len(before):
-        return False
-    if isinstance(container, dict):
-        return all(key in container and container[key] is old for key, old in before.items())
-    return all(new is old for new, old in zip(container, before, strict=True))
+def fingerprint(result: Any, inputs: Sequence[Value]) -> str | None:
+    """Equal for results that are computed alike from their inputs. None if others go into it."""
+    digests = _digests(Builder.current().graph, [value.node for value in inputs])
+    found = [digests[value.node] for value in nest.leaves(result, Value)]
+    return (
+        None if None in found else repr(nest.map_leaves(lambda v: digests[v.node], result, Value))
+    )
+
+
+def _digests(graph: CanonicalGraph, inputs: Sequence[Node]) -> dict[Node, str | None]:
+    digests: dict[Node, str | None] = {node: str(index) for index, node in enumerate(inputs)}
+
+    def describe(leaf: Node | CanonicalGraph) -> str | None:
+        if isinstance(leaf, Node):
+            return digests[leaf]
+        return _digests(leaf, leaf.inputs)[leaf.output_node]
+
+    for node in graph.nodes:
+        if node.op == "placeholder" or None in map(digests.get, node.all_input_nodes):
+            digests.setdefault(node, None)
+        else:
+            arguments = nest.map_leaves(describe, node.arguments, Node | CanonicalGraph)
+            digests[node] = hashlib.sha256(f"{node.target}{arguments}".encode()).hexdigest()
+    return digests

@@ -40,14 +40,19 @@ class Tracer:
     """
 
     def __init__(
-        self, machine: Machine, interception: Interception, patched: Patches, has_inputs: bool
+        self,
+        machine: Machine,
+        interception: Interception,
+        patched: Patches,
+        state: SavedState,
+        has_inputs: bool,
     ) -> None:
         self.machine = machine
         self.members = machine.members
         self.place = machine.place
         self.graph = Graph()
         self.opaque_calls = OpaqueCalls()
-        self.state = SavedState(self.members)
+        self.state = state
         self.reads_sizes = False
         self._interception = interception
         self._intercepted = {getattr(f, "__func__", f): f for f in interception.functions}
@@ -60,6 +65,12 @@ class Tracer:
 
     def run(self, model: Any, arguments: Mapping[str, Any], as_call: Callable[..., Any]) -> None:
         """Trace a call. `arguments` has the symbolic value of each placeholder."""
+        result = self._nodes(self.call(model, arguments, as_call))
+        _, result = self._blocks.pop().finish(result)
+        self.graph.output(result, spec=nest.map_leaves(lambda node: node.spec, result, Node))
+
+    def call(self, model: Any, arguments: Mapping[str, Any], as_call: Callable[..., Any]) -> Any:
+        """Record a call and leave the graph open. Returns a nest of proxies."""
         nodes = {
             name: self.graph.placeholder(name, spec=values.spec_of(value))
             for name, value in arguments.items()
@@ -68,9 +79,7 @@ class Tracer:
         args, kwargs = as_call({n: self._proxy(nodes[n], value) for n, value in arguments.items()})
         self._patched.cover(model)
         with patches.handled_by(self):
-            result = self._nodes(values.pack(model(*args, **kwargs)))
-        _, result = self._blocks.pop().finish(result)
-        self.graph.output(result, spec=nest.map_leaves(lambda node: node.spec, result, Node))
+            return values.pack(model(*args, **kwargs))
 
     def record(
         self,
@@ -111,7 +120,7 @@ class Tracer:
         handler()
         self.reads_sizes = True
         with self.machine.running():
-            return question(self._symbolic(tensor))
+            return question(self.symbolic(tensor))
 
     def call_function(self, function: Function, eager: Function, args: Args, kwargs: Kwargs) -> Any:
         if function is control.COND:
@@ -193,14 +202,15 @@ class Tracer:
             return _UNKNOWN
         callee = callee_of(op, target, self.members.fetch)
         with self.machine.running():
-            args, kwargs = nest.unpack(nest.map_leaves(self._symbolic, arguments))
+            args, kwargs = nest.unpack(nest.map_leaves(self.symbolic, arguments))
             if intercepted:
                 result = self.opaque_calls.add(self.machine, callee, args, kwargs)
             else:
                 result = callee(*args, **kwargs)
             return self.machine.lift(values.pack(result))
 
-    def _symbolic(self, leaf: Any) -> Any:
+    def symbolic(self, leaf: Any) -> Any:
+        """What a proxy or a real tensor is on the machine."""
         if isinstance(leaf, PaddleProxy):
             return self._own(leaf).symbolic
         return self.machine.lift(leaf)
@@ -290,14 +300,14 @@ class Tracer:
                     result = values.pack(arm() if arm else None)
                     arms.append(self._blocks.pop().finish(self._nodes(result)))
                 self._fetched.pop()
-                return nest.map_leaves(self._symbolic, result)
+                return nest.map_leaves(self.symbolic, result)
 
             return run
 
         predicate, result = self._nodes(pred), _UNKNOWN
         if self._has_inputs:
             with self.machine.running():
-                arguments = self._symbolic(pred), traced(true_fn), traced(false_fn)
+                arguments = self.symbolic(pred), traced(true_fn), traced(false_fn)
                 result = values.pack(control.cond(self.machine, *arguments))
         else:
             traced(true_fn)()

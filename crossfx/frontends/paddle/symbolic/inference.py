@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-import threading
+import contextlib
+import multiprocessing
+import os
+import signal
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,42 +21,68 @@ from crossfx.ir.errors import INTERCEPT_REMEDY
 from crossfx.ir.rewrite import fix_sizes
 from crossfx.ir.specs import Spec, TensorSpec, tensor_specs
 
-# Paddle has one insertion point for the whole process.
-_static_mode = threading.Lock()
+_TIMEOUT_SECONDS = 60
+_DEPENDS_ON_DATA = "depends on the data"
+_inferred: dict[str, Spec] = {}
 
 
 def kernel_spec(kernel: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Spec:
-    """Ask Paddle's static mode, which runs no kernel. The arguments hold specs for tensors."""
-    with _static_mode, patches.handled_by(None):
-        program = paddle.pir.Program()
-        eager, insertion = (
-            paddle.base.framework._dygraph_tracer(),
-            paddle.pir.get_current_insertion_point(),
+    """Ask Paddle's static mode, which runs no kernel. The arguments hold specs for tensors.
+
+    That mode belongs to the whole process, and crashes on arguments that it does not expect, so a
+    child process asks. Raises ValueError if there is no answer.
+    """
+    key = f"{patches.kernel_name(kernel)}{args}{kwargs}"
+    if key not in _inferred:
+        _inferred[key] = _in_child(lambda: _infer_statically(kernel, args, kwargs))
+    if _DEPENDS_ON_DATA in nest.leaves(_inferred[key], str):
+        raise NeedsData(
+            "the shape of a result depends on the data, which a trace does not have",
+            f"Use paddle.where() to select values at a fixed shape.\n{INTERCEPT_REMEDY}",
         )
-        # Unlike paddle.enable_static(), this switches no other thread.
-        core._switch_tracer(None)
+    return _inferred[key]
+
+
+def _in_child(function: Callable[[], Any]) -> Any:
+    if not hasattr(os, "fork"):
+        raise ValueError("this platform cannot fork")
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if child == 0:
         try:
-            paddle.pir.set_insertion_point_to_block_end(program.global_block())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            writer.send(function())
+        finally:
+            os._exit(0)
+    writer.close()
+    try:
+        if reader.poll(_TIMEOUT_SECONDS):
+            with contextlib.suppress(EOFError):
+                return reader.recv()
+        raise ValueError("static mode gave no answer")
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        reader.close()
+
+
+def _infer_statically(kernel: Callable[..., Any], args: Any, kwargs: Any) -> Spec:
+    with patches.handled_by(None):
+        paddle.enable_static()
+        with paddle.static.program_guard(paddle.static.Program()):
             args, kwargs = nest.map_leaves(_declare, (tuple(args), dict(kwargs)), TensorSpec)
             return nest.map_leaves(_spec_of, kernel(*args, **kwargs), paddle.pir.Value)
-        finally:
-            paddle.pir.set_insertion_point(insertion)
-            core._switch_tracer(eager)
 
 
 def _declare(spec: TensorSpec) -> Any:
     return paddle._C_ops.data("x", list(spec.shape), tensors.paddle_dtype(spec.dtype), core.Place())
 
 
-def _spec_of(value: Any) -> TensorSpec | None:
+def _spec_of(value: Any) -> TensorSpec | str | None:
     if not value.initialized() or not value.is_dense_tensor_type():
         return None
-    if min(value.shape, default=0) < 0:
-        raise NeedsData(
-            "the shape of a result depends on the data, which a trace does not have",
-            f"Use paddle.where() to select values at a fixed shape.\n{INTERCEPT_REMEDY}",
-        )
-    return tensors.spec_of(value)
+    return _DEPENDS_ON_DATA if min(value.shape, default=0) < 0 else tensors.spec_of(value)
 
 
 def at_any_size(infer: Callable[[Any], Spec], arguments: Any) -> Spec:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import attrs
 import paddle
+from paddle.base import core
 
 from crossfx.frontends.paddle import patches
 from crossfx.frontends.paddle.members import Members
@@ -31,6 +32,9 @@ from crossfx.ir.regions import Region
 
 # The functions that the machine must see, though they are not among Paddle's public operators.
 HANDLED_FUNCTIONS = (*FUNCTIONS, control.COND)
+_CASTS_DEPEND_ON_THE_DEVICE = Unsupported(
+    "which ops it casts depends on the accelerator", "Cast explicitly, or trace on the CPU."
+)
 _CLONE = "Write to a clone of the tensor instead."
 
 
@@ -138,7 +142,7 @@ class Machine:
         # Despite its name, sync_batch_norm_ writes only the statistics, and only in training.
         in_place = name.endswith("_") and name != "sync_batch_norm_"
         rule = KERNELS.get(name) or KERNELS.get(name.removesuffix("_"))
-        target = args[0] if in_place and args else kwargs.get("x") if in_place else None
+        target = _overwritten(name, args, kwargs) if in_place else None
         try:
             if rule is None:
                 raise Unsupported()
@@ -179,7 +183,7 @@ class Machine:
         return py_layer.forward(control.PyLayerContext(), *args, **kwargs)
 
     def enter_region(self, region: Region) -> None:
-        """A canonical graph has no regions."""
+        """A canonical graph has no regions. On the CPU, Paddle's auto_cast casts nothing."""
 
     def exit_region(self) -> None:
         """See `enter_region`."""
@@ -221,6 +225,8 @@ class Machine:
 
     def _apply(self, op: str, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
         args, kwargs = self.lift((args, kwargs))
+        if core._get_amp_attrs()._amp_level != core.AmpLevel.O0:
+            Builder.current().refuse("auto_cast", _CASTS_DEPEND_ON_THE_DEVICE)
         kwargs.pop("name", None)
         out = kwargs.pop("out", None)
         bound = rule.bind(args, kwargs)
@@ -269,7 +275,7 @@ class Machine:
                 spec = inference.at_any_size(
                     lambda call: inference.kernel_spec(kernel, *call), specs_of(operands)
                 )
-            except (ValueError, TypeError, RuntimeError, NotImplementedError) as error:
+            except ValueError as error:
                 place = self.place.module_path, self.place.source
                 raise UnsupportedOpError(
                     [Refusal(op, cause.reason, *place, cause.remedy)]
@@ -297,6 +303,11 @@ class Machine:
 
 # These share memory with their operand, even where they have no lowering.
 _OTHER_VIEWS = ("as_strided", "view_dtype", "view_slice", "as_complex", "as_real", "real", "imag")
+
+
+def _overwritten(kernel: str, args: Args, kwargs: Kwargs) -> Any:
+    position = 1 if kernel == "where_" else 0
+    return args[position] if args else kwargs.get("x", kwargs.get("input"))
 
 
 def _symbolic(value: Any) -> list[SymbolicTensor]:

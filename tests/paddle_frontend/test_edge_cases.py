@@ -1,0 +1,59 @@
+import ast
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+import paddle
+import paddle.nn.functional as F
+import pytest
+
+import crossfx
+from crossfx.frontends.paddle.rules import FUNCTIONS, KERNELS, METHODS
+from tests.paddle_frontend.edge_cases import CASES, FAMILIES
+from tests.paddle_frontend.tensors import of, rand
+from tests.support.oracle import assert_matches_eager, runner
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_eager(name):
+    assert_matches_eager(*CASES[name], route="reference")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_first_of_each_family_matches_eager_when_compiled(family):
+    assert_matches_eager(*next(iter(FAMILIES[family].values())), route="compiled")
+
+
+@pytest.mark.parametrize("route", ["reference", "compiled"])
+def test_an_index_out_of_range_raises_at_run_time(route):
+    def look_up(table, a, b, c, d):
+        return table[a], paddle.gather(table, b), F.embedding(c, table), F.one_hot(d, 3)
+
+    table, good = rand(3, 2), of(0)
+    run = runner(crossfx.trace(look_up, (table, *[good] * 4)), route)
+    for position, bad in enumerate([3, -4, -1, 10**9]):
+        indices = [of(bad) if index == position else good for index in range(4)]
+        with pytest.raises(crossfx.CrossfxError, match="index is outside"):
+            run(table, *indices)
+
+
+def test_every_argument_of_a_rule_is_used_or_marked_as_having_no_effect():
+    for rule in (*KERNELS.values(), *METHODS.values(), *FUNCTIONS.values()):
+        if rule.function.__name__ != "<lambda>":
+            tree = ast.parse(textwrap.dedent(inspect.getsource(rule.function)))
+            used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+            named = {name for name in rule.signature.parameters if not name.startswith("_")}
+            assert named <= used, rule.function
+
+
+def test_rules_take_their_arguments_in_the_order_of_the_kernels():
+    header = Path(paddle.sysconfig.get_include(), "paddle/phi/api/include/api.h").read_text()
+    declared = dict(re.findall(r"PADDLE_API .*? (\w+)\((.*)\);", header))
+    checked = KERNELS.keys() & declared.keys()
+    assert len(checked) > 200
+    for name in checked:
+        theirs = re.findall(r"(\w+)(?= =|,|$)", re.sub(r"\{.*?\}|<.*?>", "", declared[name]))
+        ours = [own.strip("_") for own in KERNELS[name].signature.parameters]
+        shared = [argument for argument in theirs if argument in ours]
+        assert shared == [argument for argument in ours if argument in theirs], name
