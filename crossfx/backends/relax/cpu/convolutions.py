@@ -123,7 +123,8 @@ def _winograd(
     image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: Memory
 ) -> View:
     shape, channels = epilogue.shape, weight.shape[1]
-    tile = products.choose_tile(_patch_count(shape), shape[1], dtype_of(image), memory.processor)
+    sizes = _patch_count(shape), shape[1], 16 * channels
+    tile = products.choose_tile(*sizes, dtype_of(image), memory.processor)
     filters = array_of(weight).transpose(2, 3, 1, 0).reshape(9, -1)
     transform = np.kron(FILTER_TRANSFORM, FILTER_TRANSFORM).astype(filters.dtype)
     spectra = memory.view_of(weight_of((transform @ filters).reshape(16, int(channels), -1)))

@@ -78,6 +78,10 @@ class Expression:
     def scalar(self, value: Any, dtype: str) -> int:
         if not isinstance(value, SymDim):
             return self.add(Literal(dtypes.coerce(value, dtype), dtype))
+        return self.argument(value, dtype)
+
+    def argument(self, value: Dim, dtype: str) -> int:
+        """A whole number that is passed to the kernel, and so is no part of its template."""
         size = self.read(View.counter((), {}, value))
         return size if dtype == "int64" else self.add(Apply(ops.cast, (size,), (("dtype", dtype),)))
 
@@ -86,7 +90,7 @@ class Expression:
         trailing = len(source.shape) - axis - 1
         shape, strides = index.shape + (1,) * trailing, index.strides + (0,) * trailing
         position = self.read(attrs.evolve(index, shape=shape, strides=strides))
-        last = self.read(View.counter((), {}, source.shape[axis] - 1))
+        last = self.argument(source.shape[axis] - 1, "int64")
         position = self.add(Apply(ops.minimum, (position, last)))
         position = self.add(Apply(ops.maximum, (position, self.scalar(0, "int64"))))
         rank, stride = len(index.shape), source.strides[axis]
@@ -137,8 +141,19 @@ def gather(root: Node, fusion: Fusion, views: Mapping[Node, View]) -> Expression
 def _applied(node: Node, expression: Expression, step_for: Callable[[Node], int]) -> Apply:
     # Scalars take the dtype of the last tensor, which is never a condition alone.
     dtype = [used for used in node.args if isinstance(used, Node)][-1].spec.dtype
-    operands = tuple(
-        step_for(used) if isinstance(used, Node) else expression.scalar(used, dtype)
-        for used in node.args
-    )
+
+    def operand(used: Any) -> int:
+        if isinstance(used, Node):
+            return step_for(used)
+        # The count by which a mean divides differs from layer to layer.
+        if (
+            node.target is ops.divide
+            and isinstance(used, float)
+            and used.is_integer()
+            and 2 < used < 2**31
+        ):
+            return expression.argument(int(used), dtype)
+        return expression.scalar(used, dtype)
+
+    operands = tuple(map(operand, node.args))
     return Apply(node.target, operands, tuple(node.kwargs.items()))

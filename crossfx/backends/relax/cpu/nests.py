@@ -12,14 +12,13 @@ from crossfx.backends.relax.cpu.kernels.loops import Fold, Loops, Nest
 from crossfx.backends.relax.cpu.kernels.template import Apply, Bound, Literal
 from crossfx.backends.relax.cpu.kernels.vector_math import FUNCTIONS
 from crossfx.backends.relax.cpu.launch import Call, Loop, is_worth_threads, loops_over, single_step
-from crossfx.backends.relax.cpu.processor import Processor
+from crossfx.backends.relax.cpu.processor import FEWEST_LANES, Processor
 from crossfx.backends.relax.cpu.views import Order, View, typical
 from crossfx.ir import dims, ops
 from crossfx.ir.dims import Dim
 from crossfx.ir.op import Op
 
 _COMBINE = {ops.sum: ops.add, ops.prod: ops.multiply, ops.max: ops.maximum, ops.min: ops.minimum}
-_FEWEST_LANES = 4
 # Independent totals hide the latency of an addition, and use whole cache lines.
 _VECTORS_PER_FOLD = 4
 # A float32 total of more terms than this loses digits that the frameworks keep.
@@ -60,7 +59,7 @@ def fitting_lanes(extent: Dim, most: int) -> int:
     lanes = most
     while isinstance(extent, int) and lanes > extent:
         lanes //= 2
-    return lanes if lanes >= min(_FEWEST_LANES, most) else 1
+    return lanes if lanes >= min(FEWEST_LANES, most) else 1
 
 
 def _nest(

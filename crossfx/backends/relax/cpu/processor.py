@@ -10,6 +10,9 @@ from tvm.target import Target, codegen
 
 from crossfx.ir import dtypes
 
+# A shorter vector gains nothing on scalars.
+FEWEST_LANES = 4
+
 
 @functools.cache
 def host_target() -> Target:

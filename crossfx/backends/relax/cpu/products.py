@@ -17,7 +17,7 @@ from crossfx.backends.relax.cpu.launch import (
     single_step,
 )
 from crossfx.backends.relax.cpu.memory import Memory, dtype_of, is_constant
-from crossfx.backends.relax.cpu.processor import Processor
+from crossfx.backends.relax.cpu.processor import FEWEST_LANES, Processor
 from crossfx.backends.relax.cpu.views import View, typical
 from crossfx.ir import dims
 from crossfx.ir.dims import Dim
@@ -28,8 +28,12 @@ WORTH_TRANSPOSING = 8
 _SUMS_IN_FLIGHT = 8
 # In multiplications. Loads overlap with them, and so matter only where they take longer.
 _LOAD_COST = 1.3
-# Tiles this close to the best count as equal, so that more layers share a kernel.
-_TOLERANCE = 1.03
+# Tiles this close to the best count as equal, so that more layers share a kernel. The slack is
+# in vector multiplications: a few microseconds.
+_TOLERANCE, _SLACK = 1.03, 10_000
+# Rows by vectors.
+_SHAPES = ((6, 4), (8, 3), (7, 3), (8, 2), (6, 2), (4, 3), (5, 2), (4, 2), (2, 5), (8, 1))
+_ROW_SHAPES = ((1, 4), (1, 1))
 
 
 @attrs.frozen
@@ -65,7 +69,8 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: M
     batch = [axis for axis in range(len(outer)) if axis not in rows]
     depth = [axis for axis in left.order if axis >= len(outer)]
     height = dims.product(outer[axis] for axis in rows)
-    tile = choose_tile(height, width, dtype_of(left), memory.processor)
+    terms = dims.product(left.shape[len(outer) :])
+    tile = choose_tile(height, width, terms, dtype_of(left), memory.processor)
     right = right.transposed([*batch, *depth, len(right.shape) - 1])
     packed = is_constant(right)
     if packed:
@@ -89,24 +94,24 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: M
         tile=tile,
         wide=dims.bounds(width)[1] >= tile.columns,
         narrow=dims.bounds(width)[0] < tile.columns,
-        parallel=is_worth_threads(*left.shape, dims.ceil_divide(width, tile.lanes)),
+        parallel=is_worth_threads(*left.shape, width),
     )
     return call.launch(template, result, epilogue.dtype)
 
 
-def choose_tile(height: Dim, width: Dim, dtype: str, processor: Processor) -> Tile:
+def choose_tile(height: Dim, width: Dim, depth: Dim, dtype: str, processor: Processor) -> Tile:
     """The first tile, from the largest down, that wastes about as little as any."""
 
     def cost(tile: Tile) -> float:
         loads = tile.rows + tile.vectors
         step = max(tile.rows * tile.vectors, _SUMS_IN_FLIGHT, _LOAD_COST * loads) + loads / 8
-        return step * _pieces(height, tile.rows) * _pieces(width, tile.columns)
+        return step * _pieces(height, tile.rows) * _pieces(width, tile.columns) * typical(depth)
 
-    tiles = list(_tiles(processor, dtype))
+    tiles = list(_tiles(processor, dtype, is_one_row=height == 1))
     # A panel that the result does not fill has a scalar epilogue.
     tiles = [tile for tile in tiles if tile.columns <= typical(width)] or tiles[-1:]
     least = min(map(cost, tiles))
-    return next(tile for tile in tiles if cost(tile) <= least * _TOLERANCE)
+    return next(tile for tile in tiles if cost(tile) <= least * _TOLERANCE + _SLACK)
 
 
 def _pieces(length: Dim, piece: int) -> float:
@@ -114,28 +119,15 @@ def _pieces(length: Dim, piece: int) -> float:
     return -(-length // piece) if isinstance(length, int) else 128 / piece + 0.5
 
 
-def _tiles(processor: Processor, dtype: str) -> Iterator[Tile]:
+def _tiles(processor: Processor, dtype: str, is_one_row: bool) -> Iterator[Tile]:
     """Beside its sums, a tile needs a register for each vector of the panel and one for a scalar."""
-    lanes = processor.lanes(dtype)
-    shapes = [
-        (6, 4),
-        (8, 3),
-        (7, 3),
-        (8, 2),
-        (6, 2),
-        (4, 3),
-        (5, 2),
-        (4, 2),
-        (2, 5),
-        (1, 4),
-        (8, 1),
-    ]
+    lanes, shapes = processor.lanes(dtype), _ROW_SHAPES if is_one_row else _SHAPES
     for rows, vectors in shapes:
         if (rows + 1) * vectors + 1 <= processor.registers:
             yield Tile(rows, vectors, lanes, dtype)
-    while lanes > 4:
+    while lanes > FEWEST_LANES:
         lanes //= 2
-        yield Tile(8, 1, lanes, dtype)
+        yield Tile(*shapes[-1], lanes, dtype)
 
 
 def _operand(
