@@ -39,7 +39,7 @@ def run_module(module, pipeline="default"):
     main = relax.VirtualMachine(executable, tvm.cpu())["main"]
 
     def run(arrays):
-        result = main(*(tensors.copy(array, tvm.cpu()) for array in arrays))
+        result = main(*(tensors.copy(array) for array in arrays))
         return [y.numpy() for y in ([result] if isinstance(result, tvm.runtime.Tensor) else result)]
 
     return run

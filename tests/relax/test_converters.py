@@ -142,5 +142,5 @@ def test_a_shape_that_turns_out_wrong_at_run_time():
 
 @pytest.mark.parametrize("converters", [[scale], {3: scale}, {Scale: "scale"}])
 def test_converters_of_the_wrong_kind(converters):
-    with pytest.raises(crossfx.CrossfxError, match="must be|names no layer"):
+    with pytest.raises(crossfx.CrossfxError, match=r"must be|names no layer"):
         compiled(Model(Scale(3.0)), converters)

@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -99,6 +100,13 @@ def test_calls_from_several_threads(product):
         results = pool.map(lambda n: executable.run([x * n])[0], range(12))
     for n, result in enumerate(results):
         np.testing.assert_allclose(result, expected * n * n, atol=1e-3 * n * n)
+
+
+def test_builds_from_several_threads():
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda n: scaled_by(X * n).run([X])[0], range(8))
+    for n, result in enumerate(results):
+        assert_same(result, X * X * n)
 
 
 @pytest.mark.skipif(CPUS < 2, reason="needs two CPUs")
@@ -222,9 +230,9 @@ def test_a_truncated_library(doubler, tmp_path):
 
 def test_a_long_chain_hits_no_recursion_limit():
     def chain(x):
-        for _ in range(25_000):
+        for _ in range(2 * sys.getrecursionlimit()):
             x = ops.relu(x + 1)
         return x
 
     (block,) = to_relax(graph_of(chain, X))["main"].body.blocks
-    assert len(block.bindings) > 50_000
+    assert len(block.bindings) > 4 * sys.getrecursionlimit()

@@ -54,7 +54,9 @@ def build(
         is_tuned = _names_a_processor(resolved) and cpu.applies_to(resolved)
         prepared = cpu.prepare(graph, resolved) if is_tuned else graph
         bar.update(_PREPARING)
-        rules = [cpu.RULES, FUSION_SAFE] if is_tuned else [FUSION_SAFE]
+        rules = [cpu.RULES] if is_tuned else []
+        if is_tuned or "gpu" in resolved.keys:
+            rules.append(FUSION_SAFE)
         lowered = lower(prepared, rules=rules, converters=table, params="all", standalone=False)
         weights = _snapshot(lowered.weights, graph)
         bar.update(_LOWERING)
@@ -98,7 +100,7 @@ def _snapshot(weights: Sequence[Weight], source: CanonicalGraph) -> list[tvm.run
     def tensor_of(array: np.ndarray) -> tvm.runtime.Tensor:
         address = np.uint64(array.ctypes.data)
         is_live = np.any((starts <= address) & (address < ends))
-        return (tensors.copy if is_live else tensors.borrow)(array, tvm.cpu())
+        return (tensors.copy if is_live else tensors.borrow)(array)
 
     return [tensor_of(weight.array()) for weight in weights]
 

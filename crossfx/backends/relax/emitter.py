@@ -61,9 +61,11 @@ class Emitter:
         self._kernels: dict[Any, Callable[[Sequence[relax.Var]], relax.Expr]] = {}
         self._functions: dict[int, tuple[tirx.PrimFunc, tvm.ir.GlobalVar]] = {}
         self._kernels_of_node = 0
+        self._operands: tuple[Any, ...] | None = None
 
     def begin(self, node: Node, subject: Node) -> None:
         self.node, self.subject, self._kernels_of_node = node, subject, 0
+        self._operands = None
 
     def __call__(self, expr: relax.Expr) -> relax.Var:
         if isinstance(expr, relax.Var):
@@ -89,7 +91,9 @@ class Emitter:
     @property
     def operands(self) -> tuple[Any, ...]:
         """The node's operands, with a spec for each tensor."""
-        return nest.map_leaves(lambda used: used.spec, self.node.args, Node)
+        if self._operands is None:
+            self._operands = nest.map_leaves(lambda used: used.spec, self.node.args, Node)
+        return self._operands
 
     def dim(self, size: Dim) -> tirx.Expr:
         if size not in self._dims:

@@ -74,7 +74,7 @@ class Executable:
 
     def _open_session(self) -> _Session:
         device = self._requirements.device()
-        machine = VirtualMachine(self._code.module, device)
+        machine = VirtualMachine(self._code.runnable, device)
         machine.save_function("main", "main_with_weights", *self._weights)
         return _Session(machine, machine["main_with_weights"], device)
 
@@ -92,7 +92,7 @@ class Executable:
                 "Check the sizes of the inputs, and that each converter returns the traced shape."
             ) from error
         # Copies, since a result may be an input, a weight or another result.
-        outputs = [result.numpy() for result in results]
+        outputs = list(map(tensors.to_array, results))
         count = len(outputs) - len(self._checks)
         for message, passed in zip(self._checks, outputs[count:], strict=True):
             if not passed:

@@ -5,6 +5,7 @@ The weights stay out of the library's own sections, which are slow to make and e
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
 import shutil
@@ -35,6 +36,11 @@ class Code:
     module: tvm.runtime.Module
     linked: bytes | None = None
 
+    @functools.cached_property
+    def runnable(self) -> tvm.runtime.Module:
+        """The target "c" gives source, which is compiled here."""
+        return self.module if self.linked else tvm.runtime.Executable(self.module).jit()
+
 
 @attrs.frozen
 class Layout:
@@ -58,7 +64,7 @@ def write(
 def read(path: str | os.PathLike[str], layout: Layout) -> tuple[Code, list[tvm.runtime.Tensor]]:
     with open(path, "rb") as file:
         linked = _read_array(file, [layout.code_bytes], "uint8").tobytes()
-        weights = [tensors.copy(_read_array(file, *entry), tvm.cpu()) for entry in layout.weights]
+        weights = [tensors.copy(_read_array(file, *entry)) for entry in layout.weights]
     return Code(_load(linked, path), linked), weights
 
 
@@ -92,10 +98,13 @@ def _load(linked: bytes, path: str | os.PathLike[str]) -> tvm.runtime.Module:
 def _link(module: tvm.runtime.Module) -> bytes:
     command = _link_command()
 
-    def link(output: str, objects: list[str], **unused: object) -> None:
+    def link(output: str, objects: list[str], options: Sequence[str] = ()) -> None:
         try:
             subprocess.run(
-                [*command, "-o", output, *objects], check=True, capture_output=True, text=True
+                [*command, "-o", output, *objects, *options],
+                check=True,
+                capture_output=True,
+                text=True,
             )
         except (OSError, subprocess.CalledProcessError) as error:
             raise CrossfxError(

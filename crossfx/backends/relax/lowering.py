@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -28,6 +29,8 @@ from crossfx.ir.specs import TensorSpec
 Params = Literal["constants", "inputs", "all"]
 
 _ARMS = ("then", "otherwise")
+# TVM keeps one stack of open BlockBuilders for all threads.
+_builder_stack = threading.RLock()
 
 
 @attrs.frozen
@@ -60,7 +63,7 @@ def lower(
     converters.require_all(graph)
     program = _Program(graph, [*rules, RULES], converters)
     main = _Function(program, params)
-    with graph.shapes.copy().activate():
+    with _builder_stack, graph.shapes.copy().activate():
         main.define_main(standalone)
     module = program.builder.get()
     if standalone and _has_branches(graph):
@@ -208,7 +211,7 @@ class _Function:
                 self.parameters.append(value)
                 self.weights.append(weight)
             else:
-                value = relax.const(tensors.copy(weight.array(), tvm.cpu()), weight.spec.dtype)
+                value = relax.const(tensors.copy(weight.array()), weight.spec.dtype)
             self.weight_values[weight.name] = value
         return self.weight_values[weight.name]
 

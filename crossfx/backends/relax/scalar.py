@@ -146,7 +146,11 @@ def _comparison(node: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Ex
 
 
 _equal, _less, _less_equal = map(_comparison, (tirx.EQ, tirx.LT, tirx.LE))
-_not = tirx.BitwiseNot
+
+
+def _not(x: Expr) -> Expr:
+    """In C, and so in CUDA, ``~true`` is true."""
+    return tirx.BitwiseXor(x, _like(x, -1))
 
 
 def _negative(x: Expr) -> Expr:

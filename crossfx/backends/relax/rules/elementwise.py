@@ -1,5 +1,6 @@
 """Elementwise ops."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -93,7 +94,7 @@ def elementwise(emit: Emitter, *operands: Any, **attributes: Any) -> relax.Expr:
     operator, right_for = _NATIVE.get(emit.node.target, (None, ()))
     if operator and dtype in right_for and all(_suits_relax(x, emit.spec, dtype) for x in specs):
         return operator(
-            *(x if isinstance(x, relax.Expr) else relax.const(x, dtype) for x in operands)
+            *(x if isinstance(x, relax.Expr) else _constant(x, dtype) for x in operands)
         )
     return kernel(emit, *operands, **attributes)
 
@@ -103,6 +104,11 @@ def cast(emit: Emitter, x: relax.Expr, *, dtype: str) -> relax.Expr:
     if is_native_cast(emit.operands[0].dtype, dtype):
         return R.astype(x, dtype)
     return kernel(emit, x, dtype=dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _constant(value: float, dtype: str) -> relax.Expr:
+    return relax.const(value, dtype)
 
 
 def _scalars(emit: Emitter, sources: Sequence[Any], index: Index) -> list[tirx.Expr]:
