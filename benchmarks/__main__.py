@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import dynamic, latency, lowering, memory
+from benchmarks import comparison, dynamic, latency, lowering, memory
 from benchmarks.tables import Options
 
 SUITES = {
@@ -14,6 +14,7 @@ SUITES = {
     "lowering": lowering.beside_importers,
     "depth": lowering.at_depth,
     "weightless": lowering.without_weights,
+    "compare": comparison.of_ports,
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,12 +13,11 @@ import numpy as np
 import crossfx
 from benchmarks import runners
 from benchmarks.measuring import in_fresh_process, peak_memory, timed
-from benchmarks.models import MODELS, tensor_of
+from benchmarks.models import MODELS, STACK_WIDTH, residual_stack, tensor_of
 from benchmarks.tables import Options, Row, Table
 
 _FRAMEWORKS = ("torch", "paddle")
 _LAYERS = (500, 5000)
-_WIDTH = 8
 _LLAMA_7B = {
     "vocab_size": 32000,
     "hidden_size": 4096,
@@ -74,7 +72,7 @@ def _compared(
 
 def _seconds(route: Callable[..., Any], name: str, framework: str) -> float:
     """A small model goes first, so that no route is charged for its imports."""
-    route(_stack(framework, 1), tensor_of(np.ones((1, _WIDTH), "float32"), framework))
+    route(residual_stack(framework, 1), tensor_of(np.ones((1, STACK_WIDTH), "float32"), framework))
     model = MODELS[name]
     network, x = model.build(framework), tensor_of(model.sample(1), framework)
     return timed(lambda: route(network, x))[1]
@@ -97,33 +95,14 @@ def _to_static(network: Any, x: Any) -> Any:
     return paddle.jit.to_static(network, [spec], full_graph=True).forward.concrete_program
 
 
-def _stack(framework: str, layers: int) -> Any:
-    """Residual layers of ten nodes each."""
-    nn = importlib.import_module(f"{framework}.nn")
-
-    class Block(nn.Module if framework == "torch" else nn.Layer):  # type: ignore[misc]
-        def __init__(self) -> None:
-            super().__init__()
-            self.norm = nn.LayerNorm(_WIDTH)
-            self.first, self.second = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
-
-        def forward(self, x: Any) -> Any:
-            y = self.second(nn.functional.relu(self.first(self.norm(x))))
-            return (x + y * nn.functional.sigmoid(y) * 0.5 - 1).tanh()
-
-    network = nn.Sequential(*(Block() for _ in range(layers)))
-    network.eval()
-    return network
-
-
 def _deep(framework: str, layers: int) -> dict[str, float]:
-    x = np.ones((1, _WIDTH), "float32")
-    _to_relax(_stack(framework, 1), x)
-    return _costs(_stack(framework, layers), x, params="constants")
+    x = np.ones((1, STACK_WIDTH), "float32")
+    _to_relax(residual_stack(framework, 1), x)
+    return _costs(residual_stack(framework, layers), x, params="constants")
 
 
 def _llama(framework: str) -> Row:
-    _to_relax(_stack(framework, 1), np.ones((1, _WIDTH), "float32"))
+    _to_relax(residual_stack(framework, 1), np.ones((1, STACK_WIDTH), "float32"))
     if framework == "torch":
         import torch
         import transformers

@@ -63,6 +63,10 @@ def median_seconds(calls: Mapping[str, Callable[[], Any]], seconds: float) -> di
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def resident_megabytes() -> float:
+    return psutil.Process().memory_info().rss / 2**20
+
+
 @attrs.define
 class Growth:
     megabytes: float = 0.0
@@ -72,11 +76,10 @@ class Growth:
 def peak_memory() -> Iterator[Growth]:
     """The most resident memory during the block, above that at its start."""
     gc.collect()
-    growth, finished, process = Growth(), threading.Event(), psutil.Process()
-    floor = process.memory_info().rss
+    growth, finished, floor = Growth(), threading.Event(), resident_megabytes()
 
     def sample() -> None:
-        growth.megabytes = max(growth.megabytes, (process.memory_info().rss - floor) / 2**20)
+        growth.megabytes = max(growth.megabytes, resident_megabytes() - floor)
 
     def watch() -> None:
         while not finished.wait(_SAMPLING_SECONDS):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from tests.support.oracle import randomise_weights
 
+STACK_WIDTH = 8
 _VOCABULARY = 30522
 
 
@@ -49,6 +51,28 @@ def tensor_of(array: np.ndarray, framework: str) -> Any:
     import paddle
 
     return paddle.to_tensor(array)
+
+
+def residual_stack(framework: str, layers: int) -> Any:
+    """Residual layers of ten nodes each."""
+    nn = importlib.import_module(f"{framework}.nn")
+
+    class Block(nn.Module if framework == "torch" else nn.Layer):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.norm = nn.LayerNorm(STACK_WIDTH)
+            self.first, self.second = (
+                nn.Linear(STACK_WIDTH, STACK_WIDTH),
+                nn.Linear(STACK_WIDTH, STACK_WIDTH),
+            )
+
+        def forward(self, x: Any) -> Any:
+            y = self.second(nn.functional.relu(self.first(self.norm(x))))
+            return (x + y * nn.functional.sigmoid(y) * 0.5 - 1).tanh()
+
+    network = nn.Sequential(*(Block() for _ in range(layers)))
+    network.eval()
+    return network
 
 
 def _torchvision(name: str) -> Any:

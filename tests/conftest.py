@@ -1,5 +1,7 @@
 import os
+import sys
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # Test processes run side by side, and small tensors gain nothing from threads.
@@ -13,3 +15,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded_frameworks():
+    """Layers draw their first weights from these generators."""
+    for name, seed in (("torch", "manual_seed"), ("paddle", "seed")):
+        if name in sys.modules:
+            getattr(sys.modules[name], seed)(0)

@@ -258,7 +258,7 @@ class _Matcher:
         return round(total, 6)
 
     def _evidence(self, ours: Anchor, theirs: Anchor) -> float:
-        """What says, dataflow aside, that these are one layer: a use seen before, weights, names."""
+        """What says, dataflow aside, that these are one layer: an earlier use, weights, names."""
         names, other_names = _words(ours.node.module_path), _words(theirs.node.module_path)
         return (
             8 * ((ours.identity, theirs.identity) in self._shared)

@@ -59,6 +59,11 @@ class Anchor:
         return self.members[0] if self.members else self.node
 
     @property
+    def names(self) -> list[str]:
+        """The stored tensors that it reads."""
+        return list(dict.fromkeys(name for slot in self.slots.values() for name in slot.names))
+
+    @property
     def main_slot(self) -> Slot:
         return next(iter(self.slots.values()))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from crossfx.comparison.anchors import Anchor
-from crossfx.comparison.flow import RECURRENT, Flow, family, is_view, op_name
+from crossfx.comparison.flow import RECURRENT, Flow, family, is_tensor, is_view, op_name
 from crossfx.comparison.layouts import squeezed
 from crossfx.comparison.weights import Slot
 from crossfx.ir import nest
@@ -80,7 +80,10 @@ class _Finder:
         }
 
     def _visit_elements(self, node: Node, weights: dict[str, Node]) -> None:
-        slots = {role: Slot(_unsliced(used)) for role, used in weights.items()}
+        slots = {
+            role: Slot(_unsliced(used), self._is_transposed(node, used))
+            for role, used in weights.items()
+        }
         if family(node) == "elementwise":
             roles = [self._role(node, used) for used in weights.values()]
             slots = (
@@ -92,6 +95,19 @@ class _Finder:
         if family(node) == "elementwise" and self._absorb(node, slots):
             return
         self.add("vector" if is_vector or family(node) == "norm" else "table", node, slots)
+
+    def _is_transposed(self, node: Node, weight: Node) -> bool:
+        """For a matrix that is masked or scaled on its way to a product: is it [in, out] here?"""
+        is_transposed = False
+        while node not in self.flow.dynamic and weight.spec.ndim == 2:
+            users = [user for user in self.flow.users(node) if is_tensor(user)]
+            if not users:
+                break
+            node, operand = max(users, key=lambda user: user.spec.size), node
+            is_transposed ^= op_name(node) == "transpose" and node.spec.ndim == 2
+            if op_name(node) in ("linear", "matmul") and operand is node.args[1]:
+                return is_transposed ^ (op_name(node) == "matmul")
+        return False
 
     def _role(self, node: Node, weight: Node) -> str:
         name = op_name(node)

@@ -18,8 +18,8 @@ _STEM = 7
 def counterpart(missing: Node, ours: Region, theirs: Region) -> Place | None:
     """Where the other model would have the op that only ours has.
 
-    That is a call of the same name that does nothing, as dropout does, or an Identity. Or else it is
-    beside the neighbour that is closest to it in our model, and as many modules further up.
+    That is a call of the same name that does nothing, as dropout does, or an Identity. Or else it
+    is beside the neighbour that is closest to it in our model, and as many modules further up.
     """
     stems = (Place.of(missing).label.lower()[:_STEM] or "identity", "identity")
     for origin in theirs.run.flow.idle.get(viewed(theirs.end), ()):
@@ -42,7 +42,7 @@ def counterpart(missing: Node, ours: Region, theirs: Region) -> Place | None:
 def place_of_layer(layer: Anchor) -> Place:
     """The module that holds its weights, if that lies inside the one that uses them."""
     place = Place.of(layer.head)
-    owners = {name.rpartition(".")[0] for slot in layer.slots.values() for name in slot.names}
+    owners = {name.rpartition(".")[0] for name in layer.names}
     if len(owners) == 1 and layer.kind != "opaque":
         (owner,) = owners
         if _parts(owner)[: len(_parts(place.module_path))] == _parts(place.module_path):

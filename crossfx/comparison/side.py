@@ -14,10 +14,11 @@ import numpy as np
 from crossfx.comparison.alignment import Alignment, Pair, align
 from crossfx.comparison.anchors import Anchor, linked
 from crossfx.comparison.evaluation import Run
-from crossfx.comparison.flow import Flow, common_level, viewed
+from crossfx.comparison.flow import Flow, common_level, is_tensor, is_view, viewed
 from crossfx.comparison.layers import find_layers
 from crossfx.comparison.packing import unpack
 from crossfx.comparison.subject import Example, Subject
+from crossfx.comparison.tolerance import Tolerance, coarsest, epsilon
 from crossfx.comparison.transfer import is_learned
 from crossfx.comparison.weight_causes import digest
 from crossfx.comparison.weights import WeightSet
@@ -26,6 +27,9 @@ from crossfx.ir.canonical import Weight
 from crossfx.ir.errors import InputError
 from crossfx.ir.node import Node
 from crossfx.ir.source import Origin
+
+# Past this many elements the graphs are evaluated in their own dtypes, to halve the memory.
+_WIDE_VALUES = 200_000_000
 
 Hints = Mapping[str, str]
 
@@ -42,6 +46,12 @@ class Side:
     @property
     def layers(self) -> list[Anchor]:
         return [anchor for anchor in self.anchors if anchor.is_layer]
+
+    @property
+    def values_held(self) -> int:
+        """How many elements a run keeps."""
+        nodes = [node for node in self.flow.nodes if node not in self.flow.stored]
+        return sum(node.spec.size for node in nodes if is_tensor(node) and not is_view(node))
 
     def inputs(self, example: Example | None = None) -> dict[Node, np.ndarray]:
         arrays = (example or self.subject.example).arrays
@@ -61,13 +71,7 @@ class Side:
     def made_up_weights(self) -> WeightSet:
         """With random values for the learned weights that have no data."""
         weights = WeightSet(self.subject.weights)
-        learned = {
-            name
-            for layer in self.layers
-            if is_learned(layer, weights)
-            for slot in layer.slots.values()
-            for name in slot.names
-        }
+        learned = {x for layer in self.layers if is_learned(layer, weights) for x in layer.names}
         make_up = functools.cache(_made_up)
         return WeightSet(
             self.subject.weights,
@@ -90,6 +94,19 @@ def both_sides(left: Subject, right: Subject, hints: Hints | None) -> tuple[Side
             for layer in layers:
                 layer.digest = digest(layer, WeightSet(subject.weights))
     return sides[0], sides[1]
+
+
+def fit_tolerance(tolerance: Tolerance, sides: Sequence[Side]) -> Tolerance:
+    """For the coarsest dtype that either model takes or stores, or that both compute in."""
+    outer, inner = set(), []
+    for side in sides:
+        parameters = [w.spec for w in side.subject.weights.values() if w.role == "parameter"]
+        outer |= {spec.dtype for spec in (*(x.spec for x in side.flow.graph.inputs), *parameters)}
+        inner.append(coarsest({node.spec.dtype for node in side.flow.dynamic if is_tensor(node)}))
+    dtype = coarsest({*outer, min(inner, key=epsilon)})
+    return attrs.evolve(
+        tolerance, dtype=dtype, wide=all(x.values_held <= _WIDE_VALUES for x in sides)
+    )
 
 
 def align_sides(left: Side, right: Side, forced: Iterable[Pair] = ()) -> Alignment:
@@ -149,8 +166,8 @@ def _apply_hints(layers: Sequence[Sequence[Anchor]], hints: Hints) -> None:
 
 
 def _is_under(layer: Anchor, path: str) -> bool:
-    names = [name for slot in layer.slots.values() for name in slot.names]
-    return any(f"{name}.".startswith(f"{path}.") for name in (layer.head.module_path, *names))
+    names = (layer.head.module_path, *layer.names)
+    return any(f"{name}.".startswith(f"{path}.") for name in names)
 
 
 def _made_up(weight: Weight) -> np.ndarray:

@@ -12,7 +12,6 @@ from crossfx.comparison.alignment import Alignment, Pair
 from crossfx.comparison.anchors import BEFORE, Anchor
 from crossfx.comparison.causes import Explainer
 from crossfx.comparison.evaluation import Run
-from crossfx.comparison.flow import is_tensor, is_view
 from crossfx.comparison.harmless import harmless_differences
 from crossfx.comparison.layouts import likely_layouts
 from crossfx.comparison.lockstep import Lockstep, checkpoints
@@ -36,7 +35,10 @@ _SWAPS_TRIED = 8
 
 @attrs.frozen
 class Outcome:
-    """`weights` are the right model's, after any copy. `results` are its outputs with them."""
+    """`weights` are the right model's, after any copy. `results` are its outputs with them.
+
+    `faulty` are the pairs at which findings were made, and `unequal` those whose weights differ.
+    """
 
     alignment: Alignment
     weights: WeightSet
@@ -46,6 +48,7 @@ class Outcome:
     findings: list[Finding]
     notes: list[Finding]
     faulty: list[Pair]
+    unequal: set[Pair]
 
 
 class Study:
@@ -60,7 +63,7 @@ class Study:
         copy: bool,
     ) -> None:
         self.left, self.right = self.sides = sides
-        self.wording, self.tolerance, self._progress = wording, tolerance, progress
+        self.wording, self.tolerance, self.progress = wording, tolerance, progress
         self.has_data = all(side.subject.has_data for side in sides)
         self.copy = copy or not self.has_data
         self.has_values = self.has_data or all(map(_is_small, sides))
@@ -112,7 +115,7 @@ class Study:
         lockstep = Lockstep(
             right, alignment, explainer, compared.mismatches, distrust=distrust, excused=excused
         )
-        for _ in self._progress.over(
+        for _ in self.progress.over(
             lockstep.steps(), "comparing layers", len(checkpoints(alignment))
         ):
             pass
@@ -131,7 +134,15 @@ class Study:
         findings = list(dict.fromkeys(findings))
         notes = [note for note in dict.fromkeys(notes) if note not in findings]
         return Outcome(
-            alignment, weights, right, results, rows, findings, notes, [*lockstep.faulty]
+            alignment,
+            weights,
+            right,
+            results,
+            rows,
+            findings,
+            notes,
+            [*lockstep.faulty],
+            set(compared.mismatches),
         )
 
     def _free_run(self, weights: WeightSet) -> MeetingRun:
@@ -148,12 +159,11 @@ class Study:
 
     def _evaluate(self, run: Run, name: str) -> None:
         nodes = [node for node in run.flow.nodes if node not in run.flow.stored]
-        for node in self._progress.over(nodes, f"evaluating {name}", len(nodes)):
+        for node in self.progress.over(nodes, f"evaluating {name}", len(nodes)):
             run[node]
 
     def _is_saved_buffer(self, pair: Pair) -> bool:
-        names = [name for slot in pair[1].slots.values() for name in slot.names]
-        is_saved = not self.has_data or all(map(self.right.subject.is_persistent, names))
+        is_saved = not self.has_data or all(map(self.right.subject.is_persistent, pair[1].names))
         return is_saved and not any(map(is_learned, pair, self.weights))
 
     def _unmatched(
@@ -178,13 +188,7 @@ class Study:
 
 def _is_small(side: Side) -> bool:
     weights = sum(weight.spec.size for weight in side.subject.weights.values())
-    return weights <= _MADE_UP_WEIGHTS and values_held(side) <= _MADE_UP_VALUES
-
-
-def values_held(side: Side) -> int:
-    """How many elements a run keeps."""
-    nodes = [node for node in side.flow.nodes if node not in side.flow.stored]
-    return sum(node.spec.size for node in nodes if is_tensor(node) and not is_view(node))
+    return weights <= _MADE_UP_WEIGHTS and side.values_held <= _MADE_UP_VALUES
 
 
 def _rows(alignment: Alignment, right: MeetingRun) -> list[Row]:

@@ -21,7 +21,7 @@ from crossfx.interface import Interface
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical import CanonicalGraph, Weight
 from crossfx.ir.errors import CrossfxError, CrossfxWarning, InputError, TraceError
-from crossfx.ir.frontend import Framework
+from crossfx.ir.frontend import Capture, Framework
 from crossfx.ir.node import Node
 from crossfx.ir.rewrite import specialise
 from crossfx.ir.specs import TensorSpec
@@ -52,7 +52,7 @@ class Example:
             for symbol in dims.symbols_of(size)
         }
         for model in models:
-            if isinstance(model, Traced):
+            if isinstance(model, Traced) and not _lacks_shapes(model):
                 symbols.update(model.canonical.shapes.examples)
         call = nest.map_leaves(_own_array, random_arrays(call, symbols))
         return cls(call, nest.leaves(call, np.ndarray))
@@ -70,10 +70,11 @@ class Subject:
 
     def __init__(self, model: Any, example: Example, role: str, intercept: Any = ()) -> None:
         self.example, self.role = example, role
+        model = model.module() if isinstance(model, Traced) and _lacks_shapes(model) else model
         self.compiled = model if isinstance(model, Compiled) else None
         self.recipe = recipe_of(model) if self.compiled else None
         self._model = None if isinstance(model, Traced | Compiled) else model
-        with self.blaming("cannot be compared"):
+        with self.blaming("cannot be compared", CrossfxError):
             self.traced = self.recipe.traced if self.recipe else self._trace(model, intercept)
             graph = self.recipe.graph if self.recipe else self.traced.canonical
             arrays, sizes = Interface.of(graph).match(*example.arguments(lambda array: array))
@@ -95,17 +96,12 @@ class Subject:
     @functools.cached_property
     def module(self) -> Any:
         """What runs eagerly: the model itself, or a trace as it now stands."""
-        return self._model if self._model is not None else self.traced.module()
-
-    @property
-    def can_run(self) -> bool:
-        return bool(self.compiled or (self.capture and self.has_data))
+        is_exported = self._model is not None and self.live.example_call(self._model) is not None
+        return self.traced.module() if self._model is None or is_exported else self._model
 
     def tensor(self, name: str) -> Any:
         """The live tensor behind a weight."""
-        if self.capture is None:
-            raise InputError(f"the {self.role} model is a loaded graph. Pass the model itself.")
-        return self._hidden[name] if name in self._hidden else self.capture.fetch(name)
+        return self._hidden[name] if name in self._hidden else self.written.fetch(name)
 
     def is_persistent(self, name: str) -> bool:
         """Whether a checkpoint would hold this weight."""
@@ -174,11 +170,15 @@ class Subject:
             return nest.map_leaves(np.array, result, np.ndarray)
 
     @property
-    def live(self) -> Framework:
-        """The framework, for what cannot be done without one."""
-        if self.framework is None:
+    def written(self) -> Capture:
+        """The frontend's side of the trace, for what cannot be done without one."""
+        if self.capture is None:
             raise InputError(f"the {self.role} model is a loaded graph. Pass the model itself.")
-        return self.framework
+        return self.capture
+
+    @property
+    def live(self) -> Framework:
+        return self.written.framework
 
     def as_tensor(self, array: np.ndarray) -> Any:
         """A copy, since models may write to their inputs."""
@@ -220,7 +220,7 @@ class Subject:
             return trace(model, kwargs or args, intercept=intercept)
 
     @contextlib.contextmanager
-    def blaming(self, what: str) -> Iterator[None]:
+    def blaming(self, what: str, expected: type[Exception] = Exception) -> Iterator[None]:
         """Errors say which of the two models they are about."""
         try:
             yield
@@ -230,13 +230,16 @@ class Subject:
             hint = "\nTo compare a layer as a black box, pass intercept=[TheLayer]."
             hint = hint if "intercept" in str(error) else ""
             raise TraceError(f"the {self.role} model {what}: {error}{hint}") from error
-        except Exception as error:
-            if what == "cannot be compared":
-                raise
+        except expected as error:
             raise InputError(
                 f"the {self.role} model {what}: {type(error).__name__}: {error}\n"
                 "Pass inputs that both models accept."
             ) from error
+
+
+def _lacks_shapes(traced: Traced) -> bool:
+    capture = capture_of(traced)
+    return capture is not None and capture.inputs is None
 
 
 def _own_array(leaf: Any) -> Any:

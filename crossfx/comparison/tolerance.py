@@ -73,12 +73,16 @@ class Tolerance:
     def agree(self, left: np.ndarray, right: np.ndarray) -> bool:
         return self.error(left, right) <= self.tight
 
+    def allowed(self, rounding: float) -> float:
+        return rounding if self.rtol is None else self.rtol
+
     def exceeds(self, left: np.ndarray, right: np.ndarray, rounding: float) -> bool:
         """Whether two results of the frameworks differ by more than `rounding` of the largest."""
-        bar = rounding if self.rtol is None else self.rtol
+        bar = self.allowed(rounding)
         if not is_float(left) and not is_float(right):
             bar = self.rtol or 0
-        return bool(difference(left, right).max(initial=0) > bar * largest(left) + (self.atol or 0))
+        allowed = bar * _scales(left, largest(left)) + (self.atol or 0)
+        return bool((difference(left, right) > allowed).any())
 
     def rounding(self, summed: float, steps: int) -> float:
         """What rounding may do to a result after `steps` ops that sum `summed` terms in all.
@@ -113,8 +117,17 @@ def difference(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def relative_error(left: np.ndarray, right: np.ndarray) -> float:
     """The largest difference over the largest value."""
-    gap = float(difference(left, right).max(initial=0))
-    return gap and gap / (largest(left) or largest(right) or 1.0)
+    gap = difference(left, right)
+    if not gap.any():
+        return 0.0
+    return float((gap / _scales(left, largest(left) or largest(right) or 1.0)).max())
+
+
+def _scales(array: np.ndarray, scale: float) -> np.ndarray | float:
+    """An element that stands for minus infinity is rounded at its own size."""
+    if _wide(array).min(initial=0) > _MASKED:
+        return scale
+    return np.maximum(np.abs(_finite(array)), scale)
 
 
 def largest(array: np.ndarray) -> float:

@@ -31,8 +31,7 @@ def is_learned(layer: Anchor, weights: WeightSet) -> bool:
 
     Other buffers are mostly masks and tables, which each model may well keep in its own form.
     """
-    names = [name for slot in layer.slots.values() for name in slot.names]
-    has_parameters = any(weights.weights[name].role == "parameter" for name in names)
+    has_parameters = any(weights.weights[name].role == "parameter" for name in layer.names)
     return has_parameters or "variance" in layer.slots or layer.kind == "opaque"
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from crossfx.comparison import values
+from crossfx.comparison import outputs
 from crossfx.comparison.alignment import Alignment
-from crossfx.comparison.comparing import ambiguities, name_sides, precision
+from crossfx.comparison.pairing_notes import ambiguities
 from crossfx.comparison.progress import Progress
 from crossfx.comparison.report import counted, listed
-from crossfx.comparison.side import Hints, align_sides, both_sides
+from crossfx.comparison.side import Hints, align_sides, both_sides, fit_tolerance
 from crossfx.comparison.study import Study
 from crossfx.comparison.subject import Example, Subject
 from crossfx.comparison.tolerance import Tolerance
@@ -54,20 +54,13 @@ def transfer_weights(
                 f"the {subject.role} has weights without data, as on the meta device or under "
                 "LazyGuard. Build it with real ones."
             )
-    wording = Sides(("the source", "the destination"), name_sides(giver, taker).frameworks)
-    study = Study(sides, wording, Tolerance(precision(sides)), Progress(None), copy=True)
+    wording = Sides(
+        ("the source", "the destination"), (giver.graph.framework, taker.graph.framework)
+    )
+    study = Study(sides, wording, fit_tolerance(Tolerance(), sides), Progress(None), copy=True)
     alignment = align_sides(*sides)
     _require_partners(study, alignment)
-    weights = study.copied(alignment)
-    ours, theirs = (
-        values.outputs_of(sides[0], study.weights[0]),
-        values.outputs_of(sides[1], weights),
-    )
-    if values.differ(
-        ours, theirs, study.tolerance, values.expected_rounding(sides[0].flow, study.tolerance)
-    ):
-        outcome = study.outcome(alignment)
-        alignment, weights = outcome.alignment, outcome.weights
+    alignment, weights = _settled(study, alignment)
     _require_consistency(study, alignment, weights)
     doubts = list(ambiguities(alignment))
     if unused := taker.unused_parameters():
@@ -75,6 +68,18 @@ def transfer_weights(
     for doubt in doubts:
         warnings.warn(doubt, CrossfxWarning, stacklevel=2)
     taker.assign(weights.staged)
+
+
+def _settled(study: Study, alignment: Alignment) -> tuple[Alignment, WeightSet]:
+    """If the outputs still differ, alike layers may be paired wrongly or a buffer needed too."""
+    weights = study.copied(alignment)
+    ours, theirs = map(outputs.real_outputs, study.sides, (study.weights[0], weights))
+    rounding = outputs.expected_rounding(study.left.flow, study.tolerance)
+    differs = outputs.differ(ours, theirs, study.tolerance, rounding)
+    if differs or outputs.doubts(study.left, study.weights[0], ours):
+        outcome = study.outcome(alignment, distrust=not differs)
+        return outcome.alignment, outcome.weights
+    return alignment, weights
 
 
 def _require_partners(study: Study, alignment: Alignment) -> None:

@@ -98,8 +98,9 @@ def _matches_layer(rule: Any, layer: Any, path: str) -> bool:
 
 def class_names(cls: type) -> list[str]:
     """The names, short and qualified, by which a class and its bases can be called."""
+    # Classes that are made in C, such as the base of Paddle's PyLayer, may have no module.
     return [
         name
         for base in cls.__mro__[:-1]
-        for name in (base.__name__, f"{base.__module__}.{base.__qualname__}")
+        for name in (base.__name__, f"{getattr(base, '__module__', '')}.{base.__qualname__}")
     ]

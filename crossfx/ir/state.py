@@ -45,11 +45,21 @@ class Snapshot:
     def include(self, path: str, layer: Any) -> None:
         self._save(path, vars(layer), 0)
 
+    def changed_attributes(self, layer: Any) -> list[str]:
+        """Those that are bound to something else now, or are dicts whose entries are."""
+        dicts = {name: value for name, value in vars(layer).items() if isinstance(value, dict)}
+        changed = [name for name, value in dicts.items() if self._changed_keys(value)]
+        return [*self._changed_keys(vars(layer)), *changed]
+
     def restore(self) -> list[Change]:
         changes = []
         for path, holder, saved in self._saved.values():
             changes += _restore(path, holder, saved)
         return changes
+
+    def _changed_keys(self, holder: dict[Any, Any]) -> list[Any]:
+        entry = self._saved.get(id(holder))
+        return _changed_keys(holder, entry[2]) if entry else []
 
     def _save(self, path: str, value: Any, depth: int) -> None:
         if id(value) in self._saved or depth > _DEPTH:
@@ -76,15 +86,14 @@ class Snapshot:
                 self._save(path if is_store else _join(path, key), item, depth + 1)
 
 
+def _changed_keys(holder: dict[Any, Any], saved: dict[Any, Any]) -> list[Any]:
+    keys = {**saved, **holder} if holder or saved else ()
+    return [key for key in keys if holder.get(key, _GONE) is not saved.get(key, _GONE)]
+
+
 def _restore(path: str, holder: Any, saved: Any) -> list[Change]:
     if isinstance(holder, dict):
-        if not holder and not saved:
-            return []
-        changed = [
-            key
-            for key in {**saved, **holder}
-            if holder.get(key, _GONE) is not saved.get(key, _GONE)
-        ]
+        changed = _changed_keys(holder, saved)
         changes = [Change(_join(path, key), saved.get(key), holder.get(key)) for key in changed]
         if changed:
             holder.clear()

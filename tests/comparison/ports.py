@@ -283,7 +283,7 @@ def encoder(kit, plan):
 
 
 def decoder(kit, plan):
-    """Rotary positions, a causal mask, RMS norms, a gated MLP that Torch's packs, and a tied head."""
+    """Rotary positions, a causal mask, RMS norms, a gated MLP (packed in Torch), a tied head."""
 
     class Norm(kit.Module):
         def __init__(self, path):

@@ -70,6 +70,16 @@ def test_a_layer_that_differs(ours, theirs, kind, words):
     assert report.findings[0].left.module_path == "1"
 
 
+def test_huge_negative_values_are_rounded_at_their_own_size():
+    def build(kit):
+        def forward(self, x):
+            return kit.concat([self.fc(x), self.fc(x).abs() * -1e30], 1)
+
+        return model_of(kit, forward, fc=kit.linear(64, 8))
+
+    assert_same(crossfx.compare(build(TORCH), build(PADDLE), normal(4, 64), weights="copy"))
+
+
 def test_a_change_of_shape_does_not_hide_what_follows():
     def build(kit, padding, epsilon, activation):
         features = 4 * (2 + padding) ** 2
@@ -140,7 +150,7 @@ def test_a_weight_that_differs(spoil, words):
 
 def test_statistics_that_changed_places():
     original = convnet(TORCH, TORCH.batch_norm(4))
-    change(original[1].running_mean, lambda x: x + [0.2, 0.3, 0.4, 0.5])
+    change(original[1].running_mean, lambda x: x + np.array([0.2, 0.3, 0.4, 0.5]))
     _, port = ported(original, convnet(PADDLE, PADDLE.batch_norm(4)), IMAGES)
     change(port[1]._mean, lambda _: original[1].running_var.numpy())
     change(port[1]._variance, lambda _: original[1].running_mean.numpy())

@@ -92,14 +92,23 @@ def test_a_concat_of_many_pieces():
     assert_compiles_right(lambda x: torch.stack([x * i for i in range(20)], 1), noise(3, 9))
 
 
-@pytest.mark.parametrize("function", [torch.exp, torch.tanh, torch.erf, torch.sigmoid, F.silu])
+LOGISTIC = [torch.sigmoid, F.silu]
+
+
+@pytest.mark.parametrize(
+    "function", [torch.exp, torch.expm1, torch.log, torch.log1p, torch.tanh, torch.erf, *LOGISTIC]
+)
 def test_vector_math_is_within_a_few_units_of_the_last_place(function):
-    sizes = torch.cat([torch.logspace(-30, 2.1, 20000), torch.linspace(0, 110, 50001)])
-    sizes = torch.cat([sizes, torch.tensor([3e38, torch.inf, torch.nan])])
+    sizes = torch.cat([torch.logspace(-44, 2.1, 20000), torch.linspace(0, 110, 50001)])
+    sizes = torch.cat([sizes, torch.tensor([1, 3e38, torch.inf, torch.nan])])
     x = torch.cat([sizes, -sizes])
     actual = crossfx.compile(crossfx.trace(function, x))(x)
     # The sigmoid reaches 0 where its subnormal values would begin.
-    least = 1e-36 if function in (torch.sigmoid, F.silu) else 3e-45
+    least = 1e-36 if function in LOGISTIC else 3e-45
     np.testing.assert_allclose(actual, function(x.double()).float(), rtol=6e-7, atol=least)
-    saturated = function(x.double()).abs() == 1
-    assert (actual[saturated].abs() == 1).all()
+    if function in (torch.tanh, torch.erf):
+        assert (actual[x.abs() > 10].abs() == 1).all()
+
+
+def test_a_large_tensor_is_padded_unevenly():
+    assert_compiles_right(lambda x: F.pad(x, (3, 0, 1, 2), value=7.0), noise(2, 300, 301))

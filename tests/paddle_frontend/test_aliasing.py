@@ -38,7 +38,7 @@ WRITES = {
     "clip_": lambda x, n: x.clip_(-n, n / 8),
     "x[0] = n": lambda x, n: x.__setitem__(0, n),
     "x[...] = x * n": lambda x, n: x.__setitem__(..., x * n),
-    "x[[-1]] = n": lambda x, n: x.__setitem__([-1], n),
+    "x[[-1]] = n": lambda x, n: x.contiguous().__setitem__([-1], n),
     "x[x > 0] = n": lambda x, n: x.__setitem__(x > 0, n),
     "assign": lambda x, n: paddle.assign(x + n, x),
     "where_": lambda x, n: paddle.where_(x > 0, x, paddle.full_like(x, n)),
@@ -60,7 +60,12 @@ def test_random_programs_of_views_and_writes(steps):
                 tensors.append(DERIVATIONS[name](subject))
         return tensors
 
-    assert_matches_eager(program, rand(2, 3, 4), route="reference")
+    try:
+        assert_matches_eager(program, rand(2, 3, 4), route="reference")
+    except crossfx.CrossfxError as error:
+        # What contiguous() does to a view with an axis of size 1 is not known.
+        assert "may or may not be a view" in str(error)
+        assert any(name in ("contiguous", "x[[-1]] = n") for name, _ in steps)
 
 
 def returns_what_was_written(x):
@@ -113,9 +118,16 @@ def writes_through_a_diagonal(x):
     x[1] = x[0]
 
 
+def contiguous_moves_the_view_itself(x):
+    y = x.T
+    y.contiguous()
+    y.fill_(1)
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        contiguous_moves_the_view_itself,
         returns_what_was_written,
         writes_through_two_indexings,
         plus_equals_rebinds,
@@ -136,6 +148,13 @@ def test_a_0d_index_gives_a_view():
         x[index].fill_(1)
 
     assert_matches_eager(program, rand(3, 2), ints(low=-1, high=0), route="compiled")
+
+
+@pytest.mark.parametrize("view", ["T", "x[..., ::2]", "x[::-1]"])
+def test_an_indexed_write_that_would_corrupt_eager_memory_is_refused(view):
+    traced = crossfx.trace(lambda x: DERIVATIONS[view](x).__setitem__([1], 0), rand(2, 3, 4))
+    with pytest.raises(crossfx.CrossfxError, match=r"(?s)wrong memory.*\.contiguous\(\)"):
+        _ = traced.canonical
 
 
 def test_a_write_that_overlaps_its_operand_is_refused():

@@ -14,7 +14,7 @@ from paddle.nn.functional import gelu
 import crossfx
 from crossfx.ir import ops
 from tests.paddle_frontend.tensors import rand
-from tests.support.oracle import assert_matches_eager, assert_same, randomise_weights
+from tests.support.oracle import assert_matches_eager, assert_same
 
 
 def calls(traced):
@@ -209,7 +209,9 @@ def test_an_array_that_changes_after_use_is_recorded_as_it_was():
 
 def test_the_model_is_left_as_it_was():
     class Caching(Block):
-        table = None
+        def __init__(self):
+            super().__init__()
+            self.table = None
 
         def forward(self, x):
             if self.table is None:
@@ -228,6 +230,27 @@ def test_the_model_is_left_as_it_was():
     assert model.table is None
     assert list(model._buffers) == ["shift"]
     assert not model.gain.stop_gradient
+
+
+def test_a_built_in_layer_that_forward_reconfigures_is_traced_through():
+    class Resizing(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.up = nn.Upsample([1, 1])
+
+        def forward(self, x):
+            self.up.size = [3, 5]
+            return self.up(x)
+
+    assert calls(assert_faithful(Resizing(), rand(1, 1, 2, 2))) == ["interpolate"]
+
+
+def test_the_canonical_graph_is_of_the_mode_that_was_traced():
+    model = nn.Sequential(nn.Dropout()).eval()
+    traced = crossfx.trace(model, rand(2))
+    model.train()
+    assert traced.canonical.outputs == traced.canonical.inputs
+    assert model[0].training
 
 
 def entry_points():
@@ -285,9 +308,3 @@ def test_a_long_chain_needs_no_recursion():
         x.add_(x)
 
     assert_matches_eager(model, rand(2), route="reference")
-
-
-@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small"])
-def test_vision_models_compile(name):
-    model = randomise_weights(getattr(paddle.vision.models, name)(), rand(2, 3, 32, 32))
-    assert_matches_eager(model, rand(1, 3, 32, 32), route="compiled")

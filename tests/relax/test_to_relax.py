@@ -82,3 +82,15 @@ def test_the_traps_against_eager(route):
     else:
         run = run_module(crossfx.to_relax(crossfx.trace(traps, inputs)))
         assert_same(run([np.array(tensor.numpy()) for tensor in inputs]), traps(*inputs))
+
+
+def test_the_module_refuses_sizes_that_its_guards_exclude():
+    def model(x):
+        return x.sum(0) if x.shape[0] > 2 else x.amax(0)
+
+    traced = crossfx.trace(model, torch.ones(4, 2), dynamic={0: {0: "rows"}})
+    run, x = run_module(crossfx.to_relax(traced)), torch.randn(3, 2)
+    assert_same(run([x.numpy()])[0], model(x))
+    for rows in (0, 2):
+        with pytest.raises(AssertionError, match="the trace holds only when"):
+            run([x[:rows].numpy()])

@@ -18,7 +18,6 @@ from crossfx.ir import nest
 from tests.support import oracle
 
 
-
 class RandomnessWatch(TorchDispatchMode):
     """OpInfo seeds its random operators, so running one twice would not tell."""
 

@@ -21,7 +21,9 @@ def check_model(name, route=None):
     oracle.randomise_weights(model, *calibration)
     if args:
         oracle.assert_depends_on_input(model, *args)
-    oracle.assert_runs_like(oracle.runner(crossfx.trace(model, example), route), model, *args, **kwargs)
+    oracle.assert_runs_like(
+        oracle.runner(crossfx.trace(model, example), route), model, *args, **kwargs
+    )
 
 
 def cases():

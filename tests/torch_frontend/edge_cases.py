@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -55,6 +56,13 @@ def update_selection(x):
     y[y < 0] *= 0.5
     y[x[:, 0] > 0] = (y[x[:, 0] > 0] + x[0]).exp()
     return y
+
+
+def replace_data(x):
+    y = x * 1
+    row = y[0]
+    y.data = y * 2
+    return y, row
 
 
 def write_through_view(x):
@@ -115,6 +123,8 @@ PROMOTION = {
     "where promotes": (lambda c, x: (x.where(c, 0.5), torch.where(c, 1, 0)), flags(5), ints(5)),
     "cat promotes": (lambda x, y: torch.cat([x, y, torch.empty(0)]), ints(2, 5), MATRIX),
     "in place keeps dtype": (lambda x, y: x.clone().add_(y), MATRIX.half(), MATRIX.double()),
+    "numpy operands": (lambda x: x * np.float32(2) + np.arange(5), MATRIX),
+    "fake quantize": (lambda x: torch.fake_quantize_per_tensor_affine(x, 0.1, 1, -8, 7), MATRIX),
     "large int64": (lambda x: (x + 2**40, x.sum(), x * 3 // 2), T([2**53 + 1, -(2**45)])),
 }
 
@@ -215,6 +225,7 @@ WRITES = {
     function.__name__: (function, MATRIX)
     for function in (
         augmented_alias,
+        replace_data,
         update_selection,
         write_through_view,
         write_to_input,

@@ -101,6 +101,12 @@ def test_hidden_write_by_an_intercepted_function_is_refused():
         _ = traced.canonical
 
 
+def test_attribute_set_on_an_intercepted_layer_is_refused():
+    layer = nn.Softmax(0)
+    with pytest.raises(crossfx.CrossfxError, match="sets dim on the intercepted layer"):
+        crossfx.trace(lambda x: setattr(layer, "dim", 1) or layer(x), X, intercept=[nn.Softmax])
+
+
 def test_fx_leaf_that_cannot_be_traced_counts_as_intercepted():
     class Tracer(fx.Tracer):
         def is_leaf_module(self, module, path):

@@ -145,7 +145,7 @@ def test_exported_program_holds_only_for_its_shapes():
         crossfx.trace(torch.export.export(model, (IMAGES,)), IMAGES[:1])
     batch = torch.export.Dim("batch", max=8)
     program = torch.export.export(model, (IMAGES,), dynamic_shapes=({0: batch},))
-    run = runner(crossfx.trace(program, dynamic={0: {0: "batch"}}), "reference")
+    run = runner(crossfx.trace(program), "reference")
     assert_runs_like(run, model, torch.randn(5, 1, 4, 4))
-    with pytest.raises(crossfx.CrossfxError, match="batch <= 8"):
+    with pytest.raises(crossfx.CrossfxError, match="<= 8"):
         run(torch.ones(9, 1, 4, 4))

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import crossfx
-from tests.support.oracle import assert_matches_eager, assert_runs_like, assert_same
+from tests.support.oracle import assert_matches_eager, assert_runs_like, assert_same, runner
 
 
 def assert_faithful(model, *args, **kwargs):
@@ -111,6 +111,34 @@ def test_hooks_run_once():
     assert_faithful(model, torch.randn(2, 1, 4, 4))
 
 
+def test_hook_may_hand_a_tensor_to_the_model():
+    layer, features = nn.Linear(3, 3), {}
+    layer.register_forward_hook(lambda layer, args, result: features.update(mean=result.mean()))
+    assert_faithful(lambda x: layer(x) + features["mean"], torch.randn(3))
+
+
+def test_layer_that_the_model_changes_as_it_runs():
+    linear, activation = nn.Linear(3, 3), nn.LeakyReLU(0.1)
+
+    def model(x):
+        activation.negative_slope = 0.5
+        x = activation(x)
+        activation.negative_slope = 0.1
+        with linear.register_forward_hook(lambda layer, args, result: result * 2):
+            x = linear(x)
+        return activation(torch.func.functional_call(linear, {"weight": linear.weight * 3}, x))
+
+    assert_faithful(model, -torch.rand(2, 3))
+
+
+def test_profiler_marks_are_passed_over():
+    def model(x):
+        with torch.profiler.record_function("step"):
+            return x + 1
+
+    assert len(assert_faithful(model, torch.randn(2)).graph.nodes) == 3
+
+
 def test_shared_layers_and_tied_weights_are_one():
     first, tied = nn.Linear(3, 3), nn.Linear(3, 3)
     tied.weight = first.weight
@@ -170,7 +198,7 @@ def test_assertions_are_checked_at_run_time():
 
     traced = assert_faithful(model, torch.rand(3) + 1)
     with pytest.raises(crossfx.CrossfxError, match="x must be positive"):
-        assert_runs_like(crossfx.compile(traced), torch.log, -torch.ones(3))
+        runner(traced, "reference")(-torch.ones(3))
 
 
 def test_unused_random_numbers_do_not_stop_lowering():
@@ -190,6 +218,29 @@ def test_trace_without_inputs_keeps_writes():
     assert all(node.spec is None for node in traced.graph.nodes)
     assert ("call_function", operator.iadd) in calls(traced)
     assert_runs_like(traced.module(), model, torch.randn(2, 3))
+
+
+def test_numbers_with_defaults_stay_arguments_without_inputs():
+    def model(x, factor=2.0):
+        return x * factor
+
+    module = crossfx.trace(model).module()
+    assert (module(torch.ones(())), module(torch.ones(()), 3.0)) == (2, 3)
+    assert crossfx.trace(lambda x, n=2: sum([x] * n)).module()(torch.ones(())) == 2
+
+
+def test_graph_holds_for_other_strides_unless_they_decide_where_a_write_lands():
+    def model(x, then_read):
+        y = x * 2
+        flat = y.contiguous().zero_()
+        return y if then_read else flat
+
+    transposed = torch.randn(3, 2).t()
+    run = runner(crossfx.trace(model, (torch.ones(2, 3), False)), "reference")
+    assert_same(run(transposed, False), model(transposed, False))
+    run = runner(crossfx.trace(model, (torch.ones(2, 3), True)), "reference")
+    with pytest.raises(crossfx.CrossfxError, match=r"contiguous|stride|layout"):
+        run(transposed, True)
 
 
 class Stateful(nn.Module):

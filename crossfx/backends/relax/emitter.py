@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 from tvm import relax, te, tirx
+from tvm.te import Tensor
 
 from crossfx.backends.relax import scalar
 from crossfx.ir import dims, nest
@@ -120,9 +121,7 @@ class Emitter:
             return value
         return self.builder.match_cast(value, expected, self.subject.name)
 
-    def te(
-        self, compute: Callable[..., te.Tensor], *tensors: relax.Expr, name: str = ""
-    ) -> relax.Var:
+    def te(self, compute: Callable[..., Tensor], *tensors: relax.Expr, name: str = "") -> relax.Var:
         """Call a kernel written in tensor expressions, which may use `dim` and `shape` freely.
 
         `compute` runs once for all the nodes with this op, operand specs and attributes.
@@ -139,7 +138,7 @@ class Emitter:
         """A kernel whose result, of the node's shape, is ``element(index, *tensors)``."""
         name = self.node.target.name
 
-        def kernel(*inputs: te.Tensor) -> te.Tensor:
+        def kernel(*inputs: Tensor) -> Tensor:
             return te.compute(self.shape(self.spec.shape), lambda *i: element(i, *inputs), name)
 
         return self.te(kernel, *tensors)
@@ -161,7 +160,7 @@ class Emitter:
         return self(relax.call_tir(callee, arguments, self.type_of(self.spec)))
 
     def _define(
-        self, compute: Callable[..., te.Tensor], values: Sequence[relax.Var], name: str
+        self, compute: Callable[..., Tensor], values: Sequence[relax.Var], name: str
     ) -> Callable[[Sequence[relax.Var]], relax.Expr]:
         inputs = [
             te.placeholder(list(value.ty.shape.values), str(value.ty.dtype), f"input_{index}")

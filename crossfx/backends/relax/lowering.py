@@ -56,8 +56,8 @@ def lower(
 ) -> Lowered:
     """`rules` are tried ahead of the backend's own.
 
-    A `standalone` function raises when a check fails, and returns a single output as it is. The
-    other kind is pure: it returns a tuple of the outputs and a flag for each check.
+    A `standalone` function raises when a guard or a check fails, and returns a single output as it
+    is. The other kind is pure: it returns a tuple of the outputs and a flag for each check.
     """
     converters = converters or Converters(None)
     converters.require_all(graph)
@@ -101,6 +101,8 @@ class _Function:
         for weight in graph.weights.values():
             self.weight(weight)
         with self.scope("main", attrs={"num_input": len(inputs)}):
+            if standalone:
+                control.enforce_guards(self.emit)
             with self.block(graph) as export:
                 outputs = self.run(graph, inputs)
                 if standalone:
@@ -108,7 +110,7 @@ class _Function:
                     flags = [export(flag, "valid") for flag in self.emit.flags]
                 else:
                     result = export([*outputs, *self.emit.flags], "output")
-            if standalone and flags:
+            if standalone:
                 control.raise_unless(builder, self.emit.messages, flags)
             builder.emit_func_output(result)
 

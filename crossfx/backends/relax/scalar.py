@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 from tvm import tirx
+from tvm.tirx import Expr
 
 from crossfx.ir import dtypes, ops
 from crossfx.ir.dtypes import FLOATS, HALVES, Scalar
 from crossfx.ir.op import Op
-
-Expr = tirx.Expr
 
 
 def apply(op: Op, *operands: Expr, **attributes: Any) -> Expr:

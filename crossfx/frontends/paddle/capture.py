@@ -61,6 +61,8 @@ class PaddleCapture(Capture):
         self.graph.resolve, self.graph.mutates = self.fetch, _writes_to_an_argument
         self._reads_sizes = tracer.reads_sizes
         self._opaque_calls = tracer.opaque_calls
+        self._default_dtype = tracer.default_dtype
+        self._modes = [(layer, layer.training) for layer in self.members.layers]
 
     def fetch(self, path: str) -> Any:
         return self.members.fetch(path)
@@ -73,7 +75,7 @@ class PaddleCapture(Capture):
             raise InputError("the trace has no shapes. Pass inputs: trace(model, inputs).")
         members = Members(self.members.root, dict(self.members.outsiders))
         remedy = "Check the arguments of that node, if the graph was edited."
-        with SavedState(members), self._session(members, remedy) as (machine, _):
+        with self._as_when_traced(members), self._session(members, remedy) as (machine, _):
             builder, arguments = Builder.current(), _declare(self.inputs, machine)
             for node, value in zip(self.graph.placeholders, arguments.values(), strict=False):
                 builder.record(node.name, values.canonical(value))
@@ -82,6 +84,17 @@ class PaddleCapture(Capture):
                 result = replay.run(self.graph, nest.unpack(list(arguments.values())))
                 result = values.canonical(machine.lift(values.pack(result)))
             return builder.finish(result, machine.external_writes())
+
+    @contextlib.contextmanager
+    def _as_when_traced(self, members: Members) -> Iterator[None]:
+        """The model's own code took its branches under these settings, so its layers must too."""
+        with SavedState(members), contextlib.ExitStack() as undo:
+            for layer, is_training in self._modes:
+                vars(layer)["training"] = is_training
+            if paddle.get_default_dtype() != self._default_dtype:
+                undo.callback(paddle.set_default_dtype, paddle.get_default_dtype())
+                paddle.set_default_dtype(self._default_dtype)
+            yield
 
     def _successive_calls(self, model: Any, interception: Interception, count: int) -> list[Any]:
         """The fingerprint of each of several calls, with the model's state carried over."""
@@ -192,4 +205,4 @@ def _writes_to_an_argument(node: Node) -> bool:
     """The calls whose names do not say so."""
     name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
     has_output = len(node.args) > 1 or node.kwargs.get("output") is not None
-    return name in ("set_value", "increment") or (name == "assign" and has_output)
+    return name in ("set_value", "increment", "contiguous") or (name == "assign" and has_output)

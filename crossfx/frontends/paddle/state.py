@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ class SavedState:
         self.changes: list[Change] = []
         self._members = members
         self._snapshot = Snapshot((paddle.Tensor, paddle.nn.Layer))
-        self._saved_layers = 0
+        self._attributes: dict[int, list[Any]] = {}
         self._flags = [(tensor, tensor.stop_gradient) for tensor in members.tensors]
         self._generator = paddle.get_rng_state()
 
@@ -43,9 +44,19 @@ class SavedState:
 
     def extend(self) -> None:
         """Also save the layers that have become known since."""
-        for layer in self._members.layers[self._saved_layers :]:
+        for layer in self._members.layers[len(self._attributes) :]:
             self._snapshot.include(self._members.path_of(layer), layer)
-        self._saved_layers = len(self._members.layers)
+            self._attributes[id(layer)] = _attributes_of(layer)
+
+    def is_reconfigured(self, layer: Any) -> bool:
+        """Whether an attribute has been set since, which the layer's later calls would miss."""
+        before, now = self._attributes.get(id(layer), ()), _attributes_of(layer)
+        return len(before) != len(now) or not all(map(operator.is_, before, now))
+
+
+def _attributes_of(layer: Any) -> list[Any]:
+    tables = vars(layer), layer._parameters, layer._buffers, layer._sub_layers
+    return [value for table in tables for value in table.values()]
 
 
 def fingerprint(result: Any, inputs: Sequence[Value]) -> str | None:

@@ -54,6 +54,7 @@ class Tracer:
         self.opaque_calls = OpaqueCalls()
         self.state = state
         self.reads_sizes = False
+        self.default_dtype = paddle.get_default_dtype()
         self._interception = interception
         self._intercepted = {getattr(f, "__func__", f): f for f in interception.functions}
         self._patched = patched
@@ -93,7 +94,12 @@ class Tracer:
     ) -> Any:
         """Add a node and return its proxies. A call that only gives a constant leaves no node."""
         if handler() is not self:
-            self.machine.lift(nest.leaves((args, kwargs), PaddleProxy))
+            handler().refuse(
+                "a traced tensor is used in another trace, or in a call that is kept whole",
+                "Pass it there as an argument.",
+            )
+        if paddle.get_default_dtype() != self.default_dtype:
+            self.refuse("the model changes Paddle's default dtype", "Pass dtype= to each call.")
         self._follow_grad_mode()
         arguments = values.pack((args, kwargs or {}))
         writes = self.machine.write_count
@@ -158,7 +164,7 @@ class Tracer:
         self.state.extend()
         intercepted = not is_root and self._interception.matches_layer(layer, path)
         with self.place.inside(path):
-            if intercepted or (not is_root and _is_leaf(layer)):
+            if intercepted or (not is_root and _is_leaf(layer, self.state)):
                 count = self.members.parameter_count(layer)
                 facts = {"intercepted": intercepted, "parameter_count": count}
                 return self.record("call_module", path, args, kwargs, **facts)
@@ -329,13 +335,13 @@ def _is_shape(target: Any, args: Args) -> bool:
     return target is getattr and args[1] == "shape"
 
 
-def _is_leaf(top: Any) -> bool:
-    """A built-in layer stays one node, unless the user's code or tensors have got into it."""
+def _is_leaf(top: Any, state: SavedState) -> bool:
+    """A built-in layer stays one node, unless the user's code has got into it or changed it."""
     if type(top).__module__ == _CONTAINERS:
         return False
     return all(
         type(layer).__module__.startswith(_BUILT_IN)
         and not (layer._forward_pre_hooks or layer._forward_post_hooks or "forward" in vars(layer))
-        and not any(isinstance(buffer, PaddleProxy) for buffer in layer._buffers.values())
+        and not state.is_reconfigured(layer)
         for layer in layers_under(top)
     )

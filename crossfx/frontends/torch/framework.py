@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 import torch
 from torch import fx
@@ -15,9 +14,7 @@ from torch.export import ExportedProgram
 from crossfx.frontends.torch import bridge, exported, tracing
 from crossfx.frontends.torch.capture import CallCheck, TorchCapture
 from crossfx.frontends.torch.coverage import supported_ops
-from crossfx.frontends.torch.fx_import import flatten_arguments
 from crossfx.frontends.torch.training import TorchTraining
-from crossfx.ir import nest
 from crossfx.ir.frontend import Capture, Framework, Inputs
 from crossfx.ir.interception import Interception
 from crossfx.ir.specs import TensorSpec
@@ -45,7 +42,7 @@ class Torch(Framework):
         return tracing.signature_of(_callable(model))
 
     def example_call(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        return model.example_inputs if isinstance(model, ExportedProgram) else None
+        return exported.example_call(model) if isinstance(model, ExportedProgram) else None
 
     def is_tensor(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor)
@@ -86,10 +83,7 @@ class Torch(Framework):
     ) -> Capture:
         module = exported.module_of(program)
         if inputs is not None:
-            inputs = attrs.evolve(inputs, shapes=inputs.shapes.copy())
-            with inputs.shapes.activate():
-                leaves = flatten_arguments(module, nest.unpack(dict(inputs.specs)))
-                exported.check_inputs(program, module, leaves)
+            inputs = exported.checked_inputs(program, module, inputs)
         trace = tracing.trace_fx(module, inputs, interception)
         return TorchCapture(self, trace, trace.inputs and CallCheck(trace.inputs))
 

@@ -68,6 +68,11 @@ class Model:
         finally:
             changes += self._snapshots.pop().restore()
 
+    def changed_attributes(self, layer: nn.Module) -> list[str]:
+        """Of `layer` and those in it, since the innermost `preserved` block began."""
+        snapshot = self._snapshots[-1]
+        return [name for inner in layer.modules() for name in snapshot.changed_attributes(inner)]
+
     def path_of(self, layer: nn.Module) -> str | None:
         return self._layers[id(layer)][0] if id(layer) in self._layers else None
 

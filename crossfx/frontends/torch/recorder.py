@@ -41,16 +41,23 @@ _EFFECTS = ("_assert_async", "_set_grad_enabled")
 class Recorder(Session):
     """While a recorded call runs the recorder is suspended, so that what it calls stays unseen.
 
-    `overwrites` has the `Outcome.overwrites` of each intercepted node.
+    `overwrites` has the `Outcome.overwrites` of each intercepted node. With `opens_hooked`, a layer
+    with hooks is no leaf, which is the cure when a tensor `has_leaked` out of one.
     """
 
-    def __init__(self, model: Model, builder: Builder | None, interception: Interception) -> None:
+    def __init__(
+        self,
+        model: Model,
+        builder: Builder | None,
+        interception: Interception,
+        opens_hooked: bool = False,
+    ) -> None:
         super().__init__(model, builder)
-        self.interception = interception
+        self.interception, self.opens_hooked = interception, opens_hooked
         self.writer = Writer(self.place)
         self.graph = self.writer.graph
         self.overwrites: dict[Node, dict[int, int | None]] = {}
-        self.is_recording = False
+        self.is_recording = self.has_leaked = False
         self._nodes: dict[int, tuple[Any, Node]] = {}
 
     def trace(self, inputs: Inputs) -> None:
@@ -109,6 +116,7 @@ class Recorder(Session):
 
         path = self._path_of(layer) if self.is_recording else None
         if path and self.interception.matches_layer(layer, path):
+            self._refuse_if_changed(layer, path)
             return self._intercept("call_module", path, layer, run, args, kwargs)
         if path and self._is_leaf(layer, path):
             return self.record("call_module", path, args, kwargs, lambda: run(*args, **kwargs))
@@ -218,7 +226,7 @@ class Recorder(Session):
         return traced_number(number, node, self)
 
     def as_argument(self, value: Any) -> Any:
-        """`value` with a node for everything in it that is traced, and copies of what may change."""
+        """`value` with a node for all in it that is traced, and copies of what may change."""
         return nest.map_leaves(self._node_or_constant, nest.pack(value, _is_leaf))
 
     def _node_or_constant(self, leaf: Any) -> Any:
@@ -238,6 +246,7 @@ class Recorder(Session):
 
     def _fetch(self, tensor: torch.Tensor) -> Node:
         if isinstance(tensor, Fake) and tensor.memory.tape is self.memory.tape:
+            self.has_leaked = True
             self.place.refuse(
                 f"a {tensor.spec} left a built-in or intercepted layer other than by its result, "
                 "as through a hook or an attribute",
@@ -339,12 +348,25 @@ class Recorder(Session):
             return None
         return self.model.add(type(layer).__name__.lower(), layer)
 
+    def _refuse_if_changed(self, layer: nn.Module, path: str) -> None:
+        """A converter, and the rebuilt module, would see the layer as it was."""
+        names = [name for name in self.model.changed_attributes(layer) if "hook" not in name]
+        if names:
+            self.place.refuse(
+                f"the model sets {', '.join(names)} on the intercepted layer {path} as it runs",
+                "Pass that as an argument, or intercept the layer that sets it.",
+            )
+
     def _is_leaf(self, layer: nn.Module, path: str) -> bool:
-        """Built-in layers are leaves, unless they hold one that the user wrote or intercepts."""
+        """Built-in layers are leaves, unless they hold one that the user wrote or intercepts.
+
+        Nor is a layer that the model has just changed, as a node would call it as it was.
+        """
         if not is_built_in(layer) or isinstance(layer, nn.Sequential | nn.DataParallel):
             return False
-        return all(
+        return not self.model.changed_attributes(layer) and all(
             (is_built_in(inner) or "parametrizations" in inner_path)
+            and not (self.opens_hooked and (inner._forward_hooks or inner._forward_pre_hooks))
             and not self.interception.matches_layer(inner, inner_path)
             for inner_path, inner in layer.named_modules(prefix=path)
         )

@@ -120,6 +120,11 @@ class Lowering(Replay):
             result = nest.fill(result, self.dispatch.checked(nest.leaves(result, Value)), Value)
             cells = [self.memory.adopt(storage.base).cell for storage in self.memory.outside]
             writes = [(cell.initial, cell.read()) for cell in cells if cell.is_mutated]
+        if self.memory.depends_on_strides:
+            for storage in (storage for storage in self.memory.outside if storage.role == "input"):
+                strides = storage.base.example.strides
+                order = sorted(range(len(strides)), key=strides.__getitem__, reverse=True)
+                builder.graph.layouts[storage.base.cell.initial.node.name] = tuple(order)
         with builder:
             return builder.finish(result, writes)
 

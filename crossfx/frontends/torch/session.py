@@ -39,6 +39,7 @@ Kwargs = dict[str, Any]
 _TORCH_HOME = os.path.dirname(torch.__file__) + os.sep
 # These branch on data only to raise an error.
 _VALIDATING = (nn.functional.gaussian_nll_loss,)
+_ARRAY_OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
 _MASKS = ("bool", "uint8")
 _LITERALS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
@@ -116,12 +117,16 @@ class Session(TorchFunctionMode):
             return self._call_higher_order(function, args)
         args, kwargs = nest.map_leaves(self._as_fake, (args, kwargs))
         if callee.target is setattr and callee.name == "data":
-            args[0].copy_(self._like(args[0], args[1]))
-            return None
+            return self._replace_data(*args)
+        if function in _ARRAY_OPERATORS and any(isinstance(arg, np.ndarray) for arg in args):
+            return _with_array(function, *args)
         if callee.target in (operator.getitem, operator.setitem):
             args = (*_select_computed(args[0], args[1]), *args[2:])
         if callee.name == "__deepcopy__":
             return args[0].clone()
+        if callee.name == "contiguous" and isinstance(args[0], Fake):
+            # The method does not dispatch if there is nothing to copy.
+            return torch.ops.aten.contiguous.default(*args, **kwargs)
         if function in _LITERALS and args:
             data = nest.map_leaves(tuple, args[-1], torch.Size)
             if _holds_traced(data):
@@ -195,11 +200,14 @@ class Session(TorchFunctionMode):
             return device_for(leaf)
         return as_untraced(leaf)
 
-    def _like(self, old: Fake, new: Fake) -> Fake:
+    def _replace_data(self, old: Fake, new: Fake) -> None:
         if old.spec != new.spec:
             cause = f"an assignment to .data turns {old.spec} into {new.spec}"
             self.place.refuse(cause, "Use the new tensor itself instead.")
-        return new
+        if old.is_from_outside:
+            old.copy_(new)
+        else:
+            old.become(new)
 
     def _query(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if args and isinstance(args[0], Fake):
@@ -247,7 +255,7 @@ def spec_of(value: Any) -> Any:
         if isinstance(leaf, Fake):
             return None if leaf.memory.selection else leaf.spec
         if isinstance(leaf, torch.Tensor):
-            with eagerly():
+            with torch._C.DisableTorchFunction():
                 return TensorSpec(leaf.shape, leaf.dtype)
         if isinstance(leaf, int | torch.SymInt) and not isinstance(leaf, bool):
             number = numbers.reveal(as_untraced(leaf))
@@ -296,6 +304,13 @@ def _select_computed(x: Any, index: Any) -> tuple[Any, Any]:
             number = torch.ops.aten._local_scalar_dense(part) if isinstance(part, Fake) else part
             x = x.select(axis, number)
     return x, tuple(parts)
+
+
+def _with_array(function: Any, *operands: Any) -> Fake:
+    """Torch leaves ``tensor + array`` to NumPy, whose promotion therefore applies."""
+    names = [dtypes.name_of(operand.dtype) for operand in operands]
+    dtype = getattr(torch, np.result_type(*names).name)
+    return function(*(torch.as_tensor(operand).to(dtype) for operand in operands))
 
 
 def _holds_traced(data: Any) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -16,7 +18,7 @@ from crossfx.frontends.torch.model import Model
 from crossfx.frontends.torch.recorder import Recorder
 from crossfx.frontends.torch.replay import Overwrites, SpecPropagation
 from crossfx.frontends.torch.session import Session
-from crossfx.frontends.torch.unknown import SymbolicRecorder
+from crossfx.frontends.torch.unknown import SymbolicRecorder, placeholder_parameters
 from crossfx.ir import dims, nest
 from crossfx.ir.builder import Builder
 from crossfx.ir.dims import Condition, ShapeEnv
@@ -53,10 +55,18 @@ def signature_of(model: Any) -> inspect.Signature:
 
 
 def trace_without_inputs(subject: Any, interception: Interception) -> Trace:
-    recorder = SymbolicRecorder(Model(subject), None, interception)
-    with recorder.model.preserved():
-        recorder.trace_signature(signature_of(subject))
-    return Trace(recorder.model, recorder.graph, None)
+    def record(parameters: list[Any]) -> Trace:
+        recorder = SymbolicRecorder(Model(subject), None, interception)
+        with recorder.model.preserved():
+            recorder.trace_parameters(parameters)
+        return Trace(recorder.model, recorder.graph, None)
+
+    required, numbers = placeholder_parameters(signature_of(subject))
+    if numbers:
+        # A number that steers a branch or a loop has to keep its default.
+        with contextlib.suppress(CrossfxError):
+            return record(required + numbers)
+    return record(required)
 
 
 def trace_fx(module: fx.GraphModule, inputs: Inputs | None, interception: Interception) -> Trace:
@@ -69,13 +79,21 @@ def trace_fx(module: fx.GraphModule, inputs: Inputs | None, interception: Interc
     return Trace(model, graph, _with_guards(inputs, propagation), propagation.overwrites)
 
 
-def trace_code(subject: Any, inputs: Inputs, interception: Interception) -> Trace:
-    recorder = Recorder(Model(subject), _scratch_builder(inputs), interception)
-    with recorder.model.preserved() as changes:
-        recorder.trace(inputs)
-    check_stateless(
-        changes, Tensor, lambda n: _successive_calls(Model(subject), inputs, interception, n)
-    )
+def trace_code(
+    subject: Any, inputs: Inputs, interception: Interception, opens_hooked: bool = False
+) -> Trace:
+    def new_recorder(model: Model, builder: Builder | None = None) -> Recorder:
+        return Recorder(model, builder, interception, opens_hooked)
+
+    recorder = new_recorder(Model(subject), _scratch_builder(inputs))
+    try:
+        with recorder.model.preserved() as changes:
+            recorder.trace(inputs)
+    except CrossfxError:
+        if opens_hooked or not recorder.has_leaked:
+            raise
+        return trace_code(subject, inputs, interception, opens_hooked=True)
+    check_stateless(changes, Tensor, lambda n: _successive_calls(subject, inputs, new_recorder, n))
     return Trace(
         recorder.model, recorder.graph, _with_guards(inputs, recorder), recorder.overwrites
     )
@@ -152,7 +170,9 @@ def _with_guards(inputs: Inputs, session: Session) -> Inputs:
     return attrs.evolve(inputs, shapes=session.builder.graph.shapes.copy())
 
 
-def _successive_calls(model: Model, inputs: Inputs, rules: Interception, count: int) -> list[Any]:
+def _successive_calls(
+    subject: Any, inputs: Inputs, new_recorder: Callable[[Model], Recorder], count: int
+) -> list[Any]:
     """The fingerprints of some calls in a row, at the example's sizes."""
     specs = nest.map_leaves(
         lambda spec: TensorSpec(map(inputs.shapes.example, spec.shape), spec.dtype),
@@ -160,10 +180,11 @@ def _successive_calls(model: Model, inputs: Inputs, rules: Interception, count: 
         TensorSpec,
     )
     static = attrs.evolve(inputs, specs=specs, shapes=ShapeEnv())
+    model = Model(subject)
 
     def call() -> Any:
         model.reindex()
-        recorder = Recorder(model, None, rules)
+        recorder = new_recorder(model)
         try:
             recorder.trace(static)
         except CrossfxError:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import itertools
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -117,15 +118,14 @@ class SymbolicRecorder(Recorder):
 
     failure_remedy = _NEEDS_INPUTS
 
-    def trace_signature(self, signature: inspect.Signature) -> None:
-        """Each parameter without a default is taken for a tensor. The others keep their default."""
-        required = [p for p in signature.parameters.values() if p.default is p.empty]
-        named = [p for p in required if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        if not named and any(p.kind is p.VAR_POSITIONAL for p in required):
-            raise InputError(f"the model takes any number of arguments. {_NEEDS_INPUTS}")
-        named = named or [p for p in signature.parameters.values() if p not in required][:1]
+    def trace_parameters(self, parameters: Sequence[inspect.Parameter]) -> None:
+        """Each is taken for a tensor, unless its default is a number."""
         with self.tracing():
-            values = {p: UnknownTensor(self.graph.placeholder(p.name)) for p in named}
+            values: dict[inspect.Parameter, Unknown] = {}
+            for parameter in parameters:
+                node = self.graph.placeholder(parameter.name)
+                node.args = (parameter.default,) if _is_number(parameter) else ()
+                values[parameter] = UnknownSize(node) if node.args else UnknownTensor(node)
             args = tuple(value for p, value in values.items() if p.kind is not p.KEYWORD_ONLY)
             kwargs = {p.name: value for p, value in values.items() if p.kind is p.KEYWORD_ONLY}
             self.call_model(args, kwargs)
@@ -167,6 +167,20 @@ class SymbolicRecorder(Recorder):
         self, result: Any, node: Node, written: Any = (), numbers_too: bool = False
     ) -> Any:
         return UnknownTensor(node)
+
+
+def placeholder_parameters(signature: inspect.Signature) -> tuple[list[Any], list[Any]]:
+    """Those that a call needs, and the numbers that follow them. Others keep their default."""
+    parameters = list(signature.parameters.values())
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if not named and any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        raise InputError(f"the model takes any number of arguments. {_NEEDS_INPUTS}")
+    required = [p for p in named if p.default is p.empty] or named[:1]
+    return required, list(itertools.takewhile(_is_number, named[len(required) :]))
+
+
+def _is_number(parameter: inspect.Parameter) -> bool:
+    return type(parameter.default) in (int, float)
 
 
 def _may_be_tensor(value: Any) -> bool:

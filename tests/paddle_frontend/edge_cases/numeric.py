@@ -168,7 +168,8 @@ ACTIVATION = {
         named(
             F,
             "relu relu6 leaky_relu elu selu celu gelu silu swish mish sigmoid hardswish "
-            "hardsigmoid hardtanh softplus softsign tanhshrink hardshrink softshrink thresholded_relu",
+            "hardsigmoid hardtanh softplus softsign tanhshrink hardshrink softshrink "
+            "thresholded_relu",
         ),
         special(),
     ),

@@ -94,7 +94,9 @@ def calls_of(name, dtype):
     calls = []
     for sample in SAMPLES[name.removesuffix("_")]:
         arguments = as_dtype((sample.args, sample.kwargs), dtype)
-        if sample.construction is None:
+        if name.startswith("Tensor."):
+            calls.append(Call(functools.partial(call_method, name.partition(".")[2]), arguments))
+        elif sample.construction is None:
             calls.append(Call(functools.partial(call_function, name), arguments))
         elif dtype in dtypes.FLOATS:
             calls.append(Call(make_layer(name, sample.construction, dtype), arguments))
@@ -180,14 +182,9 @@ def check_name(name, dtype="float32", route=None):
 
 
 def public_names():
-    modules = ["", "nn.functional.", "nn.", "linalg.", "fft.", "signal.", "vision.ops."]
-    return sorted(
-        {
-            prefix + name
-            for prefix in modules
-            for name in (find(prefix[:-1]) if prefix else paddle).__all__
-        }
-    )
+    modules = ["nn.functional", "nn", "linalg", "fft", "signal", "vision.ops"]
+    names = [f"{module}.{name}" for module in modules for name in find(module).__all__]
+    return sorted({*paddle.__all__, *names, *(f"Tensor.{name}" for name in dir(paddle.Tensor))})
 
 
 def cases(dtype="float32"):

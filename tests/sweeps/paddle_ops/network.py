@@ -325,5 +325,8 @@ layer("HSigmoidLoss", call(4, 4).on(M, LABELS))
 layer("AdaptiveLogSoftmaxWithLoss", call(4, 4, [2], div_value=2.0).on(M, LABELS))
 TEXT = whole(1, 4, 2, 2, dtype="int32")
 both("ctc_loss", "CTCLoss", [real(5, 2, 4), TEXT, index(5, 4), index(2, 1)])
+REPEATS = np.array([[1, 1, 2], [3, 3, 3], [2, 0, 0], [2, 3, 1]], "int32")
+PATHS = [real(6, 4, 5), REPEATS, index(6, 4, 3, 6), index(3, 3, 0, 2)]
+both("ctc_loss", "CTCLoss", PATHS, {"blank": 4, "reduction": "none"})
 LENGTHS = [np.array(lengths, "int32") for lengths in ([3, 3], [2, 2])]
 both("rnnt_loss", "RNNTLoss", [real(2, 3, 3, 4), TEXT, *LENGTHS])

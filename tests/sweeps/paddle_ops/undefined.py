@@ -1,10 +1,12 @@
-"""The edge values for which eager Paddle is no oracle, and why."""
+"""The edge values and dtypes for which eager Paddle is no oracle, and why."""
 
 from fnmatch import fnmatch
 
+from crossfx.ir import dtypes
+
 NON_FINITE = ("nan", "infinity")
 
-# (patterns for the last part of a name, in lower case; kinds of edge value)
+# (patterns for the last part of a name, in lower case; kinds of edge value, or dtypes)
 UNDEFINED = [
     # A maximum keeps or drops a NaN according to its position, and stops at the least finite
     # number. crossfx always keeps it.
@@ -12,7 +14,7 @@ UNDEFINED = [
     ("dist mode logcumsumexp", NON_FINITE),
     # The answer depends on the length of the tensor, or on the order of an unstable sort.
     ("pow hypot isin multi_dot", ["infinity"]),
-    ("topk kthvalue median nanmedian", ["ties"]),
+    ("topk kthvalue median nanmedian", ["ties", *dtypes.BITS]),
     ("topk", ["nan"]),
     # Paddle's formula makes NaN of an infinity, where crossfx gives the limit.
     ("log_sigmoid logsigmoid binary_cross_entropy_with_logits bcewithlogitsloss", ["infinity"]),
@@ -20,6 +22,8 @@ UNDEFINED = [
     ("scaled_dot_product_attention", NON_FINITE),
     # Where a position is whole, rounding decides which neighbour is read with a weight of 0.
     ("interpolate", NON_FINITE),
+    # Paddle never returns from an integer to a negative power.
+    ("pow ldexp", dtypes.BITS),
 ]
 
 

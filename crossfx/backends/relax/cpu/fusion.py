@@ -52,7 +52,7 @@ class _Formula:
 
 
 class Fusion:
-    """`inlined` nodes are computed inside the kernel of their users, and `skipped_pads` not at all."""
+    """`inlined` nodes are computed inside their users' kernel, and `skipped_pads` not at all."""
 
     def __init__(self, graph: Graph) -> None:
         self.roles = {node: _role(node) for node in graph.nodes}

@@ -11,12 +11,15 @@ import tvm
 from crossfx.backends.relax.cpu import nests
 from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.processor import Processor
-from crossfx.backends.relax.cpu.views import Order, View
+from crossfx.backends.relax.cpu.views import Order, View, typical
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.builder import Value
 from crossfx.ir.dims import Shape
 from crossfx.ir.passes import constants
 from crossfx.ir.specs import TensorSpec
+
+# Elements that outgrow the second cache.
+_LARGE = 2**17
 
 
 class Memory:
@@ -56,8 +59,13 @@ class Memory:
         result = interior = View.dense(None, shape, order)
         for axis, (size, (before, _)) in enumerate(zip(inside.shape, widths, strict=True)):
             interior = interior.sliced(axis, before, size)
-        pieces = [(result, Expression.filled(shape, value, inside.dtype)), (interior, inside)]
-        return nests.write(pieces, result, self.processor)
+        # All of a small tensor is filled, which takes less code than its borders would.
+        is_large = typical(dims.product(shape)) >= _LARGE
+        borders = _borders(result, widths) if is_large else [result]
+        fills = [
+            (border, Expression.filled(border.shape, value, inside.dtype)) for border in borders
+        ]
+        return nests.write([*fills, (interior, inside)], result, self.processor)
 
     def packed(self, view: View, batch_axes: int, columns: int) -> View:
         """Constant matrices [*batch, *depth, width] as panels [*batch, panel, *depth, columns]."""
@@ -107,6 +115,16 @@ def is_constant(view: View) -> bool:
         return False
     is_static = all(isinstance(size, int) for size in (*view.shape, *view.strides, view.offset))
     return is_static and dims.product(view.shape) <= view.storage.size
+
+
+def _borders(padded: View, widths: tuple[Shape, ...]) -> list[View]:
+    """Both ends of each padded axis as one view. The narrower takes in some of the interior."""
+    ends = []
+    for axis, pair in enumerate(widths):
+        if pair != (0, 0):
+            width = dims.maximum(*pair)
+            ends.append(padded.split(axis, (2, width), (padded.shape[axis] - width, 1)))
+    return ends
 
 
 def _pack(source: np.ndarray, panels: np.ndarray, batch_axes: int) -> None:

@@ -120,7 +120,7 @@ def _pieces(length: Dim, piece: int) -> float:
 
 
 def _tiles(processor: Processor, dtype: str, is_one_row: bool) -> Iterator[Tile]:
-    """Beside its sums, a tile needs a register for each vector of the panel and one for a scalar."""
+    """A tile needs registers for its sums, for each vector of the panel and for one scalar."""
     lanes, shapes = processor.lanes(dtype), _ROW_SHAPES if is_one_row else _SHAPES
     for rows, vectors in shapes:
         if (rows + 1) * vectors + 1 <= processor.registers:

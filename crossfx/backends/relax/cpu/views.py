@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 
 import attrs
@@ -127,7 +128,7 @@ class View:
         """The same elements in another shape, if strides can express that."""
         strides: list[Dim] = [0] * len(shape)
         for old, new in _matching_runs(self.shape, shape):
-            for outer, inner in zip(old, old[1:], strict=False):
+            for outer, inner in itertools.pairwise(old):
                 if self.strides[outer] != self.strides[inner] * self.shape[inner]:
                     return None
             step = self.strides[old[-1]] if old else 1

@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 
 import attrs
-from tvm import relax
+from tvm import relax, tirx
 
 from crossfx.backends.relax.emitter import Emitter
+from crossfx.ir import dims
+from crossfx.ir.dims import Condition
+
+_RELATIONS = {"==": tirx.EQ, "!=": tirx.NE, "<": tirx.LT, "<=": tirx.LE}
 
 
 @attrs.frozen
@@ -44,11 +48,21 @@ def branch(
     return tuple(map(emit.conform, results, emit.node.spec))
 
 
+def enforce_guards(emit: Emitter) -> None:
+    """Assert that the sizes are ones for which the graph is right."""
+    positive = {Condition(0, "<", dims.symbol(symbol.name)): "" for symbol in emit.symbols}
+    for guard, place in {**positive, **emit.graph.shapes.guards}.items():
+        holds = _RELATIONS[guard.relation](emit.dim(guard.left), emit.dim(guard.right))
+        raise_unless(
+            emit.builder, [f"the trace holds only when {guard}\n  {place}".strip()], [holds]
+        )
+
+
 def raise_unless(
-    builder: relax.BlockBuilder, messages: Sequence[str], flags: Sequence[relax.Var]
+    builder: relax.BlockBuilder, messages: Sequence[str], flags: Sequence[relax.Expr]
 ) -> None:
-    """End the function being built with assertions, which makes it impure."""
-    builder._func._is_pure = False
+    """Add assertions to the function being built, which makes it impure."""
     for message, flag in zip(messages, flags, strict=True):
+        builder._func._is_pure = False
         text = message.replace("{", "{{").replace("}", "}}")
         builder.emit(relax.op.assert_op(flag, format=text), "_")

@@ -27,7 +27,7 @@ def yolo_box(
     iou_aware: bool,
     iou_aware_factor: float,
 ) -> tuple[Value, Value]:
-    """Each anchor's channels are x, y, width, height, confidence and classes. Overlaps come first."""
+    """An anchor's channels are x, y, width, height, confidence and classes. Overlaps come first."""
     (batch, _, height, width), count = x.shape, len(anchors) // 2
     overlaps, x = ops.split(x, [count * iou_aware, count * (5 + class_num)], 1)
     x = ops.move_axis(ops.reshape(x, shape=(batch, count, 5 + class_num, height, width)), 2, -1)
@@ -69,7 +69,7 @@ def box_coder(
     pixel = 0 if box_normalized else 1
     spread = prior_box_var
     if spread is None:
-        spread = ops.constant(np.float32(variance or [1] * 4), prior_box.dtype)
+        spread = ops.constant(np.array(variance or [1] * 4, np.float32), prior_box.dtype)
     if not is_encoding and axis == 1:
         prior_box, spread = ops.unsqueeze(prior_box, -2), ops.unsqueeze(spread, -2)
     low, high = ops.split(prior_box, [2, 2], -1)

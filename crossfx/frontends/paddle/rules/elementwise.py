@@ -145,8 +145,8 @@ def _copy(x: Value, *_ignored: Any) -> Value:
 @KERNELS.rule()
 def atan2(x: Value, y: Value) -> Value:
     x, y = promote(x, y)
-    dtype = x.dtype if x.dtype in dtypes.FLOATS else "float64"
-    return ops.atan2(ops.cast(x, dtype=dtype), ops.cast(y, dtype=dtype))
+    result = ops.atan2(as_float(x), as_float(y))
+    return result if x.dtype in dtypes.FLOATS else ops.cast(result, dtype="float64")
 
 
 @KERNELS.rule()
@@ -204,6 +204,9 @@ def _where(condition: Value, x: Any, y: Any) -> Value:
     if x is None or y is None:
         return NotImplemented
     x, y = (side if isinstance(side, Value) else literal(side) for side in (x, y))
+    if x.dtype != y.dtype and {x.dtype, y.dtype} <= set(dtypes.FLOATS) and condition.ndim:
+        # Once broadcast, a tensor of no dimensions no longer yields to the other's dtype.
+        x, y = (side if side.ndim else ops.flatten(side) for side in (x, y))
     return where(condition, x, y)
 
 

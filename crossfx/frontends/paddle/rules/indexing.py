@@ -173,7 +173,11 @@ def _put_along_axis(
 @KERNELS.rule("embedding", "embedding_with_scaled_gradient")
 def embedding(x: Value, weight: Value, padding_idx: int = -1, _sparse: bool = False) -> Value:
     rows = ops.embedding(weight, x)
-    return rows if padding_idx < 0 else ops.where(ops.unsqueeze(x == padding_idx, -1), 0, rows)
+    return (
+        rows
+        if padding_idx < 0
+        else ops.where(ops.unsqueeze(ops.equal(x, padding_idx), -1), 0, rows)
+    )
 
 
 @KERNELS.rule()
@@ -203,9 +207,10 @@ def searchsorted(
 
 @KERNELS.rule()
 def fill_diagonal(x: Value, value: Any = 0, offset: int = 0, wrap: bool = False) -> Value:
-    if x.ndim != 2 or (wrap and x.shape[0] > x.shape[1]):
-        raise Unsupported("only the plain diagonal of a matrix can be filled")
+    if x.ndim != 2:
+        raise Unsupported("only the diagonal of a matrix can be filled")
     rows, columns = ops.positions(x.shape, 0), ops.positions(x.shape, 1)
+    rows = ops.fmod(rows, x.shape[1] + 1) if wrap else rows
     is_filled = (columns - rows == offset) & (rows < x.shape[1])
     return ops.where(is_filled, scalar_for(value, x.dtype), x)
 

@@ -11,7 +11,7 @@ from crossfx.frontends.paddle.rules.table import (
 )
 from crossfx.frontends.paddle.symbolic.known import as_dims
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.builder import Builder, Value
 from crossfx.ir.errors import EVAL_REMEDY, Unsupported
 
 
@@ -31,7 +31,8 @@ def batch_norm(
 ) -> tuple[Value | None, ...]:
     """The other results serve only the gradient."""
     if not use_global_stats and (trainable_statistics or not is_test):
-        raise Unsupported("it uses and updates the statistics of the batch", EVAL_REMEDY)
+        cause = Unsupported("it uses and updates the statistics of the batch", EVAL_REMEDY)
+        Builder.current().refuse("pd_op.batch_norm", cause)
     axis = 1 if data_format.startswith("NC") else -1
     return ops.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon, axis=axis), *[None] * 5
 

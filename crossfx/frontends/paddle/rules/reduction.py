@@ -13,6 +13,7 @@ from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
     along_axis,
+    as_float,
     axis_of,
     optional_dtype,
 )
@@ -216,7 +217,8 @@ def median(x: Value, axis: Any, keepdim: bool, mode: str) -> tuple[Value, Value]
 @KERNELS.rule()
 def reduce_as(x: Value, target: Value) -> Value:
     sizes = (*[1] * (x.ndim - target.ndim), *target.shape)
-    total = ops.sum(x, axes=[axis for axis, size in enumerate(sizes) if size == 1])
+    axes = [axis for axis, size in enumerate(sizes) if size == 1]
+    total = sum_(x, axes) if axes else x
     return ops.reshape(total, shape=target.shape)
 
 
@@ -229,7 +231,8 @@ def logcumsumexp(x: Value, axis: Any, flatten: bool, exclusive: bool, reverse: b
             x = ops.logsumexp(ops.stack([x, ops.pad_or_crop(x, widths, -math.inf)]), axes=[0])
         return x
 
-    return _scan(ops.flatten(x) if flatten else x, axis, exclusive, reverse, by_doubling, -math.inf)
+    x = as_float(ops.flatten(x) if flatten else x)
+    return _scan(x, axis, exclusive, reverse, by_doubling, -math.inf)
 
 
 @KERNELS.rule()

@@ -45,7 +45,7 @@ def cond(
 
 
 def _is_from_outside(cell: Cell) -> bool:
-    return cell.base._builder is not Builder.current()
+    return cell.base.initial.node.graph is not Builder.current().graph
 
 
 class PyLayerContext:

@@ -15,13 +15,18 @@ from crossfx.frontends.paddle.rules.table import filled
 from crossfx.frontends.paddle.symbolic import known
 from crossfx.frontends.paddle.symbolic.tensor import SymbolicTensor
 from crossfx.ir import dims, nest, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.builder import Builder, Value
 from crossfx.ir.errors import INTERCEPT_REMEDY, Unsupported
 from crossfx.ir.op import require
 from crossfx.ir.specs import TensorSpec
 
 if TYPE_CHECKING:
     from crossfx.frontends.paddle.symbolic.machine import Machine
+
+_STRIDED_SCATTER = Unsupported(
+    "Paddle writes to the wrong memory when a tensor or list indexes a view that is not contiguous",
+    "Write to .contiguous() of it, or index the whole tensor in one step.",
+)
 
 
 @attrs.frozen
@@ -76,10 +81,16 @@ def set_item(machine: Machine, x: SymbolicTensor, key: Any, value: Any) -> None:
         ops.cast(update, dtype=dtype) if isinstance(update, Value) else filled((), update, dtype)
     )
     if parsed.advanced:
+        if x.is_known_to_be_strided and not _is_masked_fill(key, update):
+            Builder.current().refuse("__setitem__", _STRIDED_SCATTER)
         update = _scattered(view.read(), parsed, update)
     while update.ndim > view.ndim and dims.equal(update.shape[0], 1):
         update = ops.reshape(update, shape=update.shape[1:])
     machine.write("__setitem__", view, update, machine.lift(value))
+
+
+def _is_masked_fill(key: Any, update: Value) -> bool:
+    return type(key) is SymbolicTensor and key.spec.dtype == "bool" and update.size == 1
 
 
 def _scattered(x: Value, key: _Key, update: Value) -> Value:

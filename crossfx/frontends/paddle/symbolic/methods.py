@@ -59,20 +59,23 @@ def _detach_in_place(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
 def _is_contiguous(machine: Machine, x: SymbolicTensor) -> bool:
     if x.is_always_contiguous:
         return True
-    if x.strided is None or not x.cell.base.initial.spec.is_static:
+    is_certain = x.strided is not None and x.cell.base.initial.spec.is_static
+    # Paddle also minds the strides of axes of size 1, which a layout does not keep.
+    if not is_certain or (1 in x.spec.shape and not x.is_known_to_be_strided):
         raise Unsupported("whether this view is contiguous is not known", "Call .contiguous().")
-    return x.strided.flags.c_contiguous
+    return not x.is_known_to_be_strided
 
 
 def _contiguous(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
+    """Paddle moves the tensor itself into new memory, and returns it."""
+    copy = machine.fresh(x.read(), x)
     try:
         if _is_contiguous(machine, x):
             return x
-        return machine.fresh(x.read(), x)
     except Unsupported:
-        copy = machine.fresh(x.read(), x)
         machine.entangle(x, copy)
-        return copy
+    x.become(copy)
+    return x
 
 
 def _copy_in_place(

@@ -74,6 +74,12 @@ class SymbolicTensor:
         return layout.contiguous(self.spec)
 
     @property
+    def is_known_to_be_strided(self) -> bool:
+        """Whether it is not contiguous, at the example's sizes."""
+        is_known = not self.is_always_contiguous and self.strided is not None
+        return is_known and not self.strided.flags.c_contiguous  # type: ignore[union-attr]
+
+    @property
     def spec(self) -> TensorSpec:
         return self.cell.initial.spec
 

@@ -71,6 +71,8 @@ class FakeDispatch(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
         if op in QUERIES:
             return QUERIES[op](*args)
+        if op.namespace == "profiler":
+            return op(*args, **kwargs or {})
         if self.on_stray is not None:
             return self.on_stray(op, args, kwargs or {})
         if not self._running:
@@ -136,10 +138,12 @@ class FakeDispatch(TorchDispatchMode):
             cells = self._lowerer.cells(op, args, kwargs, results, cause)
         made = map(functools.partial(self._make, args, kwargs), results, cells)
         returned = nest.fill(described, made, Result)
+        if op.overloadpacket in _VIEW_OR_COPY:
+            original, is_copy = args[0], not results[0].aliases_first_argument
+            returned = original.twin() if returned is original else returned
+            returned.family = original.family.branch(original.example, original.dims, is_copy)
         written = nest.leaves([arguments.get(n) for n in variants.written_arguments(op)], Fake)
         self._note(op, args, kwargs, returned, written)
-        if op.overloadpacket in _VIEW_OR_COPY and not results[0].aliases_first_argument:
-            self.memory.near_aliases.note_copy(args[0], returned)
         if self.memory.is_lowering:
             for fake in written:
                 self._store(
@@ -160,16 +164,18 @@ class FakeDispatch(TorchDispatchMode):
         storage = args[0].memory if result.aliases_first_argument else Storage(self.memory.tape)
         homes = [fake.home for fake in nest.leaves(args, Fake) if fake.home != CPU]
         asked = nest.leaves((args, kwargs), torch.device)
-        return Fake(
+        fake = Fake(
             result.layout, shape, storage, cell, device_for(next(iter(asked + homes), None))
         )
+        if result.aliases_first_argument:
+            fake.family = args[0].family
+        return fake
 
     def _note(self, op: Any, args: Args, kwargs: Kwargs, result: Any, written: list[Fake]) -> None:
-        storages = [fake.memory for fake in written]
-        for storage in storages:
-            storage.writes += 1
-            self.memory.near_aliases.note_write(storage)
-        self.memory.tape.note(op, args, kwargs, result, storages)
+        for fake in written:
+            fake.memory.writes += 1
+            fake.family.note_write()
+        self.memory.tape.note(op, args, kwargs, result, [fake.memory for fake in written])
 
     def _compute_for_real(self, op: Any, args: Args, kwargs: Kwargs, error: Exception) -> Any:
         """For a call whose layout depends on data, or that has no meta kernel."""
@@ -252,7 +258,7 @@ class FakeDispatch(TorchDispatchMode):
     def _reshape_in_place(self, target: Fake, result: Fake) -> None:
         if target.example == result.example and target.memory is result.memory:
             return
-        if target.memory.base is target and target.memory in self.memory.outside:
+        if target.is_from_outside:
             cause = f"{self._running[0].overloadpacket} reshapes an input or a weight in place"
             self.memory.place.refuse(cause, "Use the form that returns a new tensor.")
         target.become(result)

@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 import torch
-from torch._prims_common import suggest_memory_format
+from torch._prims_common import make_contiguous_strides_for, suggest_memory_format
 
 aten = torch.ops.aten
 
@@ -34,7 +34,7 @@ class Layout:
 
     @classmethod
     def contiguous(cls, shape: tuple[int, ...], dtype: torch.dtype) -> Layout:
-        return cls.of(torch.empty(shape, dtype=dtype, device=_META))
+        return cls(shape, make_contiguous_strides_for(shape), 0, dtype)
 
     def meta_tensor(self) -> torch.Tensor:
         # The real storage may be larger than this view of it, and as_strided may reach there.

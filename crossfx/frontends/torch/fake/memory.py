@@ -11,9 +11,14 @@ import torch
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
-from crossfx.frontends.torch.fake.near_aliases import NearAliases
 from crossfx.frontends.torch.fake.tape import Tape, eagerly
-from crossfx.frontends.torch.fake.tensor import Fake, Storage, canonical_spec, outlived_value
+from crossfx.frontends.torch.fake.tensor import (
+    OUTSIDE_ROLES,
+    Fake,
+    Storage,
+    canonical_spec,
+    outlived_value,
+)
 from crossfx.frontends.torch.model import Attribute, Model
 from crossfx.ir import dtypes
 from crossfx.ir.builder import Builder, Value
@@ -38,12 +43,12 @@ def _overrides_ops(cls: type) -> bool:
 
 
 class Memory:
-    """The storages of one run. With `is_lowering`, each tensor has a cell in the ambient Builder."""
+    """The storages of one run. With `is_lowering`, each tensor has a cell in the Builder."""
 
     def __init__(self, model: Model, place: Place, is_lowering: bool) -> None:
         self.model, self.place, self.is_lowering = model, place, is_lowering
         self.tape = Tape()
-        self.near_aliases = NearAliases()
+        self.depends_on_strides = False
         self.outside: list[Storage] = []
         self._adopted: dict[int, tuple[torch.Tensor, Fake]] = {}
         self._snapshots: dict[Storage, tuple[torch.Tensor, bytes]] = {}
@@ -54,24 +59,27 @@ class Memory:
         """A tensor that no ATen call made. `data` is its real value, if that is known."""
         data = bridge.from_numpy(data) if isinstance(data, np.ndarray) else data
         sizes = tuple(map(numbers.example, spec.shape))
-        with eagerly():
+        with torch._C.DisableTorchFunction():
             if isinstance(data, torch.Tensor) and data.shape == sizes:
                 layout, device = Layout.of(data), device_for(data.device)
                 data = None if data.is_meta else data
             else:
-                layout, device = Layout.contiguous(sizes, getattr(torch, spec.dtype)), CPU
-                data = None
+                layout, device, data = (
+                    Layout.contiguous(sizes, getattr(torch, spec.dtype)),
+                    CPU,
+                    None,
+                )
         if self.is_lowering and (value is None or layout.dtype.is_complex):
             value = self._as_constant(spec, layout.dtype, None if role == "input" else data)
         cell = None if value is None else Cell(value)
         fake = Fake(layout, spec.shape, Storage(self.tape, role, data=data), cell, device)
         self.tape.note_source(fake)
-        if role in ("input", "parameter", "buffer", "constant"):
+        if role in OUTSIDE_ROLES:
             self.outside.append(fake.memory)
         return fake
 
     def literal(self, tensor: torch.Tensor, may_change: bool = False) -> Fake:
-        """A tensor that the model has just made. One from NumPy `may_change` behind Torch's back."""
+        """A tensor that the model just made. One from NumPy `may_change` behind Torch's back."""
         with eagerly():
             data = self._dense(tensor).detach().clone()
             fake = self.source(bridge.spec_of(data), "literal", data=data)
@@ -82,7 +90,7 @@ class Memory:
     def adopt(self, tensor: torch.Tensor) -> Fake:
         """The fake tensor of this run for any tensor."""
         if isinstance(tensor, Fake) and tensor.memory.tape is self.tape:
-            self.near_aliases.note_read(tensor.memory)
+            self.depends_on_strides |= tensor.family.note_read()
             if tensor.memory in self._snapshots:
                 self._check_unchanged(tensor.memory)
             return tensor
@@ -125,7 +133,7 @@ class Memory:
             return Builder.current().constant(bridge.to_numpy(real))
 
     def _weight(self, attribute: Attribute) -> Fake:
-        with eagerly():
+        with torch._C.DisableTorchFunction():
             tensor = self._dense(attribute.tensor)
             spec = bridge.spec_of(tensor)
             load = None if tensor.is_meta else lambda: bridge.to_numpy(tensor)

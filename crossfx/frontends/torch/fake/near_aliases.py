@@ -1,50 +1,68 @@
-"""Copies that would have been views if a symbolic size were 1.
+"""Results that are a view or a copy, as the strides and the sizes happen to decide.
 
-``x.t().reshape(-1)`` copies a matrix and shares memory with a row. That matters only if one of
-the two is written to and the other is then read, and in that case the size gets a guard.
+``x.t().reshape(-1)`` copies a matrix, but shares memory with a row or with a transposed matrix.
+That matters only if one side is written to and the other is then read. In that case the graph
+holds only for the traced strides, and the sizes that decide it get guards.
 """
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Collection
 
 import attrs
 
-from crossfx.frontends.torch.fake.tensor import Fake, Storage
+from crossfx.frontends.torch.fake.layout import Layout
 from crossfx.ir import dims
-from crossfx.ir.dims import Dim
+from crossfx.ir.dims import Dim, Shape
 
 
-class NearAliases:
-    def __init__(self) -> None:
-        self._links: dict[Storage, list[tuple[Storage, Fake]]] = collections.defaultdict(list)
-        self._doubts: dict[Storage, list[Fake]] = collections.defaultdict(list)
+@attrs.define(eq=False)
+class _Group:
+    """`copied` describes each tensor of which the example made a copy."""
 
-    def note_copy(self, original: Fake, copy: Fake) -> None:
-        if not original.spec.is_static:
-            self._links[original.memory].append((copy.memory, original))
-            self._links[copy.memory].append((original.memory, original))
+    families: list[Family] = attrs.Factory(list)
+    copied: list[tuple[Layout, Shape]] = attrs.Factory(list)
 
-    def note_write(self, storage: Storage) -> None:
-        for other, original in self._links.get(storage, ()):
-            self._doubts[other].append(original)
 
-    def note_read(self, storage: Storage) -> None:
-        for original in self._doubts.pop(storage, ()):
-            for size in _deciding_sizes(original):
+@attrs.define(eq=False)
+class Family:
+    """Tensors that share memory whatever the strides. Those of one group may share it."""
+
+    group: _Group | None = None
+    is_in_doubt: bool = False
+
+    def branch(self, layout: Layout, shape: Shape, is_copy: bool) -> Family:
+        """The family of a view or copy of a member that has that layout and shape."""
+        self.group = self.group or _Group([self])
+        self.group.families.append(Family(self.group))
+        if is_copy:
+            self.group.copied.append((layout, shape))
+        return self.group.families[-1]
+
+    def note_write(self) -> None:
+        for family in self.group.families if self.group else ():
+            family.is_in_doubt |= family is not self
+
+    def note_read(self) -> bool:
+        """Whether what is read depends on the strides."""
+        if not self.is_in_doubt or self.group is None:
+            return False
+        self.is_in_doubt = False
+        for layout, shape in self.group.copied:
+            for size in _deciding_sizes(layout, shape):
                 dims.equal(size, 1)
+        return True
 
 
-def _deciding_sizes(fake: Fake) -> list[Dim]:
+def _deciding_sizes(layout: Layout, shape: Shape) -> list[Dim]:
     """Sizes such that the tensor is not contiguous while none of them is 1."""
 
     def is_contiguous(ones: Collection[int]) -> bool:
-        shape = tuple(1 if axis in ones else size for axis, size in enumerate(fake.example.shape))
-        return attrs.evolve(fake.example, shape=shape).meta_tensor().is_contiguous()
+        sizes = tuple(1 if axis in ones else size for axis, size in enumerate(layout.shape))
+        return attrs.evolve(layout, shape=sizes).meta_tensor().is_contiguous()
 
-    symbolic = {axis for axis, size in enumerate(fake.dims) if not isinstance(size, int)}
-    if not is_contiguous(symbolic):
+    symbolic = {axis for axis, size in enumerate(shape) if not isinstance(size, int)}
+    if not symbolic or not is_contiguous(symbolic):
         return []
-    needed = [fake.dims[axis] for axis in symbolic if not is_contiguous(symbolic - {axis})]
-    return [dims.product(needed)] if needed else [fake.dims[axis] for axis in symbolic]
+    needed = [shape[axis] for axis in symbolic if not is_contiguous(symbolic - {axis})]
+    return [dims.product(needed)] if needed else [shape[axis] for axis in symbolic]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class Formula:
-    """``function(*operands)`` where that is neither a dim nor a comparison of dims: ``n ** -0.5``."""
+    """``function(*operands)`` where that is no dim and no comparison of dims: ``n ** -0.5``."""
 
     function: Callable[..., Any]
     operands: tuple[Number, ...]

@@ -13,6 +13,7 @@ from torch.overrides import handle_torch_function
 
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
+from crossfx.frontends.torch.fake.near_aliases import Family
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.dims import Shape
 from crossfx.ir.effects import BINARY_OPERATORS
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from crossfx.frontends.torch.fake.tape import Tape
 
 aten = torch.ops.aten
+
+OUTSIDE_ROLES = ("input", "parameter", "buffer", "constant")
 
 
 @attrs.define(eq=False)
@@ -55,6 +58,8 @@ class Fake(FakeTensor):
     memory: Storage
     cell: Cell
     home: torch.device
+    family: Family
+    twins: list[Fake]
 
     fake_mode = constant = real_tensor = None
     device, layout, is_mkldnn = torch.Tensor.device, torch.Tensor.layout, torch.Tensor.is_mkldnn
@@ -75,6 +80,7 @@ class Fake(FakeTensor):
         )
         fake.example, fake.dims, fake.memory, fake.cell = example, shape, memory, cell
         fake.home = fake._fake_device = device
+        fake.family, fake.twins = Family(), []
         if not hasattr(memory, "base"):
             memory.base = fake
         return fake
@@ -88,19 +94,33 @@ class Fake(FakeTensor):
 
     def twin(self) -> Fake:
         """Another object for the same tensor."""
-        twin = Fake(self.example, self.dims, self.memory, self.cell, self.home)
-        self.memory.tape.note_alias(twin, self)
+        twin = self._alias()
+        self.twins = twin.twins = self.twins or [self]
+        self.twins.append(twin)
         return twin
 
     def become(self, other: Fake) -> None:
         """Take on the shape and the storage of `other`, as ``unsqueeze_`` and ``resize_`` do."""
-        if self.memory.base is self:
-            self.memory.base = self.twin()
-        with torch._C._DisableTorchDispatch():
-            self.data = other
-        self.example, self.dims = other.example, other.dims
-        self.memory, self.cell = other.memory, other.cell
-        self.memory.tape.note_alias(self, other)
+        for fake in self.twins or [self]:
+            if fake.memory.base is fake:
+                fake.memory.base = fake._alias()
+            with torch._C._DisableTorchDispatch():
+                fake.data = other
+            fake.example, fake.dims, fake.family = other.example, other.dims, other.family
+            fake.memory, fake.cell = other.memory, other.cell
+            fake.memory.tape.note_alias(fake, other)
+
+    @property
+    def is_from_outside(self) -> bool:
+        """Whether this is an input or a weight itself, and not a view of one."""
+        is_base = any(fake is self.memory.base for fake in self.twins or [self])
+        return is_base and self.memory.role in OUTSIDE_ROLES
+
+    def _alias(self) -> Fake:
+        alias = Fake(self.example, self.dims, self.memory, self.cell, self.home)
+        alias.family = self.family
+        self.memory.tape.note_alias(alias, self)
+        return alias
 
     def __repr__(self) -> str:
         return f"<traced tensor {self.spec}>"

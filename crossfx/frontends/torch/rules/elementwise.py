@@ -6,6 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from crossfx.frontends.torch.rules.operands import (
     Operand,
     as_operand,
@@ -13,7 +16,7 @@ from crossfx.frontends.torch.rules.operands import (
     as_tensor,
     promoted_dtype,
 )
-from crossfx.frontends.torch.rules.table import rule
+from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
 from crossfx.ir.builder import Value
 from crossfx.ir.op import in_float32
@@ -190,6 +193,20 @@ def clamp(
         return ops.clip(x, low=low, high=high)
     x = x if low is None else ops.maximum(x, low)
     return x if high is None else ops.minimum(x, high)
+
+
+@decomposition("fake_quantize_per_tensor_affine")
+def fake_quantize(x: Tensor, scale: Any, zero_point: Any, low: int, high: int) -> Tensor:
+    step = torch.as_tensor(scale, dtype=torch.float32)
+    levels = ((x * step.reciprocal()).round() + zero_point).clamp(low, high)
+    return ((levels - zero_point) * step).to(x.dtype)
+
+
+@decomposition("fake_quantize_per_channel_affine")
+def fake_quantize_channels(
+    x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, low: int, high: int
+) -> Tensor:
+    return fake_quantize(x.movedim(axis, -1), scale, zero_point, low, high).movedim(-1, axis)
 
 
 @rule("where.self")

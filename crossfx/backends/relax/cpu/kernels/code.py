@@ -52,6 +52,10 @@ def number(value: float, like: Expr) -> Expr:
     return splat(tirx.const(value, element_type(like)), lanes_of(like))
 
 
+def magnitude(value: Expr) -> Expr:
+    return tirx.call_intrin(value.ty, "tirx.fabs", value)
+
+
 def cast(value: Expr, dtype: str) -> Expr:
     is_same = element_type(value) == dtype
     return value if is_same else tirx.Cast(vector_type(dtype, lanes_of(value)), value)

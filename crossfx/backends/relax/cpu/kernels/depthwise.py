@@ -97,7 +97,7 @@ class Depthwise:
         return sums
 
     def _fetch_ahead(self, cursor: Cursor, channel: Expr) -> None:
-        """The processor cannot foresee the strides, so each vector fetches a share of the next run."""
+        """The processor cannot foresee the strides, so each vector fetches part of the next run."""
         code, pixels = cursor.code, self.run * self.row.stride
         next_run = (
             cursor.offsets[IMAGE]

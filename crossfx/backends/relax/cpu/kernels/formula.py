@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from tvm import tirx
 
 from crossfx.backends.relax import scalar
@@ -21,6 +22,7 @@ from crossfx.backends.relax.cpu.kernels.code import (
     cast,
     element_type,
     lanes_of,
+    magnitude,
     number,
     splat,
 )
@@ -67,7 +69,8 @@ def evaluate(formula: Formula, cursor: Cursor, axis: Axis, lanes: int, total: Ex
 def literal(step: Literal) -> Expr:
     if step.dtype == "bool":
         return tirx.const(int(step.value), TRUTH)
-    return tirx.const(dtypes.to_numpy(step.dtype).type(step.value).item(), step.dtype)
+    with np.errstate(over="ignore"):
+        return tirx.const(dtypes.to_numpy(step.dtype).type(step.value).item(), step.dtype)
 
 
 def apply(code: Code, op: Op, *operands: Expr, **attributes: Any) -> Expr:
@@ -111,7 +114,7 @@ def _extreme(prefers_y: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], 
 
 
 def _wrapping(node: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
-    """TVM tells LLVM that integers never overflow. In 128 bits that is true, and LLVM narrows it."""
+    """TVM tells LLVM that integers never overflow. In 128 bits that is so, and LLVM narrows it."""
     return lambda x, y: cast(node(cast(x, "int128"), cast(y, "int128")), element_type(x))
 
 
@@ -136,7 +139,7 @@ _ON_FLOATS: dict[Op, Callable[..., Expr]] = {
     ops.negative: lambda x: tirx.Mul(x, number(-1, x)),
     ops.maximum: _extreme(tirx.LT),
     ops.minimum: _extreme(tirx.GT),
-    ops.abs: _intrinsic("fabs"),
+    ops.abs: magnitude,
     ops.sqrt: _intrinsic("sqrt"),
     ops.floor: _intrinsic("floor"),
 }

@@ -1,6 +1,6 @@
-"""float32 exp, tanh and erf in plain arithmetic, where LLVM would call libm lane by lane.
+"""Common float32 functions in plain arithmetic, where LLVM would call libm lane by lane.
 
-The coefficients are minimax fits. Each function is within 4e-7 of the truth, relatively, and
+The coefficients are minimax fits. Each function is within 6e-7 of the truth, relatively, and
 treats NaN, infinities and subnormal results as libm does.
 """
 
@@ -10,13 +10,26 @@ from collections.abc import Callable, Sequence
 from tvm import tirx
 
 from crossfx.backends.relax.cpu import definitions
-from crossfx.backends.relax.cpu.kernels.code import Code, Expr, lanes_of, number, vector_type
+from crossfx.backends.relax.cpu.kernels.code import (
+    Code,
+    Expr,
+    cast,
+    lanes_of,
+    magnitude,
+    number,
+    vector_type,
+)
 from crossfx.ir import ops
 from crossfx.ir.op import Op
 
 # exp(x) within ln 2 of 0, and exp(-x) within half of that.
-_WIDE_EXP = (1.0, 1.0000001, 0.50000046, 0.16666572, 0.041660538, 0.008337056, 0.0014114873, 0.0001955171)  # fmt: skip
+_WIDE_EXP = (
+    *(1.0, 1.0000001, 0.50000046, 0.16666572),
+    *(0.041660538, 0.008337056, 0.0014114873, 0.0001955171),
+)
 _NEGATED_EXP = (1.0, -0.999999705, 0.499991461, -0.166676401, 0.0418983929, -0.00829022907)
+# The series of 2 atanh(x) / x, in the square of x.
+_LOG = (2, 2 / 3, 2 / 5, 2 / 7, 2 / 9)
 _TANH_NUMERATOR = (1.0, 0.133797213, 0.00349403778, 2.05835313e-05, 1.33191334e-08)
 _TANH_DENOMINATOR = (1.0, 0.467130363, 0.025871085, 0.000328309805, 7.76204615e-07)
 _ERF_NUMERATOR = (1.12837911, 0.190406725, 0.0527487621, 0.0037656296, 2.84883223e-4, 2.05008791e-6)
@@ -29,6 +42,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
+_BITS_OF_ROOT_HALF = 0x3F3504F3
 
 
 def exp(code: Code, x: Expr) -> Expr:
@@ -39,6 +53,41 @@ def exp(code: Code, x: Expr) -> Expr:
     count, root = _nearest_power(code, x, 0.5 / math.log(2))
     rest = count * number(-2 * _LN2_LOW, x) + (count * number(-2 * _LN2_HIGH, x) + x)
     return tirx.Select(vanishes, zero, _polynomial(code, _WIDE_EXP, code.let(rest)) * root * root)
+
+
+def expm1(code: Code, x: Expr) -> Expr:
+    near_zero = x * _polynomial(code, _WIDE_EXP[1:], x)
+    is_near_zero = x * x < number(math.log(2) ** 2, x)
+    return tirx.Select(is_near_zero, near_zero, code.let(exp(code, x)) - number(1, x))
+
+
+def log(code: Code, x: Expr) -> Expr:
+    is_subnormal = x < number(2.0**-126, x)
+    normal = tirx.Select(is_subnormal, x * number(2.0**_MANTISSA_BITS, x), x)
+    bits = code.let(tirx.reinterpret(vector_type("int32", lanes_of(x)), magnitude(normal)))
+    # x is a power of two times a number between the roots of 1/2 and 2.
+    shift = number(_MANTISSA_BITS, bits)
+    power = code.let((bits - number(_BITS_OF_ROOT_HALF, bits)) >> shift)
+    rest = code.let(tirx.reinterpret(x.ty, bits - (power << shift)))
+    ratio = code.let((rest - number(1, x)) / (rest + number(1, x)))
+    count = cast(power, "float32") - tirx.Select(
+        is_subnormal, number(_MANTISSA_BITS, x), number(0, x)
+    )
+    result = count * number(math.log(2), x) + ratio * _polynomial(
+        code, _LOG, code.let(ratio * ratio)
+    )
+    result = tirx.Select(x < number(math.inf, x), result, x)
+    at_most_zero = tirx.Select(x < number(0, x), number(math.nan, x), number(-math.inf, x))
+    return tirx.Select(x <= number(0, x), at_most_zero, result)
+
+
+def log1p(code: Code, x: Expr) -> Expr:
+    """The logarithm of the rounded sum, scaled by what the rounding did to x."""
+    one = number(1, x)
+    total = code.let(x + one)
+    kept = code.let(total - one)
+    scale = tirx.Select(tirx.EQ(kept, x), one, x / kept)
+    return tirx.Select(tirx.EQ(total, one), x, code.let(log(code, total)) * scale)
 
 
 def sigmoid_divisor(code: Code, x: Expr) -> Expr:
@@ -58,6 +107,9 @@ def erf(code: Code, x: Expr) -> Expr:
 
 FUNCTIONS: dict[Op, Callable[[Code, Expr], Expr]] = {
     ops.exp: exp,
+    ops.expm1: expm1,
+    ops.log: log,
+    ops.log1p: log1p,
     ops.tanh: tanh,
     ops.erf: erf,
     definitions.sigmoid_divisor: sigmoid_divisor,

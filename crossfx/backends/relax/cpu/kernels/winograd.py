@@ -24,6 +24,7 @@ from crossfx.backends.relax.cpu.kernels.code import (
     cast,
     ceil_divide,
     index,
+    magnitude,
     number,
     splat,
 )
@@ -170,7 +171,7 @@ class Winograd:
             )
 
     def _restore_infinities(self, pixel: Cursor, outputs: Buffer, at: Expr) -> None:
-        """The transforms turn an infinity into NaN. The filters' signs say what the plain sum is."""
+        """The transforms turn an infinity into NaN. The filters' signs give the plain sum."""
         code, columns = pixel.code, self.tile.columns
         channels, width = code.size(self.channels), code.size(self.filters.extent)
         totals = code.spill(splat(tirx.FloatImm(self.tile.dtype, 0), columns))
@@ -208,4 +209,4 @@ def _along_both_axes(
 
 
 def _is_finite(x: Expr) -> Expr:
-    return tirx.call_intrin(x.ty, "tirx.fabs", x) < number(float("inf"), x)
+    return magnitude(x) < number(float("inf"), x)
