@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     choice = parse_inputs(arguments)
-    pairing = {
+    pairing: dict[str, Any] = {
         "hints": _parse_hints(arguments.hint),
         "intercept": options.parse_intercept(arguments),
     }

@@ -118,9 +118,8 @@ class _Matcher:
         return [(ours[key][0], theirs[key][0]) for key in sizes]
 
     def _later(self, stage: _Stage, merit: float, task: Callable[..., None], *args: object) -> None:
-        heapq.heappush(
-            self._queue, (stage, -merit, next(self._ticket), functools.partial(task, *args))
-        )
+        call: Callable[[], None] = functools.partial(task, *args)
+        heapq.heappush(self._queue, (stage, -merit, next(self._ticket), call))
 
     def _free(self, anchors: Iterable[Anchor]) -> list[Anchor]:
         return [anchor for anchor in anchors if anchor.is_layer and anchor not in self.partners]

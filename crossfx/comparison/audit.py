@@ -43,7 +43,9 @@ def audit(study: Study, outcome: Outcome, number: int, bar: float) -> Iterator[F
             f"{names[1 - number]} from the same inputs and weights: they differ {amount}"
         )
         twin = _twin(node, outcome)
-        yield Finding.sided("value", message, number, Place.of(node), twin and Place.of(twin))
+        yield Finding.sided(
+            "value", message, number, Place.of(node), Place.of(twin) if twin else None
+        )
 
 
 def _is_fed_extremes(node: Node, observed: Mapping[Node, np.ndarray]) -> bool:

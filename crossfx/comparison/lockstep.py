@@ -40,7 +40,7 @@ def _inputs_of_mute_layers(alignment: Alignment, right: MeetingRun) -> Iterator[
     """A layer whose weight is all zeros gives the same result whatever went wrong before it."""
     for pair in alignment.layer_pairs:
         weight = pair[0].slots.get("weight") if pair[0].kind != "opaque" else None
-        value = weight and right.left[weight.node]
+        value = right.left[weight.node] if weight else None
         if value is not None and not value.any() and op_name(pair[0].head) == op_name(pair[1].head):
             ours, theirs = right.left.flow.operands(pair[0].head), right.flow.operands(pair[1].head)
             if ours and theirs and ours[0].spec.size == theirs[0].spec.size:

@@ -36,25 +36,27 @@ def unpack(
     return left, right
 
 
-def _kind(side: int, choices: Choices) -> Hashable:
+_Kind = tuple[int, tuple[tuple[Hashable, ...], ...]]
+
+
+def _kind(side: int, choices: Choices) -> _Kind:
     """Layers of one kind are cut alike."""
     return side, tuple(tuple(piece.key for piece in pieces) for pieces in choices)
 
 
-def _best_depths(sides: Sequence[Sequence[Choices]]) -> dict[Hashable, int]:
+def _best_depths(sides: Sequence[Sequence[Choices]]) -> dict[_Kind, int]:
     counts = collections.Counter(
         _kind(number, choices) for number, side in enumerate(sides) for choices in side
     )
 
-    def mismatch(depths: dict[Hashable, int]) -> int:
+    def mismatch(depths: dict[_Kind, int]) -> int:
         surplus: collections.Counter[Hashable] = collections.Counter()
-        for kind, count in counts.items():
-            side, keys = kind  # type: ignore[misc]
-            for key in keys[depths.get(kind, 0)]:
+        for (side, keys), count in counts.items():
+            for key in keys[depths.get((side, keys), 0)]:
                 surplus[key] += count if side else -count
         return sum(map(abs, surplus.values()))
 
-    options = {kind: len(kind[1]) for kind in counts if len(kind[1]) > 1}  # type: ignore[index]
+    options = {kind: len(kind[1]) for kind in counts if len(kind[1]) > 1}
     best = []
     for start in (1, 0):
         depths = dict.fromkeys(options, start)

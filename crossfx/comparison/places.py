@@ -26,9 +26,9 @@ def counterpart(missing: Node, ours: Region, theirs: Region) -> Place | None:
         if origin.label.lower().startswith(stems):
             return Place(origin.module_path, origin.source, origin.label)
     before = [viewed(region.boundary[-1]) for region in (ours, theirs) if region.boundary]
-    after = [_next_step(region) for region in (ours, theirs)]
+    after = list(filter(None, map(_next_step, (ours, theirs))))
     neighbours = [
-        pair for pair in (before, after) if len(pair) == 2 and all(n and n.origins for n in pair)
+        pair for pair in (before, after) if len(pair) == 2 and all(n.origins for n in pair)
     ]
     if not neighbours:
         return None

@@ -124,9 +124,9 @@ def align_sides(left: Side, right: Side, forced: Iterable[Pair] = ()) -> Alignme
 def _idle_calls(subject: Subject, flow: Flow) -> dict[Node, list[Origin]]:
     capture, idle = subject.capture, collections.defaultdict(list)
     for written in capture.graph.walk() if capture else ():
-        node = flow.graph.results.get(written.name)
-        is_idle = isinstance(node, Node) and all(x.node != written.name for x in node.origins)
-        if capture and is_idle and written.op.startswith("call"):
+        node: Any = flow.graph.results.get(written.name)
+        is_call = written.op.startswith("call") and isinstance(node, Node)
+        if capture and is_call and all(x.node != written.name for x in node.origins):
             is_layer = written.op == "call_module"
             label = type(capture.fetch(written.target)).__name__ if is_layer else written.name
             idle[viewed(node)].append(
@@ -179,5 +179,5 @@ def _made_up(weight: Weight) -> np.ndarray:
         is_variance = "var" in weight.name.rpartition(".")[2]
         values = values + 0.5 if is_variance or "weight" in weight.name else values * 0.5 + 0.01
     else:
-        values = (values - 0.5) * (12 * shape[0] / weight.spec.size) ** 0.5
+        values = (values - 0.5) * (12 * len(values) / values.size) ** 0.5
     return np.asarray(values).astype(dtypes.to_numpy(weight.spec.dtype))

@@ -205,7 +205,9 @@ def _rows(alignment: Alignment, right: MeetingRun) -> list[Row]:
         partner = alignment.partners.get(layer)
         if layer.is_layer:
             rows[layer.position] = Row(
-                place_of_layer(layer), partner and place_of_layer(partner), errors.get(layer)
+                place_of_layer(layer),
+                place_of_layer(partner) if partner else None,
+                errors.get(layer),
             )
     position = 0.0
     for layer in alignment.right:
@@ -228,7 +230,7 @@ def _swaps(outcome: Outcome, tried: set[Hashable]) -> Iterator[dict[Anchor, Anch
         for (i, first), (j, second) in itertools.combinations(enumerate(feeding), 2):
             is_sibling = not first.links[BEFORE].keys().isdisjoint(second.links[BEFORE])
             if first.key == second.key and first.depth == second.depth and is_sibling:
-                code = (
+                code: Hashable = (
                     faulty.head.source,
                     first.head.source,
                     second.head.source,

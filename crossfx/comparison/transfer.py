@@ -38,8 +38,8 @@ def is_learned(layer: Anchor, weights: WeightSet) -> bool:
 def unmatched(alignment: Alignment, side: int, weights: WeightSet) -> dict[Anchor, dict[str, Slot]]:
     """For each learned layer of one model, the weights that no layer of the other has."""
     layers: Sequence[Anchor] = (alignment.left, alignment.right)[side]
-    matched = [found[1 + side] for pair in alignment.layer_pairs for found in slot_pairs(*pair)]
-    known = {slot.identity for slot in matched}  # type: ignore[union-attr]
+    matched = [both[side] for pair in alignment.layer_pairs for _, *both in slot_pairs(*pair)]
+    known = {slot.identity for slot in matched}
     missing = {}
     for layer in layers:
         slots = {role: slot for role, slot in layer.slots.items() if slot.identity not in known}

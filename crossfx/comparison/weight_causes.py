@@ -192,7 +192,7 @@ def unmatched_finding(
         message += "weight of that shape here"
     else:
         message += f"{' or '.join(slots).replace('_', ' ')} here"
-    places = place_of_layer(layer), partner and place_of_layer(partner)
+    places = place_of_layer(layer), place_of_layer(partner) if partner else None
     return Finding.sided("weight", sentences(message, sides.affine(layer.head)), side, *places)
 
 

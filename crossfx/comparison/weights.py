@@ -41,7 +41,9 @@ class WeightSet:
 
     def coverage(self) -> WeightSet:
         """A set of the same shapes that is False until it is written to."""
-        return WeightSet(self.weights, lambda weight: np.broadcast_to(False, weight.spec.shape))
+        return WeightSet(
+            self.weights, lambda weight: np.broadcast_to(False, [*map(int, weight.spec.shape)])
+        )
 
 
 @attrs.frozen(eq=False)

@@ -159,7 +159,7 @@ class Builder:
         return self._values_of(node)
 
     def opaque(
-        self, subject: Any, args: Sequence[Any], kwargs: Mapping[str, Any], spec: Spec
+        self, subject: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, spec: Spec
     ) -> Any:
         """Add a call of an intercepted layer or function. `args`, `kwargs` and `spec` are nests."""
         if isinstance(subject, type) or not hasattr(subject, "__name__"):

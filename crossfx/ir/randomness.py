@@ -44,19 +44,19 @@ class _Watch:
         self._python, self._numpy = random.getstate(), np.random.get_state()
         self._seeded_afresh = False
         # An unseeded Generator leaves the global state alone, but asks this function for entropy.
-        self._entropy_source: Any = sys.modules["numpy.random.bit_generator"]
-        self._randbits = self._entropy_source.randbits
+        self._entropy_source = vars(sys.modules["numpy.random.bit_generator"])
+        self._randbits = self._entropy_source["randbits"]
         thread = threading.get_ident()
 
         def randbits(count: int) -> int:
             self._seeded_afresh |= threading.get_ident() == thread
             return self._randbits(count)
 
-        self._entropy_source.randbits = randbits
+        self._entropy_source["randbits"] = randbits
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._entropy_source.randbits = self._randbits
+        self._entropy_source["randbits"] = self._randbits
         if self.has_drawn():
             random.setstate(self._python)
             np.random.set_state(self._numpy)

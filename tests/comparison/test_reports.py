@@ -29,14 +29,14 @@ def block(kit, epsilon, activation):
 
 @pytest.fixture(scope="module")
 def report():
-    original, port = block(TORCH, 1e-5, torch.tanh), block(PADDLE, 1e-2, paddle.sin)
+    original, port = block(TORCH, 1e-5, torch.tanh), block(PADDLE, 1e-3, paddle.sin)
     return crossfx.compare(original, port, normal(5, 4), weights="copy")
 
 
 def test_text_has_the_summary_first_and_both_source_lines(report):
     summary, epsilon, activation = str(report).split("\n\n")
     assert summary.startswith("The models differ: 2 findings")
-    assert "epsilon is 1e-05 in Torch and 0.01 in Paddle" in epsilon
+    assert "epsilon is 1e-05 in Torch and 0.001 in Paddle" in epsilon
     assert [line.split()[0] for line in epsilon.splitlines()] == ["attribute", "torch", "paddle"]
     assert all(word in activation for word in ("tanh", "sin", "test_reports.py:"))
     with pytest.raises(crossfx.CrossfxError, match="epsilon"):

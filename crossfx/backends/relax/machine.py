@@ -22,7 +22,7 @@ class Requirements:
     """The processor and the device that compiled code was made for."""
 
     architecture: str
-    cpu_features: tuple[str, ...] = attrs.field(converter=tuple)
+    cpu_features: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
     device_type: int
     target_kind: str
 

@@ -80,7 +80,7 @@ class OpaqueCalls:
             remedy = "Make it return new tensors, or do not intercept it."
             name = getattr(subject, "__name__", type(subject).__name__)
             builder.refuse(f"intercepted {name}", Unsupported("it writes to an argument", remedy))
-        result = machine.fresh(builder.opaque(subject, *operands, behaviour.spec), arguments)
+        result = machine.fresh(builder.opaque(subject, *operands, spec=behaviour.spec), arguments)
         if behaviour.returns_an_argument:
             machine.entangle(*nest.leaves((arguments, result), SymbolicTensor))
         return nest.unpack(result)

@@ -50,7 +50,7 @@ class GraphLayer(paddle.nn.Layer):
     ) -> None:
         super().__init__()
         # Past Layer.__setattr__, and under names that no sublayer can have taken.
-        vars(self).update({"<graph>": graph, "<contract>": _contract(inputs, reads_sizes)})
+        self.__dict__.update({"<graph>": graph, "<contract>": _contract(inputs, reads_sizes)})
         root = members.root
         if root is not None:
             self.training = root.training
@@ -86,7 +86,7 @@ def _spec_of(value: Any) -> TensorSpec | None:
 
 def _contract(inputs: Inputs | None, reads_sizes: bool) -> CallContract | None:
     if inputs is None or reads_sizes or inputs.shapes.examples:
-        return inputs and inputs.contract
+        return inputs.contract if inputs else None
     names = (f"size{index}" for index in itertools.count())
 
     def of_any_size(spec: TensorSpec) -> TensorSpec:

@@ -45,7 +45,7 @@ def spec_of(tensor: Any) -> TensorSpec:
 def to_numpy(tensor: Any) -> np.ndarray:
     spec = spec_of(tensor)
     if spec.size == 0:
-        return np.empty(spec.shape, dtypes.to_numpy(spec.dtype))  # type: ignore[arg-type]
+        return np.empty(spec.shape, dtypes.to_numpy(spec.dtype))
     if not has_data(tensor):
         raise InputError("a tensor has no data, as under LazyGuard. Initialise or load it first.")
     with patches.handled_by(None):

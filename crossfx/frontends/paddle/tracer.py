@@ -113,9 +113,8 @@ class Tracer:
             return paddle.Size(result) if _is_shape(target, args) else nest.unpack(result)
         if not self._has_inputs:
             result = _UNKNOWN
-        node = self._add(
-            op, target, *self._nodes(arguments), result, intercepted=intercepted, **facts
-        )
+        operands, keywords = self._nodes(arguments)
+        node = self._add(op, target, operands, keywords, result, intercepted=intercepted, **facts)
         if target is getattr or isinstance(result, SymbolicNumber):
             self._blocks[-1].spare.append(node)
         proxies = self._proxy(node, result)
@@ -131,7 +130,7 @@ class Tracer:
     def call_function(self, function: Function, eager: Function, args: Args, kwargs: Kwargs) -> Any:
         if function is control.COND:
             return self._cond(*args, **kwargs)
-        rule = self._intercepted.get(function, function)
+        rule: Any = self._intercepted.get(function, function)
         if rule is not function:
             if not args or args[0] is not rule.__self__:
                 return eager(*args, **kwargs)
@@ -166,7 +165,7 @@ class Tracer:
         with self.place.inside(path):
             if intercepted or (not is_root and _is_leaf(layer, self.state)):
                 count = self.members.parameter_count(layer)
-                facts = {"intercepted": intercepted, "parameter_count": count}
+                facts: dict[str, Any] = {"intercepted": intercepted, "parameter_count": count}
                 return self.record("call_module", path, args, kwargs, **facts)
             self._patched.cover(layer.forward)
             return eager(layer, *args, **kwargs)
@@ -318,7 +317,7 @@ class Tracer:
         else:
             traced(true_fn)()
             traced(false_fn)()
-        place = {"module_path": self.place.module_path, "source": self.place.source}
+        place: dict[str, Any] = {"module_path": self.place.module_path, "source": self.place.source}
         node = regions.branch(self.graph, predicate, *arms, spec=_spec_of(result), **place)
         return self._proxy(node, result)
 

@@ -85,7 +85,7 @@ class Torch(Framework):
         if inputs is not None:
             inputs = exported.checked_inputs(program, module, inputs)
         trace = tracing.trace_fx(module, inputs, interception)
-        return TorchCapture(self, trace, trace.inputs and CallCheck(trace.inputs))
+        return TorchCapture(self, trace, CallCheck(trace.inputs) if trace.inputs else None)
 
 
 def _callable(model: Any) -> Any:

@@ -254,7 +254,10 @@ class Recorder(Session):
             )
         with self._recording(False):
             attribute = self.memory.attribute(tensor)
-            facts = {"role": attribute.role, "parameter_count": parameter_count(tensor)}
+            facts: dict[str, Any] = {
+                "role": attribute.role,
+                "parameter_count": parameter_count(tensor),
+            }
             node = self.writer.add("get_attr", attribute.path, optional=True, **facts)
             node.spec = spec_of(tensor)
         self._nodes[id(tensor)] = tensor, node
@@ -272,7 +275,7 @@ class Recorder(Session):
             return value
         specs = nest.children(node.spec) or {}
         take = getattr if isinstance(value, nest.Record) and value.form == "object" else None
-        parts = []
+        parts: list[Any] = []
         for key, item in items.items():
             index = len(parts) if isinstance(value, nest.Record) and value.form == "tuple" else key
             part = self.writer.add(

@@ -166,7 +166,7 @@ class Lowering(Replay):
         if node.op == "call_module":
             builder.origins = (Origin(node.name, node.target, node.source, type(subject).__name__),)
         spec = nest.map_leaves(lambda dim: dim.size, node.spec, DimSpec)
-        values = builder.opaque(subject, *self._values_of((args, kwargs)), spec)
+        values = builder.opaque(subject, *self._values_of((args, kwargs)), spec=spec)
         results = [self.memory.source(v.spec, "intercepted", v) for v in nest.leaves(values, Value)]
         for position, result in self.overwrites.get(node, {}).items():
             if result is None:

@@ -112,14 +112,17 @@ def _install() -> None:
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
         setattr(TracedNumber, f"__{name}__", _method(getattr(operator, name)))
         setattr(TracedNumber, f"__r{name}__", _method(getattr(operator, name), reflected=True))
-    unary = {"neg": operator.neg, "abs": operator.abs, "round": round}
-    for name, function in (
-        unary | {f.__name__: f for f in (math.floor, math.ceil, math.trunc)}
-    ).items():
-        setattr(TracedNumber, f"__{name}__", _method(function))
+    unary: list[Any] = [operator.neg, operator.abs, round, math.floor, math.ceil, math.trunc]
+    for function in unary:
+        setattr(TracedNumber, f"__{function.__name__}__", _method(function))
     for name in ("eq", "ne", "lt", "le", "gt", "ge"):
         setattr(_Symbolic, f"__{name}__", _method(getattr(operator, name)))
-    helpers = {"sym_max": max, "sym_min": min, "sym_float": float, "sym_sqrt": math.sqrt}
+    helpers: dict[str, Any] = {
+        "sym_max": max,
+        "sym_min": min,
+        "sym_float": float,
+        "sym_sqrt": math.sqrt,
+    }
     for name, function in helpers.items():
         setattr(_Symbolic, f"__{name}__", _method(function, in_graph=getattr(torch, name)))
 

@@ -82,7 +82,7 @@ def fold_scales(graph: CanonicalGraph) -> CanonicalGraph:
 def _begin(node: Node, args: tuple[Any, ...]) -> _Affine | None:
     if node.target not in (ops.conv, ops.matmul) or node.spec.dtype not in _EXACT_ENOUGH:
         return None
-    x, weight, bias = (*args, None)[:3]
+    x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
     # A weight that other nodes use too would be held twice.
     if not is_known(weight) or len(node.args[1].users) > 1:
         return None

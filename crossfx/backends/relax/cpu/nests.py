@@ -18,7 +18,12 @@ from crossfx.ir import dims, ops
 from crossfx.ir.dims import Dim
 from crossfx.ir.op import Op
 
-_COMBINE = {ops.sum: ops.add, ops.prod: ops.multiply, ops.max: ops.maximum, ops.min: ops.minimum}
+_COMBINE: dict[Op, Op] = {
+    ops.sum: ops.add,
+    ops.prod: ops.multiply,
+    ops.max: ops.maximum,
+    ops.min: ops.minimum,
+}
 # Independent totals hide the latency of an addition, and use whole cache lines.
 _VECTORS_PER_FOLD = 4
 # A float32 total of more terms than this loses digits that the frameworks keep.

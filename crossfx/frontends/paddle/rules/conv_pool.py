@@ -26,7 +26,7 @@ Widths = list[tuple[Dim, Dim]]
 
 
 def _widths(
-    sizes: Shape, kernel: Shape, strides: Sequence[int], paddings: Any, algorithm: str
+    sizes: Shape, kernel: Shape, strides: Sequence[dims.Dim], paddings: Any, algorithm: str
 ) -> Widths:
     """`paddings` has one width for each spatial axis, or two."""
     if algorithm == "SAME":

@@ -98,8 +98,9 @@ def _slice(input: Value, axes: Any, starts: Any, ends: Any) -> Value:
 
 @KERNELS.rule(memory=Memory.VIEW)
 def strided_slice(x: Value, axes: Any, starts: Any, ends: Any, strides: Any) -> Value:
-    for axis, *bounds in zip(axes, as_dims(starts), as_dims(ends), as_ints(strides), strict=True):
-        x = ops.slice_range(x, axis_of(x, axis), *bounds)
+    ranges = zip(axes, as_dims(starts), as_dims(ends), as_ints(strides), strict=True)
+    for axis, start, end, step in ranges:
+        x = ops.slice_range(x, axis_of(x, axis), start, end, step)
     return x
 
 

@@ -50,7 +50,9 @@ class Rule:
         own = self.signature.parameters
 
         def spelled(name: str) -> str:
-            return next((n for n in (name, f"_{name}", _SYNONYMS.get(name)) if n in own), name)
+            return next(
+                (n for n in (name, f"_{name}", _SYNONYMS.get(name, name)) if n in own), name
+            )
 
         # Those written wholly in C++ take a name last.
         if len(args) == len(own) + 1 and isinstance(args[-1], str | None):

@@ -20,6 +20,7 @@ from crossfx.frontends.torch.rules.complex_numbers import on_complex
 from crossfx.frontends.torch.rules.table import decomposition_for, rule_for
 from crossfx.ir import nest, ops
 from crossfx.ir.builder import Value
+from crossfx.ir.dims import Shape
 from crossfx.ir.errors import INTERCEPT_REMEDY, ShapeError, Unsupported
 from crossfx.ir.mutation import Cell
 from crossfx.ir.proxy import BRANCH_REMEDY
@@ -158,7 +159,7 @@ class FakeDispatch(TorchDispatchMode):
     def _make(self, args: Args, kwargs: Kwargs, result: Result, cell: Cell | None) -> Fake:
         if result.is_first_argument:
             return args[0]
-        shape = result.layout.shape
+        shape: Shape = result.layout.shape
         if cell is not None:
             shape = cell.initial.shape[: len(shape)]
         storage = args[0].memory if result.aliases_first_argument else Storage(self.memory.tape)

@@ -185,7 +185,7 @@ QUERIES: dict[Any, Callable[..., Any]] = {
 
 def _announce(method: str, function: Callable[..., Any], reflected: bool = False) -> None:
     """Show a tracer ``x + y`` as `operator.add`, as torch.fx does, and not as ``x.add(y)``."""
-    plain = getattr(torch.Tensor, method, None)
+    plain: Any = getattr(torch.Tensor, method, None)
 
     def announced(*operands: Any) -> Any:
         if not torch._C._is_torch_function_mode_enabled():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from crossfx.frontends.torch.rules.operands import per_axis
@@ -11,7 +10,7 @@ from crossfx.ir import ops
 from crossfx.ir.builder import Value
 from crossfx.ir.dims import Shape
 
-Steps = Sequence[int]
+Steps = tuple[int, ...]
 
 
 @rule(

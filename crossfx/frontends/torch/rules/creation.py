@@ -51,10 +51,9 @@ def scalar_tensor(s: Operand, result_dtype: str) -> Value:
 def arange(
     end: Dim | float, result_dtype: str, start: Dim | float = 0, step: Dim | float = 1
 ) -> Value:
-    if not any(isinstance(bound, float) for bound in (start, end, step)):
-        size = dims.ceil_divide(
-            (end - start) * (1 if step > 0 else -1), step if step > 0 else -step
-        )  # type: ignore[arg-type]
+    if not (isinstance(start, float) or isinstance(end, float) or isinstance(step, float)):
+        sign = 1 if step > 0 else -1
+        size = dims.ceil_divide((end - start) * sign, step * sign)
     else:
         span = numbers.apply(operator.truediv, numbers.apply(operator.sub, end, start), step)
         size = numbers.as_dim(numbers.apply(math.ceil, span))

@@ -16,8 +16,11 @@ from crossfx.ir.dims import Dim
 
 _COMBINE = {
     None: "replace",
-    **dict.fromkeys(("add", "sum", "mean"), "add"),
-    **dict.fromkeys(("multiply", "prod"), "multiply"),
+    "add": "add",
+    "sum": "add",
+    "mean": "add",
+    "multiply": "multiply",
+    "prod": "multiply",
     "amax": "max",
     "amin": "min",
 }

@@ -60,7 +60,7 @@ def _upsampling(names: list[str], mode: str, coordinates: str, antialias: bool =
         scale_factors: Sequence[float] | None,
         align_corners: bool = False,
     ) -> Value:
-        factors = scale_factors or [None] * (input_.ndim - 2)
+        factors = [*scale_factors] if scale_factors else [None for _ in input_.shape[2:]]
         size = output_size or tuple(map(_scaled, input_.shape[2:], factors))
         return resize(input_, size, factors, align_corners)
 

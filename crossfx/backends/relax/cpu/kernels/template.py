@@ -7,6 +7,7 @@ only in size share one compiled function, and a symbolic size costs no more than
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import attrs
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 RESULT = 0
 
 
-class Template(Protocol):
+class Template(Hashable, Protocol):
     name: ClassVar[str]
 
     def write(self, code: Code) -> None:
