@@ -128,7 +128,7 @@ def paths(value: Any, prefix: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any,
 
 def pack(value: Any, is_leaf: Callable[[Any], bool]) -> Any:
     """`value` as a nest. Any other object is taken apart only if it holds a leaf."""
-    return _pack(value, is_leaf, ())
+    return _pack(value, is_leaf, (), {})
 
 
 def unpack(value: Any) -> Any:
@@ -143,8 +143,16 @@ def unpack(value: Any) -> Any:
     return value
 
 
-def _pack(value: Any, is_leaf: Callable[[Any], bool], enclosing: tuple[int, ...]) -> Any:
-    if value is None or type(value) in (bool, int, float, str) or is_leaf(value):
+def _pack(
+    value: Any,
+    is_leaf: Callable[[Any], bool],
+    enclosing: tuple[int, ...],
+    constants: dict[int, Any],
+) -> Any:
+    """`constants` are objects found to hold no leaf. A web of them has too many paths to walk."""
+    if value is None or isinstance(value, int | float | str) or is_leaf(value):
+        return value
+    if id(value) in constants:
         return value
     if id(value) in enclosing or len(enclosing) > MAX_DEPTH:
         raise _TooDeep(
@@ -153,7 +161,8 @@ def _pack(value: Any, is_leaf: Callable[[Any], bool], enclosing: tuple[int, ...]
         )
 
     def packed(items: Any) -> dict[Any, Any]:
-        return {key: _pack(item, is_leaf, (*enclosing, id(value))) for key, item in items}
+        inside = (*enclosing, id(value))
+        return {key: _pack(item, is_leaf, inside, constants) for key, item in items}
 
     if isinstance(value, tuple | list):
         items = list(packed(enumerate(value)).values())
@@ -171,6 +180,7 @@ def _pack(value: Any, is_leaf: Callable[[Any], bool], enclosing: tuple[int, ...]
         fields = packed(_attributes(value).items())
         if any(map(is_leaf, leaves(fields))):
             return Record(type(value), "object", fields)
+    constants[id(value)] = value
     return value
 
 

@@ -14,6 +14,7 @@ from tests.sweeps import paddle_models, pairs, torch_models
         "torchvision.mobilenet_v3_small",
         "transformers.BertForMaskedLM",
         "transformers.GPT2LMHeadModel",
+        "transformers.Gemma2ForCausalLM",
         "transformers.WhisperForConditionalGeneration",
     ],
 )

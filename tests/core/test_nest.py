@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import logging
+import types
 
 import numpy as np
 import pytest
@@ -38,3 +39,11 @@ def test_a_container_that_holds_itself_is_refused():
     loop.append(loop)
     with pytest.raises(CrossfxError, match="contains itself"):
         nest.pack(loop, is_array)
+
+
+def test_a_web_of_constants_is_walked_once():
+    web = types.SimpleNamespace()
+    for _ in range(30):
+        web = types.SimpleNamespace(left=web, right=web, again=web)
+    packed = nest.pack([web, 1j], lambda leaf: isinstance(leaf, complex))
+    assert packed[0] is web and nest.leaves(packed, complex) == [1j]

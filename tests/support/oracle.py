@@ -84,20 +84,21 @@ def assert_depends_on_input(model, *args):
     first, second = (
         nest.leaves(as_arrays(eager(*call)), np.ndarray)[0] for call in (args, shuffled)
     )
-    assert np.abs(first - second).max() > 3e-3 * np.abs(first).max() > 0
+    change, scale = np.abs(first - second).max(), np.abs(first).max()
+    assert change > 3e-3 * scale > 0, f"other inputs move a result of {scale} by only {change}"
 
 
 def randomise_weights(model, *calibration, seed=0):
     """Make a fresh model's output depend on its input, and return it in eval mode.
 
-    Parameters that start as a constant get noise. With `calibration` inputs, each BatchNorm takes
-    its statistics from them, which keeps the activations of a deep network at a useful scale.
+    Parameters that start all but constant get noise. With `calibration` inputs, each BatchNorm
+    takes its statistics from them, which keeps the activations of a deep network at a useful scale.
     """
     rng = np.random.default_rng(seed)
     framework = frameworks.of_model(model)
     for parameter in model.parameters():
         array = framework.to_numpy(parameter)
-        if array.dtype.name in dtypes.FLOATS and array.size and (array == array.flat[0]).all():
+        if array.dtype.name in dtypes.FLOATS and array.size and np.ptp(array) < 1e-3:
             scale = 0.1 if array.ndim <= 1 else 0.05
             noise = scale * rng.standard_normal(array.shape)
             framework.assign(parameter, np.asarray(array + noise).astype(array.dtype))

@@ -16,8 +16,9 @@ def check_model(name, route=None):
     model, make_inputs = MODELS[name]()
     example, fresh = make_inputs(), make_inputs()
     args, kwargs = (fresh, {}) if isinstance(fresh, tuple) else ((), fresh)
-    # Statistics from one small image would make a deep network amplify rounding errors.
-    calibration = [pixels(x.shape[-1], 8 if x.shape[-1] < 200 else 2) for x in args]
+    # A deep network amplifies rounding errors if its statistics come from one small image, or if
+    # they leave out one as strongly tinted as this.
+    calibration = [torch.cat([x, pixels(x.shape[-1], 7 if x.shape[-1] < 200 else 1)]) for x in args]
     oracle.randomise_weights(model, *calibration)
     if args:
         oracle.assert_depends_on_input(model, *args)
