@@ -59,11 +59,21 @@ def _fault(actual: Any, expected: Any) -> str | None:
     if spec != expected_spec:
         return f"is {spec or actual} instead of {expected_spec or expected}"
     if spec is None:
-        is_same = actual == expected or repr(actual) == repr(expected)
-        return None if is_same else f"is {actual!r} instead of {expected!r}"
+        return (
+            None
+            if _is_same_constant(actual, expected)
+            else f"is {actual!r} instead of {expected!r}"
+        )
     error, tolerance = relative_error(actual, expected), TOLERANCES.get(spec.dtype, 0.0)
     if error <= tolerance:
         return None
     if np.isinf(error):
         return "differs in an integer, a boolean, a NaN or an infinity"
     return f"is off by {error:.1e} of its largest value, where {tolerance:.0e} is allowed"
+
+
+def _is_same_constant(actual: Any, expected: Any) -> bool:
+    """Each call makes its own plain objects, which equal only themselves."""
+    if type(expected).__eq__ is object.__eq__ and type(expected).__repr__ is object.__repr__:
+        return type(actual) is type(expected)
+    return bool(actual == expected) or repr(actual) == repr(expected)

@@ -34,7 +34,9 @@ def audit(study: Study, outcome: Outcome, number: int, bar: float) -> Iterator[F
     if recipe:
         yield from _changed_since_compiling(recipe, outcome)
     observed = _observe_compiled(side, recipe) if recipe else _observe_eager(side, weights)
-    for node, error in _departures(side, weights, observed, bar).items():
+    # After a fault, errors that add up may be no more than its badly scaled values.
+    errors = _departures(side, weights, observed, bar, only_local=bool(outcome.findings))
+    for node, error in errors.items():
         if outcome.findings and _is_fed_extremes(node, observed):
             continue
         amount = f"by {error:.1e}" if math.isfinite(error) else "in shape, NaN or infinity"
@@ -58,10 +60,14 @@ def _is_fed_extremes(node: Node, observed: Mapping[Node, np.ndarray]) -> bool:
 
 
 def _departures(
-    side: Side, weights: WeightSet, observed: Mapping[Node, np.ndarray], bar: float
+    side: Side,
+    weights: WeightSet,
+    observed: Mapping[Node, np.ndarray],
+    bar: float,
+    only_local: bool,
 ) -> dict[Node, float]:
     """The ops that are wrong on their own inputs, or else the first at which errors add up."""
-    for is_local in (True, False):
+    for is_local in (True,) if only_local else (True, False):
         run = _Check(side, weights, observed, bar, is_local)
         side.results(run)
         if run.errors:

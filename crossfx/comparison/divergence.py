@@ -108,9 +108,22 @@ class Narrower:
     def agree(self, layers: tuple[Anchor, Anchor], left: Node, right: Node) -> bool:
         ours, theirs = self.left[left], self.right[right]
         if layers[0].kind != "output" or ours is None or theirs is None:
-            return self.right.layout_between(left, right) is not None
+            has_layout = self.right.layout_between(left, right) is not None
+            return has_layout or self.is_repeated(left, right)
         is_alike = ours.squeeze().shape == theirs.squeeze().shape
         return is_alike and self.right.tolerance.agree(ours, theirs.reshape(ours.shape))
+
+    def is_repeated(self, left: Node, right: Node) -> bool:
+        """Whether one is the other broadcast, as positions may be over the batch."""
+        ours, theirs = self.left[left], self.right[right]
+        if ours is None or theirs is None or ours.size == theirs.size:
+            return False
+        small, large = sorted((ours, theirs), key=np.size)
+        try:
+            spread = np.broadcast_to(small, large.shape)
+        except ValueError:
+            return False
+        return varies(small) and self.right.tolerance.agree(large, spread)
 
     def divergences(
         self, layers: tuple[Anchor, Anchor], left: Node, right: Node, made: Collection[Cut] = ()

@@ -114,6 +114,8 @@ class Lockstep:
         for checkpoint in self._checkpoints:
             if not self._narrower.agree(*checkpoint):
                 self._settle(checkpoint)
+            if self._narrower.is_repeated(*checkpoint[1:]):
+                self._narrower.settled.update(checkpoint[1:])
             yield
         for checkpoint in _arms_of_branches(self._right):
             if not self._narrower.agree(*checkpoint):

@@ -192,6 +192,7 @@ def _is_small(side: Side) -> bool:
 
 
 def _rows(alignment: Alignment, right: MeetingRun) -> list[Row]:
+    """A table that only one model keeps, such as a mask, gets none."""
     errors: dict[Anchor, float | None] = {}
     for (layer, _), left, node in checkpoints(alignment):
         ours, theirs = right.left[left], right[node]
@@ -203,7 +204,7 @@ def _rows(alignment: Alignment, right: MeetingRun) -> list[Row]:
     rows: dict[float, Row] = {}
     for layer in alignment.left:
         partner = alignment.partners.get(layer)
-        if layer.is_layer:
+        if layer.is_layer and (partner or is_learned(layer, right.left.weights)):
             rows[layer.position] = Row(
                 place_of_layer(layer),
                 place_of_layer(partner) if partner else None,
@@ -213,7 +214,7 @@ def _rows(alignment: Alignment, right: MeetingRun) -> list[Row]:
     for layer in alignment.right:
         if layer in alignment.partners:
             position = alignment.partners[layer].position if layer.is_layer else position
-        elif layer.is_layer:
+        elif layer.is_layer and is_learned(layer, right.weights):
             position += 1 / (len(alignment.right) + 1)
             rows[position] = Row(None, place_of_layer(layer))
     unique = {(row.left, row.right): row for _, row in sorted(rows.items())}

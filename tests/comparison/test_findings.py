@@ -80,6 +80,28 @@ def test_huge_negative_values_are_rounded_at_their_own_size():
     assert_same(crossfx.compare(build(TORCH), build(PADDLE), normal(4, 64), weights="copy"))
 
 
+@pytest.mark.parametrize("fault", ["epsilon", "weight"])
+def test_positions_repeated_over_the_batch_are_no_fault_beside_another(fault):
+    def build(kit, positions, epsilon):
+        def forward(self, ids):
+            return self.norm(self.words(ids) + self.places(positions(ids)))
+
+        tables = {"words": kit.nn.Embedding(9, 4), "places": kit.nn.Embedding(7, 4)}
+        return model_of(kit, forward, **tables, norm=kit.nn.LayerNorm(4, epsilon))
+
+    ids = np.array([[1, 5, 2], [8, 0, 3]])
+    epsilon = 1e-3 if fault == "epsilon" else 1e-5
+    original, port = ported(
+        build(TORCH, lambda ids: torch.arange(ids.shape[1])[None], 1e-5),
+        build(PADDLE, lambda ids: paddle.ones_like(ids).cumsum(1) - 1, epsilon),
+        ids,
+    )
+    if fault == "weight":
+        change(port.words.weight, lambda weight: weight * 1.1)
+    expected = ("attribute", "norm") if fault == "epsilon" else ("weight", "words")
+    assert_one(crossfx.compare(original, port, ids), *expected)
+
+
 def test_a_change_of_shape_does_not_hide_what_follows():
     def build(kit, padding, epsilon, activation):
         features = 4 * (2 + padding) ** 2

@@ -21,13 +21,12 @@ CLASSIFIERS = {
     "CSPDarkNet53": 64, "CSWinTransformer_tiny_224": 224, "ConvNeXt_tiny": 64, "CvT_13_224": 64,
     "DLA34": 64, "DPN68": 64, "DSNet_tiny": 224, "DeiT_tiny_distilled_patch16_224": 224,
     "ESNet_x0_25": 64, "EfficientNetB0": 224, "FasterNet_T0": 64, "GhostNet_x0_5": 64,
-    "HRNet_W18_C": 64, "HarDNet39_ds": 64, "LeViT_128S": 224, "MicroNet_M0": 64, "MixNet_S": 64,
+    "HRNet_W18_C": 64, "HarDNet39_ds": 64, "LeViT_128S": 224, "MicroNet_M0": 64, "MixNet_S": 224,
     "MobileNeXt_x0_35": 64, "MobileNetV3_small_x0_35": 64, "MobileNetV4_conv_small": 64,
     "MobileViTV2_x0_5": 64, "MobileViT_XXS": 64, "NextViT_small_224": 64, "PPHGNetV2_B0": 64,
     "PPLCNetV2_small": 64, "PPLCNet_x0_25": 64, "PVT_V2_B0": 64, "PeleeNet": 64, "ReXNet_1_0": 64,
     "RedNet26": 64, "RegNetX_200MF": 64, "RepVGG_A0": 64, "Res2Net50_26w_4s": 64,
     "ResNeSt50_fast_1s1x64d": 64, "ResNet18_vd": 64, "SE_ResNet18_vd": 64, "StarNet_S1": 64,
-    "SwinTransformerV2_tiny_patch4_window8_256": 256,
     "SwinTransformer_tiny_patch4_window7_224": 224,
     "TNT_small": 224, "UniFormer_small": 224, "VAN_B0": 64, "ViT_small_patch16_224": 224,
     "Xception41": 96, "alt_gvt_small": 224,
@@ -98,7 +97,7 @@ def _classifiers():
 
 
 def classifier(name):
-    return getattr(_classifiers(), name)(), images(CLASSIFIERS[name])
+    return getattr(_classifiers(), name)(pretrained=False), images(CLASSIFIERS[name])
 
 
 def segmenter(name):

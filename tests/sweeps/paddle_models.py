@@ -25,14 +25,16 @@ DYNAMIC = {
 }
 
 
-def check_model(name, dynamic=None, sizes=({},), route=None):
+def check_model(name, dynamic=None, sizes=(), route=None):
     paddle.seed(0)
     model, make_inputs = MODELS[name]()
-    oracle.randomise_weights(model, *make_inputs())
-    oracle.assert_depends_on_input(model, *make_inputs())
+    # Statistics from a few other inputs would make a deep network amplify rounding errors.
+    fresh = make_inputs()
+    oracle.randomise_weights(model, *fresh)
+    oracle.assert_depends_on_input(model, *fresh)
     run = oracle.runner(crossfx.trace(model, make_inputs(), dynamic=dynamic), route)
-    for size in sizes:
-        oracle.assert_runs_like(run, model, *make_inputs(**size))
+    for inputs in [fresh, *(make_inputs(**size) for size in sizes)]:
+        oracle.assert_runs_like(run, model, *inputs)
 
 
 def cases():

@@ -10,7 +10,7 @@ from torch import Tensor
 from crossfx.frontends.torch.rules.table import decomposition
 from crossfx.ir.errors import Unsupported
 
-_LARGEST = 32
+_LARGEST = 64
 
 
 def _order(a: Tensor) -> int:
