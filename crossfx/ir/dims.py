@@ -177,7 +177,8 @@ def bounds(dim: Dim) -> tuple[float, float]:
             corners = [a * b if a and b else 0.0 for a in interval for b in _atom_bounds(atom)]
             interval = (min(corners), max(corners))
         low, high = low + interval[0], high + interval[1]
-    return low, high
+    other_low, other_high = _bounds_by_remainder(dim)
+    return max(low, other_low), min(high, other_high)
 
 
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
@@ -368,6 +369,22 @@ def _extreme(function: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
             return small if function == "min" else large
     left, right = sorted((a, b), key=str)
     return _of(Applied(function, left, right))
+
+
+def _bounds_by_remainder(dim: Dim) -> tuple[float, float]:
+    """Takes ``b * (a // b)`` as `a` less a remainder, so that it cancels against other terms."""
+    for monomial, coefficient in _terms(dim).items():
+        match monomial:
+            case (Applied("floordiv", dividend, int(divisor)) as quotient,):
+                rest = dim - coefficient * _of(quotient)
+                low, high = bounds(rest * divisor + coefficient * dividend)
+                lost = coefficient * (divisor - 1)
+                low, high = low - max(lost, 0), high - min(lost, 0)
+                return (
+                    low if math.isinf(low) else -(-low // divisor),
+                    high if math.isinf(high) else high // divisor,
+                )
+    return -math.inf, math.inf
 
 
 def _atom_bounds(atom: Atom) -> tuple[float, float]:

@@ -60,6 +60,8 @@ def test_what_is_proved_holds(left, relation, right, sizes):
         ((width + 2 - 3) // 2 + 1, "(width + 1) // 2"),
         ((3 * batch * width + 3 * batch) // (width + 1), "3 * batch"),
         (dims.minimum(width, width + 1), "width"),
+        (dims.minimum(width % 7, 6), "width - 7 * (width // 7)"),
+        (dims.maximum(2 * dims.ceil_divide(width, 2) - width, 0), "2 * ((width + 1) // 2) - width"),
         (batch * (width // 4), "batch * (width // 4)"),
     ],
 )

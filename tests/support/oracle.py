@@ -6,7 +6,7 @@ import numpy as np
 
 import crossfx
 from crossfx import frameworks
-from crossfx.agreement import as_arrays, disagreements
+from crossfx.agreement import as_arrays, disagreements, relative_error
 from crossfx.interface import Interface
 from crossfx.ir import dtypes, nest, reference
 
@@ -81,11 +81,9 @@ def assert_depends_on_input(model, *args):
     rng = np.random.default_rng(0)
     shuffled = map_tensors(lambda array: rng.permutation(array.ravel()).reshape(array.shape), args)
     eager = frameworks.of_model(model, args).runnable(model)
-    first, second = (
-        nest.leaves(as_arrays(eager(*call)), np.ndarray)[0] for call in (args, shuffled)
-    )
-    change, scale = np.abs(first - second).max(), np.abs(first).max()
-    assert change > 3e-3 * scale > 0, f"other inputs move a result of {scale} by only {change}"
+    first, second = (nest.leaves(as_arrays(eager(*call)), np.ndarray) for call in (args, shuffled))
+    change = max(map(relative_error, second, first))
+    assert change > 3e-3, f"other inputs move the results by only {change:.1e}"
 
 
 def randomise_weights(model, *calibration, seed=0):
@@ -118,9 +116,11 @@ def _calibrate(model, framework, inputs):
         mean, variance = (getattr(layer, name) for name in names)
         x = np.moveaxis(x, 1 if layout.startswith("NC") else -1, 0)
         x = x.reshape(len(x), -1).astype(np.float64)
+        # Taking out the whole mean at every layer would amplify rounding errors, eager's too.
+        centre = 0.3 * x.mean(1)
         # Few samples give a noisy variance; leaning on the layer's keeps it well conditioned.
-        spread = 0.5 * (x.var(1) + np.square(x).mean()) + 1e-12
-        for tensor, value in ((mean, x.mean(1)), (variance, spread)):
+        spread = 0.5 * (np.square(x.T - centre).mean(0) + np.square(x).mean()) + 1e-12
+        for tensor, value in ((mean, centre), (variance, spread)):
             framework.assign(tensor, value.astype(framework.to_numpy(tensor).dtype))
 
     hooks = [

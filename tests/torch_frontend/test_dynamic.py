@@ -138,3 +138,13 @@ def test_model_on_the_meta_device():
     assert graphs[0].output_node.spec == graphs[1].output_node.spec
     with pytest.raises(crossfx.CrossfxError, match="has no data"):
         graphs[0].weights["lm_head.weight"].array()
+
+
+def test_an_end_of_an_axis_that_might_be_empty_broadcasts():
+    def model(x):
+        y = x[1:].cumsum(0)
+        return y / y[-1:] - y[:1]
+
+    run = runner(crossfx.trace(model, torch.ones(5), dynamic={0: {0: "n"}}))
+    for size in (2, 9):
+        assert_runs_like(run, model, torch.rand(size))

@@ -199,6 +199,10 @@ def slice_bounds(length: Dim, start: Dim | None, stop: Dim | None, step: int) ->
 
     first = 0 if start is None else clamped(start)
     last = length if stop is None else clamped(stop)
+    is_one_end = (start == -1 and last == length) or (first == 0 and stop == 1)
+    # Only a literal 1 broadcasts, which is worth a guard that the axis is not empty.
+    if is_one_end and length >= 1:
+        return (0 if stop == 1 else length - 1), 1
     return first, dims.maximum(dims.ceil_divide(last - first, step), 0)
 
 
