@@ -31,6 +31,7 @@ class Wiring:
     def other_heads(self, pairs: Sequence[Twins]) -> Finding | None:
         """Attention over the same data, cut into another number of heads."""
         products = [pair for pair in pairs if op_name(pair[0]) in ("attention", "matmul")]
+        products.sort(key=lambda pair: self._flows[0].position[pair[0]])
         if not products or products[0][0].args[1] not in self._flows[0].dynamic:
             return None
         ours, theirs = (node.args[0].spec for node in products[0])

@@ -116,10 +116,10 @@ def _calibrate(model, framework, inputs):
         mean, variance = (getattr(layer, name) for name in names)
         x = np.moveaxis(x, 1 if layout.startswith("NC") else -1, 0)
         x = x.reshape(len(x), -1).astype(np.float64)
-        # Taking out the whole mean at every layer would amplify rounding errors, eager's too.
-        centre = 0.3 * x.mean(1)
+        # Taking out much of the mean at every layer would amplify rounding errors, eager's too.
+        centre = 0.1 * x.mean(1)
         # Few samples give a noisy variance; leaning on the layer's keeps it well conditioned.
-        spread = 0.5 * (np.square(x.T - centre).mean(0) + np.square(x).mean()) + 1e-12
+        spread = np.square(x.T - centre).mean(0) + np.square(x).mean() + 1e-12
         for tensor, value in ((mean, centre), (variance, spread)):
             framework.assign(tensor, value.astype(framework.to_numpy(tensor).dtype))
 

@@ -149,7 +149,7 @@ def yolov3():
         ]
 
     return _detector(
-        _detection("backbones.mobilenet_v1").MobileNet(scale=0.25, feature_maps=[4, 6, 13]),
+        _detection("backbones.resnet").ResNet(18, return_idx=[1, 2, 3]),
         _detection("necks.yolo_fpn").YOLOv3FPN,
         lambda widths: _detection("heads.yolo_head").YOLOv3Head(widths, num_classes=CLASSES),
         decode,

@@ -83,7 +83,8 @@ def hardsigmoid(x: Value, *, slope: float = 1 / 6, offset: float = 0.5) -> Value
 @composite
 @in_float32
 def hardswish(x: Value) -> Value:
-    return x * el.clip(x + 3, low=0, high=6) * (1 / 6)
+    # A rounded sixth times six is not one, and that bias would add up from layer to layer.
+    return x * hardsigmoid(x)
 
 
 @composite
