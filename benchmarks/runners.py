@@ -68,7 +68,7 @@ def export_onnx(network: Any, framework: str, example: np.ndarray, folder: Path)
         try:
             with _silenced(), torch.no_grad():
                 torch.onnx.export(network, arguments, path, dynamo=False, opset_version=20)
-        except torch.onnx.errors.UnsupportedOperatorError:
+        except (torch.onnx.errors.UnsupportedOperatorError, AssertionError):
             torch.onnx.export(network, arguments, path, verbose=False, external_data=False)
         return path
     import paddle

@@ -13,6 +13,7 @@ INTERCEPT_REMEDY = (
     "Keep the layer whole with trace(..., intercept=[TheLayer]) "
     "and pass converters={TheLayer: ...}."
 )
+RANDOM_REMEDY = "Call .eval() on the model, or draw the numbers outside it and pass them in."
 EVAL_REMEDY = "Call .eval() on the model, then trace it again."
 
 

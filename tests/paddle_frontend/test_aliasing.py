@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 
 import crossfx
 from tests.paddle_frontend.tensors import ints, rand
-from tests.support.oracle import assert_matches_eager
+from tests.support.oracle import assert_matches_eager, runner
 
 # Each takes a tensor with at least one dimension. Some share memory, and some copy.
 DERIVATIONS = {
@@ -169,3 +169,12 @@ def test_a_write_to_what_is_a_view_at_only_some_sizes_is_refused():
 
     with pytest.raises(crossfx.CrossfxError, match="may or may not be a view"):
         _ = crossfx.trace(program, rand(2, 3), dynamic={0: {0: "n"}}).canonical
+
+
+def test_an_input_whose_strides_would_make_a_reshape_copy_is_refused():
+    def program(x):
+        x.reshape([-1])[0] = 5
+
+    run = runner(crossfx.trace(program, rand(2, 3)), "reference")
+    with pytest.raises(crossfx.CrossfxError, match="other strides"):
+        run(rand(3, 2).T)

@@ -65,7 +65,7 @@ AT_TRACE = {
 AT_LOWERING = {
     r"dropout.*\.eval\(\)": lambda layer, x: F.dropout(x, training=layer.training),
     r"batch_norm.*\.eval\(\)": lambda layer, x: F.batch_norm(x[None], x, x, training=True),
-    "pd_op.uniform": lambda layer, x: x + paddle.rand(x.shape),
+    r"pd_op.uniform: it is random.*\.eval\(\)": lambda layer, x: x + paddle.rand(x.shape),
     "a write to 0.total": lambda layer, x: layer.total.add_(x),
     "2 operations.*fft_r2c.*svd": lambda layer, x: (paddle.fft.rfft(x), paddle.linalg.svd(x[None])),
 }

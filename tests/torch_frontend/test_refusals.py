@@ -60,6 +60,7 @@ AT_LOWERING = {
     "weight write": (lambda x: x + WEIGHT.data.mul_(2), "a write to WEIGHT"),
     "hidden view": (lambda x: (x.view(torch.int16).zero_(), x)[1], "aten.view"),
     "complex": (lambda x: torch.fft.fft(x), "complex result.*view_as_real"),
+    "half grid": (lambda x: F.grid_sample(*[x[:1, :2].half()[None, None]] * 2), "in float32"),
     "overlap": (lambda x: x[:1].clone().expand(2, 3).fill_(1), "overlap"),
 }
 

@@ -1,6 +1,7 @@
 """A quick sample of `python -m tests.sweeps opinfo`."""
 
 import pytest
+import torch
 
 from tests.sweeps import opinfo
 
@@ -19,3 +20,8 @@ COMPILED = "gather nn.functional.group_norm topk"
 )
 def test_every_sample_matches_eager(name, route):
     opinfo.cases()[name](route=route)
+
+
+@pytest.mark.parametrize("name", ["nn.functional.bilinear", "cumsum", "remainder"])
+def test_small_integers_keep_torchs_dtypes(name):
+    opinfo.cases(torch.int8)[name](route="reference")

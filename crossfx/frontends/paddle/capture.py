@@ -83,6 +83,7 @@ class PaddleCapture(Capture):
                 replay = _Replay(machine, self._opaque_calls)
                 result = replay.run(self.graph, nest.unpack(list(arguments.values())))
                 result = values.canonical(machine.lift(values.pack(result)))
+            builder.graph.layouts = machine.input_layouts()
             return builder.finish(result, machine.external_writes())
 
     @contextlib.contextmanager

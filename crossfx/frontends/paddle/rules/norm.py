@@ -31,7 +31,8 @@ def batch_norm(
 ) -> tuple[Value | None, ...]:
     """The other results serve only the gradient."""
     if not use_global_stats and (trainable_statistics or not is_test):
-        cause = Unsupported("it uses and updates the statistics of the batch", EVAL_REMEDY)
+        remedy = "Leave use_global_stats at its default." if is_test else EVAL_REMEDY
+        cause = Unsupported("it uses and updates the statistics of the batch", remedy)
         Builder.current().refuse("pd_op.batch_norm", cause)
     axis = 1 if data_format.startswith("NC") else -1
     return ops.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon, axis=axis), *[None] * 5

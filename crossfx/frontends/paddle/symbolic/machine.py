@@ -23,7 +23,7 @@ from crossfx.frontends.paddle.symbolic.tensor import SymbolicTensor
 from crossfx.ir import dtypes, nest
 from crossfx.ir.builder import Builder, Value
 from crossfx.ir.dims import SymDim
-from crossfx.ir.errors import Refusal, ShapeError, Unsupported, UnsupportedOpError
+from crossfx.ir.errors import RANDOM_REMEDY, Refusal, ShapeError, Unsupported, UnsupportedOpError
 from crossfx.ir.mutation import Cell
 from crossfx.ir.op import specs_of
 from crossfx.ir.place import Place
@@ -52,6 +52,7 @@ class Machine:
         self._external: list[Cell] = []
         self._entangled: set[Cell] = set()
         self._viewed: set[Cell] = set()
+        self._taken_for_dense: set[Cell] = set()
 
     def external(self, value: Value, stop_gradient: bool = True) -> SymbolicTensor:
         """A tensor whose memory outlives the call: an input or a weight."""
@@ -60,6 +61,18 @@ class Machine:
 
     def external_writes(self) -> list[tuple[Value, Value]]:
         return [(cell.initial, cell.read()) for cell in self._external if cell.is_mutated]
+
+    def take_for_dense(self, tensor: SymbolicTensor) -> None:
+        """Whether a result shares this memory depends on strides, and an input may have others."""
+        self._taken_for_dense.add(tensor.cell.base)
+
+    def input_layouts(self) -> dict[str, tuple[int, ...]]:
+        """For the inputs whose strides decide what a write reaches."""
+        return {
+            cell.initial.node.name: tuple(range(cell.initial.ndim))
+            for cell in self._external
+            if cell in self._taken_for_dense and cell.is_mutated
+        }
 
     def lift(self, value: Any) -> Any:
         """`value` with a symbolic tensor for each real one in it."""
@@ -145,7 +158,8 @@ class Machine:
         target = _overwritten(name, args, kwargs) if in_place else None
         try:
             if rule is None:
-                raise Unsupported()
+                is_random = name.startswith(_RANDOM)
+                raise Unsupported("it is random", RANDOM_REMEDY) if is_random else Unsupported()
             _check_dtypes((args, kwargs))
             result = self._apply(name, rule, args, kwargs)
         except Unsupported as cause:
@@ -251,6 +265,8 @@ class Machine:
                 self.view(whole, lambda x, index=index: select(x)[index], part)  # type: ignore[misc]
                 for index, part in enumerate(result)
             ]
+        if memory is not Memory.VIEW:
+            self.take_for_dense(whole)
         if memory is Memory.VIEW or whole.is_always_contiguous:
             return self.view(whole, select, result)
         is_certain = whole.strided is not None and whole.cell.base.initial.spec.is_static
@@ -301,6 +317,7 @@ class Machine:
         )
 
 
+_RANDOM = ("uniform", "gaussian", "rand", "bernoulli", "multinomial", "poisson", "gumbel")
 # These share memory with their operand, even where they have no lowering.
 _OTHER_VIEWS = ("as_strided", "view_dtype", "view_slice", "as_complex", "as_real", "real", "imag")
 

@@ -57,6 +57,7 @@ def _detach_in_place(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
 
 
 def _is_contiguous(machine: Machine, x: SymbolicTensor) -> bool:
+    machine.take_for_dense(x)
     if x.is_always_contiguous:
         return True
     is_certain = x.strided is not None and x.cell.base.initial.spec.is_static

@@ -15,7 +15,7 @@ from crossfx.frontends.torch.fake.tensor import Fake, canonical_spec, example_of
 from crossfx.frontends.torch.rules.table import rule_for
 from crossfx.ir import nest
 from crossfx.ir.builder import Builder
-from crossfx.ir.errors import CrossfxError, ShapeError, Unsupported
+from crossfx.ir.errors import RANDOM_REMEDY, CrossfxError, ShapeError, Unsupported
 from crossfx.ir.mutation import Cell
 from crossfx.ir.specs import TensorSpec
 
@@ -57,7 +57,7 @@ class Lowerer:
         is_circular = op in self._running[:-1]
         if not fallback or is_circular or variants.written_arguments(op):
             is_random = torch.Tag.nondeterministic_seeded in op.tags
-            raise _RANDOM if is_random else Unsupported()
+            raise Unsupported("it is random", RANDOM_REMEDY) if is_random else Unsupported()
         try:
             parts = self._expand(fallback, args, kwargs)
         except CrossfxError:
@@ -115,8 +115,3 @@ def _verified(cells: list[Cell | None], results: list[Result]) -> list[Cell | No
             if ours != theirs:
                 raise Unsupported(f"it would give {ours} where Torch gives {theirs}")
     return cells
-
-
-_RANDOM = Unsupported(
-    "it is random", "Call .eval() on the model, or draw the numbers outside it and pass them in."
-)

@@ -92,7 +92,7 @@ def grouped_mm(
 
 @decomposition("bilinear")
 def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    product = (torch.einsum("...i,oij->...oj", x, weight) * y.unsqueeze(-2)).sum(-1)
+    product = (torch.einsum("...i,oij->...oj", x, weight) * y.unsqueeze(-2)).sum(-1, dtype=x.dtype)
     return product if bias is None else product + bias
 
 

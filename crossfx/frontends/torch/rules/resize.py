@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.rules.table import rule
-from crossfx.ir import dims, ops
+from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.builder import Value
 from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.errors import Unsupported
@@ -96,6 +96,8 @@ _upsampling(["_upsample_bicubic2d_aa"], "cubic", "half_pixel", antialias=True)
 def grid_sample(
     input_: Value, grid: Value, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Value:
+    if grid.dtype in dtypes.HALVES:
+        raise Unsupported("Torch rounds each position to half precision", "Sample in float32.")
     return ops.grid_sample(
         input_,
         grid,
