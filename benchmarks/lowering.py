@@ -110,12 +110,9 @@ def _llama(framework: str) -> Row:
         with torch.device("meta"):
             network = transformers.LlamaForCausalLM(transformers.LlamaConfig(**_LLAMA_7B))
     else:
-        import paddle
-
         from tests.support import paddle_zoo
 
-        with paddle.LazyGuard():
-            network = paddle_zoo.llama(**_LLAMA_7B)[0].model
+        network = paddle_zoo.llama_without_weights(**_LLAMA_7B)
     network.eval()
     billions = sum(np.prod(parameter.shape) for parameter in network.parameters()) / 1e9
     costs = _costs(network, crossfx.TensorSpec((1, 128), "int64"), params="inputs")

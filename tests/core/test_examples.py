@@ -21,7 +21,7 @@ EXPECTED = {
         r"conv1 +\(1, 6, 28, 28\) +layer +156",
         r"(?s)GELU.*gelu_3",
     ],
-    "fix_a_port": [r"epsilon"],
+    "fix_a_port": [r"(?s)3 findings.*epsilon.*exclusive=False.*residual add.*the same.*the same"],
     "intercept_paddle": INTERCEPTED,
     "intercept_torch": INTERCEPTED,
     "paddle_layers": [

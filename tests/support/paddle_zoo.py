@@ -222,6 +222,13 @@ def llama(**options):
     return Applied(_masked, model=modeling.LlamaForCausalLM(config)), tokens
 
 
+def llama_without_weights(**options):
+    """PaddleNLP would fill the weights even under LazyGuard."""
+    _language("llama")
+    with load("paddlenlp.transformers.model_utils").no_init_weights(), paddle.LazyGuard():
+        return llama(**options)[0].model
+
+
 _RECOGNITION_BACKBONE = {
     "scale": 0.95,
     "divisor": 16,
