@@ -124,9 +124,18 @@ def contiguous_moves_the_view_itself(x):
     y.fill_(1)
 
 
+def a_detached_tensor_moves_with_its_source(x):
+    y = x.T
+    twin = y.detach()
+    y.contiguous().fill_(1)
+    y.reshape_([6])
+    return twin
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        a_detached_tensor_moves_with_its_source,
         contiguous_moves_the_view_itself,
         returns_what_was_written,
         writes_through_two_indexings,

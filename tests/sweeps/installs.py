@@ -22,7 +22,7 @@ def install_and_use(framework, source):
     with tempfile.TemporaryDirectory() as folder:
         venv.create(Path(folder, "env"), with_pip=True)
         python = str(Path(folder, "env", "bin", "python"))
-        url = f"git+{ROOT.as_uri()}"
+        url = f"git+file://localhost{ROOT}"
         if source == "wheel":
             run(python, "-m", "pip", "wheel", "--no-deps", url, folder=folder)
             url = next(Path(folder).glob("crossfx-*.whl")).as_uri()

@@ -231,7 +231,7 @@ class Machine:
 
     def _rebind(self, op: str, target: SymbolicTensor, result: SymbolicTensor) -> SymbolicTensor:
         self.write_count += 1
-        if target.cell in self._external:
+        if any(twin.cell in self._external for twin in target.twins):
             cause = Unsupported("it changes the dtype or shape of an input or a weight", _CLONE)
             Builder.current().refuse(op, cause)
         target.become(result)

@@ -48,7 +48,10 @@ def _float(machine: Machine, x: SymbolicTensor) -> float:
 
 
 def _detach(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
-    return _detach_in_place(machine, machine.view(x, lambda value: value))
+    twin = machine.view(x, lambda value: value)
+    twin.twins = x.twins
+    x.twins.append(twin)
+    return _detach_in_place(machine, twin)
 
 
 def _detach_in_place(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:

@@ -53,7 +53,10 @@ def handler() -> patches.Handler:
 
 
 class SymbolicTensor:
-    """`cell` holds its value. `strided` is its layout in memory, where that is known."""
+    """`cell` holds its value. `strided` is its layout in memory, where that is known.
+
+    `twins` are itself and those joined to it by ``detach``, which share even their shape.
+    """
 
     __array_ufunc__ = None
     name = "symbolic_tensor"
@@ -64,6 +67,7 @@ class SymbolicTensor:
         self.cell = cell
         self.stop_gradient = stop_gradient
         self.is_always_contiguous = True
+        self.twins = [self]
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -124,9 +128,10 @@ class SymbolicTensor:
         return view
 
     def become(self, other: SymbolicTensor) -> None:
-        """What ``reshape_`` and the like do: other tensors that share the memory are unaffected."""
-        self.cell, self.strided = other.cell, other.strided
-        self.is_always_contiguous = other.is_always_contiguous
+        """What ``reshape_`` and the like do: other views of the memory are unaffected."""
+        for twin in self.twins:
+            twin.cell, twin.strided = other.cell, other.strided
+            twin.is_always_contiguous = other.is_always_contiguous
 
     def __getattr__(self, name: str) -> Any:
         member = None if name.startswith("__") else patches.tensor_member(name)
