@@ -51,7 +51,7 @@ def build(
     resolved = _resolve_target(target)
     requirements = Requirements.of(resolved)
     with _progress_bar() as bar:
-        is_tuned = _names_a_processor(resolved) and cpu.applies_to(resolved)
+        is_tuned = _names_a_processor(resolved)
         prepared = cpu.prepare(graph, resolved) if is_tuned else graph
         bar.update(_PREPARING)
         rules = [cpu.RULES] if is_tuned else []

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import paddle
 
 from crossfx.frontends.paddle import patches
-from crossfx.frontends.paddle.symbolic.tensor import handler
+from crossfx.frontends.paddle.symbolic.tensor import routed_member
 from crossfx.ir.effects import BINARY_OPERATORS
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
@@ -112,12 +112,7 @@ class _TensorLike(PaddleProxy):
     __hash__ = object.__hash__
 
     def __getattr__(self, name: str) -> Any:
-        member = None if name.startswith("__") else patches.tensor_member(name)
-        if member is None:
-            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        if callable(member):
-            return lambda *args, **kwargs: handler().call_method(name, (self, *args), kwargs)
-        return handler().get_attribute(self, name)
+        return routed_member(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("stop_gradient", "requires_grad"):

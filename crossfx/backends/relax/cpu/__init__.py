@@ -9,11 +9,7 @@ from crossfx.backends.relax.cpu.processor import Processor, host_target
 from crossfx.ir import passes
 from crossfx.ir.canonical import CanonicalGraph
 
-__all__ = ["RULES", "applies_to", "host_target", "prepare"]
-
-
-def applies_to(target: Target) -> bool:
-    return target.kind.name == "llvm"
+__all__ = ["RULES", "host_target", "prepare"]
 
 
 def prepare(graph: CanonicalGraph, target: Target) -> CanonicalGraph:

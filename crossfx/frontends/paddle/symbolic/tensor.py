@@ -52,6 +52,16 @@ def handler() -> patches.Handler:
     return found
 
 
+def routed_member(tensor: Any, name: str) -> Any:
+    """A member of `paddle.Tensor` on a stand-in, answered by this thread's handler."""
+    member = None if name.startswith("__") else patches.tensor_member(name)
+    if member is None:
+        raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+    if callable(member):
+        return lambda *args, **kwargs: handler().call_method(name, (tensor, *args), kwargs)
+    return handler().get_attribute(tensor, name)
+
+
 class SymbolicTensor:
     """`cell` holds its value. `strided` is its layout in memory, where that is known.
 
@@ -134,12 +144,7 @@ class SymbolicTensor:
             twin.is_always_contiguous = other.is_always_contiguous
 
     def __getattr__(self, name: str) -> Any:
-        member = None if name.startswith("__") else patches.tensor_member(name)
-        if member is None:
-            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        if callable(member):
-            return lambda *args, **kwargs: handler().call_method(name, (self, *args), kwargs)
-        return handler().get_attribute(self, name)
+        return routed_member(self, name)
 
     def __len__(self) -> int:
         if not self.ndim:
