@@ -31,18 +31,29 @@ def sequential_kernels(image, filters, index):
     ]
 
 
-@pytest.mark.parametrize(
-    ("model", "batch"), [(network, 2), (network, "n"), (sequential_kernels, 2)]
-)
-def test_cuda(model, batch):
+@pytest.fixture(params=[(network, 2), (network, "n"), (sequential_kernels, 2)], scope="module")
+def built(request):
+    model, batch = request.param
     arrays = [sample((2, 3, 8, 8)), sample((4, 3, 3, 3)) / 8, np.array([3, 0])]
     graph = graph_of(model, *arrays, shapes=[(batch, 3, 8, 8), (4, 3, 3, 3), (2,)])
-    executable = build(graph, target=CUDA)
+    return graph, build(graph, target=CUDA), arrays
+
+
+def test_cuda_source_is_generated(built):
+    _, executable, _ = built
     kernels = executable._code.module._collect_from_import_tree(lambda m: m.kind == "cuda")
     assert "__global__" in "".join(module.inspect_source("cuda") for module in kernels)
-    if not tvm.cuda().exist:
-        with pytest.raises(CrossfxError, match="no such device"):
-            executable.run(arrays)
-        return
+
+
+@pytest.mark.skipif(tvm.cuda().exist, reason="there is a GPU")
+def test_running_without_a_gpu_is_refused(built):
+    _, executable, arrays = built
+    with pytest.raises(CrossfxError, match="no such device"):
+        executable.run(arrays)
+
+
+@pytest.mark.skipif(not tvm.cuda().exist, reason="needs a CUDA GPU")
+def test_cuda_matches_the_reference(built):
+    graph, executable, arrays = built
     for actual, expected in zip(executable.run(arrays), reference.run(graph, arrays), strict=True):
         assert_same(actual, expected)

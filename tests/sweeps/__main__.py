@@ -2,7 +2,8 @@
 
 A sweep is a module here whose ``cases()`` maps names to functions. A case is right if it returns,
 refused if it raises CrossfxError, wrong if it raises AssertionError, skipped if it raises
-unittest.SkipTest, and has crashed otherwise.
+unittest.SkipTest, and has crashed otherwise. The run fails if a case is worse than its verdict in
+``verdicts/NAME.txt``, or is stored there and no longer exists.
 """
 
 import argparse
@@ -25,8 +26,7 @@ from tqdm import tqdm
 import crossfx
 from crossfx.extras import load_part
 from tests.support.oracle import ROUTES
-
-VERDICTS = ("right", "refused", "wrong", "crashed", "skipped")
+from tests.sweeps import baseline
 
 
 def judge(case, pipe):
@@ -79,12 +79,14 @@ def collect(reader, process):
 def parse_arguments():
     found = pkgutil.iter_modules([str(Path(__file__).parent)])
     parser = argparse.ArgumentParser(prog="python -m tests.sweeps", description=__doc__)
-    parser.add_argument("sweep", choices=[m.name for m in found if not m.name.startswith("_")])
+    names = [module.name for module in found if module.name not in ("__main__", "baseline")]
+    parser.add_argument("sweep", choices=names)
     parser.add_argument("-k", metavar="REGEX", default="", help="only the cases that match")
     parser.add_argument("-j", metavar="N", type=int, default=1, help="cases to run at once")
     parser.add_argument("--route", choices=ROUTES, default="compiled")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one case")
     parser.add_argument("--log", type=Path, help="append each outcome to this file, as JSON")
+    parser.add_argument("--record", action="store_true", help="store the verdicts, if none is worse")
     return parser.parse_args()
 
 
@@ -99,12 +101,12 @@ def main():
         load_part(framework)
     if arguments.route != "reference" and getattr(sweep, "COMPILES", True):
         load_part("tvm")
-    counts = collections.Counter()
+    stored, verdicts = baseline.read(arguments.sweep), {}
     outcomes = run_each(cases, arguments.j, arguments.timeout)
     interval = 0.1 if sys.stderr.isatty() else 60
     for name, verdict, detail, seconds in tqdm(outcomes, total=len(cases), mininterval=interval):
-        counts[verdict] += 1
-        if verdict != "right":
+        verdicts[name] = verdict
+        if verdict not in ("right", stored.get(name)):
             tqdm.write(f"{verdict:8} {name}: {' '.join(detail.split())[-400:]}")
             sys.stdout.flush()
         if arguments.log:
@@ -116,8 +118,15 @@ def main():
             }
             with arguments.log.open("a") as log:
                 print(json.dumps(entry), file=log)
-    print(f"{len(cases)} cases: " + ", ".join(f"{counts[v]} {v}" for v in VERDICTS))
-    return int(bool(counts["wrong"] or counts["crashed"]))
+    counts = collections.Counter(verdicts.values())
+    print(f"{len(cases)} cases: " + ", ".join(f"{counts[v]} {v}" for v in baseline.BEST_FIRST))
+    faults = baseline.regressions(stored, verdicts)
+    faults += [f"{name} is gone" for name in stored.keys() - cases if re.search(arguments.k, name)]
+    if faults:
+        print(*faults, sep="\n")
+    elif arguments.record:
+        baseline.write(arguments.sweep, stored | verdicts)
+    return int(bool(faults))
 
 
 if __name__ == "__main__":
