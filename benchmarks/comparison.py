@@ -11,8 +11,8 @@ import crossfx
 from benchmarks.measuring import in_fresh_process, peak_memory, resident_megabytes, timed
 from benchmarks.models import MODELS, STACK_WIDTH, residual_stack
 from benchmarks.tables import Options, Row, Table
-from crossfx.comparison.side import align_sides, both_sides
-from crossfx.comparison.subject import Example, Subject
+from crossfx.comparison.models.anchored import align_sides, both_sides
+from crossfx.comparison.models.bound import Example, Subject
 
 _FRAMEWORKS = ("torch", "paddle")
 _LAYERS = (100, 1000)

@@ -1,14 +1,14 @@
 """One tracing IR for PyTorch and PaddlePaddle. Only the names in `__all__` are public."""
 
+from crossfx.api.compiling import Compiled, compile, to_relax
+from crossfx.api.loading import load
+from crossfx.api.tracing import Traced, trace
 from crossfx.comparison import Finding, Report, compare, transfer_weights
-from crossfx.compiling import Compiled, compile, to_relax
-from crossfx.ir.errors import CrossfxError, CrossfxWarning
+from crossfx.errors import CrossfxError, CrossfxWarning
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import where
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
-from crossfx.loading import load
-from crossfx.tracing import Traced, trace
 
 __all__ = [
     "Compiled",

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from crossfx.ir.errors import CrossfxError, CrossfxWarning
+from crossfx.errors import CrossfxError, CrossfxWarning
 
 COMMANDS = {
     "trace": "print a model's graph, or save it",

@@ -7,15 +7,15 @@ import os
 import sys
 from typing import Any
 
-from crossfx import frameworks
+from crossfx.api.compiling import Compiled
+from crossfx.api.tracing import Traced
 from crossfx.cli import options
 from crossfx.cli.inputs import add_input_arguments, parse_inputs
 from crossfx.cli.targets import TARGET_HELP, load_target
 from crossfx.comparison import compare, transfer_weights
-from crossfx.compiling import Compiled
-from crossfx.ir.errors import InputError
+from crossfx.errors import InputError
+from crossfx.runtime import frameworks
 from crossfx.storage.files import replacing
-from crossfx.tracing import Traced
 
 DIFFERENT = 1
 

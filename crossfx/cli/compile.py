@@ -13,17 +13,19 @@ import attrs
 import numpy as np
 from tabulate import tabulate
 
-from crossfx import agreement, compiling
-from crossfx.binding import random_arrays
+from crossfx.api import compiling
+from crossfx.api.compiling import Compiled
+from crossfx.api.inputs import random_arrays
+from crossfx.api.tracing import Traced, capture_of
 from crossfx.cli import options
 from crossfx.cli.inputs import parse_inputs
 from crossfx.cli.targets import load_target, running_user_code
 from crossfx.cli.trace import describe_interface
-from crossfx.compiling import Compiled
-from crossfx.interface import Interface
-from crossfx.ir import nest, reference
-from crossfx.ir.errors import InputError
-from crossfx.tracing import Traced, capture_of
+from crossfx.errors import InputError
+from crossfx.ir import nest
+from crossfx.ir.canonical import reference
+from crossfx.runtime import agreement
+from crossfx.runtime.interface import Interface
 
 _PROFILE_ROWS = 25
 

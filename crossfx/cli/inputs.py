@@ -11,9 +11,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from crossfx.binding import random_arrays
+from crossfx.api.inputs import random_arrays
+from crossfx.errors import InputError
 from crossfx.ir import dims, nest
-from crossfx.ir.errors import InputError
 from crossfx.ir.specs import TensorSpec
 
 _SHAPE_FORM = (

@@ -7,8 +7,8 @@ import importlib.util
 import textwrap
 from collections.abc import Mapping
 
-from crossfx import frameworks
-from crossfx.ir.op import OPS, Composite
+from crossfx.ir.canonical.op import OPS, Composite
+from crossfx.runtime import frameworks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,10 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
+from crossfx.api.tracing import Traced, capture_of, trace
 from crossfx.cli.inputs import add_input_arguments, parse_inputs
 from crossfx.cli.targets import TARGET_HELP, import_object
-from crossfx.ir.errors import InputError
-from crossfx.tracing import Traced, capture_of, trace
+from crossfx.errors import InputError
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,10 +15,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from crossfx.extras import missing_extra
-from crossfx.frameworks import NAMES
-from crossfx.ir.errors import CrossfxError, InputError
-from crossfx.loading import load
+from crossfx.api.loading import load
+from crossfx.errors import CrossfxError, InputError
+from crossfx.runtime.extras import missing_extra
+from crossfx.runtime.frameworks import NAMES
 
 TARGET_HELP = (
     "package.module:name or file.py:name, a model or a function or class that builds one "

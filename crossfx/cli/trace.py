@@ -6,10 +6,10 @@ import argparse
 
 from tabulate import tabulate
 
+from crossfx.api.compiling import Compiled, interface_of, to_relax
 from crossfx.cli import options
 from crossfx.cli.targets import load_target
-from crossfx.compiling import Compiled, interface_of, to_relax
-from crossfx.ir.errors import InputError
+from crossfx.errors import InputError
 from crossfx.ir.tables import COLUMNS, describe_value
 
 

@@ -1,7 +1,7 @@
 """Compares a model with its port: aligns their graphs, maps their weights, explains each fault."""
 
-from crossfx.comparison.comparing import compare
-from crossfx.comparison.report import Finding, Report
-from crossfx.comparison.transferring import transfer_weights
+from crossfx.comparison.api.comparing import compare
+from crossfx.comparison.api.transferring import transfer_weights
+from crossfx.comparison.report.findings import Finding, Report
 
 __all__ = ["Finding", "Report", "compare", "transfer_weights"]

@@ -1,1 +1,1 @@
-"""One package for each framework. Each exports `FRAMEWORK`: see `crossfx.ir.frontend`."""
+"""One package for each framework. Each exports `FRAMEWORK`: see `common.protocol`."""

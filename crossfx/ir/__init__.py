@@ -1,1 +1,1 @@
-"""The framework-neutral IR: graphs as written, canonical graphs, and what both frontends share."""
+"""The framework-neutral IR: what both levels share, then `written` and `canonical`."""

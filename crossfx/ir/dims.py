@@ -18,7 +18,7 @@ from typing import Any, Literal, NoReturn, TypeAlias
 
 import attrs
 
-from crossfx.ir.errors import ShapeError
+from crossfx.errors import ShapeError
 
 _MOST_TERMS = 4096
 

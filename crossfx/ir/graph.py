@@ -11,10 +11,10 @@ from typing import Any
 
 import attrs
 
+from crossfx.errors import GraphError
 from crossfx.ir import nest, tables
-from crossfx.ir.effects import has_side_effect
-from crossfx.ir.errors import GraphError
 from crossfx.ir.node import OPCODES, Node
+from crossfx.ir.written.effects import has_side_effect
 
 _FACTS = ("spec", "module_path", "source", "intercepted", "role", "parameter_count", "origins")
 
@@ -182,13 +182,13 @@ class Graph:
 
     def outline(self, nodes: Iterable[Node], region: Any = None) -> Node:
         """Move a run of consecutive nodes into a subgraph, and return the node that calls it."""
-        from crossfx.ir.regions import outline
+        from crossfx.ir.written.regions import outline
 
         return outline(self, [self._own(node) for node in nodes], region)
 
     def inline(self, node: Node) -> list[Node]:
         """Replace a region's node by the nodes of its subgraph, and return them."""
-        from crossfx.ir.regions import inline
+        from crossfx.ir.written.regions import inline
 
         return inline(self, self._own(node))
 

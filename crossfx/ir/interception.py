@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from crossfx.ir.errors import CrossfxWarning, InputError
+from crossfx.errors import CrossfxWarning, InputError
 from crossfx.ir.tables import describe_target
 
 

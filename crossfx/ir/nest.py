@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 import attrs
 
-from crossfx.ir.errors import InputError
+from crossfx.errors import InputError
 
 MAX_DEPTH = 32
 

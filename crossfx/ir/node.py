@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from crossfx.errors import describe_place
 from crossfx.ir import nest
-from crossfx.ir.errors import describe_place
 from crossfx.ir.source import Origin, Source
 from crossfx.ir.specs import Spec
 

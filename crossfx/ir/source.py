@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import linecache
 import os
 import sys
@@ -46,6 +47,16 @@ class Origin:
     module_path: str = ""
     source: Source | None = None
     label: str = ""
+
+
+def path_parts(module_path: str) -> list[str]:
+    return module_path.split(".") if module_path else []
+
+
+def shared_depth(first: str, second: str) -> int:
+    """How many modules two paths have in common."""
+    pairs = zip(path_parts(first), path_parts(second), strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def source_at(file: str, line: int) -> Source:

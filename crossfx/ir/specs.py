@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from crossfx.errors import InputError
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.dims import Dim, Shape, SymDim
-from crossfx.ir.errors import InputError
 
 
 def _to_dim(size: Any) -> Dim:

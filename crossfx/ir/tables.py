@@ -11,8 +11,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from crossfx.errors import InputError
 from crossfx.ir import nest
-from crossfx.ir.errors import InputError
 from crossfx.ir.node import Node
 from crossfx.ir.specs import DimSpec, Spec, TensorSpec
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from crossfx.ir.errors import CrossfxError, FileFormatError, InputError, MissingExtraError
+from crossfx.errors import CrossfxError, FileFormatError, InputError, MissingExtraError
 
 PathLike = str | os.PathLike[str]
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossfx.ir import dims, nest, ops
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.canonical import CanonicalGraph, Opaque, Signature, Weight
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Signature, Weight
+from crossfx.ir.canonical.op import OPS
 from crossfx.ir.node import Node
-from crossfx.ir.op import OPS
 from crossfx.ir.source import Origin, Source
 from crossfx.ir.specs import TensorSpec
 from crossfx.storage.values import Codec

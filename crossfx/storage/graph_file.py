@@ -10,9 +10,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from crossfx.errors import FileFormatError, InputError
 from crossfx.ir import dtypes
-from crossfx.ir.canonical import CanonicalGraph
-from crossfx.ir.errors import FileFormatError, InputError
+from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.storage import files
 from crossfx.storage.files import PathLike
 from crossfx.storage.graph_codec import decode_graph, encode_graph

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from crossfx.interface import Interface
-from crossfx.ir.calls import CallContract
+from crossfx.ir.contract import CallContract
+from crossfx.runtime.interface import Interface
 from crossfx.storage import files
 from crossfx.storage.files import PathLike
 from crossfx.storage.values import MAX_JSON_BYTES, Codec, dump_json, parse_json

@@ -10,8 +10,8 @@ from typing import Any
 import attrs
 import numpy as np
 
+from crossfx.errors import FileFormatError
 from crossfx.ir import dims, nest
-from crossfx.ir.errors import FileFormatError
 from crossfx.ir.specs import DimSpec, TensorSpec
 from crossfx.ir.tables import describe_value
 

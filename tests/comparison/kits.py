@@ -4,7 +4,7 @@ import numpy as np
 import paddle
 import torch
 
-from crossfx import frameworks
+from crossfx.runtime import frameworks
 from tests.support.oracle import randomise_weights
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from crossfx.ir import nest, reference
-from crossfx.ir.builder import Builder
+from crossfx.ir import nest
+from crossfx.ir.canonical import reference
+from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.specs import TensorSpec
 

@@ -3,9 +3,9 @@ import operator
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from crossfx.errors import ShapeError
 from crossfx.ir import dims
 from crossfx.ir.dims import Condition, ShapeEnv
-from crossfx.ir.errors import ShapeError
 from crossfx.storage.values import Codec
 
 batch, width = dims.symbol("batch"), dims.symbol("width")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from crossfx.ir.op import OPS
+from crossfx.ir.canonical.op import OPS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

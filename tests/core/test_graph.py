@@ -7,8 +7,8 @@ from hypothesis import given, strategies as st
 from crossfx import CrossfxError, Graph, TensorSpec
 from crossfx.ir import ops
 from crossfx.ir.graph import subgraphs
-from crossfx.ir.interpreter import Interpreter
 from crossfx.ir.proxy import Proxy
+from crossfx.ir.written.interpreter import Interpreter
 from tests.core.support import build
 
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from crossfx import TensorSpec
+from crossfx.errors import Unsupported
 from crossfx.ir import ops
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.mutation import Cell
+from crossfx.ir.canonical.mutation import Cell
 from tests.core.support import build, evaluate
 
 

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from hypothesis import assume, given, strategies as st
 
 from crossfx import CrossfxError, TensorSpec
-from crossfx.ir import dims, ops, reference
-from crossfx.ir.op import Composite
-from crossfx.ir.rewrite import expand
+from crossfx.ir import dims, ops
+from crossfx.ir.canonical import reference
+from crossfx.ir.canonical.op import Composite
+from crossfx.ir.canonical.rewrite import expand
 from tests.core.support import build, evaluate
 from tests.support.oracle import assert_same
 

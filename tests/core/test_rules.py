@@ -1,7 +1,7 @@
 import pytest
 
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.rules import RuleTable
+from crossfx.errors import Unsupported
+from crossfx.frontends.common.rules import RuleTable
 
 TABLE = RuleTable()
 DEFAULTS = {"alpha": 1, "min": 0, "pinned": False}

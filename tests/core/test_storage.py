@@ -12,8 +12,8 @@ from hypothesis import given, settings, strategies as st
 import crossfx
 from crossfx import CrossfxError, TensorSpec, Traced
 from crossfx.ir import dtypes, nest, ops
-from crossfx.ir.builder import Builder
-from crossfx.ir.canonical import Weight
+from crossfx.ir.canonical.builder import Builder
+from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.source import Origin, Source
 from crossfx.storage import graph_file
 from tests.core.support import build

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 import crossfx
-from crossfx.ir import passes, reference
+from crossfx.ir import passes
+from crossfx.ir.canonical import reference
 from tests.cpu.support import noise
 from tests.support.oracle import assert_same, randomise_weights
 

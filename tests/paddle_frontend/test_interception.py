@@ -6,7 +6,7 @@ from paddle import nn
 
 import crossfx
 from crossfx import TensorSpec
-from crossfx.ir.canonical import Opaque
+from crossfx.ir.canonical.graph import Opaque
 from tests.paddle_frontend.tensors import rand
 from tests.support.oracle import assert_same
 

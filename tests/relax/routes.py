@@ -8,8 +8,9 @@ from tvm import relax
 from crossfx.backends.relax import build, tensors, to_relax
 from crossfx.backends.relax.lowering import lower
 from crossfx.backends.relax.rules.elementwise import FUSION_SAFE
-from crossfx.ir import dims, dtypes, reference
-from crossfx.ir.builder import Builder
+from crossfx.ir import dims, dtypes
+from crossfx.ir.canonical import reference
+from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.specs import TensorSpec
 
 ROUTES = ("stock", "tuned")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from crossfx.ir import ops
-from crossfx.ir.op import OPS, Composite
+from crossfx.ir.canonical.op import OPS, Composite
 from tests.relax.routes import ROUTES, assert_right, edge_values, graph_of, sample
 
 POOL = {"kernel": (3, 2), "strides": (2, 2), "padding": ((1, 1), (0, 0)), "ceil_mode": True}

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from crossfx.backends.relax import build, to_relax
+from crossfx.errors import InputError
 from crossfx.ir import ops
-from crossfx.ir.builder import Builder
-from crossfx.ir.errors import InputError
+from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.source import Origin, Source
 from tests.relax.routes import ROUTES, assert_right, graph_of, run_module, runner, sample
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from crossfx.backends.relax import scalar
+from crossfx.errors import ShapeError
 from crossfx.ir import dtypes, ops
-from crossfx.ir.errors import ShapeError
-from crossfx.ir.op import OPS
+from crossfx.ir.canonical.op import OPS
 from tests.relax.routes import (
     ROUTES,
     assert_right,

@@ -10,10 +10,10 @@ import pytest
 import tvm
 
 from crossfx.backends.relax import build, load_library, to_relax
+from crossfx.errors import CrossfxError, FileFormatError, InputError
 from crossfx.ir import ops
-from crossfx.ir.builder import Builder
-from crossfx.ir.canonical import Weight
-from crossfx.ir.errors import CrossfxError, FileFormatError, InputError
+from crossfx.ir.canonical.builder import Builder
+from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.specs import TensorSpec
 from tests.relax.routes import assert_same, graph_of, sample
 

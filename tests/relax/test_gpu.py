@@ -5,8 +5,9 @@ import pytest
 import tvm
 
 from crossfx.backends.relax import build
-from crossfx.ir import ops, reference
-from crossfx.ir.errors import CrossfxError
+from crossfx.errors import CrossfxError
+from crossfx.ir import ops
+from crossfx.ir.canonical import reference
 from tests.relax.routes import assert_same, graph_of, sample
 
 CUDA = {"kind": "cuda", "arch": "sm_80"}

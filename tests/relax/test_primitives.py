@@ -5,7 +5,7 @@ import pytest
 
 from crossfx.backends.relax.rules import RULES
 from crossfx.ir import dtypes, ops
-from crossfx.ir.op import OPS, Primitive
+from crossfx.ir.canonical.op import OPS, Primitive
 from tests.relax.routes import ROUTES, assert_right, edge_values, sample
 
 pytestmark = pytest.mark.parametrize("route", ROUTES)

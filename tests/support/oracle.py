@@ -5,10 +5,11 @@ import os
 import numpy as np
 
 import crossfx
-from crossfx import frameworks
-from crossfx.agreement import as_arrays, disagreements, relative_error
-from crossfx.interface import Interface
-from crossfx.ir import dtypes, nest, reference
+from crossfx.ir import dtypes, nest
+from crossfx.ir.canonical import reference
+from crossfx.runtime import frameworks
+from crossfx.runtime.agreement import as_arrays, disagreements, relative_error
+from crossfx.runtime.interface import Interface
 
 ROUTES = ("reference", "compiled", "plain")
 

@@ -24,7 +24,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 import crossfx
-from crossfx.extras import load_part
+from crossfx.runtime.extras import load_part
 from tests.support.oracle import ROUTES
 from tests.sweeps import baseline
 
@@ -86,7 +86,9 @@ def parse_arguments():
     parser.add_argument("--route", choices=ROUTES, default="compiled")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one case")
     parser.add_argument("--log", type=Path, help="append each outcome to this file, as JSON")
-    parser.add_argument("--record", action="store_true", help="store the verdicts, if none is worse")
+    parser.add_argument(
+        "--record", action="store_true", help="store the verdicts, if none is worse"
+    )
     return parser.parse_args()
 
 

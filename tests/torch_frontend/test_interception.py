@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import fx, nn
 
 import crossfx
-from crossfx.ir.canonical import Opaque
+from crossfx.ir.canonical.graph import Opaque
 from tests.support.oracle import assert_runs_like
 from tests.torch_frontend.test_module import StraightThrough
 

@@ -5,7 +5,7 @@ import torch
 from torch import cond, nn
 
 import crossfx
-from crossfx.ir.regions import Region
+from crossfx.ir.written.regions import Region
 from tests.support.oracle import assert_runs_like, assert_same, runner
 from tests.torch_frontend.test_module import gradients
 from tests.torch_frontend.test_tracing import assert_faithful

@@ -15,11 +15,11 @@ from crossfx.backends.relax import codegen, cpu, library, tensors, thread_pool
 from crossfx.backends.relax.converters import Converter, Converters
 from crossfx.backends.relax.executable import Executable
 from crossfx.backends.relax.lowering import Params, lower
-from crossfx.backends.relax.machine import Requirements
 from crossfx.backends.relax.profiling import find_sites
+from crossfx.backends.relax.requirements import Requirements
 from crossfx.backends.relax.rules.elementwise import FUSION_SAFE
-from crossfx.ir.canonical import CanonicalGraph, Weight
-from crossfx.ir.errors import CrossfxError, InputError
+from crossfx.errors import CrossfxError, InputError
+from crossfx.ir.canonical.graph import CanonicalGraph, Weight
 
 # The shares of a build's time, for the progress bar.
 _PREPARING, _LOWERING, _GENERATING = 0.15, 0.15, 0.7
@@ -70,7 +70,7 @@ def build(
             )
     sites = find_sites(module, lowered.origins)
     return Executable(
-        library.Code(code), weights, lowered.checks, requirements, thread_count, sites
+        library.VMCode(code), weights, lowered.checks, requirements, thread_count, sites
     )
 
 

@@ -12,16 +12,10 @@ import tvm
 from tvm import relax
 
 from crossfx.backends.relax.emitter import Emitter
+from crossfx.errors import CrossfxError, CrossfxWarning, InputError, Refusal, UnsupportedOpError
 from crossfx.ir import nest
-from crossfx.ir.canonical import CanonicalGraph, Opaque
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
 from crossfx.ir.dims import SymDim
-from crossfx.ir.errors import (
-    CrossfxError,
-    CrossfxWarning,
-    InputError,
-    Refusal,
-    UnsupportedOpError,
-)
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 

@@ -12,7 +12,7 @@ from tvm.te import Tensor
 
 from crossfx.backends.relax import scalar
 from crossfx.ir import dims, nest
-from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.dtypes import Scalar
 from crossfx.ir.node import Node

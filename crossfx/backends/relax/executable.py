@@ -14,9 +14,9 @@ import tvm
 from tvm.runtime.vm import VirtualMachine
 
 from crossfx.backends.relax import library, tensors, thread_pool
-from crossfx.backends.relax.machine import Requirements
-from crossfx.backends.relax.profiling import Fork, KernelTime, Site, Stopwatch
-from crossfx.ir.errors import CrossfxError, InputError
+from crossfx.backends.relax.profiling import BranchSite, KernelTime, Site, Stopwatch
+from crossfx.backends.relax.requirements import Requirements
+from crossfx.errors import CrossfxError, InputError
 
 _PROFILED_RUNS = 3
 
@@ -29,12 +29,12 @@ class Executable:
 
     def __init__(
         self,
-        code: library.Code,
+        code: library.VMCode,
         weights: Sequence[tvm.runtime.Tensor],
         checks: Sequence[str],
         requirements: Requirements,
         thread_count: int,
-        sites: Sequence[Site | Fork] = (),
+        sites: Sequence[Site | BranchSite] = (),
     ) -> None:
         self.threads = thread_count
         self._code = code
@@ -106,7 +106,7 @@ def load_library(
     """Load what `Executable.export` wrote. Other data may follow it in the file."""
     requirements = Requirements(**description["requirements"])
     requirements.check_processor()
-    code, weights = library.read(path, library.Layout(**description["layout"]))
+    code, weights = library.read(path, library.FileLayout(**description["layout"]))
     return Executable(
         code, weights, description["checks"], requirements, thread_pool.resolve(threads)
     )

@@ -22,15 +22,15 @@ import tvm
 import tvm_ffi
 
 from crossfx.backends.relax import tensors
+from crossfx.errors import CrossfxError, FileFormatError
 from crossfx.ir import dtypes
-from crossfx.ir.errors import CrossfxError, FileFormatError
 
 _COMPILERS = ("cc", "gcc", "clang", "c++", "g++", "clang++")
 _LINKERS = ("ld.lld", "ld", "ld.gold")
 
 
 @attrs.frozen
-class Code:
+class VMCode:
     """A module for the virtual machine. One that was loaded keeps the bytes it came from."""
 
     module: tvm.runtime.Module
@@ -43,7 +43,7 @@ class Code:
 
 
 @attrs.frozen
-class Layout:
+class FileLayout:
     """The length of the library, and the shape and dtype of each weight that follows it."""
 
     code_bytes: int
@@ -51,21 +51,23 @@ class Layout:
 
 
 def write(
-    path: str | os.PathLike[str], code: Code, weights: Sequence[tvm.runtime.Tensor]
-) -> Layout:
+    path: str | os.PathLike[str], code: VMCode, weights: Sequence[tvm.runtime.Tensor]
+) -> FileLayout:
     linked = code.linked or _link(code.module)
     with open(path, "wb") as file:
         file.write(linked)
         for weight in weights:
             file.write(_bytes_of(weight.numpy()))
-    return Layout(len(linked), [(list(weight.shape), str(weight.dtype)) for weight in weights])
+    return FileLayout(len(linked), [(list(weight.shape), str(weight.dtype)) for weight in weights])
 
 
-def read(path: str | os.PathLike[str], layout: Layout) -> tuple[Code, list[tvm.runtime.Tensor]]:
+def read(
+    path: str | os.PathLike[str], layout: FileLayout
+) -> tuple[VMCode, list[tvm.runtime.Tensor]]:
     with open(path, "rb") as file:
         linked = _read_array(file, [layout.code_bytes], "uint8").tobytes()
         weights = [tensors.copy(_read_array(file, *entry)) for entry in layout.weights]
-    return Code(_load(linked, path), linked), weights
+    return VMCode(_load(linked, path), linked), weights
 
 
 def _bytes_of(array: np.ndarray) -> memoryview:

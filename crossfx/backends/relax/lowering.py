@@ -17,11 +17,11 @@ from crossfx.backends.relax.converters import Converters
 from crossfx.backends.relax.emitter import Emitter
 from crossfx.backends.relax.rules import RULES, control, creation
 from crossfx.backends.relax.table import RuleSet
+from crossfx.errors import Refusal, Unsupported, UnsupportedOpError
 from crossfx.ir import nest, ops
-from crossfx.ir.canonical import CanonicalGraph, Opaque, Weight
-from crossfx.ir.errors import Refusal, Unsupported, UnsupportedOpError
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight
+from crossfx.ir.canonical.op import Composite
 from crossfx.ir.node import Node
-from crossfx.ir.op import Composite
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import TensorSpec
 

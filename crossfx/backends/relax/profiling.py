@@ -33,22 +33,22 @@ class Site:
 
 
 @attrs.frozen
-class Fork:
-    when_true: Sequence[Site | Fork]
-    when_false: Sequence[Site | Fork]
+class BranchSite:
+    when_true: Sequence[Site | BranchSite]
+    when_false: Sequence[Site | BranchSite]
 
 
 def find_sites(
     module: tvm.IRModule, origins: Mapping[str, tuple[Origin, ...]]
-) -> list[Site | Fork]:
+) -> list[Site | BranchSite]:
     """The kernel calls of a legalized module, in order. `origins` is keyed by variable name."""
     call_tir = tvm.ir.Op.get("relax.call_tir")
 
-    def walk(body: relax.SeqExpr) -> Iterator[Site | Fork]:
+    def walk(body: relax.SeqExpr) -> Iterator[Site | BranchSite]:
         for binding in (binding for block in body.blocks for binding in block.bindings):
             value = binding.value
             if isinstance(value, relax.If):
-                yield Fork([*walk(value.true_branch)], [*walk(value.false_branch)])
+                yield BranchSite([*walk(value.true_branch)], [*walk(value.false_branch)])
             elif isinstance(value, relax.Call) and value.op.same_as(call_tir):
                 yield Site(value.args[0].name_hint, origins.get(binding.var.name, ()))
             elif isinstance(value, relax.Call) and isinstance(value.op, relax.GlobalVar):
@@ -60,7 +60,7 @@ def find_sites(
 class Stopwatch:
     """An instrument for the virtual machine, which calls it before and after each instruction."""
 
-    def __init__(self, sites: Sequence[Site | Fork], device: tvm.runtime.Device) -> None:
+    def __init__(self, sites: Sequence[Site | BranchSite], device: tvm.runtime.Device) -> None:
         self.times: list[KernelTime] = []
         self._ahead = collections.deque(sites)
         self._device = device
@@ -75,7 +75,7 @@ class Stopwatch:
             return
         seconds = time.perf_counter() - self._start
         upcoming = self._ahead[0] if self._ahead else None
-        if isinstance(upcoming, Fork) and name == "vm.builtin.read_if_cond":
+        if isinstance(upcoming, BranchSite) and name == "vm.builtin.read_if_cond":
             self._ahead.popleft()
             self._ahead.extendleft(reversed(upcoming.when_true if result else upcoming.when_false))
         elif isinstance(upcoming, Site) and name == upcoming.kernel:

@@ -13,8 +13,8 @@ from tvm import tirx
 from tvm.tirx import Expr
 
 from crossfx.ir import dtypes, ops
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.dtypes import FLOATS, HALVES, Scalar
-from crossfx.ir.op import Op
 
 
 def apply(op: Op, *operands: Expr, **attributes: Any) -> Expr:

@@ -8,7 +8,7 @@ None to decline: then the next table is asked, and at last a composite is expand
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from crossfx.ir.op import Op
+from crossfx.ir.canonical.op import Op
 
 Rule = Callable[..., Any]
 Function = TypeVar("Function", bound=Rule)

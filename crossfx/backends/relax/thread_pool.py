@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tvm
 
-from crossfx.ir.errors import InputError
+from crossfx.errors import InputError
 
 _SHARE_ALL_CORES = -3  # TVM's ThreadGroup::kSpecifyThreadShareAllCore
 _BINDING_VARIABLE = "TVM_BIND_THREADS"

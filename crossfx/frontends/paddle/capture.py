@@ -12,26 +12,26 @@ from typing import Any
 
 import paddle
 
-from crossfx.frontends.paddle import patches, shadows
-from crossfx.frontends.paddle.calls import OpaqueCalls, callee_of
-from crossfx.frontends.paddle.members import Members, layer_behind
+from crossfx.errors import CrossfxError, InputError, TraceError
+from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.protocol import Capture, Framework, Inputs
+from crossfx.frontends.common.shadowing import shadow_builtins
+from crossfx.frontends.common.statefulness import check_stateless
+from crossfx.frontends.paddle.fake import values
+from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, Machine
+from crossfx.frontends.paddle.model import Members, layer_behind
 from crossfx.frontends.paddle.module import GraphLayer, GraphRunner
-from crossfx.frontends.paddle.patches import Args, Kwargs, Patches
-from crossfx.frontends.paddle.state import SavedState, fingerprint
-from crossfx.frontends.paddle.symbolic import values
-from crossfx.frontends.paddle.symbolic.machine import HANDLED_FUNCTIONS, Machine
-from crossfx.frontends.paddle.tracer import Tracer
+from crossfx.frontends.paddle.trace import patches, shadows
+from crossfx.frontends.paddle.trace.calls import OpaqueCalls, callee_of
+from crossfx.frontends.paddle.trace.patches import Args, Kwargs, Patches
+from crossfx.frontends.paddle.trace.recorder import Tracer
+from crossfx.frontends.paddle.trace.state import SavedState, fingerprint
 from crossfx.ir import nest
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.canonical import CanonicalGraph
-from crossfx.ir.errors import CrossfxError, InputError, TraceError
-from crossfx.ir.frontend import Capture, Framework, Inputs
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.interception import Interception
 from crossfx.ir.node import Node
-from crossfx.ir.place import Place
-from crossfx.ir.shadowing import shadow_builtins
 from crossfx.ir.source import Origin
-from crossfx.ir.statefulness import check_stateless
 
 _PADDLE = os.path.dirname(paddle.__file__) + os.sep
 _MODEL_ZOO = os.path.join(_PADDLE, "vision", "models")
@@ -136,7 +136,7 @@ class PaddleCapture(Capture):
     ) -> Iterator[tuple[Machine, Patches]]:
         if not paddle.in_dynamic_mode():
             raise TraceError("Paddle is in static mode. Call paddle.disable_static() first.")
-        place = Place(_is_paddle_file)
+        place = TraceLocation(_is_paddle_file)
         shapes = self.inputs.shapes if self.inputs else None
         with (
             patches.handled_by(None),

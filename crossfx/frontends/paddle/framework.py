@@ -8,12 +8,12 @@ from typing import Any
 
 import paddle
 
-from crossfx.frontends.paddle import tensors
+from crossfx.frontends.common.protocol import Capture, Framework, Inputs
+from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.capture import PaddleCapture
 from crossfx.frontends.paddle.module import GraphLayer
 from crossfx.frontends.paddle.rules import KERNELS
 from crossfx.frontends.paddle.training import PaddleTraining
-from crossfx.ir.frontend import Capture, Framework, Inputs
 from crossfx.ir.interception import Interception
 
 
@@ -21,11 +21,11 @@ class PaddleFramework(Framework):
     name = "paddle"
     training = PaddleTraining()
 
-    is_tensor = staticmethod(tensors.is_real)
-    spec_of = staticmethod(tensors.spec_of)
-    to_numpy = staticmethod(tensors.to_numpy)
-    from_numpy = staticmethod(tensors.from_numpy)
-    assign = staticmethod(tensors.assign)
+    is_tensor = staticmethod(bridge.is_real)
+    spec_of = staticmethod(bridge.spec_of)
+    to_numpy = staticmethod(bridge.to_numpy)
+    from_numpy = staticmethod(bridge.from_numpy)
+    assign = staticmethod(bridge.assign)
 
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
         return PaddleCapture(self, model, inputs, interception)

@@ -9,18 +9,18 @@ from typing import Any
 
 import paddle
 
-from crossfx.frontends.paddle import tensors
-from crossfx.frontends.paddle.calls import callee_of
-from crossfx.frontends.paddle.members import Members, follow
-from crossfx.frontends.paddle.patches import Args, Kwargs
+from crossfx.errors import InputError
+from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.paddle import bridge
+from crossfx.frontends.paddle.model import Members, follow
+from crossfx.frontends.paddle.trace.calls import callee_of
+from crossfx.frontends.paddle.trace.patches import Args, Kwargs
 from crossfx.ir import nest
-from crossfx.ir.calls import CallContract
-from crossfx.ir.errors import InputError
-from crossfx.ir.frontend import Inputs
+from crossfx.ir.contract import CallContract
 from crossfx.ir.graph import Graph, subgraphs
-from crossfx.ir.interpreter import Interpreter
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
+from crossfx.ir.written.interpreter import Interpreter
 
 
 class GraphRunner(Interpreter):
@@ -81,7 +81,7 @@ _TABLES = ("_sub_layers", "_parameters", "_buffers", "_non_persistable_buffer_na
 
 
 def _spec_of(value: Any) -> TensorSpec | None:
-    return tensors.spec_of(value) if isinstance(value, paddle.Tensor) else None
+    return bridge.spec_of(value) if isinstance(value, paddle.Tensor) else None
 
 
 def _contract(inputs: Inputs | None, reads_sizes: bool) -> CallContract | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from crossfx.ir.training import Stored, Training
+from crossfx.frontends.common.training import Stored, Training
 
 
 class PaddleTraining(Training):

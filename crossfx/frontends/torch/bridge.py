@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from crossfx.errors import InputError
 from crossfx.ir import dtypes
-from crossfx.ir.errors import InputError
 from crossfx.ir.specs import TensorSpec
 
 

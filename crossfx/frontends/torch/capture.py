@@ -9,15 +9,16 @@ import attrs
 import torch
 from torch import fx, nn
 
-from crossfx.frontends.torch import bridge, patches
-from crossfx.frontends.torch.fx_export import export_module
+from crossfx.errors import InputError
+from crossfx.frontends.common.protocol import Capture, Framework, Inputs
+from crossfx.frontends.torch import bridge
+from crossfx.frontends.torch.fx.exporter import export_module
 from crossfx.frontends.torch.replay import Lowering
+from crossfx.frontends.torch.trace import patches
 from crossfx.frontends.torch.tracing import Trace, retrace
 from crossfx.ir import nest
-from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.dims import ShapeEnv
-from crossfx.ir.errors import InputError
-from crossfx.ir.frontend import Capture, Framework, Inputs
 from crossfx.ir.interception import Interception
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crossfx.frontends.torch.rules.table import DECOMPOSITIONS, RULES
-from crossfx.ir.op import family_of
+from crossfx.ir.canonical.op import family_of
 
 
 def supported_ops() -> dict[str, str]:

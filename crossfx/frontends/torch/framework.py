@@ -11,11 +11,12 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from crossfx.frontends.torch import bridge, exported, tracing
+from crossfx.frontends.common.protocol import Capture, Framework, Inputs
+from crossfx.frontends.torch import bridge, tracing
 from crossfx.frontends.torch.capture import CallCheck, TorchCapture
 from crossfx.frontends.torch.coverage import supported_ops
+from crossfx.frontends.torch.fx import exported
 from crossfx.frontends.torch.training import TorchTraining
-from crossfx.ir.frontend import Capture, Framework, Inputs
 from crossfx.ir.interception import Interception
 from crossfx.ir.specs import TensorSpec
 

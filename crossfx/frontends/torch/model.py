@@ -14,8 +14,8 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from crossfx.ir.canonical import Role
-from crossfx.ir.state import Change, Snapshot
+from crossfx.frontends.common.state import Change, Snapshot
+from crossfx.ir.canonical.graph import Role
 
 _BUILT_IN = ("torch.nn.", "torch.ao.nn.", "torch.jit.")
 

@@ -9,21 +9,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from crossfx.frontends.torch.black_box import run_black_box
+from crossfx.errors import Unsupported
+from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.selections import refuse_selections
 from crossfx.frontends.torch.model import Model, is_built_in
-from crossfx.frontends.torch.session import Args, Kwargs, Session, spec_of
+from crossfx.frontends.torch.trace.opaque import run_black_box
+from crossfx.frontends.torch.trace.session import Args, Kwargs, Session, spec_of
 from crossfx.ir import nest
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.canonical import CanonicalGraph
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.frontend import Inputs
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.graph import Graph
-from crossfx.ir.interpreter import Interpreter
 from crossfx.ir.node import Node
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import DimSpec, TensorSpec
+from crossfx.ir.written.interpreter import Interpreter
 
 Overwrites = dict[Node, dict[int, int | None]]
 

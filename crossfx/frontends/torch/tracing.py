@@ -12,22 +12,22 @@ from typing import Any
 import attrs
 from torch import Tensor, fx, nn
 
-from crossfx.frontends.torch.fingerprint import fingerprint
-from crossfx.frontends.torch.fx_import import Importer
+from crossfx.errors import CrossfxError
+from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.statefulness import check_stateless
+from crossfx.frontends.torch.fx.importer import Importer
 from crossfx.frontends.torch.model import Model
-from crossfx.frontends.torch.recorder import Recorder
 from crossfx.frontends.torch.replay import Overwrites, SpecPropagation
-from crossfx.frontends.torch.session import Session
-from crossfx.frontends.torch.unknown import SymbolicRecorder, placeholder_parameters
+from crossfx.frontends.torch.trace.fingerprint import fingerprint
+from crossfx.frontends.torch.trace.no_inputs import SymbolicRecorder, placeholder_parameters
+from crossfx.frontends.torch.trace.recorder import Recorder
+from crossfx.frontends.torch.trace.session import Session
 from crossfx.ir import dims, nest
-from crossfx.ir.builder import Builder
+from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.dims import Condition, ShapeEnv
-from crossfx.ir.errors import CrossfxError
-from crossfx.ir.frontend import Inputs
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
 from crossfx.ir.specs import TensorSpec
-from crossfx.ir.statefulness import check_stateless
 
 _MOST_SYMBOLS_RETRACED = 4
 

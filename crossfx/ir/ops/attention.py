@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from crossfx.ir.builder import Value
-from crossfx.ir.op import composite, in_float32
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import composite, in_float32
 from crossfx.ir.ops import elementwise as el
 from crossfx.ir.ops.activation import softmax
 from crossfx.ir.ops.creation import positions, scalar

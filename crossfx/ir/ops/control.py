@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from crossfx.ir import nest
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.canonical import CanonicalGraph
-from crossfx.ir.op import primitive, require
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.canonical.op import primitive, require
 from crossfx.ir.ops.elementwise import cast
 from crossfx.ir.ops.shape import reshape, same_shape
 from crossfx.ir.specs import TensorSpec
@@ -19,7 +19,7 @@ from crossfx.ir.specs import TensorSpec
 def _cond(
     predicate: np.ndarray, *operands: np.ndarray, then: CanonicalGraph, otherwise: CanonicalGraph
 ) -> tuple[np.ndarray, ...]:
-    from crossfx.ir import reference  # It imports the ops.
+    from crossfx.ir.canonical import reference  # It imports the ops.
 
     return tuple(reference.run(then if predicate else otherwise, operands))
 

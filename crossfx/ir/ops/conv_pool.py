@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from crossfx.ir import dims, dtypes
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import composite, in_float32, primitive, require
 from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.dtypes import Scalar
-from crossfx.ir.op import composite, in_float32, primitive, require
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.creation import full, iota
 from crossfx.ir.ops.indexing import take

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from crossfx.ir import dims, dtypes
-from crossfx.ir.builder import Builder, Value
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.op import primitive, require
 from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.dtypes import Scalar
-from crossfx.ir.op import primitive, require
 from crossfx.ir.ops.elementwise import cast, where
 from crossfx.ir.ops.shape import reshape
 from crossfx.ir.specs import TensorSpec

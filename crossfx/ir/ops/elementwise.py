@@ -16,10 +16,10 @@ import attrs
 import numpy as np
 
 from crossfx.ir import dims, dtypes
-from crossfx.ir.builder import OPERATORS, Value
+from crossfx.ir.canonical.builder import OPERATORS, Value
+from crossfx.ir.canonical.op import Primitive, composite, in_float32, primitive, require
 from crossfx.ir.dims import Dim, Shape, SymDim
 from crossfx.ir.dtypes import ALL, BITS, FLOATS, INTEGERS, NUMBERS, Scalar
-from crossfx.ir.op import Primitive, composite, in_float32, primitive, require
 from crossfx.ir.specs import TensorSpec
 
 Operand = Value | Scalar | SymDim

@@ -12,11 +12,11 @@ from typing import Literal
 
 import numpy as np
 
+from crossfx.errors import InputError
 from crossfx.ir import dims, dtypes
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import composite, primitive, require
 from crossfx.ir.dims import Dim, Shape
-from crossfx.ir.errors import InputError
-from crossfx.ir.op import composite, primitive, require
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.creation import arange, iota, positions
 from crossfx.ir.specs import TensorSpec

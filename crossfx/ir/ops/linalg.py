@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from crossfx.ir import dims, dtypes
-from crossfx.ir.builder import OPERATORS, Value
-from crossfx.ir.op import composite, in_float32, primitive, require
+from crossfx.ir.canonical.builder import OPERATORS, Value
+from crossfx.ir.canonical.op import composite, in_float32, primitive, require
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.reduction import sum_
 from crossfx.ir.specs import TensorSpec

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from crossfx.ir.builder import Value
-from crossfx.ir.op import composite, in_float32
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import composite, in_float32
 from crossfx.ir.ops import elementwise as el
 from crossfx.ir.ops.activation import log_softmax
 from crossfx.ir.ops.indexing import checked_index, take, take_along

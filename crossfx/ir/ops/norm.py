@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from crossfx.ir import dims
-from crossfx.ir.builder import Value
-from crossfx.ir.op import composite, in_float32, require
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import composite, in_float32, require
 from crossfx.ir.ops import elementwise as el
 from crossfx.ir.ops.reduction import Axes, mean
 from crossfx.ir.ops.shape import along, reshape

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from crossfx.ir.builder import Value
-from crossfx.ir.op import composite, in_float32, require
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import composite, in_float32, require
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.activation import relu, sigmoid
 from crossfx.ir.ops.linalg import linear

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from crossfx.ir import dims, dtypes
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import Primitive, composite, in_float32, primitive, require
 from crossfx.ir.dims import Dim
-from crossfx.ir.op import Primitive, composite, in_float32, primitive, require
 from crossfx.ir.ops import elementwise as el
 from crossfx.ir.ops.creation import scalar
 from crossfx.ir.ops.indexing import take_along

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from crossfx.ir import dims, dtypes
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import composite, in_float32, require
 from crossfx.ir.dims import Dim, Shape
-from crossfx.ir.op import composite, in_float32, require
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.creation import iota, positions, scalar
 from crossfx.ir.ops.indexing import take

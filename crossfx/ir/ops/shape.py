@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from crossfx.ir import dims, dtypes
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import normalise_axis, primitive, require
 from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.dtypes import Scalar
-from crossfx.ir.op import normalise_axis, primitive, require
 from crossfx.ir.ops.elementwise import common_dtype, unchanged
 from crossfx.ir.specs import TensorSpec
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from crossfx.ir import nest
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.canonical.op import Composite, Op, specs_of
+from crossfx.ir.canonical.rewrite import replay, rewrite
 from crossfx.ir.node import Node
-from crossfx.ir.op import Composite, Op, specs_of
 from crossfx.ir.passes import constants
 from crossfx.ir.passes.duplicates import SeenCalls
 from crossfx.ir.passes.scales import fold_scales
-from crossfx.ir.rewrite import replay, rewrite
 
 __all__ = ["fold_scales", "simplify"]
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from crossfx.ir import nest, reference
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.canonical import Weight
+from crossfx.errors import InputError
+from crossfx.ir import nest
+from crossfx.ir.canonical import reference
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.dims import SymDim
-from crossfx.ir.errors import InputError
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from crossfx.ir import nest
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.op import Op
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.op import Op
 
 
 class SeenCalls:

@@ -11,11 +11,11 @@ import attrs
 import numpy as np
 
 from crossfx.ir import ops
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.canonical.rewrite import rewrite
 from crossfx.ir.node import Node
 from crossfx.ir.passes.constants import array_of, is_known, lazy_weight, weight_of
-from crossfx.ir.rewrite import rewrite
 from crossfx.ir.source import Origin
 
 # Scaled weights of a narrower type would be rounded where the model does not round.

@@ -7,7 +7,7 @@ from crossfx.backends.relax.cpu.launch import RULES
 from crossfx.backends.relax.cpu.planner import plan
 from crossfx.backends.relax.cpu.processor import Processor, host_target
 from crossfx.ir import passes
-from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.canonical.graph import CanonicalGraph
 
 __all__ = ["RULES", "host_target", "prepare"]
 

@@ -7,11 +7,17 @@ import numpy as np
 
 from crossfx.backends.relax.cpu import nests, products
 from crossfx.backends.relax.cpu.expressions import Expression
-from crossfx.backends.relax.cpu.kernels.depthwise import Depthwise, Row
+from crossfx.backends.relax.cpu.kernels.depthwise import Depthwise, FilterRow
 from crossfx.backends.relax.cpu.kernels.template import Bound
 from crossfx.backends.relax.cpu.kernels.winograd import FILTER_TRANSFORM, Winograd
-from crossfx.backends.relax.cpu.launch import Call, Loop, is_worth_threads, loop_over, loops_over
-from crossfx.backends.relax.cpu.memory import Memory, array_of, dtype_of, is_constant
+from crossfx.backends.relax.cpu.launch import (
+    KernelCall,
+    Loop,
+    is_worth_threads,
+    loop_over,
+    loops_over,
+)
+from crossfx.backends.relax.cpu.memory import LayoutCache, array_of, dtype_of, is_constant
 from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import View, channels_last, typical
 from crossfx.ir import dims, ops
@@ -43,7 +49,7 @@ class Geometry:
 
 
 def convolve(
-    image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: Memory
+    image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: LayoutCache
 ) -> View:
     channels, taps = image.shape[1], weight.shape[-1]
     lanes = nests.fitting_lanes(channels, memory.processor.lanes(dtype_of(image)))
@@ -56,7 +62,7 @@ def convolve(
     return _as_product(image, weight, geometry, epilogue, memory)
 
 
-def overlap_add(patches: View, epilogue: Expression, memory: Memory) -> View:
+def overlap_add(patches: View, epilogue: Expression, memory: LayoutCache) -> View:
     """Position q and phase r take element ``j * stride + r`` of the patch at ``q - j``."""
     rank = (len(patches.shape) - 3) // 2
     plane, kernel = patches.shape[3 : 3 + rank], patches.shape[3 + rank :]
@@ -79,7 +85,7 @@ def overlap_add(patches: View, epilogue: Expression, memory: Memory) -> View:
 
 
 def _as_product(
-    image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: Memory
+    image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: LayoutCache
 ) -> View:
     batch, filters, *plane = epilogue.shape
     _, depth, *kernel = weight.shape
@@ -120,7 +126,7 @@ def _patch_count(shape: Shape) -> Dim:
 
 
 def _winograd(
-    image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: Memory
+    image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: LayoutCache
 ) -> View:
     shape, channels = epilogue.shape, weight.shape[1]
     sizes = _patch_count(shape), shape[1], 16 * channels
@@ -139,7 +145,7 @@ def _winograd(
         *(counter for counter, _ in bounds),
         *epilogue.views,
     ]
-    call = Call()
+    call = KernelCall()
     images, across, rows, columns = (
         call.axis(Loop(shape[axis], tuple(view.stride_along(axis) for view in views)))
         for axis in range(4)
@@ -159,7 +165,7 @@ def _winograd(
 
 
 def _with_overhang(
-    image: View, geometry: Geometry, memory: Memory
+    image: View, geometry: Geometry, memory: LayoutCache
 ) -> tuple[View, list[tuple[View, Dim]]]:
     """The image with contiguous channels and padding that is not stored, and its bounds."""
     ndim = len(image.shape)
@@ -169,7 +175,12 @@ def _with_overhang(
 
 
 def _depthwise(
-    image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: Memory, lanes: int
+    image: View,
+    weight: View,
+    geometry: Geometry,
+    epilogue: Expression,
+    memory: LayoutCache,
+    lanes: int,
 ) -> View:
     ndim, plane, kernel = len(image.shape), epilogue.shape[2:], weight.shape[2:]
     image, bounds = _with_overhang(image, geometry, memory)
@@ -180,7 +191,7 @@ def _depthwise(
     filters = View(weight.storage, windows.shape, strides)
     result = View.dense(None, epilogue.shape, channels_last(ndim))
     views = [result, windows, filters, *counters, *epilogue.views]
-    call, shape = Call(), windows.shape
+    call, shape = KernelCall(), windows.shape
     *others, last = (Bound(i, call.size(length)) for i, (_, length) in enumerate(bounds, 3))
     run, lanes = _register_block(shape[1], plane[-1], int(kernel[-1]), lanes, memory.processor)
     pitch = call.size(image.strides[-1])
@@ -191,7 +202,7 @@ def _depthwise(
         channels=call.axis(loop_over(views, shape, 1)),
         taps=call.axes(loops_over(views, shape, range(ndim, len(shape) - 1))),
         bounds=tuple(others),
-        row=Row(int(kernel[-1]), geometry.strides[-1], geometry.dilations[-1], pitch, last),
+        row=FilterRow(int(kernel[-1]), geometry.strides[-1], geometry.dilations[-1], pitch, last),
         epilogue=epilogue.formula(call, 3 + len(counters)),
         dtype=dtype_of(image),
         run=run,

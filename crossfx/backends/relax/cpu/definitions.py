@@ -10,10 +10,10 @@ import attrs
 import numpy as np
 
 from crossfx.ir import dims, dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import Composite, Op, in_float32
 from crossfx.ir.dims import Shape
 from crossfx.ir.node import Node
-from crossfx.ir.op import Composite, Op, in_float32
 from crossfx.ir.specs import TensorSpec
 
 

@@ -17,7 +17,7 @@ from crossfx.backends.relax.cpu.kernels.template import (
     Read,
     Step,
 )
-from crossfx.backends.relax.cpu.launch import Call
+from crossfx.backends.relax.cpu.launch import KernelCall
 from crossfx.backends.relax.cpu.views import Order, View, replaced
 from crossfx.ir import dtypes, ops
 from crossfx.ir.dims import Dim, Shape, SymDim
@@ -53,7 +53,7 @@ class Expression:
         expression.scalar(value, dtype)
         return expression
 
-    def formula(self, call: Call, first_access: int) -> Formula:
+    def formula(self, call: KernelCall, first_access: int) -> Formula:
         """The steps, for a kernel among whose accesses `views` start at `first_access`."""
 
         def place(position: int, step: Step) -> Step:

@@ -8,9 +8,9 @@ import attrs
 
 from crossfx.backends.relax.cpu.definitions import overlap_add
 from crossfx.ir import dtypes, ops
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node
-from crossfx.ir.op import Op
 
 # A longer formula would gain nothing, spill registers and compile slowly.
 _MOST_FUSED = 48

@@ -16,7 +16,7 @@ from crossfx.backends.relax.cpu.kernels.template import Access, Axis, Extent, Si
 from crossfx.backends.relax.cpu.views import View, typical
 from crossfx.backends.relax.table import RuleSet
 from crossfx.ir import dims, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.specs import TensorSpec
 
@@ -80,7 +80,7 @@ def is_worth_threads(*sizes: Dim) -> bool:
     return typical(dims.product(sizes)) >= _PARALLEL_WORK
 
 
-class Call:
+class KernelCall:
     """Gathers the arguments of a kernel while its template is put together."""
 
     def __init__(self) -> None:

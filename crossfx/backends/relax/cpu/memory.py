@@ -13,7 +13,7 @@ from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import Order, View, typical
 from crossfx.ir import dims, dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Shape
 from crossfx.ir.passes import constants
 from crossfx.ir.specs import TensorSpec
@@ -22,7 +22,7 @@ from crossfx.ir.specs import TensorSpec
 _LARGE = 2**17
 
 
-class Memory:
+class LayoutCache:
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
         self._rearranged: dict[Hashable, Value] = {}

@@ -11,12 +11,18 @@ from crossfx.backends.relax.cpu.fusion import identity_of
 from crossfx.backends.relax.cpu.kernels.loops import Fold, Loops, Nest
 from crossfx.backends.relax.cpu.kernels.template import Apply, Bound, Literal
 from crossfx.backends.relax.cpu.kernels.vector_math import FUNCTIONS
-from crossfx.backends.relax.cpu.launch import Call, Loop, is_worth_threads, loops_over, single_step
+from crossfx.backends.relax.cpu.launch import (
+    KernelCall,
+    Loop,
+    is_worth_threads,
+    loops_over,
+    single_step,
+)
 from crossfx.backends.relax.cpu.processor import FEWEST_LANES, Processor
 from crossfx.backends.relax.cpu.views import Order, View, typical
 from crossfx.ir import dims, ops
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.dims import Dim
-from crossfx.ir.op import Op
 
 _COMBINE: dict[Op, Op] = {
     ops.sum: ops.add,
@@ -46,7 +52,7 @@ class Reduction:
 
 def write(pieces: Sequence[tuple[View, Expression]], result: View, processor: Processor) -> View:
     """One kernel that writes each expression, in turn, to its part of `result`."""
-    call = Call()
+    call = KernelCall()
     nests = tuple(_nest(call, part, expression, None, processor) for part, expression in pieces)
     return call.launch(Loops(nests), result, pieces[0][1].dtype)
 
@@ -54,7 +60,7 @@ def write(pieces: Sequence[tuple[View, Expression]], result: View, processor: Pr
 def compute(
     expression: Expression, order: Order, processor: Processor, reduction: Reduction | None = None
 ) -> View:
-    call, result = Call(), View.dense(None, expression.shape, order)
+    call, result = KernelCall(), View.dense(None, expression.shape, order)
     nest = _nest(call, result, expression, reduction, processor)
     return call.launch(Loops((nest,)), result, expression.dtype)
 
@@ -68,7 +74,11 @@ def fitting_lanes(extent: Dim, most: int) -> int:
 
 
 def _nest(
-    call: Call, result: View, last: Expression, reduction: Reduction | None, processor: Processor
+    call: KernelCall,
+    result: View,
+    last: Expression,
+    reduction: Reduction | None,
+    processor: Processor,
 ) -> Nest:
     term = reduction.term if reduction else None
     counters = [counter for counter, _ in reduction.bounds] if reduction else []
@@ -106,7 +116,12 @@ def _pick_middle(outer: list[Loop], inner: Loop) -> Loop:
 
 
 def _fold(
-    call: Call, reduction: Reduction, views: list[View], first: int, inner: Loop, most_lanes: int
+    call: KernelCall,
+    reduction: Reduction,
+    views: list[View],
+    first: int,
+    inner: Loop,
+    most_lanes: int,
 ) -> Fold:
     """`first` is the position in `views` of the term's own."""
     term, kept = reduction.term, len(views[0].shape)

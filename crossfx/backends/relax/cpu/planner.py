@@ -11,16 +11,16 @@ import attrs
 from crossfx.backends.relax.cpu import convolutions, expressions, nests, products
 from crossfx.backends.relax.cpu.expressions import Expression, preferred_order
 from crossfx.backends.relax.cpu.fusion import Fusion, Role
-from crossfx.backends.relax.cpu.memory import Memory
+from crossfx.backends.relax.cpu.memory import LayoutCache
 from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import Order, View, replaced
 from crossfx.ir import dtypes, nest, ops
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.canonical import CanonicalGraph
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.canonical.rewrite import rewrite
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node
-from crossfx.ir.rewrite import rewrite
 
 # What a node becomes when no ordinary tensor is made for it.
 _NOT_STORED = object()
@@ -29,7 +29,7 @@ _MOST_PIECES = 8
 
 
 def plan(graph: CanonicalGraph, processor: Processor) -> CanonicalGraph:
-    memory = Memory(processor)
+    memory = LayoutCache(processor)
     planners: dict[Graph, _Planner] = {}
 
     def visit(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -43,7 +43,7 @@ def plan(graph: CanonicalGraph, processor: Processor) -> CanonicalGraph:
 @attrs.define
 class _Planner:
     fusion: Fusion
-    memory: Memory
+    memory: LayoutCache
     views: dict[Node, View] = attrs.Factory(dict)
     # For a view that overhangs its storage: counters that say where it does not.
     bounds: dict[Node, list[tuple[View, Dim]]] = attrs.Factory(dict)
@@ -70,8 +70,8 @@ class _Planner:
     def _gather(self, node: Node) -> Expression:
         """The expression for `node`, whose origins go to the kernels made from here on."""
         expression = expressions.gather(node, self.fusion, self.views)
-        _credit(reversed(expression.nodes))
-        _credit([expression.anchor] if expression.anchor else [], first=True)
+        _add_origins(reversed(expression.nodes))
+        _add_origins([expression.anchor] if expression.anchor else [], first=True)
         return expression
 
     def _order(self, node: Node, guides: list[View]) -> Order:
@@ -183,7 +183,7 @@ class _Planner:
         return nests.compute(epilogue, order, self.memory.processor, reduction)
 
 
-def _credit(nodes: Iterable[Node], first: bool = False) -> None:
+def _add_origins(nodes: Iterable[Node], first: bool = False) -> None:
     builder = Builder.current()
     added = tuple(origin for node in nodes for origin in node.origins)
     builder.origins = tuple(

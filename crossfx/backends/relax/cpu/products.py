@@ -10,13 +10,13 @@ from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.kernels.product import Operand, Product
 from crossfx.backends.relax.cpu.kernels.tile import Tile
 from crossfx.backends.relax.cpu.launch import (
-    Call,
+    KernelCall,
     is_worth_threads,
     loop_over,
     loops_over,
     single_step,
 )
-from crossfx.backends.relax.cpu.memory import Memory, dtype_of, is_constant
+from crossfx.backends.relax.cpu.memory import LayoutCache, dtype_of, is_constant
 from crossfx.backends.relax.cpu.processor import FEWEST_LANES, Processor
 from crossfx.backends.relax.cpu.views import View, typical
 from crossfx.ir import dims
@@ -48,7 +48,7 @@ class Contraction:
     views: Sequence[View]
 
 
-def matmul(left: View, right: View, epilogue: Expression, memory: Memory) -> View:
+def matmul(left: View, right: View, epilogue: Expression, memory: LayoutCache) -> View:
     *outer, columns = epilogue.shape
     depth = left.shape[-1]
     if not left.is_contiguous_along(-1) and typical(depth) >= WORTH_TRANSPOSING:
@@ -62,7 +62,7 @@ def matmul(left: View, right: View, epilogue: Expression, memory: Memory) -> Vie
     )
 
 
-def multiply(product: Contraction, epilogue: Expression, result: View, memory: Memory) -> View:
+def multiply(product: Contraction, epilogue: Expression, result: View, memory: LayoutCache) -> View:
     left, right, views = product.left, product.right, product.views
     *outer, width = shape = views[0].shape
     rows = [axis for axis in range(len(outer)) if right.strides[axis] == 0 or outer[axis] == 1]
@@ -75,7 +75,7 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: M
     packed = is_constant(right)
     if packed:
         right = memory.packed(right, len(batch), tile.columns)
-    call = Call()
+    call = KernelCall()
     template = Product(
         left=_operand(call, left, batch, rows, depth),
         right=_operand(
@@ -131,7 +131,7 @@ def _tiles(processor: Processor, dtype: str, is_one_row: bool) -> Iterator[Tile]
 
 
 def _operand(
-    call: Call, view: View, batch: Sequence[int], across: Sequence[int], depth: Sequence[int]
+    call: KernelCall, view: View, batch: Sequence[int], across: Sequence[int], depth: Sequence[int]
 ) -> Operand:
     views, shape = [view], view.shape
     return Operand(

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from crossfx.ir import dims
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
 
 # Large enough to outlast the halvings of a deep network.

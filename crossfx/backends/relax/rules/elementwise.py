@@ -22,7 +22,7 @@ from crossfx.backends.relax.rules.common import (
 )
 from crossfx.backends.relax.table import RULES, RuleSet
 from crossfx.ir import dtypes, ops
-from crossfx.ir.op import Op
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.specs import TensorSpec
 
 R = relax.op

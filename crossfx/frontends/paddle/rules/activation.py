@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from crossfx.errors import EVAL_REMEDY, Unsupported
 from crossfx.frontends.paddle.rules.table import (
     KERNELS,
     along_axis,
@@ -13,9 +14,8 @@ from crossfx.frontends.paddle.rules.table import (
     scalar_for,
 )
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
-from crossfx.ir.errors import EVAL_REMEDY, Unsupported
-from crossfx.ir.op import require
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 
 # On the CPU, Paddle's log-softmax counts no logit as lying further than this below the largest.
 LOG_SOFTMAX_FLOOR = -64.0

@@ -6,12 +6,12 @@ import math
 
 import paddle.nn.functional as F
 
+from crossfx.frontends.paddle.fake.const_eval import as_int, as_number
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
 )
-from crossfx.frontends.paddle.symbolic.known import as_int, as_number
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 
 
 @FUNCTIONS.rule(F.scaled_dot_product_attention)

@@ -10,17 +10,17 @@ import numpy as np
 import paddle.nn.functional as F
 from paddle.nn.functional import conv as paddle_conv
 
+from crossfx.errors import Unsupported
+from crossfx.frontends.paddle.fake.const_eval import as_dims, as_ints
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
     channels_first,
 )
-from crossfx.frontends.paddle.symbolic.known import as_dims, as_ints
 from crossfx.ir import dims, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 from crossfx.ir.dims import Dim, Shape
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.op import require
 
 Widths = list[tuple[Dim, Dim]]
 

@@ -9,7 +9,11 @@ from typing import Any
 import numpy as np
 import paddle
 
-from crossfx.frontends.paddle import patches, tensors
+from crossfx.errors import Unsupported
+from crossfx.frontends.paddle import bridge
+from crossfx.frontends.paddle.bridge import dtype_name
+from crossfx.frontends.paddle.fake import const_eval, numbers
+from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_int
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
@@ -17,14 +21,11 @@ from crossfx.frontends.paddle.rules.table import (
     optional_dtype,
     scalar_for,
 )
-from crossfx.frontends.paddle.symbolic import known, numbers
-from crossfx.frontends.paddle.symbolic.known import as_dim, as_dims, as_int
-from crossfx.frontends.paddle.tensors import dtype_name
+from crossfx.frontends.paddle.trace import patches
 from crossfx.ir import dims, dtypes, nest, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 from crossfx.ir.dims import SymDim
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.op import require
 
 
 def literal(data: Any, dtype: str | None = None) -> Value:
@@ -32,7 +33,7 @@ def literal(data: Any, dtype: str | None = None) -> Value:
     if nest.leaves(data, Value | SymDim | numbers.SymbolicFloat):
         return _assembled(data, dtype or _natural_dtype(nest.leaves(data)))
     with patches.handled_by(None):
-        array = tensors.to_numpy(paddle.to_tensor(data, dtype))
+        array = bridge.to_numpy(paddle.to_tensor(data, dtype))
     if array.ndim == 0 and array.dtype.name in dtypes.ALL:
         return ops.scalar(array.item(), array.dtype.name)
     return ops.constant(array)
@@ -126,7 +127,7 @@ def arange(start: Any, end: Any, step: Any, dtype: Any, _place: Any) -> Value:
 
 def _bound(number: Any, dtype: str) -> Any:
     if isinstance(number, Value):
-        number = known.elements(number, "the length of a range").item()
+        number = const_eval.elements(number, "the length of a range").item()
     number = number.item() if isinstance(number, np.generic) else number
     if dtype not in dtypes.FLOATS or isinstance(number, int | SymDim):
         return as_dim(number)
@@ -227,6 +228,8 @@ def is_empty(x: Value) -> Value:
 @KERNELS.rule()
 def range_v2(start: Any, end: Any, step: Any, dtype: Any, _place: Any) -> Value:
     """Unlike `arange`, it includes the end."""
-    start, end, step = (known.as_number(_bound(x, dtype_name(dtype))) for x in (start, end, step))
+    start, end, step = (
+        const_eval.as_number(_bound(x, dtype_name(dtype))) for x in (start, end, step)
+    )
     require(step != 0 and (end - start) * step >= 0, "the step does not lead to the end")
     return ops.arange(start, step, int((end - start) / step) + 1, dtype_name(dtype))

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from crossfx.frontends.paddle.fake.const_eval import as_ints
 from crossfx.frontends.paddle.rules.table import KERNELS
-from crossfx.frontends.paddle.symbolic.known import as_ints
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
-from crossfx.ir.op import require
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 
 
 @KERNELS.rule()

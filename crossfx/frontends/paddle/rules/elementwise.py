@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import paddle
 
+from crossfx.errors import Unsupported
+from crossfx.frontends.paddle.bridge import dtype_name
 from crossfx.frontends.paddle.rules.creation import literal
 from crossfx.frontends.paddle.rules.promotion import promote
 from crossfx.frontends.paddle.rules.table import (
@@ -19,11 +21,9 @@ from crossfx.frontends.paddle.rules.table import (
     as_float,
     scalar_for,
 )
-from crossfx.frontends.paddle.tensors import dtype_name
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.op import require
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import paddle
 
+from crossfx.errors import INTERCEPT_REMEDY, Unsupported
+from crossfx.frontends.paddle.fake import const_eval
+from crossfx.frontends.paddle.fake.const_eval import as_dim, as_int
 from crossfx.frontends.paddle.rules.shape import strided_slice
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
@@ -17,12 +20,9 @@ from crossfx.frontends.paddle.rules.table import (
     filled,
     scalar_for,
 )
-from crossfx.frontends.paddle.symbolic import known
-from crossfx.frontends.paddle.symbolic.known import as_dim, as_int
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
-from crossfx.ir.errors import INTERCEPT_REMEDY, Unsupported
-from crossfx.ir.op import require
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 
 _SELECT_REMEDY = "Use paddle.where(condition, x, y) to select values at a fixed shape."
 _COMBINE = {
@@ -188,7 +188,7 @@ def one_hot(x: Value, num_classes: Any) -> Value:
 @KERNELS.rule()
 def nonzero(condition: Value) -> Value:
     return ops.constant(
-        np.argwhere(known.fixed_elements(condition, "nonzero's shape", _SELECT_REMEDY))
+        np.argwhere(const_eval.fixed_elements(condition, "nonzero's shape", _SELECT_REMEDY))
     )
 
 
@@ -255,13 +255,13 @@ def gather_tree(ids: Value, parents: Value) -> Value:
 def masked_select(x: Value, mask: Value) -> Value:
     shape = ops.broadcast_shapes(x.shape, mask.shape)
     x, mask = (ops.flatten(ops.broadcast_to(each, shape=shape)) for each in (x, mask))
-    picks = known.fixed_elements(mask, "masked_select's shape", _SELECT_REMEDY)
+    picks = const_eval.fixed_elements(mask, "masked_select's shape", _SELECT_REMEDY)
     return ops.take(x, ops.constant(np.flatnonzero(picks)), axis=0)
 
 
 @KERNELS.rule("unique", "unique_consecutive")
 def _unique(*_arguments: Any) -> Value:
-    raise known.NeedsData("how many values are unique depends on the data", INTERCEPT_REMEDY)
+    raise const_eval.NeedsData("how many values are unique depends on the data", INTERCEPT_REMEDY)
 
 
 @FUNCTIONS.rule(paddle.masked_scatter)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import paddle
 
+from crossfx.errors import Unsupported
 from crossfx.frontends.paddle.rules.promotion import promote
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
@@ -15,9 +16,8 @@ from crossfx.frontends.paddle.rules.table import (
     axis_of,
 )
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.op import require
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 
 
 @KERNELS.rule()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import paddle.nn.functional as F
 
+from crossfx.frontends.paddle.fake.const_eval import as_int
 from crossfx.frontends.paddle.rules.activation import LOG_SOFTMAX_FLOOR
 from crossfx.frontends.paddle.rules.promotion import promote
 from crossfx.frontends.paddle.rules.table import (
@@ -15,10 +16,9 @@ from crossfx.frontends.paddle.rules.table import (
     KERNELS,
     axis_of,
 )
-from crossfx.frontends.paddle.symbolic.known import as_int
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
-from crossfx.ir.op import require
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 
 
 @KERNELS.rule()

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from crossfx.errors import EVAL_REMEDY, Unsupported
+from crossfx.frontends.paddle.fake.const_eval import as_dims
 from crossfx.frontends.paddle.rules.table import (
     KERNELS,
     axis_of,
     channels_first,
 )
-from crossfx.frontends.paddle.symbolic.known import as_dims
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.errors import EVAL_REMEDY, Unsupported
+from crossfx.ir.canonical.builder import Builder, Value
 
 
 @KERNELS.rule("batch_norm", "sync_batch_norm_")

@@ -15,7 +15,7 @@ from crossfx.frontends.paddle.rules.table import (
     scalar_for,
 )
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import SymDim
 
 _KERNEL_OF = {

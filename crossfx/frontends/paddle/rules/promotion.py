@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
-from crossfx.ir.op import require
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 
 
 def promote(x: Value, y: Value) -> tuple[Value, Value]:

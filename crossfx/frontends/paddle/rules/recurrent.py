@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from crossfx.errors import EVAL_REMEDY, Unsupported
+from crossfx.frontends.paddle.fake.const_eval import as_int
 from crossfx.frontends.paddle.rules.table import (
     KERNELS,
 )
-from crossfx.frontends.paddle.symbolic.known import as_int
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
-from crossfx.ir.errors import EVAL_REMEDY, Unsupported
+from crossfx.ir.canonical.builder import Value
 
 _CELLS: dict[str, tuple[Any, dict[str, str]]] = {
     "LSTM": (ops.lstm, {}),

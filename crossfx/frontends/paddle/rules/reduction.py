@@ -9,6 +9,8 @@ from typing import Any
 
 import paddle
 
+from crossfx.frontends.paddle.bridge import dtype_name
+from crossfx.frontends.paddle.fake.const_eval import as_dim, as_int, as_ints
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
@@ -17,10 +19,8 @@ from crossfx.frontends.paddle.rules.table import (
     axis_of,
     optional_dtype,
 )
-from crossfx.frontends.paddle.symbolic.known import as_dim, as_int, as_ints
-from crossfx.frontends.paddle.tensors import dtype_name
 from crossfx.ir import dims, dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 
 
 def _axes(x: Value, axis: Any, reduce_all: bool = False) -> list[int] | None:

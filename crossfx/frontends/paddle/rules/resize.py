@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from paddle.nn.functional import common as paddle_common
 
+from crossfx.errors import Unsupported
+from crossfx.frontends.paddle.fake import const_eval, numbers
+from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_number
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
     channels_first,
 )
-from crossfx.frontends.paddle.symbolic import known, numbers
-from crossfx.frontends.paddle.symbolic.known import as_dim, as_dims, as_number
 from crossfx.ir import dims, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
 from crossfx.ir.dims import Dim, SymDim
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.op import require
 
 _MODES = {
     "nearest": "nearest",
@@ -132,7 +132,7 @@ def _interpolate(
 
 def _scales(scale: Any, rank: int) -> list[float]:
     if isinstance(scale, Value):
-        scale = known.fixed_elements(scale, "the scale of an interpolation").tolist()
+        scale = const_eval.fixed_elements(scale, "the scale of an interpolation").tolist()
     scales = [float(as_number(s)) for s in (scale if isinstance(scale, list | tuple) else [scale])]
     require(min(scales) > 0, "a scale must be positive")
     return scales * rank if len(scales) == 1 else scales

@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 import paddle
 
+from crossfx.errors import Unsupported
+from crossfx.frontends.paddle.bridge import dtype_name
+from crossfx.frontends.paddle.fake import const_eval
+from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_int, as_ints, as_number
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
-    Memory,
+    Aliasing,
     axis_of,
     channels_first,
     scalar_for,
 )
-from crossfx.frontends.paddle.symbolic import known
-from crossfx.frontends.paddle.symbolic.known import as_dim, as_dims, as_int, as_ints, as_number
-from crossfx.frontends.paddle.tensors import dtype_name
 from crossfx.ir import dims, dtypes, nest, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import normalise_axis, require
 from crossfx.ir.dims import Dim, SymDim
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.op import normalise_axis, require
 
 
-@KERNELS.rule(memory=Memory.VIEW_IF_STRIDES_ALLOW)
+@KERNELS.rule(memory=Aliasing.VIEW_IF_STRIDES_ALLOW)
 def reshape(x: Value, shape: Any) -> Value:
     """A 0 copies the operand's size, unless that would not fit an empty tensor."""
     sizes = as_dims(shape)
@@ -42,15 +42,15 @@ def reshape(x: Value, shape: Any) -> Value:
 
 
 # Paddle's code compares the shape with the operand's, which would put a guard on symbolic sizes.
-FUNCTIONS.rule(paddle.reshape, memory=Memory.VIEW_IF_STRIDES_ALLOW)(reshape)
+FUNCTIONS.rule(paddle.reshape, memory=Aliasing.VIEW_IF_STRIDES_ALLOW)(reshape)
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def view_shape(input: Value, dims: Any) -> Value:
     return ops.reshape(input, shape=ops.resolve_shape(input, as_dims(dims)))
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def view_dtype(input: Value, dtype: Any) -> Value:
     name = dtype_name(dtype)
     widths = {dtypes.to_numpy(d).itemsize for d in (name, input.dtype) if d in dtypes.NUMBERS}
@@ -59,17 +59,17 @@ def view_dtype(input: Value, dtype: Any) -> Value:
     return ops.bitcast(input, dtype=name)
 
 
-@KERNELS.rule(memory=Memory.VIEW_IF_STRIDES_ALLOW)
+@KERNELS.rule(memory=Aliasing.VIEW_IF_STRIDES_ALLOW)
 def flatten(x: Value, start_axis: int = 1, stop_axis: int = 1) -> Value:
     return ops.flatten(x, start_axis, stop_axis)
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def squeeze(x: Value, axis: Any = ()) -> Value:
     return ops.squeeze(x, [axis_of(x, each) for each in as_ints(axis)] or None)
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def unsqueeze(x: Value, axis: Any = ()) -> Value:
     shape = list(x.shape)
     for each in as_ints(axis):
@@ -77,12 +77,12 @@ def unsqueeze(x: Value, axis: Any = ()) -> Value:
     return ops.reshape(x, shape=shape)
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def transpose(x: Value, perm: Any) -> Value:
     return ops.transpose(x, permutation=[axis_of(x, axis) for axis in as_ints(perm)])
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def slice_(
     input: Value, axes: Any, starts: Any, ends: Any, _infer_flags: Any, decrease_axis: Any
 ) -> Value:
@@ -90,13 +90,13 @@ def slice_(
     return ops.squeeze(sliced, decrease_axis)
 
 
-@FUNCTIONS.rule(paddle.slice, memory=Memory.VIEW)
+@FUNCTIONS.rule(paddle.slice, memory=Aliasing.VIEW)
 def _slice(input: Value, axes: Any, starts: Any, ends: Any) -> Value:
     axes = [min(max(axis, -input.ndim), input.ndim - 1) for axis in axes]
     return slice_(input, axes, starts, ends, None, [])
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def strided_slice(x: Value, axes: Any, starts: Any, ends: Any, strides: Any) -> Value:
     ranges = zip(axes, as_dims(starts), as_dims(ends), as_ints(strides), strict=True)
     for axis, start, end, step in ranges:
@@ -104,7 +104,7 @@ def strided_slice(x: Value, axes: Any, starts: Any, ends: Any, strides: Any) -> 
     return x
 
 
-@FUNCTIONS.rule(paddle.narrow, memory=Memory.VIEW)
+@FUNCTIONS.rule(paddle.narrow, memory=Aliasing.VIEW)
 def _narrow(input: Value, dim: int, start: Any, length: Any) -> Value:
     """Paddle's code works on strides."""
     first = as_dim(start)
@@ -119,17 +119,17 @@ def crop(x: Value, shape: Any, offsets: Any) -> Value:
     return x
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def diagonal(x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     return ops.diagonal(x, offset, axis1, axis2)
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def tensor_unfold(input: Value, axis: int, size: int, step: int) -> Value:
     return ops.windows(input, axis=axis, size=size, step=step)
 
 
-@KERNELS.rule(memory=Memory.VIEW)
+@KERNELS.rule(memory=Aliasing.VIEW)
 def unbind(input: Value, axis: int = 0) -> list[Value]:
     return [ops.select(input, axis, index) for index in range(as_int(input.shape[axis]))]
 
@@ -212,7 +212,7 @@ def repeat_interleave(x: Value, repeats: Any, axis: int, _output_size: int = -1)
 def repeat_interleave_with_tensor_index(
     x: Value, repeats: Value, axis: int, _output_size: int = -1
 ) -> Value:
-    counts = known.fixed_elements(repeats, "the shape of repeat_interleave")
+    counts = const_eval.fixed_elements(repeats, "the shape of repeat_interleave")
     return ops.take(x, ops.constant(np.repeat(range(as_int(x.shape[axis])), counts)), axis=axis)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from crossfx.frontends.paddle.rules.table import KERNELS, as_float
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 
 # B(2), B(4) and so on. From _FAR on, the series that they head is exact to float64.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)

@@ -15,14 +15,14 @@ import attrs
 import numpy as np
 from paddle.base import core
 
-from crossfx.frontends.paddle.symbolic.known import as_ints, as_number
-from crossfx.frontends.paddle.symbolic.numbers import SymbolicFloat
-from crossfx.frontends.paddle.tensors import dtype_name
+from crossfx.errors import Unsupported
+from crossfx.frontends.paddle.bridge import dtype_name
+from crossfx.frontends.paddle.fake.const_eval import as_ints, as_number
+from crossfx.frontends.paddle.fake.numbers import SymbolicFloat
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import family_of, normalise_axis, require
 from crossfx.ir.dims import SymDim
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.op import family_of, normalise_axis, require
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,7 +31,7 @@ _SYNONYMS = {"input": "x", "other": "y", "mat2": "y", "tensor": "y", "dim": "axi
 _SYNONYMS |= {"dim1": "axis1", "dim2": "axis2", "values": "value"}
 
 
-class Memory(enum.Enum):
+class Aliasing(enum.Enum):
     """How a result shares memory with the first operand in eager mode."""
 
     FRESH = enum.auto()
@@ -43,7 +43,7 @@ class Memory(enum.Enum):
 class Rule:
     function: Callable[..., Any]
     family: str
-    memory: Memory
+    memory: Aliasing
     signature: inspect.Signature
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
@@ -65,7 +65,7 @@ class Rule:
 
 class Table(dict[Any, Rule]):
     def rule(
-        self, *keys: Any, memory: Memory = Memory.FRESH, family: str | None = None
+        self, *keys: Any, memory: Aliasing = Aliasing.FRESH, family: str | None = None
     ) -> Callable[[Function], Function]:
         """Register the decorated function, by default under its own name."""
 

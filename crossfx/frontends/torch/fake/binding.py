@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from crossfx.errors import Unsupported
+from crossfx.frontends.common.rules import Rule
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Result
 from crossfx.frontends.torch.fake.numbers import Datum, Formula
@@ -17,11 +19,9 @@ from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.rules.operands import ComputedScalar, as_tensor
 from crossfx.frontends.torch.rules.table import rule_for
 from crossfx.ir import dtypes, nest, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import SymDim
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.mutation import Cell
-from crossfx.ir.rules import Rule
 
 _ON_VALUES: dict[Callable[..., Any], Callable[..., Value]] = {
     **{f: f for f in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)},

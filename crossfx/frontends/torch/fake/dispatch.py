@@ -10,19 +10,19 @@ import torch
 from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from crossfx.errors import INTERCEPT_REMEDY, ShapeError, Unsupported
 from crossfx.frontends.torch.fake import binding, layout, numbers, selections, variants
+from crossfx.frontends.torch.fake.canonicalize import Lowerer
 from crossfx.frontends.torch.fake.layout import Result
-from crossfx.frontends.torch.fake.lowering import Lowerer
 from crossfx.frontends.torch.fake.memory import CPU, Memory, device_for
 from crossfx.frontends.torch.fake.tape import eagerly
 from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage, example_of
 from crossfx.frontends.torch.rules.complex_numbers import on_complex
 from crossfx.frontends.torch.rules.table import decomposition_for, rule_for
 from crossfx.ir import nest, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape
-from crossfx.ir.errors import INTERCEPT_REMEDY, ShapeError, Unsupported
-from crossfx.ir.mutation import Cell
 from crossfx.ir.proxy import BRANCH_REMEDY
 
 aten = torch.ops.aten

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from crossfx.errors import CrossfxWarning, Unsupported
+from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
@@ -21,11 +23,9 @@ from crossfx.frontends.torch.fake.tensor import (
 )
 from crossfx.frontends.torch.model import Attribute, Model
 from crossfx.ir import dtypes
-from crossfx.ir.builder import Builder, Value
-from crossfx.ir.canonical import Weight
-from crossfx.ir.errors import CrossfxWarning, Unsupported
-from crossfx.ir.mutation import Cell
-from crossfx.ir.place import Place
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import Weight
+from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.specs import TensorSpec
 
 CPU = torch.device("cpu")
@@ -45,7 +45,7 @@ def _overrides_ops(cls: type) -> bool:
 class Memory:
     """The storages of one run. With `is_lowering`, each tensor has a cell in the Builder."""
 
-    def __init__(self, model: Model, place: Place, is_lowering: bool) -> None:
+    def __init__(self, model: Model, place: TraceLocation, is_lowering: bool) -> None:
         self.model, self.place, self.is_lowering = model, place, is_lowering
         self.tape = Tape()
         self.depends_on_strides = False

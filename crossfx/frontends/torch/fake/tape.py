@@ -10,10 +10,10 @@ import attrs
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from crossfx.errors import TraceError
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.tensor import Fake, Storage
 from crossfx.ir import nest
-from crossfx.ir.errors import TraceError
 
 
 @contextlib.contextmanager

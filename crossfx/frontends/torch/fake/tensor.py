@@ -15,10 +15,10 @@ from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
 from crossfx.frontends.torch.fake.near_aliases import Family
 from crossfx.ir import dims, dtypes, nest
+from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape
-from crossfx.ir.effects import BINARY_OPERATORS
-from crossfx.ir.mutation import Cell
 from crossfx.ir.specs import TensorSpec
+from crossfx.ir.written.effects import BINARY_OPERATORS
 
 if TYPE_CHECKING:
     from crossfx.frontends.torch.fake.tape import Tape

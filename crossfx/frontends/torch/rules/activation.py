@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from crossfx.errors import EVAL_REMEDY, Unsupported
 from crossfx.frontends.torch.rules.operands import as_operand, on_scalars_too
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
-from crossfx.ir.errors import EVAL_REMEDY, Unsupported
+from crossfx.ir.canonical.builder import Value
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from crossfx.errors import Unsupported
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
-from crossfx.ir.errors import Unsupported
+from crossfx.ir.canonical.builder import Value
 
 
 @rule("scaled_dot_product_attention", ignores=("enable_gqa",))

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from crossfx.errors import Unsupported
 from crossfx.frontends.torch.rules.table import decomposition, rule
-from crossfx.ir.builder import Value
-from crossfx.ir.errors import Unsupported
+from crossfx.ir.canonical.builder import Value
 
 aten = torch.ops.aten
 pairs, from_pairs = torch.view_as_real, torch.view_as_complex

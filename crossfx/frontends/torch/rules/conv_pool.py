@@ -7,7 +7,7 @@ from typing import Any
 from crossfx.frontends.torch.rules.operands import per_axis
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Shape
 
 Steps = tuple[int, ...]

@@ -9,7 +9,7 @@ from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.rules.operands import Operand, as_operand, as_tensor
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dims, dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
 
 _ONLY_SHAPE_MATTERS = ("self", "dtype", "stride", "physical_layout")

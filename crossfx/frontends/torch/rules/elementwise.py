@@ -18,8 +18,8 @@ from crossfx.frontends.torch.rules.operands import (
 )
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
-from crossfx.ir.op import in_float32
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import in_float32
 
 Function = Callable[..., Value]
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from crossfx.frontends.torch.rules.operands import Operand, as_tensor, on_scalars_too
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim
 
 _COMBINE = {

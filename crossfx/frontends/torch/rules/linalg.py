@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from crossfx.errors import Unsupported
 from crossfx.frontends.torch.rules.operands import as_operand
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
-from crossfx.ir.errors import Unsupported
-from crossfx.ir.op import in_float32
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import in_float32
 
 
 @rule("matmul", "vdot")

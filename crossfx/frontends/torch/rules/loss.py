@@ -6,8 +6,8 @@ from typing import Any
 
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
-from crossfx.ir.op import in_float32
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import in_float32
 
 _REDUCTIONS: Any = ("none", "mean", "sum")
 

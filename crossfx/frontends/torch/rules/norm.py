@@ -5,7 +5,7 @@ from __future__ import annotations
 from crossfx.frontends.torch.rules.activation import refuse_training
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Shape
 
 Results = tuple[Value | None, ...]

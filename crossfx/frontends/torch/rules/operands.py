@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 
 import torch
 
+from crossfx.errors import Unsupported
 from crossfx.ir import dtypes, nest, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.dtypes import Scalar
-from crossfx.ir.errors import Unsupported
 
 Operand: TypeAlias = Value | Scalar | SymDim
 

@@ -8,7 +8,7 @@ from typing import Any
 from crossfx.frontends.torch.rules.activation import refuse_training
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 
 
 def _recurrence(name: str, op: Callable[..., Any], **attributes: Any) -> None:

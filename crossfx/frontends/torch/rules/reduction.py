@@ -12,7 +12,7 @@ from torch import Tensor
 from crossfx.frontends.torch.rules.operands import on_scalars_too
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim
 
 Axes = Sequence[int] | int | None

@@ -6,12 +6,12 @@ import math
 import operator
 from collections.abc import Sequence
 
+from crossfx.errors import Unsupported
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dims, dtypes, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
-from crossfx.ir.errors import Unsupported
 
 # Up to this sum of height and width, Torch's CPU resizes an image with a kernel of its own.
 _SMALL_IMAGE = 128

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from crossfx.errors import Unsupported
 from crossfx.frontends.torch.rules.operands import on_scalars_too
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dims, ops
-from crossfx.ir.builder import Value
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
-from crossfx.ir.errors import Unsupported
 
 
 @rule("alias", "detach", "clone", "contiguous", "lift_fresh_copy")

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from crossfx.errors import Unsupported
 from crossfx.frontends.torch.rules.table import decomposition
-from crossfx.ir.errors import Unsupported
 
 _LARGEST = 64
 

@@ -15,7 +15,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from crossfx.ir.rules import Function, Rule, RuleTable
+from crossfx.frontends.common.rules import Function, Rule, RuleTable
 
 Entry = TypeVar("Entry")
 

@@ -36,7 +36,7 @@ IMAGE, FILTER = 1, 2
 
 
 @attrs.frozen
-class Row:
+class FilterRow:
     """The filter along the last axis of the image. `pitch` is the distance between inputs."""
 
     taps: int
@@ -60,7 +60,7 @@ class Depthwise:
     channels: Axis
     taps: tuple[Axis, ...]
     bounds: tuple[Bound, ...]
-    row: Row
+    row: FilterRow
     epilogue: Formula
     dtype: str
     run: int

@@ -37,7 +37,7 @@ from crossfx.backends.relax.cpu.kernels.template import (
     Read,
 )
 from crossfx.ir import dtypes, ops
-from crossfx.ir.op import Op
+from crossfx.ir.canonical.op import Op
 
 
 def write(formula: Formula, cursor: Cursor, axis: Axis, lanes: int, total: Expr = None) -> None:

@@ -27,7 +27,7 @@ from crossfx.backends.relax.cpu.kernels.template import (
     Formula,
     Literal,
 )
-from crossfx.ir.op import Op
+from crossfx.ir.canonical.op import Op
 
 # Elements in a task: enough to pay for finding its place, and few enough to share out evenly.
 _TASK_ELEMENTS = 4096

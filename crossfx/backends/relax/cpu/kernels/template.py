@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import attrs
 
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.dtypes import Scalar
-from crossfx.ir.op import Op
 
 if TYPE_CHECKING:
     from crossfx.backends.relax.cpu.kernels.code import Code

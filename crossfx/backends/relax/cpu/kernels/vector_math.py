@@ -20,7 +20,7 @@ from crossfx.backends.relax.cpu.kernels.code import (
     vector_type,
 )
 from crossfx.ir import ops
-from crossfx.ir.op import Op
+from crossfx.ir.canonical.op import Op
 
 # exp(x) within ln 2 of 0, and exp(-x) within half of that.
 _WIDE_EXP = (

@@ -1,0 +1,1 @@
+"""The public functions and classes: tracing, compiling, loading and the Dynamo backend."""

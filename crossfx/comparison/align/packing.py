@@ -1,0 +1,127 @@
+"""Splits a layer whose outputs go separate ways, such as a packed QKV, into one layer for each."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Hashable, Sequence
+
+import attrs
+import numpy as np
+
+from crossfx.comparison.align.anchors import Anchor
+from crossfx.comparison.graph.flat import Flow, is_view, op_name
+from crossfx.ir.node import Node
+
+_DEEPEST = 2
+_REACH = 12
+
+Rows = tuple[int, ...]
+# For each number of cuts in a row, from none: the layers that result.
+Choices = list[list[Anchor]]
+
+
+def unpack(
+    flows: Sequence[Flow], layers: Sequence[Sequence[Anchor]]
+) -> tuple[list[Anchor], list[Anchor]]:
+    """Both models' layers, cut so that their sizes correspond as far as they can."""
+    sides = [
+        [_choices(flow, layer) for layer in side] for flow, side in zip(flows, layers, strict=True)
+    ]
+    depths = _best_depths(sides)
+    left, right = (
+        [layer for choices in side for layer in choices[depths.get(_kind(number, choices), 0)]]
+        for number, side in enumerate(sides)
+    )
+    return left, right
+
+
+_Kind = tuple[int, tuple[tuple[Hashable, ...], ...]]
+
+
+def _kind(side: int, choices: Choices) -> _Kind:
+    """Layers of one kind are cut alike."""
+    return side, tuple(tuple(piece.key for piece in pieces) for pieces in choices)
+
+
+def _best_depths(sides: Sequence[Sequence[Choices]]) -> dict[_Kind, int]:
+    counts = collections.Counter(
+        _kind(number, choices) for number, side in enumerate(sides) for choices in side
+    )
+
+    def mismatch(depths: dict[_Kind, int]) -> int:
+        surplus: collections.Counter[Hashable] = collections.Counter()
+        for (side, keys), count in counts.items():
+            for key in keys[depths.get((side, keys), 0)]:
+                surplus[key] += count if side else -count
+        return sum(map(abs, surplus.values()))
+
+    options = {kind: len(kind[1]) for kind in counts if len(kind[1]) > 1}
+    best = []
+    for start in (1, 0):
+        depths = dict.fromkeys(options, start)
+        for _, (kind, count) in itertools.product(range(2), options.items()):
+            order = sorted(range(count), key=lambda depth: depth != depths[kind])
+            depths[kind] = min(order, key=lambda depth: mismatch({**depths, kind: depth}))
+        best.append(depths)
+    return min(best, key=mismatch)
+
+
+def _choices(flow: Flow, layer: Anchor) -> Choices:
+    choices = [[layer]]
+    head = layer.head
+    if (
+        layer.kind != "matrix"
+        or op_name(head) == "conv_transpose"
+        or head.kwargs.get("groups", 1) > 1
+    ):
+        return choices
+    weight = layer.slots["weight"]
+    if (op_name(head) != "conv" and len(weight.shape) != 2) or not _is_cut(flow, head, _REACH):
+        return choices
+    axis = {"conv": 1, "matmul": -1 if weight.transposed else -2}.get(op_name(head), -1)
+    shape = head.spec.shape
+    rows = np.arange(shape[axis], dtype=np.int32).reshape(-1, *[1] * (len(shape[axis:]) - 1))
+    for depth in range(1, _DEEPEST + 1):
+        tips: dict[Rows, Node] = {}
+        _follow(flow, head, np.broadcast_to(rows, shape), head, depth, tips)
+        taken = sorted(itertools.chain.from_iterable(tips))
+        if len(tips) <= len(choices[-1]) or taken != list(range(shape[axis])):
+            break
+        choices.append([_piece(layer, part, tip) for part, tip in tips.items()])
+    return choices
+
+
+def _passes_rows_on(node: Node, user: Node) -> bool:
+    if op_name(user) == "add":
+        return user.spec.shape == node.spec.shape
+    return is_view(user) or op_name(user) == "slice"
+
+
+def _is_cut(flow: Flow, node: Node, reach: int) -> bool:
+    """Whether all that is done with `node` is to take slices of it."""
+    return reach > 0 and all(
+        user.op != "output"
+        and _passes_rows_on(node, user)
+        and (op_name(user) == "slice" or _is_cut(flow, user, reach - 1))
+        for user in node.users
+    )
+
+
+def _follow(
+    flow: Flow, node: Node, rows: np.ndarray, tip: Node, cuts: int, tips: dict[Rows, Node]
+) -> None:
+    """`rows` says, for each element of `node`, which row of the weight it came from."""
+    if not cuts or not _is_cut(flow, node, _REACH):
+        tips.setdefault(tuple(np.unique(rows).tolist()), tip)
+        return
+    for user in node.users:
+        is_moved = op_name(user) not in ("add", "cast")
+        moved = user.target.numpy(rows, **user.kwargs) if is_moved else rows
+        is_fewer = op_name(user) == "slice" and len(np.unique(moved)) < len(np.unique(rows))
+        _follow(flow, user, moved, user if is_fewer else tip, cuts - is_fewer, tips)
+
+
+def _piece(layer: Anchor, rows: Rows, tip: Node) -> Anchor:
+    slots = {role: attrs.evolve(slot, rows=rows) for role, slot in layer.slots.items()}
+    return Anchor(layer.kind, tip, layer.members, slots, zone=layer.zone)

@@ -1,0 +1,1 @@
+"""The public functions: `compare` and `transfer_weights`."""

@@ -1,0 +1,104 @@
+"""`compare`."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from crossfx.api.compiling import Compiled, recipe_of
+from crossfx.comparison.checks.graph_diff import Study
+from crossfx.comparison.checks.verdict import Verdict
+from crossfx.comparison.explain.wording import Sides
+from crossfx.comparison.models import outputs
+from crossfx.comparison.models.anchored import Hints, both_sides, fit_tolerance
+from crossfx.comparison.models.bound import Example, Subject
+from crossfx.comparison.numerics.tolerance import Tolerance
+from crossfx.comparison.report.findings import Finding, Report
+from crossfx.comparison.report.progress import Progress
+from crossfx.errors import InputError
+from crossfx.ir import nest
+from crossfx.runtime.agreement import as_arrays
+
+
+def compare(
+    left: Any,
+    right: Any,
+    inputs: Any,
+    *,
+    weights: Literal["own", "copy"] = "own",
+    gradients: bool = False,
+    intercept: Any = (),
+    hints: Hints | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    progress: bool | None = None,
+) -> Report:
+    """Find every difference between two models, with its place and its cause.
+
+    Args:
+        left: A model of either framework, or a `Traced`.
+        right: The same, or a `Compiled`.
+        inputs: As for `trace`. Both models get the same values; a TensorSpec gets random ones.
+        weights: With "copy", compare as if after `transfer_weights`. Neither model is changed.
+        gradients: Also compare the gradients of the inputs and the weights.
+        intercept: As for `trace`. These layers are compared as black boxes.
+        hints: ``{left module path: right module path}``, for layers that dataflow cannot pair.
+        rtol: How far the outputs may differ, relative to their largest value.
+        atol: How far they may differ on top of that.
+        progress: Whether to show progress on stderr. By default a long run on a terminal does.
+    """
+    _check_arguments(left, right, weights, gradients)
+    tolerance, bar = Tolerance(rtol=rtol, atol=atol), Progress(progress)
+    example = Example.of(inputs, (left, right))
+    if isinstance(right, Compiled) and recipe_of(right) is None:
+        return _against_library(Subject(left, example, "left", intercept), right, tolerance)
+    models = bar.over([("left", left), ("right", right)], "tracing")
+    ours, theirs = (Subject(model, example, role, intercept) for role, model in models)
+    sides, wording = both_sides(ours, theirs, hints), _name_sides(ours, theirs)
+    study = Study(sides, wording, fit_tolerance(tolerance, sides), bar, copy=weights == "copy")
+    return Verdict(study).report(gradients)
+
+
+def _check_arguments(left: Any, right: Any, weights: Any, gradients: bool) -> None:
+    if not isinstance(weights, str) or weights not in ("own", "copy"):
+        raise InputError(f'weights is {weights!r}. Choose "own" or "copy".')
+    if isinstance(left, Compiled):
+        raise InputError("the left model is compiled. Put the compiled one on the right.")
+    if isinstance(right, Compiled) and (weights == "copy" or gradients):
+        raise InputError(
+            "a compiled model has fixed weights and no gradients. Compare it with "
+            'weights="own" and gradients=False, or pass the model that it was compiled from.'
+        )
+
+
+def _name_sides(left: Subject, right: Subject) -> Sides:
+    frameworks = (left.graph.framework, right.graph.framework)
+    names = (frameworks[0].title(), "TVM" if right.compiled else frameworks[1].title())
+    return Sides(names if all(names) and names[0] != names[1] else ("left", "right"), frameworks)
+
+
+def _against_library(left: Subject, library: Compiled, tolerance: Tolerance) -> Report:
+    """An exported library holds no graph, so only its outputs can be compared."""
+    if not left.has_data:
+        raise InputError("the left model has no weights, and a library no structure. Load them.")
+    side, _ = both_sides(left, left, None)
+    weights, tolerance = side.made_up_weights(), fit_tolerance(tolerance, [side])
+    args, kwargs = left.example.arguments(np.array)
+    ours = outputs.real_outputs(side, weights)
+    theirs = nest.leaves(as_arrays(library(*args, **kwargs)), np.ndarray)
+    rounding = outputs.expected_rounding(side.flow, tolerance)
+    report = Report(
+        (left.graph.framework.title() or "left", "TVM"),
+        warnings=outputs.doubts(side, weights, ours),
+        error=outputs.largest_error(ours, theirs),
+        tolerance=tolerance.allowed(rounding),
+    )
+    if not outputs.differ(ours, theirs, tolerance, rounding):
+        return report
+    message = (
+        "the outputs differ, and an exported library holds no layers to point at. "
+        "Compare with the result of compile(), or with the saved graph."
+    )
+    return attrs.evolve(report, findings=[Finding("value", message)])

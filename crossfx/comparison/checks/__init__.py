@@ -1,0 +1,1 @@
+"""The checks that a comparison makes, and the verdict that weighs them."""

@@ -1,0 +1,241 @@
+"""Finds the first place, going backward, where the gradients of two models part."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from crossfx.comparison.align.anchors import slot_pairs
+from crossfx.comparison.align.matcher import Pair
+from crossfx.comparison.checks.graph_diff import Outcome, Study
+from crossfx.comparison.checks.pairing import ties
+from crossfx.comparison.explain.places import place_of_layer
+from crossfx.comparison.graph.flat import viewed
+from crossfx.comparison.graph.slots import WeightSet
+from crossfx.comparison.models.backward import Backward, backward
+from crossfx.comparison.models.bound import Example
+from crossfx.comparison.numerics.tolerance import epsilon, is_float
+from crossfx.comparison.report.findings import Finding, Place, listed
+from crossfx.errors import InputError
+from crossfx.ir.node import Node
+from crossfx.ir.written.regions import Region
+
+# Gradients that are zero in theory, as a key's bias has, are held to this share of the largest.
+_FLOOR = 1e-2
+# The backward pass rounds again, and amplifies the rounding of the forward one.
+_MARGIN = 20
+_MOST_NOISE = 0.05
+_NUDGES = 2
+
+
+def gradient_findings(
+    study: Study, outcome: Outcome, rounding: float, is_parted: bool
+) -> list[Finding]:
+    """If the results differ already, so will the gradients, and only cuts in their flow count."""
+    for side in study.sides:
+        if side.subject.capture is None or not side.subject.has_data:
+            raise InputError(
+                f"the {side.subject.role} model is a loaded graph or has no weights, so it has no "
+                "gradients. Pass the model with its weights, or gradients=False."
+            )
+    gradients = _Gradients(study, outcome, min(_MARGIN * rounding, 0.25))
+    findings = list(dict.fromkeys(gradients.frozen()))
+    if is_parted:
+        return [*findings, *gradients.stopped(outcome.alignment.pairs)]
+    parted = gradients.parted()
+    for pairs, tie in ties(study, outcome.alignment):
+        if not parted.keys().isdisjoint(pairs):
+            parted = {pair: error for pair, error in parted.items() if pair not in pairs}
+            message = f"{tie.message}, so their gradients differ"
+            findings.append(Finding("gradient", message, tie.left, tie.right))
+    if parted:
+        findings += list(gradients.stopped(parted)) or [gradients.first_parting(parted)]
+    return findings
+
+
+class _Gradients:
+    def __init__(self, study: Study, outcome: Outcome, bar: float) -> None:
+        self._sides, self._outcome, self._bar = study.sides, outcome, bar
+        self._weights = (study.weights[0], outcome.weights)
+        self._names = study.wording.names
+        self._example = study.left.subject.example
+
+    def frozen(self) -> Iterator[Finding]:
+        for pair in self._outcome.alignment.layer_pairs:
+            for side in (0, 1):
+                names = [
+                    name
+                    for _, *slots in slot_pairs(*pair)
+                    for name in slots[side].names
+                    if self._trains(1 - side, slots[1 - side].names)
+                    and not self._trains(side, [name])
+                ]
+                if names:
+                    message = (
+                        f"{listed(names)} {'is' if len(names) == 1 else 'are'} frozen in "
+                        f"{self._names[side]} and trained in {self._names[1 - side]}"
+                    )
+                    yield Finding("gradient", message, *self._places_of(pair, side))
+
+    def parted(self) -> dict[Pair, float]:
+        """The layers and inputs whose gradients differ.
+
+        A value that rounding puts on the other side of a kink, such as ReLU's, changes a gradient
+        by far more than rounding. But that comes and goes when the inputs are nudged.
+        """
+        first = self._run_both(self._example)
+        errors = self._errors(*first)
+        for seed in range(_NUDGES):
+            if max(errors.values(), default=0) <= self._bar:
+                break
+            nudged = self._run_both(_nudged(self._example, seed))
+            errors = {
+                pair: min(errors[pair], error) for pair, error in self._errors(*nudged).items()
+            }
+            floor, weights = _floor(first[0]), first[0].weights.items()
+            noise = [_error(gradient, nudged[0].weights[name], floor) for name, gradient in weights]
+            self._bar = max(self._bar, min(2 * max(noise, default=0), _MOST_NOISE))
+        return {pair: error for pair, error in errors.items() if error > self._bar}
+
+    def stopped(self, affected: Iterable[Pair]) -> Iterator[Finding]:
+        """Values that one model cuts off from the gradient, and the other does not."""
+        twins, affected = self._twins(), list(affected)
+        for side, run in enumerate(self._watched):
+            flow = self._sides[side].flow
+            their_stops = set(map(viewed, self._watched[1 - side].stops))
+            for node, written in reversed(run.stops.items()):
+                partners = twins.get(viewed(node), [])
+                leaves = (slot.node for pair in affected for slot in pair[side].slots.values())
+                starts = [*(pair[side].head for pair in affected), *map(viewed, leaves)]
+                is_alone = partners and their_stops.isdisjoint(partners)
+                if is_alone and any(flow.leads_to(start, node) for start in reversed(starts)):
+                    message = (
+                        f"the gradient stops at {_label(written)} in {self._names[side]}, "
+                        f"and flows on in {self._names[1 - side]}"
+                    )
+                    places = _place(written), Place.of(partners[0])
+                    yield Finding.sided("gradient", message, side, *places)
+
+    def first_parting(self, parted: dict[Pair, float]) -> Finding:
+        """The last op that is given equal gradients and passes back different ones."""
+        (ours, theirs), right = self._watched, self._outcome.right
+        pair = max(parted, key=lambda pair: pair[1].position)
+        later = [node for node in theirs.written if right.flow.leads_to(pair[1].node, node)]
+        for node in reversed(right.flow.in_order(later)):
+            errors = {
+                left: _error(layout.to_right(ours.nodes[left], node.spec.shape), theirs.nodes[node])
+                for left, layout in right.partners.get(node, {}).items()
+                if left in ours.written
+            }
+            if errors and min(errors.values()) > self._bar:
+                left = min(errors, key=errors.__getitem__)
+                users = _differing_users(ours.written[left], theirs.written[node])
+                message = (
+                    f"the gradient that {_label(users[1])} passes back in {self._names[1]} differs "
+                    f"from that in {self._names[0]} by {errors[left]:.1e}; later ones agree"
+                )
+                return Finding("gradient", message, *map(_place, users))
+        subject = "this layer's weights" if pair[0].is_layer else f"the input {pair[0].node.name}"
+        message = f"the gradients of {subject} differ by {parted[pair]:.1e}; later ones agree"
+        return Finding("gradient", message, *map(place_of_layer, pair))
+
+    @functools.cached_property
+    def _watched(self) -> list[Backward]:
+        return self._run_both(self._example, watch=True)
+
+    def _run_both(self, example: Example, watch: bool = False) -> list[Backward]:
+        sides = zip(self._sides, self._weights, strict=True)
+        return [backward(side, weights, example, watch) for side, weights in sides]
+
+    def _trains(self, side: int, names: Sequence[str]) -> bool:
+        return any(self._weights[side].weights[name].trainable for name in names)
+
+    def _places_of(self, pair: Pair, side: int) -> list[Place]:
+        """Those of the first pair that uses the same tensors, so that a packed one counts once."""
+        pairs = self._outcome.alignment.layer_pairs
+        first = next(other for other in pairs if other[side].names == pair[side].names)
+        return [place_of_layer(layer) for layer in first]
+
+    def _twins(self) -> dict[Node, list[Node]]:
+        """For a node of either model, those of the other with its value, or its weights."""
+        pairs = [(x, node) for node, lefts in self._outcome.right.partners.items() for x in lefts]
+        for pair in self._outcome.alignment.layer_pairs:
+            pairs += [(ours.node, theirs.node) for _, ours, theirs in slot_pairs(*pair)]
+        twins: dict[Node, list[Node]] = {}
+        for left, right in pairs:
+            twins.setdefault(viewed(left), []).append(viewed(right))
+            twins.setdefault(viewed(right), []).append(viewed(left))
+        return twins
+
+    def _errors(self, ours: Backward, theirs: Backward) -> dict[Pair, float]:
+        """A weight's gradient is laid out as the weight is, so the same expressions read it."""
+        errors, floor = {}, _floor(ours)
+        sets = [_as_weights(*item) for item in zip((ours, theirs), self._weights, strict=True)]
+        for pair in self._outcome.alignment.pairs:
+            if pair[0].kind == "input" and pair[0].node in ours.nodes:
+                errors[pair] = _error(ours.nodes[pair[0].node], theirs.nodes[pair[1].node])
+            elif pair not in self._outcome.unequal:
+                found = [
+                    _error(right.fitted(left.read(sets[0])), right.read(sets[1]), floor)
+                    for _, left, right in slot_pairs(*pair)
+                    if self._trains(0, left.names) and self._trains(1, right.names)
+                ]
+                errors[pair] = max(found, default=0.0)
+        return errors
+
+
+def _as_weights(run: Backward, weights: WeightSet) -> WeightSet:
+    gradients = WeightSet(weights.weights, lambda weight: np.zeros(weight.spec.shape))
+    gradients.staged.update(run.weights)
+    return gradients
+
+
+def _nudged(example: Example, seed: int) -> Example:
+    rng = np.random.default_rng(seed)
+
+    def nudge(array: np.ndarray) -> np.ndarray:
+        factors = 1 + 8 * epsilon(array.dtype.name) * rng.standard_normal(array.shape)
+        return np.asarray(array.astype(float) * factors).astype(array.dtype)
+
+    return example.with_arrays([nudge(x) if is_float(x) else x for x in example.arrays])
+
+
+def _size(array: np.ndarray) -> float:
+    return float(np.linalg.norm(np.nan_to_num(array.astype(float)).ravel())) / math.sqrt(
+        array.size or 1
+    )
+
+
+def _floor(run: Backward) -> float:
+    return _FLOOR * max(map(_size, run.weights.values()), default=0.0)
+
+
+def _error(ours: np.ndarray, theirs: np.ndarray, floor: float = 0.0) -> float:
+    ours, theirs = ours.astype(float), theirs.astype(float)
+    if not np.array_equal(np.isfinite(ours), np.isfinite(theirs)):
+        return math.inf
+    gap = _size(np.nan_to_num(ours) - np.nan_to_num(theirs))
+    return gap and gap / max(_size(ours), _size(theirs), floor)
+
+
+def _differing_users(left: Node, right: Node) -> list[Node]:
+    """The consumers of two equal values, by preference ones that the other side lacks."""
+    users = [[user for user in x.users if user.op != "output"] or [x] for x in (left, right)]
+    labels = [{_label(user).lower() for user in side} for side in users]
+    unique = [
+        [x for x in users[side] if _label(x).lower() not in labels[1 - side]] for side in (0, 1)
+    ]
+    return [(unique[side] or users[side])[0] for side in (0, 1)]
+
+
+def _label(written: Node) -> str:
+    if isinstance(written.target, str | Region):
+        return str(written.target)
+    return getattr(written.target, "__name__", written.name)
+
+
+def _place(written: Node) -> Place:
+    return Place(written.module_path, written.source, _label(written))

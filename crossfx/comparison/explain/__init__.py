@@ -1,0 +1,1 @@
+"""Names the cause of a divergence, in the user's terms."""

@@ -1,0 +1,207 @@
+"""Says what a divergence comes from, in the user's terms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from crossfx.comparison.align.anchors import lone_slots
+from crossfx.comparison.explain import attributes, static, wiring
+from crossfx.comparison.explain.attributes import CONSTANT, Change
+from crossfx.comparison.explain.repairs import Repairs
+from crossfx.comparison.explain.sizes import Sizes, is_inherited
+from crossfx.comparison.explain.steps import Steps
+from crossfx.comparison.explain.structure import Structure
+from crossfx.comparison.explain.wording import Sides, describe, label, sentences, shown
+from crossfx.comparison.graph.flat import family, op_name, viewed
+from crossfx.comparison.locate.divergence import Divergence
+from crossfx.comparison.locate.matching import MeetingRun
+from crossfx.comparison.report.findings import Finding, Place
+from crossfx.ir.node import Node
+
+_UNDECIDED = "Without values, whether that comes to the same cannot be told."
+
+
+@attrs.frozen
+class Explanation:
+    findings: list[Finding] = attrs.Factory(list)
+    notes: list[Finding] = attrs.Factory(list)
+
+
+class Explainer:
+    def __init__(self, right: MeetingRun, sides: Sides) -> None:
+        self.structure = Structure(sides)
+        self._right, self._sides = right, sides
+        self._sizes, self._wiring = Sizes(sides), wiring.Wiring(right, sides)
+
+    def explain(self, divergence: Divergence) -> Explanation:
+        if not divergence.is_known:
+            return self._without_values(divergence, Steps.of(divergence))
+        steps = self._effective_steps(divergence)
+        proven = self._proven(divergence, steps)
+        if proven is not None:
+            return Explanation(proven)
+        findings = self._apparent(divergence, steps)
+        if divergence.error <= self._right.tolerance.loose:
+            # Constants that were worked out in float32 differ this much, and so do black boxes.
+            return Explanation(notes=[] if all(steps.extra) else findings)
+        if not findings and not is_inherited(divergence) and not any(_lone_weights(divergence)):
+            findings = self._same_ops(divergence, steps)
+        return Explanation(findings)
+
+    def has_one_cause(self, divergence: Divergence) -> bool:
+        """Whether a single attribute accounts for all of it, however many ops that spans."""
+        if not divergence.is_known:
+            return False
+        return len(self._proven(divergence, self._effective_steps(divergence)) or ()) == 1
+
+    def _effective_steps(self, divergence: Divergence) -> Steps:
+        steps, run, tolerance = Steps.of(divergence), divergence.left.run, self._right.tolerance
+        effective = [c for c in steps.changes if attributes.has_effect(run, c, tolerance)]
+        return attrs.evolve(steps, changes=effective)
+
+    def _proven(self, divergence: Divergence, steps: Steps) -> list[Finding] | None:
+        """The causes whose repair makes the regions agree. Lone weights are reported elsewhere."""
+        if heads := self._wiring.other_heads(steps.pairs):
+            return [heads]
+        repairs = Repairs(divergence, self._right.tolerance)
+        if steps.changes and repairs.suffice(steps.changes):
+            return self._attribute_findings(steps.changes)
+        if any(map(repairs.suffice_without, (0, 1), _lone_weights(divergence))):
+            return []
+        is_one_for_one = all(len(nodes) == 1 for nodes in steps.extra)
+        is_respelled = all(steps.extra) or (steps.changes and any(steps.extra))
+        runs = [region.run for region in divergence.regions]
+        is_relaid = any(attributes.changes(runs, *pair, any_layout=True) for pair in steps.pairs)
+        is_respelled = is_respelled or (is_relaid and not steps.changes)
+        if is_respelled and not is_one_for_one and (change := repairs.search()):
+            return self._attribute_findings([change])
+        return None
+
+    def _apparent(self, divergence: Divergence, steps: Steps) -> list[Finding]:
+        """What differs on the face of it."""
+        if resized := self._sizes.finding(divergence):
+            return [resized]
+        steps = _with_one_padding(steps) or _with_one_factor(divergence, steps) or steps
+        found = steps.changes
+        if all(steps.extra):
+            # Ops that pair up by chance in two different formulas say nothing.
+            found = [c for c in found if family(c.nodes[0]) not in ("elementwise", "shape")]
+        leftover = [self.structure.finding(divergence, steps)] if any(steps.extra) else []
+        return [*self._attribute_findings(found), *leftover]
+
+    def _without_values(self, divergence: Divergence, steps: Steps) -> Explanation:
+        if plain := self._sizes.finding(divergence) or self._wiring.other_heads(steps.pairs):
+            return Explanation([plain])
+        steps = _with_one_padding(steps) or _with_one_factor(divergence, steps) or steps
+        findings = self._attribute_findings(static.certain_changes(divergence, steps))
+        if not any(steps.extra):
+            return Explanation(findings)
+        leftover = self.structure.finding(divergence, steps)
+        if static.is_certainly_other(steps):
+            return Explanation([*findings, leftover])
+        doubt = attrs.evolve(leftover, message=sentences(leftover.message, _UNDECIDED))
+        return Explanation(findings, [doubt])
+
+    def _attribute_findings(self, found: Sequence[Change]) -> list[Finding]:
+        by_op: dict[tuple[Node, Node], list[Change]] = {}
+        for change in found:
+            by_op.setdefault(change.nodes, []).append(change)
+        return [attribute_finding(changes, self._sides) for changes in by_op.values()]
+
+    def _same_ops(self, divergence: Divergence, steps: Steps) -> list[Finding]:
+        """The ops and their attributes are the same, so their operands or their insides differ."""
+        runs, flow = [region.run for region in divergence.regions], divergence.left.run.flow
+        for pair in steps.pairs:
+            if lone := self.structure.lone_operands(divergence, pair):
+                return [lone]
+            if attributes.constants_differ(runs, *pair, self._right.tolerance):
+                message = f"{describe(flow, pair[:1])} takes a constant tensor with other values"
+                return [Finding("attribute", message, *map(Place.of, pair))]
+        miswired = self._wiring.findings(divergence, steps.pairs)
+        if miswired is not None:
+            return miswired
+        unsure = [
+            c for pair in steps.pairs for c in attributes.changes(runs, *pair, any_layout=True)
+        ]
+        if unsure:
+            return self._attribute_findings(unsure[:1])
+        ends = steps.pairs[0] if steps.pairs else [viewed(x.end) for x in divergence.regions]
+        places = map(Place.of, ends)
+        if ends[0] not in flow.dynamic:
+            return [Finding("attribute", "a constant tensor has other values", *places)]
+        amount = "" if math.isinf(divergence.error) else f", by {divergence.error:.1e}"
+        message = "gives different results from the same inputs and weights"
+        return [Finding("value", f"{describe(flow, ends[:1])} {message}{amount}", *places)]
+
+
+def attribute_finding(changes: Sequence[Change], sides: Sides) -> Finding:
+    """The differences of one op."""
+    clauses = [
+        sides.attribute(_constant_of(c.nodes[0]) if c.name == CONSTANT else c.name, *c.values)
+        for c in changes
+    ]
+    advice = [sides.advice(change.name, *change.values) for change in changes]
+    places = map(Place.of, changes[0].nodes)
+    return Finding("attribute", sentences("; ".join(clauses), *advice), *places)
+
+
+def _constant_of(node: Node) -> str:
+    if op_name(node) in ("multiply", "divide"):
+        return "the constant scale factor"
+    if op_name(node) == "add" and any(op_name(user) in ("sqrt", "rsqrt") for user in node.users):
+        return "the constant epsilon"
+    return f"the constant of {label(node) or op_name(node)}"
+
+
+def _lone_weights(divergence: Divergence) -> list[dict[Node, np.ndarray]]:
+    """For each side, a zero for a bias and a one for a scale that only its layer has."""
+    layers = divergence.layers
+    return [
+        {
+            slot.node: np.full(slot.node.spec.shape, float(role in ("weight", "variance")))
+            for role, slot in (lone_slots(layers[side], layers[1 - side]) if layers else {}).items()
+        }
+        for side in (0, 1)
+    ]
+
+
+def _with_one_padding(steps: Steps) -> Steps | None:
+    """Where one side pads in a step of its own, and the other inside its convolution or pool."""
+    extra = [*steps.extra[0], *steps.extra[1]]
+    padded = [change for change in steps.changes if change.name == "padding"]
+    if len(extra) != 1 or op_name(extra[0]) not in ("pad", "pad_edges") or len(padded) != 1:
+        return None
+    side, change, own = (0 if steps.extra[0] else 1), padded[0], extra[0].kwargs
+    widths = zip(own["widths"][-len(change.values[side]) :], change.values[side], strict=False)
+    total = tuple((a[0] + b[0], a[1] + b[1]) for a, b in widths)
+    filling = (
+        f"in mode {own['mode']}" if "mode" in own else f"with {shown(own['value'] or 'zeros')}"
+    )
+    ours, theirs = (
+        f"{shown(total)} {filling}" if number == side else f"{shown(value)} with zeros"
+        for number, value in enumerate(change.values)
+    )
+    found = [attrs.evolve(change, values=(ours, theirs))] if ours != theirs else []
+    return Steps(steps.pairs, found + [c for c in steps.changes if c is not change], ([], []))
+
+
+def _with_one_factor(divergence: Divergence, steps: Steps) -> Steps | None:
+    """Where one side applies its factor in two steps, as to both queries and keys."""
+    runs = [region.run for region in divergence.regions]
+    if len(steps.changes) != 1 or steps.changes[0].name != CONSTANT:
+        return None
+    (change,), totals = steps.changes, [1.0, 1.0]
+    for side, run in enumerate(runs):
+        for node in (change.nodes[side], *steps.extra[side]):
+            factor = attributes.settings(run, node).get(CONSTANT)
+            if factor is None or attributes.kind_of(run, node) != "multiply":
+                return None
+            totals[side] *= factor
+    found = (
+        [] if attributes.is_same(*totals) else [attrs.evolve(change, values=(totals[0], totals[1]))]
+    )
+    return Steps(steps.pairs, found, ([], []))

@@ -1,0 +1,105 @@
+"""Proves a cause: changes it in one model's region, and sees the other model's result come out."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from crossfx.comparison.explain.attributes import Change, is_same, settings, with_setting
+from crossfx.comparison.graph.flat import family
+from crossfx.comparison.graph.run import Run
+from crossfx.comparison.locate.divergence import Divergence
+from crossfx.comparison.numerics.layouts import find_layout
+from crossfx.comparison.numerics.tolerance import Tolerance
+from crossfx.ir import nest
+from crossfx.ir.canonical.op import Composite
+from crossfx.ir.node import Node
+
+_TRIALS = 80
+
+
+class Repairs:
+    """Tries changes to one region, to see which makes it give the other's result."""
+
+    def __init__(self, divergence: Divergence, tolerance: Tolerance) -> None:
+        self._regions, self._tolerance = divergence.regions, tolerance
+        self._bar = max(min(tolerance.loose, divergence.error / 8), tolerance.tight)
+
+    def suffice(self, found: Sequence[Change]) -> bool:
+        return any(
+            self._works(side, [(c.nodes[side], c.name, c.values[1 - side]) for c in found])
+            for side in (1, 0)
+        )
+
+    def suffice_without(self, side: int, neutral: Mapping[Node, np.ndarray]) -> bool:
+        """Whether the regions agree once weights that only one has are made to do nothing."""
+        return bool(neutral) and self._works(side, [], neutral)
+
+    def search(self) -> Change | None:
+        """One setting that explains everything, for regions that are spelled differently."""
+        shorter_first = sorted((1, 0), key=lambda side: len(self._regions[side].steps))
+        trials = (trial for side in shorter_first for trial in self._trials(side))
+        for side, node, name, old, new, source in itertools.islice(trials, _TRIALS):
+            if self._works(side, [(node, name, new)]):
+                if side:
+                    return Change(name, (source, node), (new, old))
+                return Change(name, (node, source), (old, new))
+        return None
+
+    def _trials(self, side: int) -> Iterator[tuple[int, Node, str, Any, Any, Node]]:
+        region, other = self._regions[side], self._regions[1 - side]
+        offered = {x: node for node in other.steps for x in _numbers_in(other.run, node)}
+        for node in region.steps if other.steps else ():
+            for name, old in settings(region.run, node).items():
+                for new, source in _alternatives(node, name, old, offered, other.steps[-1]):
+                    if not is_same(old, new):
+                        yield side, node, name, old, new, source
+
+    def _works(
+        self,
+        side: int,
+        edits: Sequence[tuple[Node, str, Any]],
+        given: Mapping[Node, Any] | None = None,
+    ) -> bool:
+        region, other = self._regions[side], self._regions[1 - side]
+        arguments: dict[Node, Any] = {}
+        for node, name, value in edits:
+            arguments[node] = with_setting(
+                region.run, node, arguments.get(node) or node.arguments, name, value
+            )
+        values = dict(given or {})
+        for node in region.nodes:
+            if node in arguments or not values.keys().isdisjoint(node.all_input_nodes):
+                values[node] = region.run.compute(node, arguments.get(node), values)
+        wanted, found = other.run[other.end], values.get(region.end)
+        if wanted is None or found is None:
+            return False
+        return bool(
+            find_layout(wanted, found, lambda a, b: self._tolerance.error(a, b) <= self._bar)
+        )
+
+
+def _alternatives(
+    node: Node, name: str, old: Any, offered: Mapping[float, Node], fallback: Node
+) -> Iterator[tuple[Any, Node]]:
+    if isinstance(old, bool):
+        yield not old, fallback
+    elif name == "correction":
+        yield int(not old), fallback
+    elif name == "axis" or (name == "axes" and len(old) == 1):
+        for axis in range(nest.leaves(node.args, Node)[0].spec.ndim):
+            yield (axis if name == "axis" else (axis,)), fallback
+    elif isinstance(old, float):
+        yield from offered.items()
+
+
+def _numbers_in(run: Run, node: Node) -> Iterator[float]:
+    """Those of its definition too, where a port that spells it out may have mistyped one."""
+    yield from (value for value in settings(run, node).values() if isinstance(value, float))
+    if isinstance(node.target, Composite) and family(node) == "activation":
+        specs = nest.map_leaves(lambda used: used.spec, node.args, Node)
+        for inner in node.target.definition(specs, node.kwargs).nodes:
+            yield from nest.leaves(inner.args, float)

@@ -1,0 +1,80 @@
+"""Judges two spellings without running them, for models too large to run on made-up weights.
+
+Nothing can be proved then, so only what no spelling explains is a finding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from crossfx.comparison.explain.attributes import CONSTANT, QUIRKS, Change, is_same, settings
+from crossfx.comparison.explain.steps import Steps
+from crossfx.comparison.graph.flat import family, op_name
+from crossfx.comparison.locate.divergence import Divergence
+from crossfx.ir import nest
+from crossfx.ir.canonical.op import Composite
+from crossfx.ir.node import Node
+
+# What a formula needs however it is arranged, by the primitives that provide it.
+_INGREDIENTS = {
+    **dict.fromkeys(("exp", "expm1", "tanh"), "exp"),
+    **dict.fromkeys(("log", "log1p"), "log"),
+    **dict.fromkeys(("maximum", "minimum", "max", "min", "greater", "less", "where"), "choice"),
+    **dict.fromkeys(("sum", "matmul", "conv"), "sum"),
+    "erf": "erf",
+}
+_BY_INPUT_SIZE = ("size", "start", "shape")
+_EPSILONS = (0, 1e-2)
+
+
+def certain_changes(divergence: Divergence, steps: Steps) -> list[Change]:
+    found = [
+        change
+        for change in steps.changes
+        if change.name not in QUIRKS and not _follows_from_its_input(change)
+    ]
+    if not all(steps.extra):
+        return found
+    found = [c for c in found if family(c.nodes[0]) not in ("elementwise", "shape", "reduction")]
+    return [*found, *_epsilons(divergence, steps)]
+
+
+def is_certainly_other(steps: Steps) -> bool:
+    """Whether the ops that are left over cannot be two spellings of one thing."""
+    ours, theirs = steps.extra
+    if not ours or not theirs:
+        return any(family(node) not in ("shape", "creation") for node in (*ours, *theirs))
+    are_single = len(ours) == len(theirs) == 1
+    if are_single and family(ours[0]) == family(theirs[0]) in ("activation", "norm", "conv_pool"):
+        return True
+    needs = [{_INGREDIENTS.get(name) for name in _primitives(side)} for side in steps.extra]
+    return bool((needs[0] ^ needs[1]) - {None, "choice"})
+
+
+def _follows_from_its_input(change: Change) -> bool:
+    shapes = [[used.spec.shape for used in node.all_input_nodes] for node in change.nodes]
+    return change.name in _BY_INPUT_SIZE and shapes[0] != shapes[1]
+
+
+def _epsilons(divergence: Divergence, steps: Steps) -> Iterator[Change]:
+    """A normalisation's epsilon, against the small constant that its spelled-out partner adds."""
+    found: list[dict[Node, float]] = [{}, {}]
+    for side, region in enumerate(divergence.regions):
+        for node in steps.extra[side]:
+            value = settings(region.run, node).get(
+                CONSTANT if op_name(node) == "add" else "epsilon"
+            )
+            if value is not None and _EPSILONS[0] < value < _EPSILONS[1]:
+                found[side][node] = value
+    for (ours, our_value), (theirs, their_value) in zip(*(x.items() for x in found), strict=False):
+        if not is_same(our_value, their_value):
+            yield Change("epsilon", (ours, theirs), (our_value, their_value))
+
+
+def _primitives(nodes: Sequence[Node]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node.target, Composite):
+            specs = nest.map_leaves(lambda used: used.spec, node.args, Node)
+            yield from _primitives(node.target.definition(specs, node.kwargs).nodes)
+        else:
+            yield op_name(node)

@@ -1,0 +1,208 @@
+"""Canonical ops and attributes in the words that the frameworks' users know."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from crossfx.comparison.graph.flat import Flow, family, op_name
+from crossfx.comparison.report.findings import Place, listed
+from crossfx.ir.node import Node
+
+_NAMES = {
+    "strides": "stride",
+    "dilations": "dilation",
+    "kernel": "kernel size",
+    "axes": "axis",
+    "widths": "padding",
+    "size": "output size",
+    "ratios": "the step between samples",
+    "low": "the lower bound",
+    "high": "the upper bound",
+    "border": "padding_mode",
+    "correction": "the variance's correction (1 is unbiased)",
+    "count_include_pad": "count_include_pad (whether padding counts in the average)",
+    "approximate": "approximate (the tanh form)",
+    "coordinates": "align_corners",
+    "permutation": "the order of the axes",
+}
+_COORDINATES = {
+    "align_corners": "True",
+    "half_pixel": "False",
+    "asymmetric": "False with asymmetric sampling",
+}
+_VERBS = {
+    "add": "addition",
+    "subtract": "subtraction",
+    "multiply": "multiplication",
+    "divide": "division",
+}
+_PREPOSITIONS = {"add": "of", "subtract": "of", "multiply": "by", "divide": "by"}
+
+_MASKED = -1e4
+
+Spelling = Callable[[Any], str | None]
+
+
+def _both(template: str) -> tuple[Spelling, Spelling]:
+    return (lambda value: template.format(shown(value)),) * 2
+
+
+def _coordinates(asymmetric: str | None, half_pixel: str) -> Spelling:
+    spellings = {"align_corners": "align_corners=True", "half_pixel": half_pixel}
+    return lambda value: spellings.get(value, asymmetric)
+
+
+# How to ask Torch, and Paddle, for a value of an attribute.
+_ARGUMENTS: dict[str, tuple[Spelling, Spelling]] = {
+    "epsilon": (lambda value: f"eps={shown(value)}", lambda value: f"epsilon={shown(value)}"),
+    "count_include_pad": (
+        lambda value: f"count_include_pad={value}",
+        lambda value: f"exclusive={not value}",
+    ),
+    "approximate": (
+        lambda value: f"approximate={'tanh' if value else 'none'!r}",
+        lambda value: f"approximate={value}",
+    ),
+    "coordinates": (
+        _coordinates(None, "align_corners=False"),
+        _coordinates("align_corners=False, align_mode=1", "align_corners=False, align_mode=0"),
+    ),
+    "correction": (lambda value: f"correction={value:g}", lambda value: f"unbiased={bool(value)}"),
+    "align_corners": _both("align_corners={}"),
+    "ceil_mode": _both("ceil_mode={}"),
+}
+# Where the two frameworks part when nothing is said: Torch's value, and Paddle's.
+_DEFAULTS = {"count_include_pad": (True, False), "align_corners": (False, True)}
+# For an op that only Paddle has, by a word of its label.
+_PADDLE_HABITS = {
+    "dropout": "In eval mode Paddle's dropout scales when mode='downscale_in_infer'. "
+    "Set mode='upscale_in_train', which is what Torch does.",
+    "embedding": "Paddle zeroes the output at padding_idx, where Torch returns the stored row. "
+    "Set padding_idx=None in Paddle, or zero that row.",
+}
+_AFFINE = (
+    "InstanceNorm has weights by default in Paddle and not in Torch: set affine=True in Torch, "
+    "or weight_attr=False and bias_attr=False in Paddle."
+)
+_LAST_WINDOW = (
+    "ceil_mode gives one more output in Paddle, which keeps a last window that starts in the "
+    "padding, where Torch drops it. Slice it off, or set ceil_mode=False if that gives the size."
+)
+
+
+@attrs.frozen
+class Sides:
+    """What the two models are called, and the frameworks that they are written in."""
+
+    names: tuple[str, str]
+    frameworks: tuple[str, str]
+
+    def contrast(self, subject: str, left: Any, right: Any) -> str:
+        return (
+            f"{subject} is {shown(left)} in {self.names[0]} and {shown(right)} in {self.names[1]}"
+        )
+
+    def attribute(self, name: str, left: Any, right: Any) -> str:
+        if name == "coordinates":
+            left, right = _COORDINATES[left], _COORDINATES[right]
+        return self.contrast(_NAMES.get(name, name), left, right)
+
+    def advice(self, name: str, left: Any, right: Any) -> str:
+        """Which argument to set on either side, if the frameworks have one."""
+        if name not in _ARGUMENTS or not set(self.frameworks) <= {"torch", "paddle"}:
+            return ""
+        spellings = dict(zip(("torch", "paddle"), _ARGUMENTS[name], strict=True))
+        choices = [
+            f"{argument} in {self.names[side]}"
+            for side, value in ((1, left), (0, right))
+            if (argument := spellings[self.frameworks[side]](value))
+        ]
+        given = dict(zip(self.frameworks, (left, right), strict=True))
+        are_defaults = (given.get("torch"), given.get("paddle")) == _DEFAULTS.get(name)
+        start = "The frameworks' defaults differ: set" if are_defaults else "Set"
+        return f"{start} {', or '.join(choices)}." if choices else ""
+
+    def affine(self, node: Node) -> str:
+        """Why only one side's normalisation has weights."""
+        return _AFFINE if op_name(node) == "instance_norm" and len(set(self.frameworks)) > 1 else ""
+
+    def last_window(self, side: int, nodes: Sequence[Node]) -> str:
+        """Why Paddle's pool is followed by padding."""
+        is_padding = all(op_name(x) == "pad" and "pool" in label(x).lower() for x in nodes)
+        return _LAST_WINDOW if is_padding and self.frameworks[side] == "paddle" else ""
+
+    def habit(self, side: int, nodes: Sequence[Node]) -> str:
+        """Why a framework has ops here that the other lacks."""
+        labels = " ".join(label(node).lower() for node in nodes)
+        habits = [text for word, text in _PADDLE_HABITS.items() if word in labels]
+        is_scaling = all(op_name(node) != "embedding" for node in nodes)
+        return habits[0] if habits and is_scaling and self.frameworks[side] == "paddle" else ""
+
+
+def sentences(first: str, *others: str) -> str:
+    """A message is one clause, or sentences if it has more to say."""
+    rest = list(dict.fromkeys(filter(None, others)))
+    return " ".join([f"{first}.", *rest]) if rest else first
+
+
+def shown(value: Any) -> str:
+    """Tuples that repeat one value, as strides and padding mostly do, show it once."""
+    if isinstance(value, tuple):
+        parts = [shown(item) for item in value]
+        return parts[0] if len(set(parts)) == 1 else f"({', '.join(parts)})"
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def label(node: Node) -> str:
+    return Place.of(node).label
+
+
+def describe(flow: Flow, nodes: Sequence[Node]) -> str:
+    """The ops as the user wrote them: a call that became several nodes is named once."""
+    calls: dict[object, list[Node]] = {}
+    for node in nodes:
+        origin = node.origins[0] if node.origins else None
+        calls.setdefault(origin and (origin.node, origin.module_path, origin.label), []).append(
+            node
+        )
+    return listed([_describe_call(flow, members) for members in calls.values()])
+
+
+def _describe_call(flow: Flow, nodes: Sequence[Node]) -> str:
+    written = label(nodes[0])
+    words = [_describe_op(flow, node) for node in nodes]
+    if len(nodes) > 1:
+        return f"{written} ({listed(list(dict.fromkeys(words)), 4)})" if written else listed(words)
+    if op_name(nodes[0]) == "opaque":
+        return words[0]
+    plain = written.lower().replace("_", "")
+    name = op_name(nodes[0]).replace("_", "")
+    if family(nodes[0]) == "elementwise" and (not plain or name[:3] in plain[:8]):
+        return words[0]
+    if not plain:
+        return words[0]
+    return written if name in plain else f"{written} ({words[0]})"
+
+
+def _describe_op(flow: Flow, node: Node) -> str:
+    name = op_name(node)
+    if name == "opaque":
+        return str(node.target)
+    if name == "cast":
+        return f"a cast to {node.spec.dtype}"
+    if name == "where" and any(isinstance(x, float) and x <= _MASKED for x in node.args):
+        return "the causal mask" if "attention" in label(node).lower() else "a mask"
+    if name not in _VERBS:
+        return name
+    numbers = [shown(operand) for operand in node.args if isinstance(operand, int | float)]
+    if numbers:
+        return f"a {_VERBS[name]} {_PREPOSITIONS[name]} {numbers[0]}".replace("a add", "an add")
+    operands = flow.in_order(node.all_input_nodes)
+    if name == "add" and len(operands) == 2 and flow.leads_to(*operands):
+        return "a residual add"
+    if name == "add" and any(op_name(user) == "softmax" for user in node.users):
+        return "the addition of a mask or bias"
+    return "an add" if name == "add" else f"a {name}"

@@ -1,0 +1,1 @@
+"""A canonical graph made ready for comparison, and its evaluation in NumPy."""

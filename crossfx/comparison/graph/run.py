@@ -1,0 +1,155 @@
+"""Runs a flow in NumPy, lazily, so that values can be replaced and what follows run again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from crossfx.comparison.graph.flat import Flow, loses_precision, op_name
+from crossfx.comparison.graph.slots import WeightSet, read
+from crossfx.comparison.numerics.tolerance import is_float
+from crossfx.errors import CrossfxError
+from crossfx.ir import dtypes, nest
+from crossfx.ir.canonical import reference
+from crossfx.ir.node import Node
+
+# Given an intercepted call, its arguments as arrays and the weights to use: its result.
+CallOpaque = Callable[[Node, tuple[Any, ...], dict[str, Any], WeightSet], Any]
+
+
+class Run:
+    """A value is None where it is unknown: its op rejected its operands, or there is no data.
+
+    With `wide`, floats are carried in float64. Subclasses may watch `accept` and `discard`.
+    """
+
+    def __init__(
+        self,
+        flow: Flow,
+        weights: WeightSet,
+        inputs: Mapping[Node, np.ndarray] | None,
+        call_opaque: CallOpaque,
+        wide: bool = True,
+    ) -> None:
+        self.flow, self.weights, self.wide = flow, weights, wide
+        self._inputs, self._call_opaque = inputs, call_opaque
+        self._values: dict[Node, Any] = {}
+        self._pinned: dict[Node, Any] = {}
+        self._rerouted: dict[tuple[Node, Node], Any] = {}
+
+    def accept(self, node: Node, value: Any) -> Any:
+        """What to keep as the value of `node`, which has just been computed."""
+        return value
+
+    def discard(self, node: Node) -> None:
+        """The value of `node` is about to be dropped."""
+
+    def __getitem__(self, node: Node) -> Any:
+        if node in self.flow.stored:
+            return self._read(node)
+        pending = [node]
+        while pending:
+            current = pending[-1]
+            if current in self._values:
+                pending.pop()
+            elif current in self._pinned:
+                self._values[current] = self.accept(current, self._pinned[current])
+            elif missing := [x for x in self.flow.operands(current) if x not in self._values]:
+                pending += reversed(missing)
+            else:
+                self._values[current] = self.accept(current, self.compute(current))
+        return self._values[node]
+
+    def operand(self, user: Node, used: Node) -> Any:
+        """The value of `used` as `user` gets it."""
+        return self._rerouted[user, used] if (user, used) in self._rerouted else self[used]
+
+    def compute(
+        self,
+        node: Node,
+        arguments: Any = None,
+        replaced: Mapping[Node, Any] | None = None,
+    ) -> Any:
+        """The result of `node`, perhaps with other `arguments` or `replaced` operands."""
+        if node.op == "placeholder":
+            return None if self._inputs is None else self._carried(self._inputs[node], node)
+        if node.op == "get_attr":
+            return self._read(node)
+        operands = {
+            used: replaced[used] if replaced and used in replaced else self.operand(node, used)
+            for used in node.all_input_nodes
+        }
+        if any(value is None for value in operands.values()):
+            return None
+        args, kwargs = nest.map_leaves(operands.__getitem__, arguments or node.arguments, Node)
+        try:
+            return nest.map_leaves(self._carried, self._call(node, args, kwargs), np.ndarray)
+        except (CrossfxError, IndexError, ValueError):
+            # After a fault that changes shapes, an op may get operands that it was not traced for.
+            return None
+
+    def pin(self, node: Node, value: Any) -> None:
+        """Give `node` this value from now on, or with None its own again."""
+        self.forget(node)
+        _set_or_remove(self._pinned, node, value)
+
+    def reroute(self, user: Node, used: Node, value: Any) -> None:
+        """Give `user` alone this value for `used`, or with None the true one again."""
+        self.forget(user)
+        _set_or_remove(self._rerouted, (user, used), value)
+
+    def forget(self, node: Node) -> None:
+        """Drop the value of `node` and all that was computed from it."""
+        pending = [node]
+        while pending:
+            current = pending.pop()
+            if current in self._values:
+                self.discard(current)
+                del self._values[current]
+                pending += [user for user in current.users if user not in self._pinned]
+
+    def _read(self, node: Node) -> np.ndarray | None:
+        if self._inputs is None and node in self.flow.stored:
+            return None
+        try:
+            return self._carried(read(node, self.weights), node)
+        except CrossfxError:
+            return None
+
+    def _carried(self, array: np.ndarray, node: Node | None = None) -> np.ndarray:
+        if self.wide and is_float(array):
+            return array.astype(np.float64, copy=False)
+        return array if node is None else as_traced(array, node)
+
+    def _call(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = op_name(node)
+        if name == "getitem":
+            return (nest.children(args[0]) or {})[args[1]]
+        if name == "opaque":
+            return self._call_opaque(node, args, kwargs, self.weights)
+        if name == "bitcast":
+            args = (as_traced(args[0], node.args[0]),)
+        if name == "cast" and self.wide and node.spec.dtype in dtypes.FLOATS:
+            kwargs = kwargs if loses_precision(node) else {"dtype": "float64"}
+        if self._inputs is None and _is_large(node):
+            return None
+        return reference.evaluate(node.target, args, kwargs)
+
+
+def as_traced(array: np.ndarray, node: Node) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return array.astype(dtypes.to_numpy(node.spec.dtype), copy=False)
+
+
+def _is_large(node: Node) -> bool:
+    """Without data only small constants are worked out."""
+    return getattr(node.spec, "size", 0) > 1 << 16
+
+
+def _set_or_remove(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    if value is None:
+        mapping.pop(key, None)
+    else:
+        mapping[key] = value

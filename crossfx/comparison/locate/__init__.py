@@ -1,0 +1,1 @@
+"""Finds the fewest ops at which the values of two aligned graphs diverge."""

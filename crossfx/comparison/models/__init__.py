@@ -1,0 +1,1 @@
+"""The two models: bound to their inputs, and run in their own frameworks."""

@@ -1,0 +1,129 @@
+"""Back-propagates through one real model, and records where the gradients go."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from crossfx.comparison.graph.run import as_traced
+from crossfx.comparison.graph.slots import WeightSet
+from crossfx.comparison.models.anchored import Side
+from crossfx.comparison.models.bound import Example
+from crossfx.comparison.models.watching import Watcher
+from crossfx.comparison.numerics.tolerance import is_float
+from crossfx.ir import dtypes, nest
+from crossfx.ir.node import Node
+from crossfx.ir.written.regions import Region
+
+
+@attrs.define
+class Backward:
+    """The gradients of one run, by canonical node and by weight. Zeros where none arrived.
+
+    `written` gives the written node that first holds a value, and `stops` the one that cuts it off.
+    """
+
+    nodes: dict[Node, np.ndarray] = attrs.Factory(dict)
+    weights: dict[str, np.ndarray] = attrs.Factory(dict)
+    written: dict[Node, Node] = attrs.Factory(dict)
+    stops: dict[Node, Node] = attrs.Factory(dict)
+
+
+def backward(side: Side, weights: WeightSet, example: Example, watch: bool = False) -> Backward:
+    """With `watch` the written graph runs, node by node, and otherwise the model itself."""
+    subject, found = side.subject, Backward()
+    training = subject.live.training
+    with (
+        subject.holding(weights.staged),
+        training.recording(subject.module),
+        subject.blaming("failed to back-propagate"),
+    ):
+        tensors = {id(array): subject.as_tensor(array) for array in example.arrays}
+        leaves: dict[Node | str, Any] = {}
+        for node, array in side.inputs(example).items():
+            if is_float(array):
+                leaves[node] = tensors[id(array)]
+                training.track(leaves[node])
+                # Models may write to their inputs, which a leaf does not allow.
+                tensors[id(array)] = leaves[node] * 1
+        leaves.update(
+            {name: subject.tensor(name) for name, x in subject.weights.items() if x.trainable}
+        )
+        args, kwargs = example.arguments(lambda array: tensors[id(array)])
+        if watch:
+            result = Watcher(side, _Recorder(side, found).record).call(args, kwargs)
+        else:
+            result = subject.module(*args, **kwargs)
+        for key, gradient in _gradients(side, result, leaves).items():
+            if isinstance(key, str):
+                found.weights[key] = gradient
+            else:
+                found.nodes[key] = gradient
+    return found
+
+
+def _gradients(side: Side, result: Any, leaves: Mapping[Any, Any]) -> dict[Any, np.ndarray]:
+    subject, framework = side.subject, side.subject.live
+    tensors = list(filter(framework.is_tensor, nest.leaves(nest.pack(result, framework.is_tensor))))
+    outputs, seeds = [], []
+    for number, place in enumerate(side.outputs):
+        node = side.flow.outputs[place]
+        if node.spec.dtype in dtypes.FLOATS and framework.training.is_tracked(tensors[place]):
+            # Both models get the same seed for the same output.
+            seed = np.random.default_rng(number).standard_normal(node.spec.size)
+            outputs.append(tensors[place])
+            seeds.append(subject.as_tensor(as_traced(seed.reshape(node.spec.shape), node)))
+    found = {key: np.zeros(tuple(leaf.shape), np.float32) for key, leaf in leaves.items()}
+    if outputs and leaves:
+        gradients = framework.training.gradients(outputs, seeds, list(leaves.values()))
+        for key, gradient in zip(leaves, gradients, strict=True):
+            if gradient is not None:
+                found[key] = np.array(framework.to_numpy(gradient))
+    return found
+
+
+class _Recorder:
+    def __init__(self, side: Side, found: Backward) -> None:
+        self._flow, self._framework, self._found = side.flow, side.subject.live, found
+        self._tracked = {x for x in side.flow.graph.inputs if x.spec.dtype in dtypes.FLOATS}
+        for written in side.subject.written.graph.placeholders:
+            nodes = self._tracked.intersection(self._nodes_of(written))
+            found.written.update(dict.fromkeys(nodes, written))
+
+    def record(self, written: Node, node: Node, tensor: Any) -> None:
+        found, training = self._found, self._framework.training
+        if node.spec.dtype not in dtypes.FLOATS:
+            return
+        if not training.is_tracked(tensor):
+            self._note_stop(written, node)
+            return
+        self._tracked.add(node)
+        if node in self._flow.dynamic and node not in found.written:
+            found.written[node], found.nodes[node] = written, np.zeros(node.spec.shape, np.float32)
+            training.watch(tensor, functools.partial(self._keep, node))
+
+    def _keep(self, node: Node, gradient: Any) -> None:
+        if gradient is not None:
+            self._found.nodes[node] = np.array(self._framework.to_numpy(gradient))
+
+    def _note_stop(self, written: Node, node: Node) -> None:
+        """A block such as no_grad counts once, and not for each op in it."""
+        stops = self._found.stops
+        sources = [source for used in written.all_input_nodes for source in self._nodes_of(used)]
+        if isinstance(written.target, Region) and node in self._flow.dynamic:
+            inside = set(written.kwargs["body"].walk())
+            for cut in [cut for cut, stop in stops.items() if stop in inside]:
+                del stops[cut]
+            stops.setdefault(node, written)
+        elif any(source in self._tracked and source not in stops for source in sources):
+            stops.setdefault(node, written)
+
+    def _nodes_of(self, written: Node) -> list[Node]:
+        graph = self._flow.graph
+        if written.op == "placeholder" and written.name not in graph.results:
+            return nest.leaves(graph.signature.arguments.get(written.target), Node)
+        return nest.leaves(graph.results.get(written.name), Node)

@@ -1,0 +1,246 @@
+"""One side of a comparison: a model, a trace or a compiled model, bound to the inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from crossfx.api.compiling import Compiled, recipe_of
+from crossfx.api.inputs import as_call, is_example, random_arrays
+from crossfx.api.tracing import Traced, capture_of, trace
+from crossfx.comparison.graph.run import as_traced
+from crossfx.comparison.graph.slots import Slot, WeightSet
+from crossfx.errors import CrossfxError, CrossfxWarning, InputError, TraceError
+from crossfx.frontends.common.protocol import Capture, Framework
+from crossfx.ir import dims, dtypes, nest
+from crossfx.ir.canonical.graph import CanonicalGraph, Weight
+from crossfx.ir.canonical.rewrite import specialise
+from crossfx.ir.node import Node
+from crossfx.ir.specs import TensorSpec
+from crossfx.runtime import frameworks
+from crossfx.runtime.agreement import as_arrays
+from crossfx.runtime.interface import Interface
+
+_UNNAMED_SIZE = 32
+
+
+@attrs.frozen
+class Example:
+    """The call that both models get: a nest ``(args, kwargs)`` whose tensors are `arrays`."""
+
+    call: Any
+    arrays: list[np.ndarray]
+
+    @classmethod
+    def of(cls, inputs: Any, models: Sequence[Any]) -> Example:
+        """Tensors of either framework become arrays, and specs random arrays."""
+        if inputs is None:
+            raise InputError(
+                "there are no inputs to run the models on. Pass tensors, arrays or TensorSpecs."
+            )
+        call = nest.pack(as_call(inputs), is_example)
+        symbols = {
+            symbol: _UNNAMED_SIZE
+            for spec in nest.leaves(call, TensorSpec)
+            for size in spec.shape
+            for symbol in dims.symbols_of(size)
+        }
+        for model in models:
+            if isinstance(model, Traced) and not _lacks_shapes(model):
+                symbols.update(model.canonical.shapes.examples)
+        call = nest.map_leaves(_own_array, random_arrays(call, symbols))
+        return cls(call, nest.leaves(call, np.ndarray))
+
+    def with_arrays(self, arrays: Sequence[np.ndarray]) -> Example:
+        return Example(nest.fill(self.call, arrays, np.ndarray), list(arrays))
+
+    def arguments(self, convert: Callable[[np.ndarray], Any]) -> Any:
+        """``(args, kwargs)`` with ``convert(array)`` for each tensor."""
+        return nest.unpack(nest.map_leaves(convert, self.call, np.ndarray))
+
+
+class Subject:
+    """`order` gives, for each input of `graph`, its place among the example's arrays."""
+
+    def __init__(self, model: Any, example: Example, role: str, intercept: Any = ()) -> None:
+        self.example, self.role = example, role
+        model = model.module() if isinstance(model, Traced) and _lacks_shapes(model) else model
+        self.compiled = model if isinstance(model, Compiled) else None
+        self.recipe = recipe_of(model) if self.compiled else None
+        self._model = None if isinstance(model, Traced | Compiled) else model
+        with self.blaming("cannot be compared", CrossfxError):
+            self.traced = self.recipe.traced if self.recipe else self._trace(model, intercept)
+            graph = self.recipe.graph if self.recipe else self.traced.canonical
+            arrays, sizes = Interface.of(graph).match(*example.arguments(lambda array: array))
+        places = {id(array): place for place, array in enumerate(example.arrays)}
+        self.order = [places[id(array)] for array in arrays]
+        self.graph: CanonicalGraph = specialise(graph, sizes) if sizes else graph
+        self.capture = capture_of(self.traced)
+        self.weights = dict(self.graph.weights)
+        self._hidden: dict[str, Any] = {}
+
+    @property
+    def framework(self) -> Framework | None:
+        return self.capture.framework if self.capture else None
+
+    @property
+    def has_data(self) -> bool:
+        return all(weight.load for weight in self.weights.values())
+
+    @functools.cached_property
+    def module(self) -> Any:
+        """What runs eagerly: the model itself, or a trace as it now stands."""
+        is_exported = self._model is not None and self.live.example_call(self._model) is not None
+        return self.traced.module() if self._model is None or is_exported else self._model
+
+    def tensor(self, name: str) -> Any:
+        """The live tensor behind a weight."""
+        return self._hidden[name] if name in self._hidden else self.written.fetch(name)
+
+    def is_persistent(self, name: str) -> bool:
+        """Whether a checkpoint would hold this weight."""
+        if self.capture is None or self.weights[name].role == "parameter":
+            return True
+        state = self.capture.framework.training.state(self.module)
+        return any(entry.tensor is self.tensor(name) for entry in state.values())
+
+    def unused_parameters(self) -> list[str]:
+        if self.capture is None:
+            return []
+        names = [name for name, weight in self.weights.items() if weight.role != "constant"]
+        used = {id(self.tensor(name)) for name in names}
+        state = self.capture.framework.training.state(self.module)
+        return [name for name, x in state.items() if x.is_parameter and id(x.tensor) not in used]
+
+    def slots_inside(self, node: Node) -> dict[str, Slot]:
+        """The weights of an intercepted layer, which join `weights`."""
+        framework = self.framework
+        if framework is None:
+            return {}
+        slots = {}
+        for key, entry in framework.training.state(node.target.subject).items():
+            name, spec = f"{node.module_path}.{key}".lstrip("."), framework.spec_of(entry.tensor)
+            if spec.dtype in dtypes.FLOATS:
+                load = functools.partial(framework.to_numpy, entry.tensor)
+                trainable = framework.training.is_tracked(entry.tensor)
+                self._hidden[name] = entry.tensor
+                self.weights[name] = Weight(
+                    name,
+                    spec,
+                    "parameter" if entry.is_parameter else "buffer",
+                    load if self.has_data else None,
+                    trainable,
+                )
+                slots[key] = Slot(Node(node.graph, name, "get_attr", name, spec), entry.transposed)
+        return slots
+
+    def call_opaque(self, node: Node, args: Any, kwargs: Any, weights: WeightSet) -> Any:
+        """Run an intercepted layer in its framework, on arrays. None if there is none to run."""
+        framework = self.framework
+        if framework is None or node.target.subject is None or not self.has_data:
+            return None
+        operands = zip(
+            nest.leaves((args, kwargs), np.ndarray), nest.leaves(node.arguments, Node), strict=True
+        )
+        tensors = [framework.from_numpy(np.array(as_traced(*pair), order="C")) for pair in operands]
+        args, kwargs = nest.unpack(nest.fill((args, kwargs), tensors, np.ndarray))
+        inside = {
+            name: x
+            for name, x in weights.staged.items()
+            if name in self._hidden and name.startswith(node.module_path)
+        }
+        with self.holding(inside), self.blaming(f"failed {node.place}"):
+            result = as_arrays(framework.runnable(node.target.subject)(*args, **kwargs))
+            return nest.map_leaves(np.array, result, np.ndarray)
+
+    def run(self, example: Example, staged: Mapping[str, np.ndarray]) -> Any:
+        """The result of the real thing, as a nest of arrays."""
+        with self.holding(staged), self.blaming("failed on these inputs"):
+            if self.compiled:
+                args, kwargs = example.arguments(np.array)
+                return as_arrays(self.compiled(*args, **kwargs))
+            args, kwargs = example.arguments(self.as_tensor)
+            result = as_arrays(self.live.runnable(self.module)(*args, **kwargs))
+            return nest.map_leaves(np.array, result, np.ndarray)
+
+    @property
+    def written(self) -> Capture:
+        """The frontend's side of the trace, for what cannot be done without one."""
+        if self.capture is None:
+            raise InputError(f"the {self.role} model is a loaded graph. Pass the model itself.")
+        return self.capture
+
+    @property
+    def live(self) -> Framework:
+        return self.written.framework
+
+    def as_tensor(self, array: np.ndarray) -> Any:
+        """A copy, since models may write to their inputs."""
+        return self.live.from_numpy(np.array(array, order="C"))
+
+    def assign(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Overwrite weights, all or none. Returns what they held."""
+        previous = {name: np.array(self.weights[name].array()) for name in arrays}
+        # The new values may be views of these very weights, if the models share layers.
+        fresh = {name: np.array(array, order="C") for name, array in arrays.items()}
+        try:
+            self._write(fresh)
+        except BaseException:
+            self._write(previous)
+            raise
+        return previous
+
+    @contextlib.contextmanager
+    def holding(self, arrays: Mapping[str, np.ndarray]) -> Iterator[None]:
+        """Lend the model other weights for a block."""
+        previous = self.assign(arrays)
+        try:
+            yield
+        finally:
+            self._write(previous)
+
+    def _write(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, array in arrays.items():
+            dtype = dtypes.to_numpy(self.weights[name].spec.dtype)
+            self.live.assign(self.tensor(name), np.asarray(array, dtype, order="C"))
+
+    def _trace(self, model: Any, intercept: Any) -> Traced:
+        if isinstance(model, Traced):
+            return model
+        args, kwargs = self.example.arguments(np.array)
+        with warnings.catch_warnings():
+            # A rule may well name the layers of only one of the two models.
+            warnings.filterwarnings("ignore", ".*intercept", CrossfxWarning)
+            return trace(model, kwargs or args, intercept=intercept)
+
+    @contextlib.contextmanager
+    def blaming(self, what: str, expected: type[Exception] = Exception) -> Iterator[None]:
+        """Errors say which of the two models they are about."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"the {self.role} model {what}: {error}") from error
+        except CrossfxError as error:
+            hint = "\nTo compare a layer as a black box, pass intercept=[TheLayer]."
+            hint = hint if "intercept" in str(error) else ""
+            raise TraceError(f"the {self.role} model {what}: {error}{hint}") from error
+        except expected as error:
+            raise InputError(
+                f"the {self.role} model {what}: {type(error).__name__}: {error}\n"
+                "Pass inputs that both models accept."
+            ) from error
+
+
+def _lacks_shapes(traced: Traced) -> bool:
+    capture = capture_of(traced)
+    return capture is not None and capture.inputs is None
+
+
+def _own_array(leaf: Any) -> Any:
+    return np.array(frameworks.to_numpy(leaf), order="C") if frameworks.is_tensor(leaf) else leaf

@@ -1,0 +1,1 @@
+"""Whether two arrays hold the same values, up to rounding and layout."""

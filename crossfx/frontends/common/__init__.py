@@ -1,0 +1,1 @@
+"""What both tracers share. It imports the IR, and neither framework."""

@@ -1,0 +1,193 @@
+"""The elements of tensors that follow from sizes and literals alone.
+
+Paddle code passes sizes around as tensors (``paddle.shape(x)[2] // 2``) and reads them back.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from crossfx.errors import CrossfxError, CrossfxWarning
+from crossfx.frontends.paddle.fake import numbers
+from crossfx.ir import dtypes, nest, ops
+from crossfx.ir.canonical import reference
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import Opaque
+from crossfx.ir.dims import Dim, SymDim
+from crossfx.ir.node import Node
+from crossfx.ir.proxy import VALUE_REMEDY
+
+
+class NeedsData(CrossfxError):
+    """A Python value, or a shape, depends on a tensor's data. The machine adds the place."""
+
+    def __init__(self, cause: str, remedy: str = VALUE_REMEDY) -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+
+def elements(value: Value, purpose: str, remedy: str = VALUE_REMEDY) -> np.ndarray:
+    """The tensor's elements: an array of objects if any of them depends on a symbolic dim."""
+    ancestors = _ancestors(value.node, ("constant", "buffer"))
+    if ancestors is None:
+        raise NeedsData(
+            f"{purpose} needs the data of a tensor, which a trace does not have", remedy
+        )
+    found: dict[Node, Any] = {}
+    for node in ancestors:
+        found[node] = _evaluate(node, *nest.map_leaves(found.__getitem__, node.arguments, Node))
+    return found[value.node]
+
+
+def fixed_elements(value: Value, purpose: str, remedy: str = VALUE_REMEDY) -> np.ndarray:
+    return _fixed(elements(value, purpose, remedy), value.dtype)
+
+
+def is_literal(value: Value) -> bool:
+    """Whether the elements can be had without a guard, and without reading the model's state."""
+    ancestors = _ancestors(value.node, ("constant",))
+    return ancestors is not None and not nest.leaves([n.arguments for n in ancestors], SymDim)
+
+
+def as_dim(size: Any) -> Dim:
+    """An integer argument, which Paddle also takes as a tensor of one element."""
+    if isinstance(size, Value):
+        size = elements(size, "a size").item()
+    if isinstance(size, float):
+        size = math.trunc(size)
+    if isinstance(size, numbers.SymbolicInt):
+        return size.dim
+    return size if isinstance(size, SymDim) else int(size)
+
+
+def as_dims(sizes: Any) -> list[Dim]:
+    """A list of integers, which Paddle also takes as a tensor, or with tensors in it."""
+    if isinstance(sizes, Value):
+        sizes = elements(sizes, "a size").ravel().tolist()
+    is_many = isinstance(sizes, list | tuple | range) or getattr(sizes, "ndim", 0) > 0
+    return [as_dim(size) for size in (sizes if is_many else [sizes])]
+
+
+def as_int(number: Any) -> int:
+    return numbers.pinned(as_dim(number))
+
+
+def as_ints(sizes: Any) -> list[int]:
+    return [numbers.pinned(size) for size in as_dims(sizes)]
+
+
+def as_number(number: Any) -> Any:
+    """A scalar argument as a plain number."""
+    if isinstance(number, Value):
+        number = fixed_elements(number, "a scalar argument")
+    if isinstance(number, np.ndarray | np.generic):
+        return number.item()
+    return numbers.pinned(number) if isinstance(number, SymDim) else numbers.fixed(number)
+
+
+def _ancestors(last: Node, roles: tuple[str, ...]) -> list[Node] | None:
+    """The nodes that `last` is computed from, in order, unless one has data that is not known."""
+    order: dict[Node, None] = {}
+    pending = [(last, False)]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            order[node] = None
+        elif node not in order:
+            if node.op == "placeholder" or isinstance(node.target, Opaque):
+                return None
+            if node.op == "get_attr" and node.role not in roles:
+                return None
+            pending += [(node, True), *((used, False) for used in node.all_input_nodes)]
+    return list(order)
+
+
+def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if node.op == "get_attr":
+        if node.role == "buffer":
+            warnings.warn(
+                f"the model reads the buffer {node.target!r} as a Python value, so the graph holds "
+                "that value as it is now. Trace again if the buffer changes.",
+                CrossfxWarning,
+                stacklevel=2,
+            )
+        return Builder.current().graph.weights[node.target].array()
+    if node.target is operator.getitem:
+        return args[0][args[1]]
+    if any(map(_is_symbolic, nest.leaves((args, kwargs)))):
+        result = _evaluate_symbolically(node, args, kwargs)
+        if result is not None:
+            return _settled(result, node.spec.dtype)
+    specs = iter([used.spec for used in nest.leaves(node.args, Node)])
+    args = nest.map_leaves(lambda array: _fixed(array, next(specs).dtype), args, np.ndarray)
+    return reference.evaluate(node.target, *nest.map_leaves(numbers.pinned, (args, kwargs), SymDim))
+
+
+def _is_symbolic(leaf: Any) -> bool:
+    return isinstance(leaf, SymDim) or (isinstance(leaf, np.ndarray) and leaf.dtype == object)
+
+
+def _evaluate_symbolically(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    op, spec = node.target, node.spec
+    if not getattr(spec, "is_static", False):
+        return None
+    if op in _MOVES and not nest.leaves(kwargs, SymDim):
+        return op.numpy(*args, **kwargs)
+    if op is ops.check and args[1].all():
+        return args[0]
+    if op is ops.full:
+        args = (kwargs["value"],)
+    function = _CONVERSIONS.get(spec.dtype) if op in (ops.full, ops.cast) else _ELEMENTWISE.get(op)
+    if function is None:
+        return None
+    operands = [np.array(numbers.wrap(x), object) for x in args]
+    result = np.array(np.frompyfunc(function, len(args), 1)(*operands), object)
+    # Without a ratio a float32 would be rounded otherwise than Paddle rounds it.
+    if any(isinstance(x, numbers.SymbolicNumber) and x.ratio is None for x in result.flat):
+        return None
+    return np.broadcast_to(result, spec.shape)
+
+
+def _settled(array: np.ndarray, dtype: str) -> np.ndarray:
+    is_symbolic = any(isinstance(x, numbers.SymbolicNumber) for x in array.flat)
+    return array if is_symbolic else array.astype(dtypes.to_numpy(dtype))
+
+
+def _fixed(array: np.ndarray, dtype: str) -> np.ndarray:
+    if array.dtype != object:
+        return array
+    plain = [numbers.fixed(x) for x in array.flat]
+    return np.array(plain, dtypes.to_numpy(dtype)).reshape(array.shape)
+
+
+_MOVES = (ops.reshape, ops.transpose, ops.broadcast_to, ops.slice, ops.concat, ops.flip)
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    "bool": bool,
+    **dict.fromkeys(("int32", "int64"), math.trunc),
+    **dict.fromkeys(("float32", "float64"), lambda x: x * 1.0),
+}
+_ELEMENTWISE: dict[object, Callable[..., Any]] = {
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.divide: operator.truediv,
+    ops.floor_divide: operator.floordiv,
+    ops.remainder: operator.mod,
+    ops.negative: operator.neg,
+    ops.floor: lambda x: math.floor(x) * 1.0,
+    ops.ceil: lambda x: math.ceil(x) * 1.0,
+    ops.maximum: numbers.maximum,
+    ops.minimum: numbers.minimum,
+    ops.equal: operator.eq,
+    ops.not_equal: operator.ne,
+    ops.less: operator.lt,
+    ops.less_equal: operator.le,
+    ops.greater: operator.gt,
+    ops.greater_equal: operator.ge,
+}

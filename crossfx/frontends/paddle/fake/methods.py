@@ -1,0 +1,123 @@
+"""The methods of a tensor that read its data or deal in its memory, and so can have no rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from crossfx.errors import Unsupported
+from crossfx.frontends.paddle.fake import const_eval, indexing, numbers
+from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
+from crossfx.ir import dtypes, ops
+from crossfx.ir.proxy import BRANCH_REMEDY
+
+if TYPE_CHECKING:
+    from crossfx.frontends.paddle.fake.evaluator import Machine
+
+
+def _numpy(machine: Machine, x: SymbolicTensor, *flags: Any) -> np.ndarray:
+    return np.array(const_eval.elements(x.read(), ".numpy()"))
+
+
+def _array(machine: Machine, x: SymbolicTensor, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    return np.array(const_eval.elements(x.read(), "conversion to NumPy"), dtype)
+
+
+def _item(machine: Machine, x: SymbolicTensor, *position: int) -> Any:
+    return const_eval.elements(x.read(), ".item()").item(*position)
+
+
+def _tolist(machine: Machine, x: SymbolicTensor) -> Any:
+    return const_eval.elements(x.read(), ".tolist()").tolist()
+
+
+def _bool(machine: Machine, x: SymbolicTensor) -> bool:
+    # Paddle counts a negative number as false.
+    return bool(const_eval.elements(x.read(), "a Python branch", BRANCH_REMEDY).item() > 0)
+
+
+def _int(machine: Machine, x: SymbolicTensor) -> int:
+    return numbers.fixed(
+        math.trunc(const_eval.elements(x.read(), "use as a Python integer").item())
+    )
+
+
+def _float(machine: Machine, x: SymbolicTensor) -> float:
+    return float(const_eval.elements(x.read(), "float()").item())
+
+
+def _detach(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
+    twin = machine.view(x, lambda value: value)
+    twin.twins = x.twins
+    x.twins.append(twin)
+    return _detach_in_place(machine, twin)
+
+
+def _detach_in_place(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
+    x.stop_gradient = True
+    return x
+
+
+def _is_contiguous(machine: Machine, x: SymbolicTensor) -> bool:
+    machine.take_for_dense(x)
+    if x.is_always_contiguous:
+        return True
+    is_certain = x.strided is not None and x.cell.base.initial.spec.is_static
+    # Paddle also minds the strides of axes of size 1, which a layout does not keep.
+    if not is_certain or (1 in x.spec.shape and not x.is_known_to_be_strided):
+        raise Unsupported("whether this view is contiguous is not known", "Call .contiguous().")
+    return not x.is_known_to_be_strided
+
+
+def _contiguous(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
+    """Paddle moves the tensor itself into new memory, and returns it."""
+    copy = machine.fresh(x.read(), x)
+    try:
+        if _is_contiguous(machine, x):
+            return x
+    except Unsupported:
+        machine.entangle(x, copy)
+    x.become(copy)
+    return x
+
+
+def _copy_in_place(
+    machine: Machine, x: SymbolicTensor, other: Any, *flags: Any, **keywords: Any
+) -> SymbolicTensor:
+    if isinstance(other, np.ndarray):
+        other = machine.fresh(ops.constant(other))
+    return machine.store("copy_", x, machine.lift(other), ())
+
+
+def _set_value(machine: Machine, x: SymbolicTensor, value: Any) -> None:
+    _copy_in_place(machine, x, value)
+
+
+SPECIAL: dict[str, Callable[..., Any]] = {
+    "numpy": _numpy,
+    "__array__": _array,
+    "item": _item,
+    "tolist": _tolist,
+    "__bool__": _bool,
+    "__nonzero__": _bool,
+    "__int__": _int,
+    "__index__": _int,
+    "__float__": _float,
+    "__getitem__": indexing.get_item,
+    "__setitem__": indexing.set_item,
+    "detach": _detach,
+    "detach_": _detach_in_place,
+    "is_contiguous": _is_contiguous,
+    "contiguous": _contiguous,
+    "copy_": _copy_in_place,
+    "set_value": _set_value,
+    "element_size": lambda machine, x: dtypes.to_numpy(x.spec.dtype).itemsize,
+    "_use_gpudnn": lambda machine, x, use_gpudnn=True: x,
+    **dict.fromkeys(("is_dense", "_is_initialized"), lambda machine, x: True),
+    **dict.fromkeys(
+        ("is_dist", "is_sparse", "is_sparse_coo", "is_sparse_csr"), lambda machine, x: False
+    ),
+}

@@ -1,0 +1,41 @@
+"""Nests of the values that symbolic code computes with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+from crossfx.frontends.paddle.fake.numbers import SymbolicInt, SymbolicNumber
+from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
+from crossfx.ir import nest
+from crossfx.ir.proxy import Proxy
+from crossfx.ir.specs import DimSpec, Spec
+
+Symbolic = SymbolicTensor | SymbolicNumber
+_LEAVES = (SymbolicTensor, SymbolicNumber, Proxy, paddle.Tensor, np.ndarray, paddle.dtype)
+
+
+def pack(value: Any) -> Any:
+    return nest.pack(value, lambda leaf: isinstance(leaf, _LEAVES))
+
+
+def spec_of(value: Any) -> Spec:
+    def describe(leaf: Symbolic) -> Spec:
+        if isinstance(leaf, SymbolicTensor):
+            return leaf.spec
+        return DimSpec(leaf.dim) if isinstance(leaf, SymbolicInt) else None
+
+    return nest.map_leaves(describe, value, Symbolic)
+
+
+def canonical(value: Any) -> Any:
+    """A nest as a canonical graph holds it: Values, dims and constants."""
+
+    def convert(leaf: Symbolic) -> Any:
+        if isinstance(leaf, SymbolicTensor):
+            return leaf.read()
+        return leaf.dim if isinstance(leaf, SymbolicInt) else leaf.fixed()
+
+    return nest.map_leaves(convert, value, Symbolic)

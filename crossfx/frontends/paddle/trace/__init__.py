@@ -1,0 +1,1 @@
+"""Records the calls that a Paddle model's own code makes."""

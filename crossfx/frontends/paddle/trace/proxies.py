@@ -1,0 +1,187 @@
+"""What the model's own code holds in place of tensors and symbolic sizes while it is traced."""
+
+from __future__ import annotations
+
+import dis
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import paddle
+
+from crossfx.frontends.paddle.fake.tensor import routed_member
+from crossfx.frontends.paddle.trace import patches
+from crossfx.ir.node import Node
+from crossfx.ir.proxy import VALUE_REMEDY, Proxy
+from crossfx.ir.written.effects import BINARY_OPERATORS
+
+if TYPE_CHECKING:
+    from crossfx.frontends.paddle.trace.recorder import Tracer
+
+_IN_PLACE = {getattr(operator, f"__i{name}__") for name in BINARY_OPERATORS}
+_INPUTS_REMEDY = "Pass example inputs to trace()."
+
+
+class PaddleProxy(Proxy):
+    """`symbolic` is what the node evaluates to on the tracer's machine."""
+
+    def __init__(self, node: Node, tracer: Tracer, symbolic: Any = None) -> None:
+        vars(self).update(node=node, tracer=tracer, symbolic=symbolic)
+
+    tracer: Tracer
+    symbolic: Any
+
+    def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
+        # In Paddle ``x += y`` rebinds x, which is what Python falls back on.
+        if function in _IN_PLACE:
+            return NotImplemented
+        return self.tracer.record("call_function", function, operands)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """``x.size`` is a number that can also be called."""
+        return self.tracer.record("call_function", operator.call, (self, *args), kwargs)
+
+    def refuse(self, action: str, remedy: str) -> NoReturn:
+        cause = f"{action} needs the data of `{self.node}`, which a trace does not have"
+        self.tracer.refuse(cause, remedy)
+
+
+class SizeProxy(PaddleProxy):
+    """An int or float that depends on symbolic dims. A plain number made from it gets a guard."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.symbolic.__class__
+
+    def __bool__(self) -> bool:
+        return bool(self.symbolic)
+
+    def __int__(self) -> int:
+        return int(self.symbolic)
+
+    def __index__(self) -> int:
+        return operator.index(self.symbolic)
+
+    def __float__(self) -> float:
+        return float(self.symbolic)
+
+    def __hash__(self) -> int:
+        return hash(self.symbolic)
+
+    def __floor__(self) -> Any:
+        return self.apply_operator(math.floor, self)
+
+    def __ceil__(self) -> Any:
+        return self.apply_operator(math.ceil, self)
+
+    def __trunc__(self) -> Any:
+        return self.apply_operator(math.trunc, self)
+
+    def __round__(self, *digits: int) -> Any:
+        return self.apply_operator(round, self, *digits)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __deepcopy__(self, memo: object) -> SizeProxy:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self.symbolic)
+
+    # NumPy takes an object that has none of these for a scalar, as np.prod(x.shape) needs.
+    __getitem__ = __iter__ = None  # type: ignore[assignment]
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__array__":
+            raise AttributeError(name)
+        return super().__getattribute__(name)
+
+
+class _TensorLike(PaddleProxy):
+    """Has the methods and attributes of `paddle.Tensor`, including any that a library adds."""
+
+    name = "traced_tensor"
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return paddle.Tensor
+
+    __hash__ = object.__hash__
+
+    def __getattr__(self, name: str) -> Any:
+        return routed_member(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("stop_gradient", "requires_grad"):
+            self.tracer.record("call_function", setattr, (self, name, value))
+        elif name in ("data", "grad"):
+            self.tracer.refuse(f"the model assigns to .{name}", "Use paddle.assign() instead.")
+        else:
+            vars(self)[name] = value
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.detach().clone()
+
+
+class TensorProxy(_TensorLike):
+    """A tensor of known shape and dtype. Its data is known if it follows from sizes alone."""
+
+    def __bool__(self) -> bool:
+        return self.tracer.ask(bool, self)
+
+    def __int__(self) -> int:
+        return self.tracer.ask(int, self)
+
+    __index__ = __int__
+
+    def __float__(self) -> float:
+        return self.tracer.ask(float, self)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.tracer.call_method("__array__", (self, *args), kwargs)
+
+    def __len__(self) -> int:
+        return self.tracer.ask(len, self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+
+class UnknownProxy(_TensorLike):
+    """Any value in a trace without inputs. It counts as a tensor unless it came from a shape."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return UnknownProxy if _describes_a_tensor(self.node) else paddle.Tensor
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("numpy", "item", "tolist"):
+            self.refuse(f".{name}()", VALUE_REMEDY)
+        if name.startswith("_") or patches.tensor_member(name) is not None:
+            return super().__getattr__(name)
+        return self.tracer.get_attribute(self, name)
+
+    def __bool__(self) -> bool:
+        if _describes_a_tensor(self.node):
+            self.refuse("a Python branch", _INPUTS_REMEDY)
+        return super().__bool__()
+
+    def __len__(self) -> int:
+        self.refuse("len()", _INPUTS_REMEDY)
+
+    def __iter__(self) -> Iterator[Any]:
+        """``a, b = value`` says how many items there are."""
+        caller = sys._getframe(1)
+        for instruction in dis.get_instructions(caller.f_code):
+            if instruction.offset == caller.f_lasti and instruction.opname == "UNPACK_SEQUENCE":
+                return iter([self[index] for index in range(instruction.argval)])
+        return super().__iter__()
+
+
+def _describes_a_tensor(node: Node) -> bool:
+    while getattr(node.target, "__module__", None) == "_operator":
+        node = node.all_input_nodes[-1]
+    return node.target is getattr and node.args[1] in ("shape", "ndim", "size", "dtype")

@@ -1,0 +1,117 @@
+"""Gives an ATen call's results their canonical values: by a rule, a fallback or a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from crossfx.errors import RANDOM_REMEDY, CrossfxError, ShapeError, Unsupported
+from crossfx.frontends.torch.fake import binding, layout, numbers, variants
+from crossfx.frontends.torch.fake.layout import Result
+from crossfx.frontends.torch.fake.memory import Memory
+from crossfx.frontends.torch.fake.probing import fit_shapes
+from crossfx.frontends.torch.fake.tensor import Fake, canonical_spec, example_of
+from crossfx.frontends.torch.rules.table import rule_for
+from crossfx.ir import nest
+from crossfx.ir.canonical.builder import Builder
+from crossfx.ir.canonical.mutation import Cell
+from crossfx.ir.specs import TensorSpec
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+class Lowerer:
+    """`running` is the stack of ATen calls, and `expand` calls a function on fake tensors."""
+
+    def __init__(self, memory: Memory, running: Sequence[Any], expand: Callable[..., Any]) -> None:
+        self.memory, self._running, self._expand = memory, running, expand
+
+    def cells(
+        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result], cause: Unsupported | None
+    ) -> list[Cell]:
+        cells: list[Any] = [None] * len(results)
+        refusal: Unsupported | ShapeError = cause or Unsupported("only its first result lowers")
+        try:
+            if cause is None:
+                cells = _verified(self._lowered_cells(op, args, kwargs, results), results)
+        except (Unsupported, ShapeError) as error:
+            refusal = error
+        if results and all(cell is not None for cell in cells):
+            return cells
+        # A view matters even if nothing reads it, since it may be written to.
+        if not results or any(result.aliases_first_argument for result in results):
+            self.stand_in(op, refusal, None, args)
+        specs = self._specs(op, args, kwargs, results)
+        return [
+            cell or Cell(self.stand_in(op, refusal, spec, (args, kwargs)))
+            for cell, spec in zip(cells, specs, strict=True)
+        ]
+
+    def _lowered_cells(self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]) -> Any:
+        if rule := rule_for(op):
+            return binding.apply_rule(op, rule, binding.bind(op, args, kwargs), results)
+        fallback = variants.fallback_for(op)
+        is_circular = op in self._running[:-1]
+        if not fallback or is_circular or variants.written_arguments(op):
+            is_random = torch.Tag.nondeterministic_seeded in op.tags
+            raise Unsupported("it is random", RANDOM_REMEDY) if is_random else Unsupported()
+        try:
+            parts = self._expand(fallback, args, kwargs)
+        except CrossfxError:
+            raise
+        except Exception as error:
+            raise Unsupported(f"Torch cannot decompose this call ({error})") from error
+        fakes = nest.leaves(list(parts) if isinstance(parts, tuple) else parts, torch.Tensor)
+        if not any(result.aliases_first_argument for result in results):
+            return [Cell(self.memory.adopt(fake).cell.read()) for fake in fakes]
+        if any(fake.memory is not args[0].memory for fake in fakes):
+            raise Unsupported("its view cannot be followed")
+        return [fake.cell for fake in fakes]
+
+    def _specs(
+        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]
+    ) -> list[TensorSpec]:
+        """The specs of results that no rule gave."""
+        leaves = nest.leaves((args, kwargs))
+        given = [size for fake in nest.leaves(leaves, Fake) for size in fake.dims]
+
+        def at_other_sizes(leaf: Any) -> Any:
+            if not isinstance(leaf, Fake):
+                return example_of(leaf)
+            sizes = tuple(map(numbers.example, leaf.dims))
+            return layout.Layout.contiguous(sizes, leaf.example.dtype)
+
+        def run() -> list[tuple[int, ...]]:
+            described = layout.infer(op, args, kwargs, at_other_sizes)
+            return [result.layout.shape for result in nest.leaves(described, Result)]
+
+        found = [result.layout.shape for result in results]
+        shapes = fit_shapes([*given, *map(numbers.reveal, leaves)], found, run)
+        return [
+            canonical_spec(shape, result.layout.dtype)
+            for shape, result in zip(shapes, results, strict=True)
+        ]
+
+    def stand_in(self, op: Any, cause: Any, spec: TensorSpec | None, operands: Any) -> Any:
+        """Refuse the op that the model called, of which `op` may be only a part."""
+        called = (self._running[0] if self._running else op).overloadpacket
+        if called is not op.overloadpacket and isinstance(cause, Unsupported) and not cause.reason:
+            cause = Unsupported(f"it needs {op.overloadpacket}")
+        values = [fake.cell.read() for fake in nest.leaves(operands, Fake)]
+        return Builder.current().refuse(str(called), cause, spec, values)
+
+
+def _verified(cells: list[Cell | None], results: list[Result]) -> list[Cell | None]:
+    """`cells`, provided that they are what Torch says the call returns."""
+    if len(cells) != len(results):
+        raise Unsupported(f"it would give {len(cells)} results instead of {len(results)}")
+    for cell, result in zip(cells, results, strict=True):
+        if cell is not None:
+            ours = TensorSpec(map(numbers.example, cell.initial.shape), cell.initial.dtype)
+            theirs = canonical_spec(result.layout.shape, result.layout.dtype)
+            if ours != theirs:
+                raise Unsupported(f"it would give {ours} where Torch gives {theirs}")
+    return cells

@@ -1,0 +1,1 @@
+"""To and from torch.fx graphs and exported programs."""

@@ -1,0 +1,1 @@
+"""Records the calls that a Torch model's own code makes."""

@@ -1,0 +1,194 @@
+"""Tracing without inputs, where nothing is known about a value but the node that computes it."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from crossfx.errors import InputError, TraceError
+from crossfx.frontends.common.shadowing import Shadows
+from crossfx.frontends.torch.trace import calls, patches
+from crossfx.frontends.torch.trace.recorder import Recorder
+from crossfx.frontends.torch.trace.session import Args, Kwargs
+from crossfx.ir import nest
+from crossfx.ir.node import Node
+from crossfx.ir.proxy import VALUE_REMEDY, Proxy
+from crossfx.ir.written.effects import BINARY_OPERATORS
+
+_NEEDS_INPUTS = "Pass example tensors or TensorSpecs: trace(model, inputs)."
+_IN_PLACE = {getattr(operator, f"i{name}") for name in BINARY_OPERATORS}
+_OWN_ATTRIBUTES = frozenset(("node", "apply_operator", "refuse"))
+_DESCRIPTIONS = calls.SIZE_QUERIES | calls.OTHER_QUERIES | {"ndim", "dtype", "device"}
+
+
+class Unknown(Proxy):
+    """Each attribute, method call and operator becomes a node."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("_") or name in _OWN_ATTRIBUTES:
+            return object.__getattribute__(self, name)
+        if name in calls.DATA_READS:
+            self.refuse(calls.DATA_READS[name], VALUE_REMEDY)
+        return _Attribute(self, name)
+
+    def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
+        has_tensor = any(map(_may_be_tensor, operands))
+        if function in _IN_PLACE and not _may_be_tensor(self):
+            return NotImplemented
+        node = _recorder().write("call_function", function, operands, {})
+        if has_tensor:
+            return UnknownTensor(node)
+        if function is operator.getitem:
+            return Unknown(node) if isinstance(operands[1], slice) else UnknownSize(node)
+        return UnknownSize(node) if isinstance(self, UnknownSize) else Unknown(node)
+
+    def refuse(self, action: str, remedy: str) -> NoReturn:
+        cause = f"{action} needs the value of `{self.node}`, which a trace without inputs lacks"
+        _recorder().place.refuse(cause, f"{_NEEDS_INPUTS} If it depends on data: {remedy}")
+
+    def __index__(self) -> int:
+        # Torch's argument parser tries this and catches the error, so it must leave no trace.
+        return Proxy.refuse(self, "use as a Python integer", _NEEDS_INPUTS)
+
+    def __len__(self) -> int:
+        self.refuse("len()", VALUE_REMEDY)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Only ``a, b = value`` says how many items there are."""
+        caller = sys._getframe(1)
+        instruction = next(
+            step for step in dis.get_instructions(caller.f_code) if step.offset >= caller.f_lasti
+        )
+        if instruction.opname != "UNPACK_SEQUENCE":
+            self.refuse("a loop", VALUE_REMEDY)
+        return iter([self[index] for index in range(instruction.argval)])
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Args = (), kwargs: Any = None
+    ) -> Any:
+        return _recorder().call(function, args, kwargs or {})
+
+
+class UnknownSize(Unknown, torch.SymInt):
+    """Torch's parser takes ``zeros(n, m)`` only if `n` is a SymInt without a __torch_function__."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    __hash__ = object.__hash__
+
+
+class UnknownTensor(Unknown, torch.Tensor):
+    def __new__(cls, node: Node) -> UnknownTensor:
+        return torch.Tensor._make_wrapper_subclass(cls, (), dtype=torch.int64)
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
+        _recorder().place.refuse(f"{op} is called from outside Python", _NEEDS_INPUTS)
+
+
+class _Attribute(Unknown):
+    """A method if it is called, and otherwise a property, which gets its node when it is used."""
+
+    def __init__(self, owner: Unknown, name: str) -> None:
+        self._owner, self._name = owner, name
+        self._is_tensor = name not in _DESCRIPTIONS and _may_be_tensor(owner)
+
+    @functools.cached_property
+    def node(self) -> Node:  # type: ignore[override]
+        return _recorder().write("call_function", getattr, (self._owner, self._name), {})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Unknown:
+        node = _recorder().write("call_method", self._name, (self._owner, *args), kwargs)
+        if self._is_tensor:
+            return UnknownTensor(node)
+        is_sequence = self._name in ("size", "stride") and not args and not kwargs
+        return Unknown(node) if is_sequence else UnknownSize(node)
+
+
+class SymbolicRecorder(Recorder):
+    """Adds a node for each call without making it."""
+
+    failure_remedy = _NEEDS_INPUTS
+
+    def trace_parameters(self, parameters: Sequence[inspect.Parameter]) -> None:
+        """Each is taken for a tensor, unless its default is a number."""
+        with self.tracing():
+            values: dict[inspect.Parameter, Unknown] = {}
+            for parameter in parameters:
+                node = self.graph.placeholder(parameter.name)
+                node.args = (parameter.default,) if _is_number(parameter) else ()
+                values[parameter] = UnknownSize(node) if node.args else UnknownTensor(node)
+            args = tuple(value for p, value in values.items() if p.kind is not p.KEYWORD_ONLY)
+            kwargs = {p.name: value for p, value in values.items() if p.kind is p.KEYWORD_ONLY}
+            self.call_model(args, kwargs)
+
+    def shadows(self) -> Shadows:
+        def shadow(function: Any, *args: Any) -> Any:
+            unknowns = nest.leaves(args, Unknown)
+            if not unknowns or (function is len and args[0] is not unknowns[0]):
+                return NotImplemented
+            if function is not len and any(map(_may_be_tensor, unknowns)):
+                return NotImplemented
+            return UnknownSize(self.write("call_function", function, args, {}))
+
+        builtins = (len, int, float, max, min)
+        return {**super().shadows(), **{f.__name__: functools.partial(shadow, f) for f in builtins}}
+
+    def write(self, op: str, target: Any, args: Args, kwargs: Kwargs, **facts: Any) -> Node:
+        return self.add_node(op, target, *self.as_argument((args, kwargs)), **facts)
+
+    def record(
+        self, op: str, target: Any, args: Args, kwargs: Kwargs, run: Callable[[], Any], **facts: Any
+    ) -> Any:
+        if target is torch.device:
+            return run()
+        return UnknownTensor(self.write(op, target, args, kwargs, **facts))
+
+    def is_traced_query(self, callee: calls.Callee, args: Args) -> bool:
+        return bool(nest.leaves(args, Unknown))
+
+    def is_tensor(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor | Unknown)
+
+    def run_cond(
+        self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> Any:
+        return then(), otherwise()
+
+    def returning(
+        self, result: Any, node: Node, written: Any = (), numbers_too: bool = False
+    ) -> Any:
+        return UnknownTensor(node)
+
+
+def placeholder_parameters(signature: inspect.Signature) -> tuple[list[Any], list[Any]]:
+    """Those that a call needs, and the numbers that follow them. Others keep their default."""
+    parameters = list(signature.parameters.values())
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if not named and any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        raise InputError(f"the model takes any number of arguments. {_NEEDS_INPUTS}")
+    required = [p for p in named if p.default is p.empty] or named[:1]
+    return required, list(itertools.takewhile(_is_number, named[len(required) :]))
+
+
+def _is_number(parameter: inspect.Parameter) -> bool:
+    return type(parameter.default) in (int, float)
+
+
+def _may_be_tensor(value: Any) -> bool:
+    return value._is_tensor if isinstance(value, _Attribute) else isinstance(value, torch.Tensor)
+
+
+def _recorder() -> SymbolicRecorder:
+    recorder = patches.ACTIVE.get()
+    if not isinstance(recorder, SymbolicRecorder):
+        raise TraceError("a value was kept from a trace, and has no data. Run the model eagerly.")
+    return recorder

@@ -1,0 +1,340 @@
+"""One run of a model's code on fake tensors. Tracing and lowering both extend it."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+import crossfx.frontends.torch.rules  # noqa: F401 (fills the tables)
+from crossfx.errors import INTERCEPT_REMEDY
+from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.shadowing import Shadows, shadow_builtins
+from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.torch.fake.dispatch import FakeDispatch
+from crossfx.frontends.torch.fake.memory import Memory, device_for
+from crossfx.frontends.torch.fake.selections import refuse_selections
+from crossfx.frontends.torch.fake.tape import eagerly
+from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.model import Model
+from crossfx.frontends.torch.trace import calls, patches, shadows
+from crossfx.frontends.torch.trace.sizes import TracedNumber
+from crossfx.ir import dtypes, nest, ops
+from crossfx.ir.canonical.builder import Builder
+from crossfx.ir.dims import ShapeEnv
+from crossfx.ir.proxy import BRANCH_REMEDY, VALUE_REMEDY
+from crossfx.ir.specs import DimSpec, TensorSpec
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_TORCH_HOME = os.path.dirname(torch.__file__) + os.sep
+# These branch on data only to raise an error.
+_VALIDATING = (nn.functional.gaussian_nll_loss,)
+_ARRAY_OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
+_MASKS = ("bool", "uint8")
+_LITERALS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
+
+
+class Session(TorchFunctionMode):
+    """With a `builder`, every tensor has a canonical value, and so a symbolic shape."""
+
+    failure_remedy = (
+        "Check that the model runs eagerly on such inputs. If it does, keep the layer whole with "
+        "trace(..., intercept=[TheLayer])."
+    )
+
+    def __init__(self, model: Model, builder: Builder | None) -> None:
+        super().__init__()
+        self.model, self.builder = model, builder
+        self.is_symbolic = builder is not None and bool(builder.graph.shapes.examples)
+        self.place = TraceLocation(is_torch_file)
+        self.memory = Memory(model, self.place, is_lowering=builder is not None)
+        self.dispatch = FakeDispatch(self.memory)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Leaves Torch as it was, and gives any error its place."""
+        with self.place.explaining_failures(self.failure_remedy), self._modes():
+            yield
+
+    def shadows(self) -> Shadows:
+        return shadows.FOR_SYMBOLIC_SIZES if self.is_symbolic else shadows.ALWAYS
+
+    @contextlib.contextmanager
+    def _modes(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.builder or ShapeEnv().activate())
+            ShapeEnv.current().place = self.place.__str__
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+            stack.enter_context(torch.set_grad_enabled(torch.is_grad_enabled()))
+            stack.enter_context(torch._C._DisableAutocast())
+            if torch.get_default_device().type == "meta":
+                stack.enter_context(torch.device("cpu"))
+            code = [self.model.subject, *(layer for _, layer in self.model.layers)]
+            stack.enter_context(shadow_builtins(code, self.shadows(), is_torch_file))
+            # Below autograd, ops such as linear and layer_norm reach the dispatch mode whole.
+            stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
+            for context in (patches.serving(self), self.dispatch, self):
+                stack.enter_context(context)
+            yield
+
+    def fake_inputs(self, inputs: Inputs) -> dict[str, Any]:
+        """Each argument as a nest with fake tensors."""
+        values: Any = inputs.specs
+        if self.builder is not None:
+            values = self.builder.declare_inputs(inputs.specs, inputs.positional)
+
+        def fake(spec: Any, value: Any, example: Any) -> Any:
+            if not isinstance(spec, TensorSpec):
+                return spec
+            return self.memory.source(spec, "input", value if self.builder else None, example)
+
+        leaves = (nest.leaves(dict(part)) for part in (inputs.specs, values, inputs.examples))
+        return nest.fill(dict(inputs.specs), map(fake, *leaves))
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Args = (), kwargs: Any = None
+    ) -> Any:
+        return self.call(function, args, kwargs or {})
+
+    def call(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        """Run one of Torch's functions. No real tensor is read or written."""
+        callee = calls.identify(function)
+        if callee.name in calls.DATA_READS and args and isinstance(args[0], torch.Tensor):
+            return self._read(callee.name, function, args, kwargs)
+        if callee.is_query:
+            return self._query(callee.name, function, args, kwargs)
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            return self._call_higher_order(function, args)
+        args, kwargs = nest.map_leaves(self._as_fake, (args, kwargs))
+        if callee.target is setattr and callee.name == "data":
+            return self._replace_data(*args)
+        if function in _ARRAY_OPERATORS and any(isinstance(arg, np.ndarray) for arg in args):
+            return _with_array(function, *args)
+        if callee.target in (operator.getitem, operator.setitem):
+            args = (*_select_computed(args[0], args[1]), *args[2:])
+        if callee.name == "__deepcopy__":
+            return args[0].clone()
+        if callee.name == "contiguous" and isinstance(args[0], Fake):
+            # The method does not dispatch if there is nothing to copy.
+            return torch.ops.aten.contiguous.default(*args, **kwargs)
+        if function in _LITERALS and args:
+            data = nest.map_leaves(tuple, args[-1], torch.Size)
+            if _holds_traced(data):
+                return _assemble(function, (*args[:-1], data), kwargs)
+        self.dispatch.expects_false = function in _VALIDATING
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.dispatch.expects_false = False
+
+    def call_layer(self, layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
+        path = self.model.path_of(layer)
+        with self.place.inside(self.place.module_path if path is None else path):
+            # A compiled module is traced as the module that it wraps.
+            if "_orig_mod" in layer._modules:
+                return layer._orig_mod(*args, **kwargs)
+            return layer._call_impl(*args, **kwargs)
+
+    def apply_function(self, cls: type, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the `forward` of an autograd Function."""
+        return forward(*args, **kwargs)
+
+    def enter_region(self, context: Any) -> None:
+        """Called as one of `regions.CONTEXTS` is entered."""
+
+    def exit_region(self, context: Any) -> None:
+        """Called as it is left."""
+
+    def cond(self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        if not isinstance(predicate, torch.Tensor):
+            return then() if predicate else otherwise()
+        results: list[Any] = []
+
+        def run(arm: Callable[[], Any]) -> Any:
+            assertions = len(self.dispatch.assertions)
+            packed = nest.pack(arm(), torch.is_tensor)
+            refuse_selections(packed)
+            results.append(nest.map_leaves(self.memory.adopt, packed, torch.Tensor))
+            specs = [spec_of(result) for result in results]
+            if not _are_alike(specs[0], specs[-1]):
+                cause = f"the arms of a cond return {' and '.join(map(_describe, specs))}"
+                self.place.refuse(cause, "Return the same structure, shapes and dtypes from both.")
+            values = [fake.cell and fake.cell.read() for fake in nest.leaves(results[-1], Fake)]
+            return self.dispatch.checked(values, assertions)
+
+        if self.builder is None:
+            chosen, _ = run(then), run(otherwise)
+        else:
+            choice = self.memory.adopt(predicate).cell.read()
+            chosen = ops.branch(choice, lambda: run(then), lambda: run(otherwise))
+        fakes = [
+            self.memory.source(fake.spec, "branch", value)
+            for fake, value in zip(nest.leaves(results[0], Fake), chosen, strict=True)
+        ]
+        return nest.unpack(nest.fill(results[0], fakes, Fake))
+
+    def refuse_higher_order(self, name: str) -> NoReturn:
+        self.place.refuse(f"{name} cannot be traced", INTERCEPT_REMEDY)
+
+    def _call_higher_order(self, function: Any, args: Args) -> Any:
+        if function.name() != "cond":
+            self.refuse_higher_order(function.name())
+        with self:
+            return torch.cond(*args)
+
+    def _as_fake(self, leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            is_batched = torch._C._functorch.is_functorch_wrapped_tensor(leaf)
+            return leaf if is_batched else self.memory.adopt(leaf)
+        if isinstance(leaf, torch.device):
+            return device_for(leaf)
+        return as_untraced(leaf)
+
+    def _replace_data(self, old: Fake, new: Fake) -> None:
+        if old.spec != new.spec:
+            cause = f"an assignment to .data turns {old.spec} into {new.spec}"
+            self.place.refuse(cause, "Use the new tensor itself instead.")
+        if old.is_from_outside:
+            old.copy_(new)
+        else:
+            old.become(new)
+
+    def _query(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        if args and isinstance(args[0], Fake):
+            if name in calls.SIZE_QUERIES or name == "__len__":
+                refuse_selections(args[0])
+            if name == "data_ptr":
+                self.place.refuse("a traced tensor has no address", VALUE_REMEDY)
+            if name in ("stride", "storage_offset"):
+                for size in args[0].dims:
+                    numbers.pin(size)
+        return function(*map(as_untraced, args), **kwargs)
+
+    def _read(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        """A tensor's data is at hand only if it is the same in every call."""
+        fakes = nest.map_leaves(self._as_fake, args)
+        refuse_selections(fakes)
+        real = self.memory.constant_value(fakes)
+        if real is None:
+            action = calls.DATA_READS[name]
+            cause = f"{action} needs the data of a {fakes[0].spec}, which a trace does not have"
+            self.place.refuse(cause, BRANCH_REMEDY if "branch" in action else VALUE_REMEDY)
+        with eagerly():
+            result = function(real[0].detach().clone(), *real[1:], **kwargs)
+        if isinstance(result, np.ndarray):
+            # A write to the array would not reach the tensor.
+            result.flags.writeable = False
+        return result
+
+
+def is_torch_file(file: str) -> bool:
+    return file.startswith((_TORCH_HOME, "<eval_with_key"))
+
+
+def as_untraced(leaf: Any) -> Any:
+    """A traced size as Torch's own kind of number."""
+    if isinstance(leaf, TracedNumber):
+        return numbers.disguise(leaf.number)
+    return torch.Size(map(as_untraced, leaf)) if isinstance(leaf, torch.Size) else leaf
+
+
+def spec_of(value: Any) -> Any:
+    """The spec of whatever a node may hold."""
+
+    def describe(leaf: Any) -> Any:
+        if isinstance(leaf, Fake):
+            return None if leaf.memory.selection else leaf.spec
+        if isinstance(leaf, torch.Tensor):
+            with torch._C.DisableTorchFunction():
+                return TensorSpec(leaf.shape, leaf.dtype)
+        if isinstance(leaf, int | torch.SymInt) and not isinstance(leaf, bool):
+            number = numbers.reveal(as_untraced(leaf))
+            return None if isinstance(number, numbers.Formula | numbers.Datum) else DimSpec(number)
+        return None
+
+    return nest.map_leaves(describe, nest.pack(value, torch.is_tensor))
+
+
+def _are_alike(left: Any, right: Any) -> bool:
+    def outline(spec: Any) -> Any:
+        return nest.map_leaves(lambda leaf: (leaf.ndim, leaf.dtype), spec, TensorSpec)
+
+    pairs = zip(nest.leaves(left, TensorSpec), nest.leaves(right, TensorSpec), strict=False)
+    return outline(left) == outline(right) and all(
+        ops.same_shape(a.shape, b.shape) for a, b in pairs
+    )
+
+
+def _describe(spec: Any) -> str:
+    return str(nest.map_leaves(str, spec))
+
+
+def _select_computed(x: Any, index: Any) -> tuple[Any, Any]:
+    """Apply the integers in an index that are symbolic or 0-d tensors, which Torch would read."""
+
+    def is_computed(part: Any) -> bool:
+        if isinstance(part, Fake):
+            return not part.dims and part.dtype in (torch.int64, torch.int32)
+        return isinstance(part, torch.SymInt)
+
+    def axes_taken(part: Any) -> int:
+        if isinstance(part, torch.Tensor | np.ndarray) and dtypes.name_of(part.dtype) in _MASKS:
+            return part.ndim
+        return 0 if part is None or part is ... or isinstance(part, bool) else 1
+
+    parts = list(index) if isinstance(index, tuple) else [index]
+    if not isinstance(x, Fake) or not any(map(is_computed, parts)):
+        return x, index
+    for position in reversed(range(len(parts))):
+        if is_computed(parts[position]):
+            part, ahead = parts.pop(position), parts[:position]
+            axis = sum(map(axes_taken, ahead))
+            if any(other is ... for other in ahead):
+                axis = -1 - sum(map(axes_taken, parts[position:]))
+            number = torch.ops.aten._local_scalar_dense(part) if isinstance(part, Fake) else part
+            x = x.select(axis, number)
+    return x, tuple(parts)
+
+
+def _with_array(function: Any, *operands: Any) -> Fake:
+    """Torch leaves ``tensor + array`` to NumPy, whose promotion therefore applies."""
+    names = [dtypes.name_of(operand.dtype) for operand in operands]
+    dtype = getattr(torch, np.result_type(*names).name)
+    return function(*(torch.as_tensor(operand).to(dtype) for operand in operands))
+
+
+def _holds_traced(data: Any) -> bool:
+    return not isinstance(data, Fake) and bool(nest.leaves(data, (Fake, *numbers.DISGUISES)))
+
+
+def _assemble(function: Any, args: Args, kwargs: Kwargs) -> Fake:
+    """``torch.tensor([n, x.sum()])``, whose elements Torch would read as Python numbers."""
+
+    def sample(leaf: Any) -> Any:
+        if isinstance(leaf, Fake):
+            with eagerly():
+                return torch.zeros((), dtype=leaf.example.dtype)
+        return numbers.example(numbers.reveal(leaf))
+
+    samples = nest.map_leaves(sample, args[-1])
+    with eagerly():
+        inferred = torch.tensor(samples)
+    owner = args[0] if function is torch.Tensor.new_tensor else inferred
+    dtype = kwargs.get("dtype") or owner.dtype
+    elements = [
+        leaf.detach().reshape(()).to(dtype)
+        if isinstance(leaf, Fake)
+        else torch.scalar_tensor(leaf, dtype=dtype)
+        for leaf in nest.leaves(args[-1])
+    ]
+    return torch.stack(elements).view(inferred.shape)

@@ -1,0 +1,1 @@
+"""The graph as written: the model's own calls, with regions, branches and in-place writes."""

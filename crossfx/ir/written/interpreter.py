@@ -1,0 +1,77 @@
+"""Runs a written graph, node by node, in whatever the arguments are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from crossfx.errors import InputError
+from crossfx.ir import nest
+from crossfx.ir.graph import Graph
+from crossfx.ir.node import Node
+from crossfx.ir.written.regions import Branch, Region
+
+
+class Interpreter:
+    """Override `run_node`, `run_region` or `run_branch` to watch or change what happens."""
+
+    def __init__(self, fetch: Callable[[str], Any]) -> None:
+        self.fetch = fetch
+
+    def run(self, graph: Graph, inputs: Sequence[Any]) -> Any:
+        """The graph's result, given one value for each placeholder."""
+        nodes = graph.nodes
+        placeholders = [node for node in nodes if node.op == "placeholder"]
+        if len(inputs) != len(placeholders):
+            raise InputError(f"got {len(inputs)} inputs. Pass one for each of {placeholders}.")
+        values: dict[Node, Any] = dict(zip(placeholders, inputs, strict=True))
+        last_user = {used: node for node in nodes for used in node.all_input_nodes}
+        for node in nodes:
+            if node.op == "placeholder":
+                continue
+            args, kwargs = _substitute(node.arguments, values)
+            if node.op == "output":
+                return args[0]
+            values[node] = self.run_node(node, args, kwargs)
+            for used in node.all_input_nodes:
+                if last_user[used] is node:
+                    del values[used]
+        return None
+
+    def run_node(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if node.op == "get_attr":
+            return self.fetch(node.target)
+        if node.op == "call_module":
+            return self.fetch(node.target)(*args, **kwargs)
+        if node.op == "call_method":
+            return getattr(args[0], node.target)(*args[1:], **kwargs)
+        if isinstance(node.target, Region):
+            return self.run_region(node, kwargs["body"], args)
+        if isinstance(node.target, Branch):
+            return self.run_branch(node, args[0], kwargs["then"], kwargs["otherwise"], args[1:])
+        return node.target(*args, **kwargs)
+
+    def run_region(self, node: Node, body: Graph, operands: Sequence[Any]) -> Any:
+        with node.target.context():
+            return self.run(body, operands)
+
+    def run_branch(
+        self, node: Node, predicate: Any, then: Graph, otherwise: Graph, operands: Sequence[Any]
+    ) -> Any:
+        return self.run(then if predicate else otherwise, operands)
+
+
+def _substitute(value: Any, values: dict[Node, Any]) -> Any:
+    """Containers that are values of nodes pass through as they are, so their identity is kept."""
+    container = type(value)
+    if container is Node:
+        return values[value]
+    if container is tuple or container is list:
+        return container([_substitute(item, values) for item in value])
+    if container is dict:
+        return {key: _substitute(item, values) for key, item in value.items()}
+    if container is slice:
+        return slice(*_substitute((value.start, value.stop, value.step), values))
+    if container is nest.Record:
+        return nest.Record(value.kind, value.form, _substitute(value.fields, values)).build()
+    return value

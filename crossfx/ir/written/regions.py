@@ -1,0 +1,185 @@
+"""Higher-order nodes of a written graph: blocks that run under a context, and branches on data.
+
+A region's node is ``call_function Region (*operands) {"body": Graph}``. Its body returns None, one
+value or a tuple. A branch's node is
+``call_function BRANCH (predicate, *operands) {"then": Graph, "otherwise": Graph}``.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NoReturn
+
+import attrs
+
+from crossfx.errors import GraphError
+from crossfx.ir import nest
+from crossfx.ir.graph import Graph
+from crossfx.ir.node import Node
+
+
+class _HigherOrder:
+    name: str
+
+    def __getattr__(self, attribute: str) -> str:
+        if attribute == "__name__":
+            return self.name
+        raise AttributeError(attribute)
+
+    def __call__(self, *operands: Any, **subgraphs: Graph) -> NoReturn:
+        raise GraphError(f"{self} runs only as part of its graph. Call Traced.module().")
+
+
+@attrs.frozen(eq=False)
+class Region(_HigherOrder):
+    """A block that runs under ``enter(**settings)``, such as ``no_grad`` or ``autocast``."""
+
+    name: str = "region"
+    enter: Callable[..., contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    settings: Mapping[str, Any] = attrs.Factory(dict)
+    leading_operands: ClassVar[int] = 0
+
+    def context(self) -> contextlib.AbstractContextManager[Any]:
+        return self.enter(**self.settings)
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{name}={value}" for name, value in self.settings.items())
+        return f"{self.name}({settings})" if settings else self.name
+
+
+@attrs.frozen
+class Branch(_HigherOrder):
+    """Runs one of two subgraphs, as a one-element tensor decides."""
+
+    name: str = "cond"
+    leading_operands: ClassVar[int] = 1
+
+    def __str__(self) -> str:
+        return self.name
+
+
+BRANCH = Branch()
+
+
+def outline(graph: Graph, nodes: Sequence[Node], region: Region | None = None) -> Node:
+    """Move a run of consecutive nodes into a region. They keep their identity and names."""
+    if region is not None and not isinstance(region, Region):
+        raise GraphError(
+            f"{region!r} is not a Region. Pass the target of a region's node, or None."
+        )
+    inside = set(nodes)
+    firsts = [node for node in inside if node.prev not in inside]
+    if len(firsts) != 1 or any(node.op in ("placeholder", "output") for node in inside):
+        raise GraphError(
+            f"cannot outline {list(nodes)}. Choose consecutive nodes, without inputs or the output."
+        )
+    run = firsts
+    while run[-1].next in inside:
+        run.append(run[-1].next)
+    operands = _free_values(run)
+    results = [node for node in run if not inside.issuperset(node.users)]
+    specs = _none_one_or_tuple([node.spec for node in results])
+    body = Graph(graph)
+    place: dict[str, Any] = {"module_path": _common_path(run), "source": run[0].source}
+    with graph.inserting_before(run[0]):
+        call = graph.call_function(
+            region or Region(), operands, {"body": body}, spec=specs, **place
+        )
+        for index, result in enumerate(results):
+            value = call
+            if len(results) > 1:
+                value = graph.call_function(
+                    operator.getitem, (call, index), spec=result.spec, **place
+                )
+            result.replace_all_uses_with(value, lambda user: user not in inside)
+    _move_into(body, run, operands, _none_one_or_tuple(results))
+    return call
+
+
+def branch(
+    graph: Graph,
+    predicate: Any,
+    then: tuple[Sequence[Node], Any],
+    otherwise: tuple[Sequence[Node], Any],
+    **facts: Any,
+) -> Node:
+    """Turn two arms, each recorded in `graph` as (its nodes, its result), into one branch node."""
+    arms = {"then": then, "otherwise": otherwise}
+    operands = list(
+        dict.fromkeys(used for arm in arms.values() for used in _free_values(arm[0], arm[1]))
+    )
+    bodies = {name: Graph(graph) for name in arms}
+    for name, (nodes, result) in arms.items():
+        escaped = [node for node in nodes if not set(nodes).issuperset(node.users)]
+        if escaped:
+            raise GraphError(
+                f"{escaped[0]} is computed in one arm of a cond and used outside it. "
+                f"Return it from both arms.\n  {escaped[0].place}"
+            )
+        _move_into(bodies[name], nodes, operands, result)
+    return graph.call_function(BRANCH, (predicate, *operands), bodies, **facts)
+
+
+def inline(graph: Graph, call: Node) -> list[Node]:
+    """Put a region's nodes in its place. They no longer run under its context."""
+    if not isinstance(call.target, Region):
+        raise GraphError(f"{call} is not a region. Pass a node that has a body among its kwargs.")
+    body: Graph = call.kwargs["body"]
+    for placeholder, operand in zip(body.placeholders, call.args, strict=True):
+        placeholder.replace_all_uses_with(operand)
+    result = body.output_node.args[0]
+    body.erase_node(body.output_node)
+    moved = [node for node in body.nodes if node.op != "placeholder"]
+    with graph.inserting_before(call):
+        for node in moved:
+            graph.adopt(node)
+    if isinstance(result, tuple | list):
+        for user in list(call.users):
+            if user.target is operator.getitem and isinstance(user.args[1], int):
+                user.replace_all_uses_with(result[user.args[1]])
+                graph.erase_node(user)
+    call.replace_all_uses_with(result)
+    graph.erase_node(call)
+    return moved
+
+
+def _free_values(nodes: Sequence[Node], result: Any = None) -> list[Node]:
+    inside = set(nodes)
+    used = [*(used for node in nodes for used in node.all_input_nodes), *nest.leaves(result, Node)]
+    return [node for node in dict.fromkeys(used) if node not in inside]
+
+
+def _move_into(body: Graph, nodes: Sequence[Node], operands: Sequence[Node], result: Any) -> None:
+    stand_ins = {
+        operand: body.placeholder(operand.name, spec=operand.spec, module_path=operand.module_path)
+        for operand in operands
+    }
+    for operand, placeholder in stand_ins.items():
+        placeholder.name = operand.name
+
+    def inward(value: Any) -> Any:
+        return nest.map_leaves(lambda node: stand_ins.get(node, node), value, Node)
+
+    for node in nodes:
+        body.adopt(node)
+        node.set_arguments(*inward(node.arguments))
+    body.output(inward(result), spec=nest.map_leaves(lambda node: node.spec, result, Node))
+
+
+def _none_one_or_tuple(values: Sequence[Any]) -> Any:
+    return tuple(values) if len(values) > 1 else next(iter(values), None)
+
+
+def _common_path(nodes: Sequence[Node]) -> str:
+    """The innermost layer whose forward holds all of `nodes`."""
+    paths = [
+        node.module_path.split(".")[: -1 if node.op == "call_module" else None] for node in nodes
+    ]
+    shared = []
+    for parts in zip(*paths, strict=False):
+        if len(set(parts)) > 1:
+            break
+        shared.append(parts[0])
+    return ".".join(shared)
