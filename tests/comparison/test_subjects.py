@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import crossfx
+from crossfx.comparison.checks import graph_diff
 from tests.comparison.checks import assert_one, assert_same
 from tests.comparison.kits import KITS, PADDLE, TORCH, change, eager, model_of, normal, state_of
 from tests.comparison.ports import ARCHITECTURES, Fault, Plan
