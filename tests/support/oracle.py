@@ -77,6 +77,13 @@ def assert_matches_eager(model, *args, route=None, intercept=(), dynamic=None, *
     return traced
 
 
+def assert_faithful(model, *args, **kwargs):
+    """The canonical graph and the rebuilt module both do what the model does. Returns the trace."""
+    traced = assert_matches_eager(model, *args, route="reference", **kwargs)
+    assert_runs_like(traced.module(), model, *args, **kwargs)
+    return traced
+
+
 def assert_depends_on_input(model, *args):
     """Guards against a test that cannot fail: other inputs must give a clearly different result."""
     rng = np.random.default_rng(0)
