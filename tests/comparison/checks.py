@@ -3,7 +3,7 @@
 import numpy as np
 
 import crossfx
-from tests.comparison.kits import eager
+from tests.support.kits import eager
 
 
 def assert_same(report):

@@ -6,7 +6,7 @@ Where the frameworks' users would spell something differently, so do these.
 import attrs
 import numpy as np
 
-from tests.comparison.kits import TORCH, normal
+from tests.support.kits import TORCH, normal
 
 
 @attrs.frozen

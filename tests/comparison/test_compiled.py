@@ -5,7 +5,7 @@ from tvm import relax
 
 import crossfx
 from tests.comparison.checks import assert_one, assert_same
-from tests.comparison.kits import KITS, change, model_of, normal
+from tests.support.kits import KITS, change, model_of, normal
 
 
 def network(kit):

@@ -7,8 +7,8 @@ import torch
 
 import crossfx
 from tests.comparison.checks import assert_one, assert_same
-from tests.comparison.kits import KITS, PADDLE, TORCH, change, model_of, normal
 from tests.comparison.ports import Fault
+from tests.support.kits import KITS, PADDLE, TORCH, change, model_of, normal
 from tests.support.oracle import randomise_weights
 from tests.sweeps import faults
 

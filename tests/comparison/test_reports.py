@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 import crossfx
 from crossfx.cli import main
-from tests.comparison.kits import PADDLE, TORCH, eager, model_of, normal
+from tests.support.kits import PADDLE, TORCH, eager, model_of, normal
 
 MARKUP = "<img src=x onerror=document['title']='run'>"
 

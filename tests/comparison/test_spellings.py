@@ -9,7 +9,7 @@ import torch
 
 import crossfx
 from tests.comparison.checks import assert_one, assert_ported, assert_same
-from tests.comparison.kits import KITS, PADDLE, TORCH, change, eager, model_of, normal
+from tests.support.kits import KITS, PADDLE, TORCH, change, eager, model_of, normal
 from tests.support.oracle import randomise_weights
 
 

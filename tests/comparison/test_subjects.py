@@ -11,8 +11,8 @@ import torch
 import crossfx
 from crossfx.comparison.checks import graph_diff
 from tests.comparison.checks import assert_one, assert_same
-from tests.comparison.kits import KITS, PADDLE, TORCH, change, eager, model_of, normal, state_of
 from tests.comparison.ports import ARCHITECTURES, Fault, Plan
+from tests.support.kits import KITS, PADDLE, TORCH, change, eager, model_of, normal, state_of
 from tests.support.oracle import randomise_weights
 
 ROWS = normal(3, 4)

@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 
 import crossfx
 from tests.comparison.checks import assert_ported
-from tests.comparison.kits import KITS, PADDLE, TORCH, eager, model_of, normal, state_of
+from tests.support.kits import KITS, PADDLE, TORCH, eager, model_of, normal, state_of
 
 ROWS = normal(3, 4)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.comparison.kits import KITS, normal
 from tests.support import oracle
+from tests.support.kits import KITS, normal
 from tests.sweeps import paddle_models, pairs, torch_models
 
 

@@ -11,8 +11,8 @@ import random
 import numpy as np
 
 import crossfx
-from tests.comparison.kits import KITS, change, eager, load_state, state_of
 from tests.comparison.ports import ARCHITECTURES, Fault, Plan
+from tests.support.kits import KITS, change, eager, load_state, state_of
 from tests.support.oracle import randomise_weights
 
 COMPILES = False

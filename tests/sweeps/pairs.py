@@ -7,7 +7,7 @@ import paddle.vision.models
 import torchvision.models
 
 import crossfx
-from tests.comparison.kits import eager, kit_of, normal
+from tests.support.kits import eager, kit_of, normal
 from tests.support.oracle import randomise_weights
 
 COMPILES = False
