@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import enum
+import functools
 import inspect
-from collections.abc import Callable, Mapping
+import typing
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -13,71 +16,129 @@ from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import family_of
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Aliasing(enum.Enum):
+    """How a result shares memory with the first operand, where the framework cannot be asked."""
+
+    FRESH = enum.auto()
+    VIEW = enum.auto()
+    VIEW_IF_STRIDES_ALLOW = enum.auto()
 
 
 @attrs.frozen
 class Rule:
-    """A function whose parameters are named as the framework's schema names them.
+    """A function over Values whose parameters are named as the framework names the op's arguments.
 
-    A parameter named with a trailing underscore (``min_``) takes the argument without it. `ignores`
-    are the arguments that are known not to change the result.
+    Underscores around a name do not count: ``min_`` takes `min`, and ``_seed`` holds the position
+    of an argument that cannot change the result. `ignores` are further arguments of that kind.
     """
 
     function: Callable[..., Any]
     family: str
-    parameters: Mapping[str, str]
     ignores: frozenset[str]
+    synonyms: Mapping[str, str]
+    memory: Aliasing
 
-    def apply(
-        self, arguments: Mapping[str, Any], defaults: Mapping[str, Any], **context: Any
-    ) -> Any:
-        """Call the rule with the `arguments` and the entries of `context` that it names.
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
 
-        Raises Unsupported if any other argument differs from its default; None is always one.
+    @functools.cached_property
+    def parameters(self) -> dict[str, str]:
+        """The function's name for each argument, by the framework's, in order."""
+        return {name.strip("_"): name for name in self.signature.parameters}
+
+    def admits(self, argument: str, kind: type) -> bool:
+        """Whether the type of that argument's parameter allows a `kind`, alone or in a list."""
+        return kind in self._types.get(self.parameters.get(argument, ""), ())
+
+    def bind(
+        self,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        defaults: Mapping[str, object] | None = None,
+    ) -> inspect.BoundArguments:
+        """The call of `function` for a call of the op, whose schema has `defaults`.
+
+        Raises Unsupported for an argument that the rule neither takes nor ignores, unless it is
+        None or has its default.
         """
-        for name, value in arguments.items():
-            if name in self.parameters or name in self.ignores or value is None:
-                continue
-            if name not in defaults or not _is_default(value, defaults[name]):
+        defaults, own = defaults or {}, self.parameters
+        # Paddle's operators take a name for the result last, by position too.
+        if (
+            "name" in self.ignores
+            and len(args) == len(own) + 1
+            and isinstance(args[-1], str | None)
+        ):
+            args = args[:-1]
+        taken = {own[name]: defaults[name] for name in list(own)[len(args) :] if name in defaults}
+        for name, value in kwargs.items():
+            if parameter := own.get(name) or own.get(self.synonyms.get(name, "")):
+                taken[parameter] = value
+            elif name not in self.ignores and not _is_default(value, defaults.get(name)):
                 shown = "a tensor" if nest.leaves(value, Value) else repr(value)
                 raise Unsupported(f"{name}={shown} is not supported")
-        given = {**defaults, **context, **arguments}
-        return self.function(
-            **{own: given[name] for name, own in self.parameters.items() if name in given}
-        )
+        try:
+            return self.signature.bind(*args, **taken)
+        except TypeError as error:
+            raise Unsupported(f"these arguments are not supported ({error})") from None
+
+    def apply(self, arguments: Mapping[str, object], defaults: Mapping[str, object]) -> Any:
+        """The rule's result for arguments that are all given by name."""
+        return self.function(**self.bind((), arguments, defaults).arguments)
+
+    @functools.cached_property
+    def _types(self) -> dict[str, set[object]]:
+        def members(hint: object) -> set[object]:
+            return {hint}.union(*map(members, typing.get_args(hint)))
+
+        return {name: members(hint) for name, hint in typing.get_type_hints(self.function).items()}
 
 
-class RuleTable(dict[str, Rule]):
-    """Rules by the name of the framework's op. `ignores` applies to all of them."""
+class RuleTable(dict[Key | str, Rule]):
+    """Rules by the name of the framework's op, or by its Python function.
 
-    def __init__(self, ignores: tuple[str, ...] = ()) -> None:
+    `ignores` applies to all of them. `synonyms` gives the usual name for another of an argument.
+    """
+
+    def __init__(
+        self, ignores: tuple[str, ...] = (), synonyms: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__()
-        self.ignores = ignores
+        self.ignores, self.synonyms = ignores, synonyms or {}
 
     def rule(
-        self, *names: str, ignores: tuple[str, ...] = (), family: str | None = None
+        self,
+        *keys: Key,
+        ignores: tuple[str, ...] = (),
+        family: str | None = None,
+        memory: Aliasing = Aliasing.FRESH,
     ) -> Callable[[Function], Function]:
-        """Register the decorated function. Its family is by default the name of its module."""
+        """Register the decorated function, by default under its name and its module's family."""
 
         def register(function: Function) -> Function:
-            parameters = {
-                name if name.endswith("__") else name.removesuffix("_"): name
-                for name in inspect.signature(function).parameters
-            }
             ignored = frozenset((*self.ignores, *ignores))
-            for name in names:
-                if name in self:
-                    raise ValueError(f"{name} has two rules")
-                self[name] = Rule(function, family or family_of(function), parameters, ignored)
+            rule = Rule(function, family or family_of(function), ignored, self.synonyms, memory)
+            if any(
+                p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+                for p in rule.signature.parameters.values()
+            ):
+                raise ValueError(f"{function.__name__} must name each argument that it takes")
+            for key in keys or [function.__name__.removesuffix("_")]:
+                # A function's decorators run first, and then reach the rule.
+                innermost: Any = inspect.unwrap(key) if callable(key) else key
+                if self.setdefault(innermost, rule) is not rule:
+                    raise ValueError(f"{key} has two rules")
             return function
 
         return register
 
 
-def _is_default(value: Any, default: Any) -> bool:
-    if nest.leaves(value, Value):
-        return False
+def _is_default(value: object, default: object) -> bool:
     if isinstance(value, list | tuple) and isinstance(default, list | tuple):
-        return list(value) == list(default)
-    return bool(value == default)
+        return len(value) == len(default) and all(map(_is_default, value, default))
+    is_plain = isinstance(value, int | float | str)
+    return value is None or (is_plain and value == default)

@@ -45,6 +45,8 @@ def _steps(steps: Any, rank: int) -> list[int]:
     return found * rank if len(found) == 1 else found
 
 
+# Paddle's code adds the bias apart, and runs one dimension as two.
+@FUNCTIONS.rule(paddle_conv._conv_nd, ignores=("channel_dim", "op_type", "use_cudnn"))
 def _conv(
     x: Value,
     weight: Value,
@@ -55,7 +57,6 @@ def _conv(
     dilation: Any,
     groups: int,
     data_format: str,
-    **_choice_of_kernel: Any,
 ) -> Value:
     """With SAME padding Paddle drops the dilation."""
     kernel = weight.shape[2:]
@@ -70,10 +71,6 @@ def _conv(
     return channels_first(x, data_format, convolve)
 
 
-# Paddle's code adds the bias apart, and runs one dimension as two.
-FUNCTIONS.rule(paddle_conv._conv_nd)(_conv)
-
-
 def _parsed_padding(padding: Any, data_format: str, rank: int) -> tuple[list[int], str]:
     formats = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}.get(rank, ())
     require(data_format in formats, f"{data_format!r} is no format for {rank} spatial axes")
@@ -81,9 +78,18 @@ def _parsed_padding(padding: Any, data_format: str, rank: int) -> tuple[list[int
 
 
 @FUNCTIONS.rule(F.conv1d)
-def _conv1d(padding: Any, data_format: str, **arguments: Any) -> Value:
+def _conv1d(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    data_format: str,
+) -> Value:
     padding, algorithm = _parsed_padding(padding, data_format, 1)
-    return _conv(padding=padding, padding_algorithm=algorithm, data_format=data_format, **arguments)
+    return _conv(x, weight, bias, stride, padding, algorithm, dilation, groups, data_format)
 
 
 @KERNELS.rule()
@@ -154,18 +160,20 @@ def conv_transpose(
 
 @FUNCTIONS.rule(F.conv1d_transpose, F.conv2d_transpose, F.conv3d_transpose)
 def _conv_transpose(
-    weight: Value, stride: Any, padding: Any, dilation: Any, data_format: str, **arguments: Any
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Any,
+    padding: Any,
+    output_padding: Any,
+    groups: int,
+    dilation: Any,
+    output_size: Any,
+    data_format: str,
 ) -> Value:
     paddings, algorithm = _parsed_padding(padding, data_format, weight.ndim - 2)
-    return conv_transpose(
-        filter=weight,
-        strides=stride,
-        paddings=paddings,
-        padding_algorithm=algorithm,
-        dilations=dilation,
-        data_format=data_format,
-        **arguments,
-    )
+    geometry = stride, paddings, output_padding, output_size, algorithm, groups, dilation
+    return conv_transpose(x, weight, *geometry, data_format, bias)
 
 
 @KERNELS.rule("pool2d", "pool3d")

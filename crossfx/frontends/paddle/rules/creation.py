@@ -138,8 +138,8 @@ def _bound(number: Any, dtype: str) -> Any:
     return int(rounded) if rounded.is_integer() else rounded
 
 
-@FUNCTIONS.rule(paddle.arange)
-def _arange(start: Any, end: Any, step: Any, dtype: Any, **_placement: Any) -> Value:
+@FUNCTIONS.rule(paddle.arange, ignores=("device", "requires_grad", "pin_memory"))
+def _arange(start: Any, end: Any, step: Any, dtype: Any) -> Value:
     """Paddle's code passes the bounds to NumPy."""
     start, end = (0, start) if end is None else (start, end)
     are_whole = all(

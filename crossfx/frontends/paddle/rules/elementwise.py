@@ -138,7 +138,7 @@ def cast(x: Value, dtype: Any) -> Value:
 
 
 @METHODS.rule("clone", "_copy_to", "__deepcopy__")
-def _copy(x: Value, *_ignored: Any) -> Value:
+def _copy(x: Value, _place_or_memo: object = None, _blocking: bool = True) -> Value:
     return x
 
 

@@ -160,14 +160,20 @@ def put_along_axis(
 
 @FUNCTIONS.rule(paddle.put_along_axis)
 def _put_along_axis(
-    arr: Value, indices: Value, values: Any, axis: int, broadcast: bool, **options: Any
+    arr: Value,
+    indices: Value,
+    values: Any,
+    axis: int,
+    reduce: str,
+    include_self: bool,
+    broadcast: bool,
 ) -> Value:
     """Without `broadcast`, Paddle's code branches on the indices to check their range."""
     if broadcast:
         return NotImplemented
     if not isinstance(values, Value):
         values = filled(indices.shape, values, arr.dtype)
-    return put_along_axis(arr, indices, values, axis, **options)
+    return put_along_axis(arr, indices, values, axis, reduce, include_self)
 
 
 @KERNELS.rule("embedding", "embedding_with_scaled_gradient")
@@ -260,7 +266,7 @@ def masked_select(x: Value, mask: Value) -> Value:
 
 
 @KERNELS.rule("unique", "unique_consecutive")
-def _unique(*_arguments: Any) -> Value:
+def _unique(_x: Value, _a: object, _b: object, _c: object, _d: object, _e: object = None) -> Value:
     raise const_eval.NeedsData("how many values are unique depends on the data", INTERCEPT_REMEDY)
 
 

@@ -1,93 +1,37 @@
 """The tables of rules, and what their rules have in common.
 
-A rule takes Values for tensors and dims for symbolic sizes. It names every argument of its op, so a
-call with any other is refused. One that cannot change the result gets a leading underscore.
+A rule takes Values for tensors and dims for symbolic sizes. A kernel's arguments come by position,
+so its rule lists them all, and marks with a leading underscore those that cannot change the result.
 """
 
 from __future__ import annotations
 
-import enum
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import attrs
 import numpy as np
 from paddle.base import core
 
-from crossfx.errors import Unsupported
+from crossfx.frontends.common.rules import Aliasing as Aliasing, Rule as Rule, RuleTable
 from crossfx.frontends.paddle.bridge import dtype_name
 from crossfx.frontends.paddle.fake.const_eval import as_ints, as_number
 from crossfx.frontends.paddle.fake.numbers import SymbolicFloat
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.canonical.op import family_of, normalise_axis, require
+from crossfx.ir.canonical.op import normalise_axis, require
 from crossfx.ir.dims import SymDim
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The operators that Paddle implements wholly in C++ also take Torch's names for their arguments.
 _SYNONYMS = {"input": "x", "other": "y", "mat2": "y", "tensor": "y", "dim": "axis", "dims": "axis"}
 _SYNONYMS |= {"dim1": "axis1", "dim2": "axis2", "values": "value"}
 
-
-class Aliasing(enum.Enum):
-    """How a result shares memory with the first operand in eager mode."""
-
-    FRESH = enum.auto()
-    VIEW = enum.auto()
-    VIEW_IF_STRIDES_ALLOW = enum.auto()
-
-
-@attrs.frozen
-class Rule:
-    function: Callable[..., Any]
-    family: str
-    memory: Aliasing
-    signature: inspect.Signature
-
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
-        own = self.signature.parameters
-
-        def spelled(name: str) -> str:
-            return next(
-                (n for n in (name, f"_{name}", _SYNONYMS.get(name, name)) if n in own), name
-            )
-
-        # Those written wholly in C++ take a name last.
-        if len(args) == len(own) + 1 and isinstance(args[-1], str | None):
-            args = args[:-1]
-        try:
-            return self.signature.bind(*args, **{spelled(k): v for k, v in kwargs.items()})
-        except TypeError as error:
-            raise Unsupported(f"these arguments are not supported ({error})") from None
-
-
-class Table(dict[Any, Rule]):
-    def rule(
-        self, *keys: Any, memory: Aliasing = Aliasing.FRESH, family: str | None = None
-    ) -> Callable[[Function], Function]:
-        """Register the decorated function, by default under its own name."""
-
-        def register(function: Function) -> Function:
-            rule = Rule(
-                function, family or family_of(function), memory, inspect.signature(function)
-            )
-            for key in keys or [function.__name__.removesuffix("_")]:
-                # Paddle's decorators come first, and translate the synonyms.
-                self[inspect.unwrap(key) if callable(key) else key] = rule
-            return function
-
-        return register
-
-
 # By name in `paddle._C_ops`, with the arguments in its order. ``add`` also serves ``add_``.
-KERNELS = Table()
+KERNELS: RuleTable[str] = RuleTable(("name",), _SYNONYMS)
 # By name, for the methods of `paddle.Tensor` that are written in C++.
-METHODS = Table()
+METHODS: RuleTable[str] = RuleTable(("name",), _SYNONYMS)
 # By Python function, for the few whose own code would take a composite apart or fix a symbolic
 # size. Arguments come by name. On NotImplemented the function's own code runs after all.
-FUNCTIONS = Table()
+FUNCTIONS: RuleTable[Callable[..., object]] = RuleTable(("name",), _SYNONYMS)
 
 
 def optional_dtype(dtype: Any, default: str) -> str:

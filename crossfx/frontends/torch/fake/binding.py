@@ -57,13 +57,13 @@ def apply_rule(op: Any, rule: Rule, arguments: dict[str, Any], results: list[Res
         if dtypes.name_of(layout.dtype) not in dtypes.ALL:
             raise Unsupported(f"{dtypes.name_of(layout.dtype)} is not supported")
     given = {
-        name: nest.map_leaves(functools.partial(_convert, _annotation(rule, name)), value)
+        name: nest.map_leaves(functools.partial(_convert, rule, name), value)
         for name, value in arguments.items()
     }
     result_dtype = dtypes.name_of(results[0].layout.dtype)
 
     def call(**replaced: Value) -> Any:
-        return rule.apply(given | replaced, _schema(op)[1], result_dtype=result_dtype)
+        return rule.apply(given | replaced, _schema(op)[1] | {"result_dtype": result_dtype})
 
     if results[0].aliases_first_argument:
         first = next(iter(arguments))
@@ -77,7 +77,7 @@ def refuse_needed_data(op: Any, arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
         for number in nest.leaves(value, numbers.DISGUISES):
             for datum in numbers.data_in(numbers.reveal(number)):
-                if rule is None or "Operand" not in _annotation(rule, name):
+                if rule is None or not rule.admits(name, ComputedScalar):
                     datum.refuse()
 
 
@@ -88,11 +88,8 @@ def _schema(op: Any) -> tuple[list[str], dict[str, Any]]:
     return [argument.name for argument in arguments], defaults
 
 
-def _annotation(rule: Rule, name: str) -> str:
-    return rule.function.__annotations__.get(rule.parameters.get(name, ""), "")
-
-
-def _convert(annotation: str, leaf: Any) -> Any:
+def _convert(rule: Rule, name: str, leaf: Any) -> Any:
+    """A number stays symbolic where the type of the rule's parameter allows that."""
     if isinstance(leaf, Fake):
         return leaf.cell.read()
     if isinstance(leaf, torch.dtype):
@@ -100,9 +97,9 @@ def _convert(annotation: str, leaf: Any) -> Any:
     number = numbers.reveal(leaf)
     if number is leaf:
         return leaf
-    if isinstance(number, SymDim) and any(k in annotation for k in ("Operand", "Dim", "Shape")):
+    if isinstance(number, SymDim) and rule.admits(name, SymDim):
         return number
-    if isinstance(number, Formula | Datum) and "Operand" in annotation:
+    if isinstance(number, Formula | Datum) and rule.admits(name, ComputedScalar):
         return ComputedScalar(_compute(number).node)
     return numbers.pin(number)
 

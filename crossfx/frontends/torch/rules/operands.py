@@ -1,7 +1,8 @@
 """Torch's promotion rules, and the conventions of its arguments.
 
-A rule's annotations say which numbers may stay symbolic: any for an `Operand`, and sizes for a
-`Dim` or a `Shape`. Every other is fixed at the example's value, under a guard.
+The type of a rule's parameter says which numbers may stay symbolic: a size where it allows a
+`SymDim`, and any number where it allows a `ComputedScalar`. Every other is fixed at the example's
+value, under a guard.
 """
 
 from __future__ import annotations
@@ -18,11 +19,12 @@ from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.dtypes import Scalar
 
-Operand: TypeAlias = Value | Scalar | SymDim
-
 
 class ComputedScalar(Value):
     """A number that is known only at run time, and promotes as a Python number does."""
+
+
+Operand: TypeAlias = Value | ComputedScalar | Scalar | SymDim
 
 
 def promoted_dtype(*operands: Operand) -> str:

@@ -19,7 +19,9 @@ from crossfx.frontends.common.rules import Function, Rule, RuleTable
 
 Entry = TypeVar("Entry")
 
-RULES = RuleTable(ignores=("device", "layout", "memory_format", "non_blocking", "pin_memory"))
+RULES: RuleTable[str] = RuleTable(
+    ("device", "layout", "memory_format", "non_blocking", "pin_memory")
+)
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 
 rule = RULES.rule
@@ -27,7 +29,9 @@ rule = RULES.rule
 
 def decomposition(*names: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        DECOMPOSITIONS.update(dict.fromkeys(names, function))
+        for name in names:
+            if DECOMPOSITIONS.setdefault(name, function) is not function:
+                raise ValueError(f"{name} has two decompositions")
         return function
 
     return register
