@@ -1,8 +1,9 @@
 """Sizes that may be symbolic: integer polynomials over symbols, floor division, min and max.
 
-Every symbol stands for a size of at least 1. ``==`` on dims is structural. Questions about values
-go through `Condition`, whose truth is proved, or else read from the example sizes and recorded as
-a guard in the ambient `ShapeEnv`.
+A symbol stands for a size of 0 or more: a named axis of an input, or a count that depends on data
+and is known only as the graph runs (``#1``). ``==`` on dims is structural. Questions about values
+go through `Condition`. What cannot be proved, the ambient `ShapeEnv` decides and records: as a
+guard on the inputs, or as an assertion in the graph if it depends on data.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Literal, NoReturn, TypeAlias
 
@@ -21,6 +22,10 @@ import attrs
 from crossfx.errors import ShapeError
 
 _MOST_TERMS = 4096
+_MOST_CASE_SPLITS = 4
+_DATA_PREFIX = "#"
+# Stands in for each data-dependent size where a framework's shape inference needs a number.
+_DATA_EXAMPLE = 120
 
 
 @attrs.frozen(cache_hash=True)
@@ -107,6 +112,10 @@ def symbol(name: str) -> SymDim:
     return _of(Symbol(name))
 
 
+def data_symbol(number: int) -> SymDim:
+    return symbol(f"{_DATA_PREFIX}{number}")
+
+
 def symbol_name(dim: Dim) -> str | None:
     """The name of `dim` if it is a bare symbol."""
     atom = _as_atom(dim)
@@ -125,7 +134,7 @@ def ceil_divide(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 
 
-def product(sizes: Any) -> Dim:
+def product(sizes: Iterable[Dim]) -> Dim:
     return functools.reduce(operator.mul, sizes, 1)
 
 
@@ -156,7 +165,14 @@ def evaluate(
     )
 
 
-def symbols_of(dim: Dim) -> set[str]:
+def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
+    """Like `evaluate`, but a symbol that `sizes` lacks stays as it is."""
+    return evaluate(dim, {name: sizes.get(name, symbol(name)) for name in symbols_of(dim)})
+
+
+def symbols_of(dim: Dim | Condition) -> set[str]:
+    if isinstance(dim, Condition):
+        return symbols_of(dim.left) | symbols_of(dim.right)
     names = set()
     for monomial in _terms(dim):
         for atom in monomial:
@@ -165,6 +181,14 @@ def symbols_of(dim: Dim) -> set[str]:
             else:
                 names |= symbols_of(atom.left) | symbols_of(atom.right)
     return names
+
+
+def data_symbols(dim: Dim | Condition) -> set[str]:
+    return {name for name in symbols_of(dim) if name.startswith(_DATA_PREFIX)}
+
+
+def is_data_dependent(dim: Dim | Condition) -> bool:
+    return bool(data_symbols(dim))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -177,8 +201,8 @@ def bounds(dim: Dim) -> tuple[float, float]:
             corners = [a * b if a and b else 0.0 for a in interval for b in _atom_bounds(atom)]
             interval = (min(corners), max(corners))
         low, high = low + interval[0], high + interval[1]
-    other_low, other_high = _bounds_by_remainder(dim)
-    return max(low, other_low), min(high, other_high)
+    lows, highs = zip((low, high), _bounds_by_remainder(dim), _bounds_by_cases(dim), strict=True)
+    return max(lows), min(highs)
 
 
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
@@ -205,6 +229,9 @@ class Condition:
     def holds(self, sizes: Mapping[str, int]) -> bool:
         return _RELATIONS[self.relation](evaluate(self.left, sizes), evaluate(self.right, sizes))
 
+    def substituted(self, sizes: Mapping[str, Dim]) -> Condition:
+        return Condition(substitute(self.left, sizes), self.relation, substitute(self.right, sizes))
+
     def negated(self) -> Condition:
         if self.relation in ("==", "!="):
             return Condition(self.left, "!=" if self.relation == "==" else "==", self.right)
@@ -229,6 +256,23 @@ def provably_equal(a: Dim, b: Dim) -> bool | None:
     return Condition(a, "==", b).prove()
 
 
+def expect(truth: object) -> bool:
+    """``bool(truth)`` for a requirement. One that depends on data is left to the run to check."""
+    if isinstance(truth, Condition) and is_data_dependent(truth) and truth.prove() is None:
+        ShapeEnv.current(truth).require(truth)
+        return True
+    return bool(truth)
+
+
+def failure_message(condition: Condition) -> str:
+    """For a run in which an assertion about data-dependent sizes does not hold."""
+    names = " and ".join(sorted(data_symbols(condition)))
+    return (
+        f"the trace holds only when {condition}, and this input's data gives {names} another size. "
+        "Run the model eagerly on such inputs, or branch with cond."
+    )
+
+
 _ambient: ContextVar[ShapeEnv | None] = ContextVar("crossfx_shapes", default=None)
 
 
@@ -236,12 +280,16 @@ _ambient: ContextVar[ShapeEnv | None] = ContextVar("crossfx_shapes", default=Non
 class ShapeEnv:
     """The example size of each symbol, and the guards under which a graph is right.
 
-    Each guard maps to the place that needs it. `place` is stamped on new ones.
+    Each guard maps to the place that needs it. `place` is stamped on new ones. `assert_in_graph`
+    is offered each condition that depends on data, and says whether it took it. `asserted` has
+    those that it took.
     """
 
     examples: dict[str, int] = attrs.Factory(dict)
     guards: dict[Condition, str] = attrs.Factory(dict)
     place: Callable[[], str] = attrs.field(default=str, repr=False)
+    assert_in_graph: Callable[[Condition], bool] | None = attrs.field(default=None, repr=False)
+    asserted: frozenset[Condition] = frozenset()
 
     @staticmethod
     def current(asking: object = "a condition") -> ShapeEnv:
@@ -259,20 +307,45 @@ class ShapeEnv:
             _ambient.reset(token)
 
     def decide(self, condition: Condition) -> bool:
-        """The truth of `condition` at the example sizes, which becomes a guard."""
-        verdict = condition.holds(self.examples)
+        """The truth of `condition` at the example sizes, which is then required."""
+        if not is_data_dependent(condition):
+            verdict = condition.holds(self.examples)
+        elif known := self.asserted & {condition, condition.negated()}:
+            verdict = condition in known
+        else:
+            verdict = _holds_in_general(condition)
         self.require(condition if verdict else condition.negated())
         return verdict
 
     def require(self, condition: Condition) -> None:
-        if condition.prove() is not True and condition not in self.guards:
+        if condition.prove() is True or condition in self.guards or condition in self.asserted:
+            return
+        if (
+            is_data_dependent(condition)
+            and self.assert_in_graph
+            and self.assert_in_graph(condition)
+        ):
+            self.asserted |= {condition}
+        else:
             self.guards[condition] = self.place()
 
     def example(self, dim: Dim) -> int:
-        return evaluate(dim, self.examples)
+        return evaluate(dim, dict.fromkeys(data_symbols(dim), _DATA_EXAMPLE) | self.examples)
 
     def copy(self) -> ShapeEnv:
         return ShapeEnv(dict(self.examples), dict(self.guards))
+
+
+def _holds_in_general(condition: Condition) -> bool:
+    """The answer that suits most data, for a shape rule's question about a data-dependent size.
+
+    Rules ask whether a size is 0, 1 or negative to find a special case, and anything else because
+    they require it.
+    """
+    if condition.relation in ("<", "<="):
+        return condition.right not in (0, 1)
+    is_special = condition.left in (0, 1) or condition.right in (0, 1)
+    return is_special == (condition.relation == "!=")
 
 
 def _terms(dim: Dim) -> dict[Monomial, int]:
@@ -343,7 +416,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
         return whole + remainder // b
     offset = _terms(remainder).get((), 0)
     inner = _as_atom(remainder - offset)
-    if isinstance(inner, Applied) and inner.function == "floordiv" and bounds(inner.right)[0] > 0:
+    if isinstance(inner, Applied) and inner.function == "floordiv" and bounds(inner.right)[0] >= 0:
         return whole + (inner.left + offset * inner.right) // (inner.right * b)
     return whole + _of(Applied("floordiv", remainder, b))
 
@@ -387,9 +460,26 @@ def _bounds_by_remainder(dim: Dim) -> tuple[float, float]:
     return -math.inf, math.inf
 
 
+def _bounds_by_cases(dim: Dim) -> tuple[float, float]:
+    """Takes a min or max as each of its operands in turn, so that it cancels against others."""
+    extremes = [
+        (monomial[0], coefficient)
+        for monomial, coefficient in _terms(dim).items()
+        if len(monomial) == 1
+        if isinstance(monomial[0], Applied) and monomial[0].function != "floordiv"
+    ]
+    if not 0 < len(extremes) <= _MOST_CASE_SPLITS:
+        return -math.inf, math.inf
+    atom, coefficient = extremes[0]
+    cases = (bounds(dim + coefficient * (side - _of(atom))) for side in (atom.left, atom.right))
+    lows, highs = zip(*cases, strict=True)
+    pick = min if (atom.function == "min") == (coefficient > 0) else max
+    return pick(lows), pick(highs)
+
+
 def _atom_bounds(atom: Atom) -> tuple[float, float]:
     if isinstance(atom, Symbol):
-        return 1, math.inf
+        return (0 if atom.name.startswith(_DATA_PREFIX) else 1), math.inf
     (low, high), (other_low, other_high) = bounds(atom.left), bounds(atom.right)
     if atom.function != "floordiv":
         pick = min if atom.function == "min" else max

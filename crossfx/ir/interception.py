@@ -13,6 +13,10 @@ from crossfx.errors import CrossfxWarning, InputError
 from crossfx.ir.tables import describe_target
 
 
+class UnusedRuleWarning(CrossfxWarning):
+    """An interception rule matched nothing."""
+
+
 @attrs.frozen
 class Where:
     predicate: Callable[[Any, str], bool]
@@ -76,7 +80,7 @@ class Interception:
                     f"the interception rule {describe_target(rule)!r} matched nothing that the "
                     "trace called. Check it against the table's target and module_path columns; "
                     "layers inside a built-in or intercepted layer are not reached.",
-                    CrossfxWarning,
+                    UnusedRuleWarning,
                     stacklevel=3,
                 )
 
