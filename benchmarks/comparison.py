@@ -12,7 +12,7 @@ from benchmarks.measuring import in_fresh_process, peak_memory, resident_megabyt
 from benchmarks.models import MODELS, STACK_WIDTH, residual_stack
 from benchmarks.tables import Options, Row, Table
 from crossfx.comparison.models.anchored import align_sides, both_sides
-from crossfx.comparison.models.bound import Example, Subject
+from crossfx.comparison.models.bound import BoundModel, Example
 
 _FRAMEWORKS = ("torch", "paddle")
 _LAYERS = (100, 1000)
@@ -44,7 +44,7 @@ def _pair(case: str) -> Row:
 def _alignment(layers: int) -> Row:
     models = [residual_stack(framework, layers) for framework in _FRAMEWORKS]
     example = Example.of(np.ones((1, STACK_WIDTH), "float32"), models)
-    left, right = (Subject(model, example, "benchmarked") for model in models)
+    left, right = (BoundModel(model, example, "benchmarked") for model in models)
     start = time.thread_time()
     alignment = align_sides(*both_sides(left, right, None))
     seconds = time.thread_time() - start

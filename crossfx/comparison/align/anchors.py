@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator, Sequence
 import attrs
 
 from crossfx.comparison.graph.flat import (
-    Flow,
+    FlatGraph,
     Frontier,
     family,
     is_tensor,
@@ -41,9 +41,10 @@ class Link:
 
 @attrs.define(eq=False, repr=False, slots=False)
 class Anchor:
-    """`members` are the nodes that apply its weights, and `node` holds its result.
+    """A layer with weights, an input or an output.
 
-    `zone` numbers the hint that covers it. `digest` sums up its weights, where they are known.
+    `members` are the nodes that apply its weights, and `node` holds its result. `hint_group`
+    numbers the hint that covers it. `digest` sums up its weights, where they are known.
     """
 
     kind: str
@@ -52,7 +53,7 @@ class Anchor:
     slots: dict[str, Slot] = attrs.Factory(dict)
     links: tuple[dict[Anchor, Link], dict[Anchor, Link]] = attrs.Factory(lambda: ({}, {}))
     index: int = 0
-    zone: int | None = None
+    hint_group: int | None = None
     digest: Hashable = None
     position: int = 0
     depth: int = 0
@@ -79,10 +80,10 @@ class Anchor:
     def key(self) -> Hashable:
         """Equal for layers that could hold each other's weights."""
         if not self.is_layer or self.kind == "opaque":
-            return self.kind, self.zone, self.index
+            return self.kind, self.hint_group, self.index
         first = self.main_slot
         rows = first.shape[0] if self.kind in ("matrix", "recurrent") and first.shape else 0
-        return self.kind, self.zone, first.size, rows
+        return self.kind, self.hint_group, first.size, rows
 
     @functools.cached_property
     def identity(self) -> Hashable:
@@ -128,18 +129,18 @@ def _roles(left: Anchor, right: Anchor) -> dict[str, str]:
 
 
 def linked(
-    flow: Flow, layers: Sequence[Anchor], order: Sequence[int], outputs: Sequence[Node]
+    flat: FlatGraph, layers: Sequence[Anchor], order: Sequence[int], outputs: Sequence[Node]
 ) -> list[Anchor]:
     """All the anchors, in order and with their links. `order` numbers the inputs."""
-    inputs = zip(order, flow.graph.inputs, strict=True)
+    inputs = zip(order, flat.graph.inputs, strict=True)
     anchors = [
         *(Anchor("input", node, index=index) for index, node in inputs),
-        *sorted(layers, key=lambda layer: flow.position[layer.node]),
+        *sorted(layers, key=lambda layer: flat.position[layer.node]),
         *(Anchor("output", node, index=index) for index, node in enumerate(outputs)),
     ]
     for position, anchor in enumerate(anchors):
         anchor.position = position
-    between = _Search(flow, anchors).connections()
+    between = _Search(flat, anchors).connections()
     for earlier, later in sorted(between, key=lambda pair: pair[1].position):
         later.depth = max(later.depth, earlier.depth + 1)
         earlier.links[AFTER][later] = later.links[BEFORE][earlier] = Link(between[earlier, later])
@@ -154,8 +155,8 @@ def linked(
 class _Search:
     """Walks from each anchor to its nearest neighbours, noting the ops on the way."""
 
-    def __init__(self, flow: Flow, anchors: Sequence[Anchor]) -> None:
-        self._flow, self._anchors = flow, anchors
+    def __init__(self, flat: FlatGraph, anchors: Sequence[Anchor]) -> None:
+        self._flat, self._anchors = flat, anchors
         self._entered_at: dict[Node, list[Anchor]] = {}
         self._left_at: dict[Node, list[Anchor]] = {}
         self._outputs_at: dict[Node, list[Anchor]] = {}
@@ -177,13 +178,13 @@ class _Search:
     def _forward(self, start: Anchor) -> dict[Anchor, frozenset[str]]:
         found: dict[Anchor, frozenset[str]] = {}
         trail = {start.node: frozenset[str]()}
-        frontier = Frontier(self._flow, [start.node])
+        frontier = Frontier(self._flat, [start.node])
         for node in frontier:
             if node is not start.node and node in self._entered_at:
                 found.update(dict.fromkeys(self._entered_at[node], trail[node]))
             elif len(found) < _LINKS_SOUGHT:
                 found.update(dict.fromkeys(self._outputs_at.get(node, ()), trail[node]))
-                for user in self._flow.users(node):
+                for user in self._flat.users(node):
                     ops = () if user in self._entered_at else _ops_on(node, user)
                     trail[user] = trail[node].union(trail.get(user, ()), ops)
                     frontier.add([user])
@@ -191,15 +192,15 @@ class _Search:
 
     def _backward(self, start: Anchor) -> dict[Anchor, frozenset[str]]:
         found: dict[Anchor, frozenset[str]] = {}
-        entries = [used for member in start.members for used in self._flow.operands(member)]
+        entries = [used for member in start.members for used in self._flat.operands(member)]
         entries = [start.node] if start.kind == "output" else entries
         trail = dict.fromkeys(entries, frozenset[str]())
-        frontier = Frontier(self._flow, entries, backward=True)
+        frontier = Frontier(self._flat, entries, backward=True)
         for node in frontier:
             if others := [x for x in self._left_at.get(node, ()) if x is not start]:
                 found.update(dict.fromkeys(others, trail[node]))
             elif len(found) < _LINKS_SOUGHT and node not in self._entered_at:
-                for used in self._flow.operands(node):
+                for used in self._flat.operands(node):
                     trail[used] = trail[node].union(trail.get(used, ()), _ops_on(used, node))
                     frontier.add([used])
         return found

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from crossfx.comparison.align.anchors import Anchor
-from crossfx.comparison.graph.flat import RECURRENT, Flow, family, is_tensor, is_view, op_name
+from crossfx.comparison.graph.flat import RECURRENT, FlatGraph, family, is_tensor, is_view, op_name
 from crossfx.comparison.graph.slots import Slot
 from crossfx.comparison.numerics.layouts import squeezed
 from crossfx.ir import nest
@@ -21,13 +21,13 @@ _ROOTS = ("sqrt", "rsqrt", "power")
 _REACH = 8
 
 
-def find_layers(flow: Flow, slots_inside: Callable[[Node], dict[str, Slot]]) -> list[Anchor]:
+def find_layers(flat: FlatGraph, slots_inside: Callable[[Node], dict[str, Slot]]) -> list[Anchor]:
     """`slots_inside` gives the weights of an intercepted layer."""
-    finder = _Finder(flow)
-    for node in flow.nodes:
+    finder = _Finder(flat)
+    for node in flat.nodes:
         if op_name(node) == "opaque":
             finder.add("opaque", node, slots_inside(node))
-        elif node not in flow.stored and not flow.stored.isdisjoint(node.all_input_nodes):
+        elif node not in flat.weight_only and not flat.weight_only.isdisjoint(node.all_input_nodes):
             finder.visit(node)
     layers = list(dict.fromkeys(finder.owners.values()))
     for layer in layers:
@@ -37,8 +37,8 @@ def find_layers(flow: Flow, slots_inside: Callable[[Node], dict[str, Slot]]) -> 
 
 
 class _Finder:
-    def __init__(self, flow: Flow) -> None:
-        self.flow = flow
+    def __init__(self, flat: FlatGraph) -> None:
+        self.flat = flat
         self.owners: dict[Node, Anchor] = {}
 
     def add(self, kind: str, node: Node, slots: dict[str, Slot]) -> None:
@@ -59,15 +59,15 @@ class _Finder:
 
     def extend_to_the_data(self, layer: Anchor) -> None:
         """A layer that first works out its scale and shift ends where it applies them."""
-        pending = [member for member in layer.members if member not in self.flow.dynamic]
+        pending = [member for member in layer.members if member not in self.flat.input_dependent]
         while pending and len(layer.members) < 3 * _REACH:
-            users = self.flow.users(pending.pop())
+            users = self.flat.users(pending.pop())
             for user in users:
                 is_own = family(user) in ("elementwise", "norm") or is_view(user)
                 if is_own and user not in self.owners and len(users) <= 2:
                     self._join(layer, user)
-                    pending += [] if user in self.flow.dynamic else [user]
-        layer.members = self.flow.in_order(layer.members)
+                    pending += [] if user in self.flat.input_dependent else [user]
+        layer.members = self.flat.in_order(layer.members)
         layer.node = layer.members[-1]
 
     def _weights_of(self, node: Node) -> dict[str, Node]:
@@ -76,7 +76,7 @@ class _Finder:
             f"{name}_{index}" if index else name: used
             for name, operand in zip(parameters, node.args, strict=False)
             for index, used in enumerate(nest.leaves(operand))
-            if isinstance(used, Node) and used in self.flow.stored
+            if isinstance(used, Node) and used in self.flat.weight_only
         }
 
     def _visit_elements(self, node: Node, weights: dict[str, Node]) -> None:
@@ -99,8 +99,8 @@ class _Finder:
     def _is_transposed(self, node: Node, weight: Node) -> bool:
         """For a matrix that is masked or scaled on its way to a product: is it [in, out] here?"""
         is_transposed = False
-        while node not in self.flow.dynamic and weight.spec.ndim == 2:
-            users = [user for user in self.flow.users(node) if is_tensor(user)]
+        while node not in self.flat.input_dependent and weight.spec.ndim == 2:
+            users = [user for user in self.flat.users(node) if is_tensor(user)]
             if not users:
                 break
             node, operand = max(users, key=lambda user: user.spec.size), node
@@ -112,11 +112,11 @@ class _Finder:
     def _role(self, node: Node, weight: Node) -> str:
         name = op_name(node)
         next_ops = [op_name(user) for user in self._consumers(node)]
-        if node not in self.flow.dynamic:
+        if node not in self.flat.input_dependent:
             if name in _ROOTS or (name == "add" and set(next_ops) & set(_ROOTS)):
                 return "variance"
             if name == "multiply" and next_ops == ["subtract"] and self._is_subtracted(node):
-                is_alone = sum(used in self.flow.stored for used in node.all_input_nodes) == 1
+                is_alone = sum(used in self.flat.weight_only for used in node.all_input_nodes) == 1
                 return "mean" if is_alone or weight is node.args[0] else "weight"
         if name in ("subtract", "divide") and weight is node.args[1]:
             return "mean" if name == "subtract" else "divisor"
@@ -126,7 +126,7 @@ class _Finder:
         return all(user.args[0] is not node for user in self._consumers(node))
 
     def _consumers(self, node: Node) -> Iterator[Node]:
-        for user in self.flow.users(node):
+        for user in self.flat.users(node):
             yield from self._consumers(user) if is_view(user) else [user]
 
     def _absorb(self, node: Node, slots: dict[str, Slot]) -> bool:
@@ -147,7 +147,7 @@ class _Finder:
         parts: list[Anchor] = []
         roles = set(slots)
         for part in dict.fromkeys(self._factors(node, _REACH)):
-            is_finished = "bias" in part.slots and part.node in self.flow.dynamic
+            is_finished = "bias" in part.slots and part.node in self.flat.input_dependent
             sizes = {slot.size for slot in part.slots.values()}
             if sizes == {size} and roles.isdisjoint(part.slots) and not is_finished:
                 parts.append(part)
@@ -170,7 +170,7 @@ class _Finder:
 
     def _summands(self, node: Node, is_direct: bool, reach: int) -> Iterator[tuple[Anchor, bool]]:
         """The matrix layers whose results reach `node` alone, through views and sums."""
-        for used in reversed(self.flow.operands(node)):
+        for used in reversed(self.flat.operands(node)):
             layer = self.owners.get(used)
             if len(used.users) > 1 or not reach:
                 continue
@@ -181,9 +181,9 @@ class _Finder:
 
     def _factors(self, node: Node, reach: int) -> Iterator[Anchor]:
         """The layers that reach `node` through arithmetic that adds no other data to them."""
-        for used in self.flow.operands(node):
-            is_dynamic = used in self.flow.dynamic
-            streams = sum(operand in self.flow.dynamic for operand in used.all_input_nodes)
+        for used in self.flat.operands(node):
+            is_dynamic = used in self.flat.input_dependent
+            streams = sum(operand in self.flat.input_dependent for operand in used.all_input_nodes)
             is_scaling = op_name(used) in ("multiply", "divide")
             if (is_dynamic and len(used.users) > 1) or not reach:
                 continue

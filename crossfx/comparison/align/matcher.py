@@ -21,7 +21,7 @@ from crossfx.comparison.align.anchors import AFTER, BEFORE, Anchor, Link
 _RADII = (1, 2, 3, 5, 8, 13)
 _MAX_HOPS = 6
 # Beyond this many candidate pairs, neighbours are sorted into buckets instead of scored.
-_CROWD = 150
+_MAX_SCORED_PAIRS = 150
 
 Pair = tuple[Anchor, Anchor]
 
@@ -130,14 +130,14 @@ class _Matcher:
             return
         our_links, their_links = origin.links[direction], self.partners[origin].links[direction]
         ours, theirs = self._free(our_links), self._free(their_links)
-        if len(ours) * len(theirs) > _CROWD:
+        if len(ours) * len(theirs) > _MAX_SCORED_PAIRS:
             self._crowds.add((origin, direction))
             self._later(_Stage.NEARBY, 0, self._sort_crowd, origin, direction)
             return
         scores = {
             (a, b): (a.key == b.key, self._support(a, b) + self._resemblance(a, b))
             for a, b in itertools.product(ours, theirs)
-            if a.kind == b.kind and a.zone == b.zone
+            if a.kind == b.kind and a.hint_group == b.hint_group
         }
         for (a, b), score in scores.items():
             rivals = [pair for pair in scores if (pair[0] is a) != (pair[1] is b)]

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from crossfx.comparison.align.anchors import Anchor
-from crossfx.comparison.graph.flat import Flow, is_view, op_name
+from crossfx.comparison.graph.flat import FlatGraph, is_view, op_name
 from crossfx.ir.node import Node
 
 _DEEPEST = 2
@@ -22,11 +22,11 @@ Choices = list[list[Anchor]]
 
 
 def unpack(
-    flows: Sequence[Flow], layers: Sequence[Sequence[Anchor]]
+    flats: Sequence[FlatGraph], layers: Sequence[Sequence[Anchor]]
 ) -> tuple[list[Anchor], list[Anchor]]:
     """Both models' layers, cut so that their sizes correspond as far as they can."""
     sides = [
-        [_choices(flow, layer) for layer in side] for flow, side in zip(flows, layers, strict=True)
+        [_choices(flat, layer) for layer in side] for flat, side in zip(flats, layers, strict=True)
     ]
     depths = _best_depths(sides)
     left, right = (
@@ -67,7 +67,7 @@ def _best_depths(sides: Sequence[Sequence[Choices]]) -> dict[_Kind, int]:
     return min(best, key=mismatch)
 
 
-def _choices(flow: Flow, layer: Anchor) -> Choices:
+def _choices(flat: FlatGraph, layer: Anchor) -> Choices:
     choices = [[layer]]
     head = layer.head
     if (
@@ -77,14 +77,14 @@ def _choices(flow: Flow, layer: Anchor) -> Choices:
     ):
         return choices
     weight = layer.slots["weight"]
-    if (op_name(head) != "conv" and len(weight.shape) != 2) or not _is_cut(flow, head, _REACH):
+    if (op_name(head) != "conv" and len(weight.shape) != 2) or not _is_cut(flat, head, _REACH):
         return choices
     axis = {"conv": 1, "matmul": -1 if weight.transposed else -2}.get(op_name(head), -1)
     shape = head.spec.shape
     rows = np.arange(shape[axis], dtype=np.int32).reshape(-1, *[1] * (len(shape[axis:]) - 1))
     for depth in range(1, _DEEPEST + 1):
         tips: dict[Rows, Node] = {}
-        _follow(flow, head, np.broadcast_to(rows, shape), head, depth, tips)
+        _follow(flat, head, np.broadcast_to(rows, shape), head, depth, tips)
         taken = sorted(itertools.chain.from_iterable(tips))
         if len(tips) <= len(choices[-1]) or taken != list(range(shape[axis])):
             break
@@ -98,30 +98,30 @@ def _passes_rows_on(node: Node, user: Node) -> bool:
     return is_view(user) or op_name(user) == "slice"
 
 
-def _is_cut(flow: Flow, node: Node, reach: int) -> bool:
+def _is_cut(flat: FlatGraph, node: Node, reach: int) -> bool:
     """Whether all that is done with `node` is to take slices of it."""
     return reach > 0 and all(
         user.op != "output"
         and _passes_rows_on(node, user)
-        and (op_name(user) == "slice" or _is_cut(flow, user, reach - 1))
+        and (op_name(user) == "slice" or _is_cut(flat, user, reach - 1))
         for user in node.users
     )
 
 
 def _follow(
-    flow: Flow, node: Node, rows: np.ndarray, tip: Node, cuts: int, tips: dict[Rows, Node]
+    flat: FlatGraph, node: Node, rows: np.ndarray, tip: Node, cuts: int, tips: dict[Rows, Node]
 ) -> None:
     """`rows` says, for each element of `node`, which row of the weight it came from."""
-    if not cuts or not _is_cut(flow, node, _REACH):
+    if not cuts or not _is_cut(flat, node, _REACH):
         tips.setdefault(tuple(np.unique(rows).tolist()), tip)
         return
     for user in node.users:
         is_moved = op_name(user) not in ("add", "cast")
         moved = user.target.numpy(rows, **user.kwargs) if is_moved else rows
         is_fewer = op_name(user) == "slice" and len(np.unique(moved)) < len(np.unique(rows))
-        _follow(flow, user, moved, user if is_fewer else tip, cuts - is_fewer, tips)
+        _follow(flat, user, moved, user if is_fewer else tip, cuts - is_fewer, tips)
 
 
 def _piece(layer: Anchor, rows: Rows, tip: Node) -> Anchor:
     slots = {role: attrs.evolve(slot, rows=rows) for role, slot in layer.slots.items()}
-    return Anchor(layer.kind, tip, layer.members, slots, zone=layer.zone)
+    return Anchor(layer.kind, tip, layer.members, slots, hint_group=layer.hint_group)

@@ -8,12 +8,12 @@ import attrs
 import numpy as np
 
 from crossfx.api.compiling import Compiled, recipe_of
-from crossfx.comparison.checks.graph_diff import Study
+from crossfx.comparison.checks.graph_diff import GraphDiff
 from crossfx.comparison.checks.verdict import Verdict
-from crossfx.comparison.explain.wording import Sides
+from crossfx.comparison.explain.wording import Labels
 from crossfx.comparison.models import outputs
 from crossfx.comparison.models.anchored import Hints, both_sides, fit_tolerance
-from crossfx.comparison.models.bound import Example, Subject
+from crossfx.comparison.models.bound import BoundModel, Example
 from crossfx.comparison.numerics.tolerance import Tolerance
 from crossfx.comparison.report.findings import Finding, Report
 from crossfx.comparison.report.progress import Progress
@@ -53,12 +53,12 @@ def compare(
     tolerance, bar = Tolerance(rtol=rtol, atol=atol), Progress(progress)
     example = Example.of(inputs, (left, right))
     if isinstance(right, Compiled) and recipe_of(right) is None:
-        return _against_library(Subject(left, example, "left", intercept), right, tolerance)
+        return _against_library(BoundModel(left, example, "left", intercept), right, tolerance)
     models = bar.over([("left", left), ("right", right)], "tracing")
-    ours, theirs = (Subject(model, example, role, intercept) for role, model in models)
-    sides, wording = both_sides(ours, theirs, hints), _name_sides(ours, theirs)
-    study = Study(sides, wording, fit_tolerance(tolerance, sides), bar, copy=weights == "copy")
-    return Verdict(study).report(gradients)
+    ours, theirs = (BoundModel(model, example, role, intercept) for role, model in models)
+    sides, labels = both_sides(ours, theirs, hints), _name_sides(ours, theirs)
+    diff = GraphDiff(sides, labels, fit_tolerance(tolerance, sides), bar, copy=weights == "copy")
+    return Verdict(diff).report(gradients)
 
 
 def _check_arguments(left: Any, right: Any, weights: Any, gradients: bool) -> None:
@@ -73,13 +73,13 @@ def _check_arguments(left: Any, right: Any, weights: Any, gradients: bool) -> No
         )
 
 
-def _name_sides(left: Subject, right: Subject) -> Sides:
+def _name_sides(left: BoundModel, right: BoundModel) -> Labels:
     frameworks = (left.graph.framework, right.graph.framework)
     names = (frameworks[0].title(), "TVM" if right.compiled else frameworks[1].title())
-    return Sides(names if all(names) and names[0] != names[1] else ("left", "right"), frameworks)
+    return Labels(names if all(names) and names[0] != names[1] else ("left", "right"), frameworks)
 
 
-def _against_library(left: Subject, library: Compiled, tolerance: Tolerance) -> Report:
+def _against_library(left: BoundModel, library: Compiled, tolerance: Tolerance) -> Report:
     """An exported library holds no graph, so only its outputs can be compared."""
     if not left.has_data:
         raise InputError("the left model has no weights, and a library no structure. Load them.")
@@ -88,11 +88,11 @@ def _against_library(left: Subject, library: Compiled, tolerance: Tolerance) -> 
     args, kwargs = left.example.arguments(np.array)
     ours = outputs.real_outputs(side, weights)
     theirs = nest.leaves(as_arrays(library(*args, **kwargs)), np.ndarray)
-    rounding = outputs.expected_rounding(side.flow, tolerance)
+    rounding = outputs.expected_rounding(side.flat, tolerance)
     report = Report(
         (left.graph.framework.title() or "left", "TVM"),
-        warnings=outputs.doubts(side, weights, ours),
-        error=outputs.largest_error(ours, theirs),
+        warnings=outputs.weak_match_warnings(side, weights, ours),
+        error=outputs.largest_difference(ours, theirs),
         tolerance=tolerance.allowed(rounding),
     )
     if not outputs.differ(ours, theirs, tolerance, rounding):

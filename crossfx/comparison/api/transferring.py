@@ -8,14 +8,14 @@ from typing import Any
 from crossfx.api.compiling import Compiled
 from crossfx.comparison.align.matcher import Alignment
 from crossfx.comparison.align.weight_map import is_learned, unmatched
-from crossfx.comparison.checks.graph_diff import Study
+from crossfx.comparison.checks.graph_diff import GraphDiff
 from crossfx.comparison.checks.pairing import ambiguities
 from crossfx.comparison.explain.weights import WeightComparison, unmatched_finding
-from crossfx.comparison.explain.wording import Sides
+from crossfx.comparison.explain.wording import Labels
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models import outputs
 from crossfx.comparison.models.anchored import Hints, align_sides, both_sides, fit_tolerance
-from crossfx.comparison.models.bound import Example, Subject
+from crossfx.comparison.models.bound import BoundModel, Example
 from crossfx.comparison.numerics.tolerance import Tolerance
 from crossfx.comparison.report.findings import counted, listed
 from crossfx.comparison.report.progress import Progress
@@ -43,25 +43,25 @@ def transfer_weights(
     if isinstance(source, Compiled) or isinstance(destination, Compiled):
         raise InputError("a compiled model's weights are fixed in its code. Pass the model itself.")
     example = Example.of(inputs, (source, destination))
-    giver = Subject(source, example, "source", intercept)
-    taker = Subject(destination, example, "destination", intercept)
+    giver = BoundModel(source, example, "source", intercept)
+    taker = BoundModel(destination, example, "destination", intercept)
     if taker.capture is None:
         raise InputError("the destination is a loaded graph, which cannot change. Pass the model.")
     sides = both_sides(giver, taker, hints)
-    for subject in (giver, taker):
-        if not subject.has_data:
+    for model in (giver, taker):
+        if not model.has_data:
             raise InputError(
-                f"the {subject.role} has weights without data, as on the meta device or under "
+                f"the {model.role} has weights without data, as on the meta device or under "
                 "LazyGuard. Build it with real ones."
             )
-    wording = Sides(
+    labels = Labels(
         ("the source", "the destination"), (giver.graph.framework, taker.graph.framework)
     )
-    study = Study(sides, wording, fit_tolerance(Tolerance(), sides), Progress(None), copy=True)
+    diff = GraphDiff(sides, labels, fit_tolerance(Tolerance(), sides), Progress(None), copy=True)
     alignment = align_sides(*sides)
-    _require_partners(study, alignment)
-    alignment, weights = _settled(study, alignment)
-    _require_consistency(study, alignment, weights)
+    _require_partners(diff, alignment)
+    alignment, weights = _settled(diff, alignment)
+    _require_consistency(diff, alignment, weights)
     doubts = list(ambiguities(alignment))
     if unused := taker.unused_parameters():
         doubts.append(f"These inputs do not use {listed(unused)}, so those were left as they were.")
@@ -70,34 +70,34 @@ def transfer_weights(
     taker.assign(weights.staged)
 
 
-def _settled(study: Study, alignment: Alignment) -> tuple[Alignment, WeightSet]:
+def _settled(diff: GraphDiff, alignment: Alignment) -> tuple[Alignment, WeightSet]:
     """If the outputs still differ, alike layers may be paired wrongly or a buffer needed too."""
-    weights = study.copied(alignment)
-    ours, theirs = map(outputs.real_outputs, study.sides, (study.weights[0], weights))
-    rounding = outputs.expected_rounding(study.left.flow, study.tolerance)
-    differs = outputs.differ(ours, theirs, study.tolerance, rounding)
-    if differs or outputs.doubts(study.left, study.weights[0], ours):
-        outcome = study.outcome(alignment, distrust=not differs)
+    weights = diff.copied(alignment)
+    ours, theirs = map(outputs.real_outputs, diff.sides, (diff.weights[0], weights))
+    rounding = outputs.expected_rounding(diff.left.flat, diff.tolerance)
+    differs = outputs.differ(ours, theirs, diff.tolerance, rounding)
+    if differs or outputs.weak_match_warnings(diff.left, diff.weights[0], ours):
+        outcome = diff.outcome(alignment, outputs_uninformative=not differs)
         return outcome.alignment, outcome.weights
     return alignment, weights
 
 
-def _require_partners(study: Study, alignment: Alignment) -> None:
+def _require_partners(diff: GraphDiff, alignment: Alignment) -> None:
     _refuse(
         [
             unmatched_finding(
-                layer, slots, side, alignment.partners.get(layer), study.wording
+                layer, slots, side, alignment.partners.get(layer), diff.labels
             ).message
             for side in (0, 1)
-            for layer, slots in unmatched(alignment, side, study.weights[side]).items()
+            for layer, slots in unmatched(alignment, side, diff.weights[side]).items()
         ]
     )
 
 
-def _require_consistency(study: Study, alignment: Alignment, weights: WeightSet) -> None:
+def _require_consistency(diff: GraphDiff, alignment: Alignment, weights: WeightSet) -> None:
     """A tensor that the destination ties cannot take two different ones."""
-    compared = WeightComparison(alignment, (study.weights[0], weights), study.wording)
-    clashes = [pair for pair in compared.mismatches if any(map(is_learned, pair, study.weights))]
+    compared = WeightComparison(alignment, (diff.weights[0], weights), diff.labels)
+    clashes = [pair for pair in compared.mismatches if any(map(is_learned, pair, diff.weights))]
     _refuse([finding.message for finding in compared.findings(clashes)])
 
 

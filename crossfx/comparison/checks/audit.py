@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from crossfx.api.compiling import Recipe
-from crossfx.comparison.checks.graph_diff import Outcome, Study
+from crossfx.comparison.checks.graph_diff import GraphDiff, GraphDiffResult
 from crossfx.comparison.explain.places import place_of_layer
 from crossfx.comparison.explain.wording import describe
 from crossfx.comparison.graph.flat import is_tensor, viewed
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.graph.slots import WeightSet
-from crossfx.comparison.models.anchored import Side
+from crossfx.comparison.models.anchored import AnchoredGraph
 from crossfx.comparison.models.watching import Watcher
-from crossfx.comparison.numerics.tolerance import is_float, relative_error
+from crossfx.comparison.numerics.tolerance import is_float, relative_difference
 from crossfx.comparison.report.findings import Finding, Place, listed
 from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.builder import Builder
@@ -26,11 +26,11 @@ from crossfx.ir.node import Node
 from crossfx.runtime.extras import load_part
 
 
-def audit(study: Study, outcome: Outcome, number: int, bar: float) -> Iterator[Finding]:
+def audit(diff: GraphDiff, outcome: GraphDiffResult, number: int, bar: float) -> Iterator[Finding]:
     """For the left model or the right one, whose real results are not those of its graph."""
-    side, names = study.sides[number], study.wording.names
-    weights = (study.weights[0], outcome.weights)[number]
-    recipe = side.subject.recipe
+    side, names = diff.sides[number], diff.labels.names
+    weights = (diff.weights[0], outcome.weights)[number]
+    recipe = side.model.recipe
     if recipe:
         yield from _changed_since_compiling(recipe, outcome)
     observed = _observe_compiled(side, recipe) if recipe else _observe_eager(side, weights)
@@ -41,7 +41,7 @@ def audit(study: Study, outcome: Outcome, number: int, bar: float) -> Iterator[F
             continue
         amount = f"by {error:.1e}" if math.isfinite(error) else "in shape, NaN or infinity"
         message = (
-            f"{describe(side.flow, [node])} gives different results in {names[number]} than in "
+            f"{describe(side.flat, [node])} gives different results in {names[number]} than in "
             f"{names[1 - number]} from the same inputs and weights: they differ {amount}"
         )
         twin = _twin(node, outcome)
@@ -60,7 +60,7 @@ def _is_fed_extremes(node: Node, observed: Mapping[Node, np.ndarray]) -> bool:
 
 
 def _departures(
-    side: Side,
+    side: AnchoredGraph,
     weights: WeightSet,
     observed: Mapping[Node, np.ndarray],
     bar: float,
@@ -80,46 +80,48 @@ class _Check(Run):
 
     def __init__(
         self,
-        side: Side,
+        side: AnchoredGraph,
         weights: WeightSet,
         observed: Mapping[Node, np.ndarray],
         bar: float,
         is_local: bool,
     ) -> None:
-        super().__init__(side.flow, weights, side.inputs(), side.subject.call_opaque)
+        super().__init__(side.flat, weights, side.inputs(), side.model.call_opaque)
         self._observed, self._bar, self._is_local = observed, bar, is_local
         self.errors: dict[Node, float] = {}
 
     def accept(self, node: Node, value: Any) -> Any:
         real = self._observed.get(node)
-        if real is None or value is None or node not in self.flow.dynamic:
+        if real is None or value is None or node not in self.flat.input_dependent:
             return value
-        error = relative_error(value, real) if real.shape == value.shape else math.inf
+        error = relative_difference(value, real) if real.shape == value.shape else math.inf
         if error > self._bar:
             self.errors.setdefault(viewed(node), error)
         return self._carried(real) if self._is_local else value
 
 
-def _observe_eager(side: Side, weights: WeightSet) -> dict[Node, np.ndarray]:
-    subject, observed = side.subject, dict[Node, np.ndarray]()
-    if subject.capture is None:
+def _observe_eager(side: AnchoredGraph, weights: WeightSet) -> dict[Node, np.ndarray]:
+    model, observed = side.model, dict[Node, np.ndarray]()
+    if model.capture is None:
         return observed
 
     def keep(written: Node, node: Node, tensor: Any) -> None:
-        observed.setdefault(node, np.array(subject.live.to_numpy(tensor)))
+        observed.setdefault(node, np.array(model.live.to_numpy(tensor)))
 
-    with subject.holding(weights.staged):
-        subject.live.runnable(Watcher(side, keep).call)(
-            *subject.example.arguments(subject.as_tensor)
-        )
+    with model.holding(weights.staged):
+        model.live.runnable(Watcher(side, keep).call)(*model.example.arguments(model.as_tensor))
     return observed
 
 
-def _observe_compiled(side: Side, recipe: Recipe) -> dict[Node, np.ndarray]:
+def _observe_compiled(side: AnchoredGraph, recipe: Recipe) -> dict[Node, np.ndarray]:
     """Builds the model again, with the result of every written node and layer as an output."""
-    flow, graph = side.flow, side.flow.graph
+    flat, graph = side.flat, side.flat.graph
     wanted = {*nest.leaves(graph.results, Node), *(layer.node for layer in side.layers)}
-    nodes = [x for x in flow.in_order(wanted & flow.dynamic) if is_tensor(x) and x.all_input_nodes]
+    nodes = [
+        x
+        for x in flat.in_order(wanted & flat.input_dependent)
+        if is_tensor(x) and x.all_input_nodes
+    ]
     with Builder(framework=graph.framework) as builder:
         inputs = [builder.input(node.name, node.spec) for node in graph.inputs]
         values = replay(graph, inputs, lambda node, args, kwargs: None)
@@ -130,7 +132,7 @@ def _observe_compiled(side: Side, recipe: Recipe) -> dict[Node, np.ndarray]:
     return dict(zip(nodes, executable.run(list(side.inputs().values())), strict=True))
 
 
-def _changed_since_compiling(recipe: Recipe, outcome: Outcome) -> Iterator[Finding]:
+def _changed_since_compiling(recipe: Recipe, outcome: GraphDiffResult) -> Iterator[Finding]:
     weights = recipe.graph.weights
     stale = {name for name, old in recipe.checksums.items() if weights[name].checksum() != old}
     for pair in outcome.alignment.layer_pairs:
@@ -140,7 +142,7 @@ def _changed_since_compiling(recipe: Recipe, outcome: Outcome) -> Iterator[Findi
             yield Finding("weight", message, *map(place_of_layer, pair))
 
 
-def _twin(node: Node, outcome: Outcome) -> Node | None:
+def _twin(node: Node, outcome: GraphDiffResult) -> Node | None:
     """The other model's node whose graph computes the same value."""
     for right, lefts in outcome.right.partners.items():
         if right is node:

@@ -10,7 +10,7 @@ import numpy as np
 
 from crossfx.comparison.align.anchors import slot_pairs
 from crossfx.comparison.align.matcher import Pair
-from crossfx.comparison.checks.graph_diff import Outcome, Study
+from crossfx.comparison.checks.graph_diff import GraphDiff, GraphDiffResult
 from crossfx.comparison.checks.pairing import ties
 from crossfx.comparison.explain.places import place_of_layer
 from crossfx.comparison.graph.flat import viewed
@@ -32,21 +32,21 @@ _NUDGES = 2
 
 
 def gradient_findings(
-    study: Study, outcome: Outcome, rounding: float, is_parted: bool
+    diff: GraphDiff, outcome: GraphDiffResult, rounding: float, is_parted: bool
 ) -> list[Finding]:
     """If the results differ already, so will the gradients, and only cuts in their flow count."""
-    for side in study.sides:
-        if side.subject.capture is None or not side.subject.has_data:
+    for side in diff.sides:
+        if side.model.capture is None or not side.model.has_data:
             raise InputError(
-                f"the {side.subject.role} model is a loaded graph or has no weights, so it has no "
+                f"the {side.model.role} model is a loaded graph or has no weights, so it has no "
                 "gradients. Pass the model with its weights, or gradients=False."
             )
-    gradients = _Gradients(study, outcome, min(_MARGIN * rounding, 0.25))
+    gradients = _Gradients(diff, outcome, min(_MARGIN * rounding, 0.25))
     findings = list(dict.fromkeys(gradients.frozen()))
     if is_parted:
         return [*findings, *gradients.stopped(outcome.alignment.pairs)]
     parted = gradients.parted()
-    for pairs, tie in ties(study, outcome.alignment):
+    for pairs, tie in ties(diff, outcome.alignment):
         if not parted.keys().isdisjoint(pairs):
             parted = {pair: error for pair, error in parted.items() if pair not in pairs}
             message = f"{tie.message}, so their gradients differ"
@@ -57,11 +57,11 @@ def gradient_findings(
 
 
 class _Gradients:
-    def __init__(self, study: Study, outcome: Outcome, bar: float) -> None:
-        self._sides, self._outcome, self._bar = study.sides, outcome, bar
-        self._weights = (study.weights[0], outcome.weights)
-        self._names = study.wording.names
-        self._example = study.left.subject.example
+    def __init__(self, diff: GraphDiff, outcome: GraphDiffResult, bar: float) -> None:
+        self._sides, self._outcome, self._bar = diff.sides, outcome, bar
+        self._weights = (diff.weights[0], outcome.weights)
+        self._names = diff.labels.names
+        self._example = diff.left.model.example
 
     def frozen(self) -> Iterator[Finding]:
         for pair in self._outcome.alignment.layer_pairs:
@@ -104,14 +104,14 @@ class _Gradients:
         """Values that one model cuts off from the gradient, and the other does not."""
         twins, affected = self._twins(), list(affected)
         for side, run in enumerate(self._watched):
-            flow = self._sides[side].flow
+            flat = self._sides[side].flat
             their_stops = set(map(viewed, self._watched[1 - side].stops))
             for node, written in reversed(run.stops.items()):
                 partners = twins.get(viewed(node), [])
                 leaves = (slot.node for pair in affected for slot in pair[side].slots.values())
                 starts = [*(pair[side].head for pair in affected), *map(viewed, leaves)]
                 is_alone = partners and their_stops.isdisjoint(partners)
-                if is_alone and any(flow.leads_to(start, node) for start in reversed(starts)):
+                if is_alone and any(flat.leads_to(start, node) for start in reversed(starts)):
                     message = (
                         f"the gradient stops at {_label(written)} in {self._names[side]}, "
                         f"and flows on in {self._names[1 - side]}"
@@ -123,8 +123,8 @@ class _Gradients:
         """The last op that is given equal gradients and passes back different ones."""
         (ours, theirs), right = self._watched, self._outcome.right
         pair = max(parted, key=lambda pair: pair[1].position)
-        later = [node for node in theirs.written if right.flow.leads_to(pair[1].node, node)]
-        for node in reversed(right.flow.in_order(later)):
+        later = [node for node in theirs.written if right.flat.leads_to(pair[1].node, node)]
+        for node in reversed(right.flat.in_order(later)):
             errors = {
                 left: _error(layout.to_right(ours.nodes[left], node.spec.shape), theirs.nodes[node])
                 for left, layout in right.partners.get(node, {}).items()

@@ -13,14 +13,14 @@ from crossfx.comparison.align.matcher import Alignment, Pair
 from crossfx.comparison.align.weight_map import copy_layer
 from crossfx.comparison.explain.causes import Explainer
 from crossfx.comparison.graph.flat import Frontier, op_name, viewed
-from crossfx.comparison.locate.divergence import Cut, Divergence, Narrower, varies
-from crossfx.comparison.locate.matching import MeetingRun
+from crossfx.comparison.locate.divergence import Divergence, Narrower, Substitution, varies
+from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.report.findings import Finding
 from crossfx.ir.node import Node
 
 # How many layers on a difference may still cancel out, as a scale that was moved does.
 _HORIZON = 3
-_CUTS_PER_LAYER = 8
+_SUBSTITUTIONS_PER_LAYER = 8
 
 Checkpoint = tuple[Pair, Node, Node]
 
@@ -36,18 +36,18 @@ def checkpoints(alignment: Alignment) -> list[Checkpoint]:
     ]
 
 
-def _inputs_of_mute_layers(alignment: Alignment, right: MeetingRun) -> Iterator[Checkpoint]:
+def _inputs_of_zero_weight_layers(alignment: Alignment, right: MatchedRun) -> Iterator[Checkpoint]:
     """A layer whose weight is all zeros gives the same result whatever went wrong before it."""
     for pair in alignment.layer_pairs:
         weight = pair[0].slots.get("weight") if pair[0].kind != "opaque" else None
         value = right.left[weight.node] if weight else None
         if value is not None and not value.any() and op_name(pair[0].head) == op_name(pair[1].head):
-            ours, theirs = right.left.flow.operands(pair[0].head), right.flow.operands(pair[1].head)
+            ours, theirs = right.left.flat.operands(pair[0].head), right.flat.operands(pair[1].head)
             if ours and theirs and ours[0].spec.size == theirs[0].spec.size:
                 yield _checkpoint_at(ours[0], theirs[0])
 
 
-def _arms_of_branches(right: MeetingRun) -> list[Checkpoint]:
+def _arms_of_branches(right: MatchedRun) -> list[Checkpoint]:
     """The arm that these inputs do not take has been computed too, and may differ."""
     choices = [
         (left, node)
@@ -68,40 +68,40 @@ def _checkpoint_at(left: Node, right: Node) -> Checkpoint:
 
 
 class Lockstep:
-    """After its `steps`, `borrowed` holds the pairs whose differing weights do have an effect.
+    """One walk over the checkpoints, and what it found.
 
-    `parted` holds those whose results had to be replaced, `faulty` those at which findings were
-    made, and `blamed` the nodes that the findings account for. With `distrust` the outputs cannot
-    be relied on to show a difference; with `excused` they are known to be close enough.
+    `weights_copied` holds the pairs whose differing weights do have an effect, `overridden` those
+    whose results had to be replaced, `faulty` those at which findings were made, and `blamed` the
+    nodes that the findings account for.
     """
 
     def __init__(
         self,
-        right: MeetingRun,
+        right: MatchedRun,
         alignment: Alignment,
         explainer: Explainer,
         differing: Iterable[Pair],
         *,
-        distrust: bool,
-        excused: bool,
+        outputs_uninformative: bool,
+        within_user_tolerance: bool,
     ) -> None:
         self.findings: list[Finding] = []
         self.notes: list[Finding] = []
-        self.borrowed: list[Pair] = []
+        self.weights_copied: list[Pair] = []
         self.blamed: set[Node] = set()
-        self.parted: set[Pair] = set()
+        self.overridden: set[Pair] = set()
         self.faulty: dict[Pair, None] = {}
         self._right, self._explainer = right, explainer
         self._narrower = Narrower(right)
         self._checkpoints = checkpoints(alignment)
-        if distrust:
-            self._checkpoints += _inputs_of_mute_layers(alignment, right)
+        if outputs_uninformative:
+            self._checkpoints += _inputs_of_zero_weight_layers(alignment, right)
         self._layer_at = {node: pair[1] for pair, _, node in self._checkpoints if pair[0].is_layer}
         self._differing = set(differing)
-        self._distrust = distrust
-        self._adrift: set[Node] = set()
-        self._all_cancels = excused or (
-            not distrust
+        self._outputs_uninformative = outputs_uninformative
+        self._diverged: set[Node] = set()
+        self._all_cancels = within_user_tolerance or (
+            not outputs_uninformative
             and all(
                 self._narrower.agree(*checkpoint)
                 for checkpoint in self._checkpoints
@@ -132,23 +132,27 @@ class Lockstep:
             self._note(checkpoint)
             return
         if pair in self._differing:
-            self._borrow(pair)
+            self._copy_weights(pair)
             if self._narrower.agree(*checkpoint) or self._cancels(checkpoint):
                 return
-        cuts: list[Cut] = []
-        while not self._narrower.agree(*checkpoint) and len(cuts) < _CUTS_PER_LAYER:
-            divergence = self._next_divergence(checkpoint, cuts)
+        substitutions: list[Substitution] = []
+        while (
+            not self._narrower.agree(*checkpoint) and len(substitutions) < _SUBSTITUTIONS_PER_LAYER
+        ):
+            divergence = self._next_divergence(checkpoint, substitutions)
             self._record(pair, divergence)
-            cuts.append(divergence.cut)
+            substitutions.append(divergence.substitution)
             if divergence.layers is None or pair[0].is_layer:
-                divergence.cut.apply(self._right)
+                divergence.substitution.apply(self._right)
             if divergence.layers is not None:
-                self.parted.add(pair)
+                self.overridden.add(pair)
                 break
 
-    def _next_divergence(self, checkpoint: Checkpoint, cuts: list[Cut]) -> Divergence:
+    def _next_divergence(
+        self, checkpoint: Checkpoint, substitutions: list[Substitution]
+    ) -> Divergence:
         """The narrowest, unless one cause explains more: a wrong scale may stand anywhere."""
-        divergences = self._narrower.divergences(*checkpoint, cuts)
+        divergences = self._narrower.divergences(*checkpoint, substitutions)
         first = next(divergences)
         if first.is_whole:
             return first
@@ -156,7 +160,7 @@ class Lockstep:
         return whole if self._explainer.has_one_cause(whole) else first
 
     def _record(self, pair: Pair, divergence: Divergence) -> None:
-        nodes = [node for region in divergence.regions for node in region.nodes]
+        nodes = [node for subgraph in divergence.subgraphs for node in subgraph.nodes]
         if not self._is_accounted_for(divergence):
             explanation = self._explainer.explain(divergence)
             self.findings += explanation.findings
@@ -171,11 +175,11 @@ class Lockstep:
         if divergence.left.steps or divergence.right.steps:
             return False
         ends = [viewed(divergence.left.end), viewed(divergence.right.end)]
-        return any(end in self._narrower.settled and not self._right.is_met(end) for end in ends)
+        return any(end in self._narrower.settled and not self._right.has_match(end) for end in ends)
 
-    def _borrow(self, pair: Pair) -> None:
+    def _copy_weights(self, pair: Pair) -> None:
         self._differing.remove(pair)
-        self.borrowed.append(pair)
+        self.weights_copied.append(pair)
         copy_layer(pair, self._right.left.weights, self._right.weights)
         for member in pair[1].members:
             self._right.forget(member)
@@ -183,8 +187,8 @@ class Lockstep:
     def _note(self, checkpoint: Checkpoint) -> None:
         """Describe the start of a stretch in which the models differ only for a while."""
         pair, _, right = checkpoint
-        is_start = self._adrift.isdisjoint(self._narrower.region(self._right, right).nodes)
-        self._adrift.add(right)
+        is_start = self._diverged.isdisjoint(self._narrower.subgraph(self._right, right).nodes)
+        self._diverged.add(right)
         if not is_start or pair in self._differing:
             return
         divergence = self._next_divergence(checkpoint, [])
@@ -201,22 +205,26 @@ class Lockstep:
             return True
         if not layer.is_layer or self._right[right] is None:
             return False
-        flow = self._right.flow
-        frontier = Frontier(flow, [right])
+        flat = self._right.flat
+        frontier = Frontier(flat, [right])
         for node in frontier:
             value = self._right[node]
             if self._has_rejoined(node, left):
                 continue
-            if value is None or node in flow.outputs or self._is_beyond(node, layer):
+            if value is None or node in flat.outputs or self._is_beyond(node, layer):
                 return False
-            frontier.add(flow.users(node))
+            frontier.add(flat.users(node))
         return True
 
     def _has_rejoined(self, node: Node, left: Node) -> bool:
-        if self._distrust and node in self._right.partners and not varies(self._right[node]):
+        if (
+            self._outputs_uninformative
+            and node in self._right.partners
+            and not varies(self._right[node])
+        ):
             return False
         partners = self._right.partners.get(node, ())
-        return any(self._right.left.flow.leads_to(left, partner) for partner in partners)
+        return any(self._right.left.flat.leads_to(left, partner) for partner in partners)
 
     def _is_beyond(self, node: Node, start: Anchor) -> bool:
         return node in self._layer_at and self._layer_at[node].depth >= start.depth + _HORIZON

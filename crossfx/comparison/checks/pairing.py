@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from crossfx.comparison.align.anchors import slot_pairs
 from crossfx.comparison.align.matcher import Alignment, Pair
-from crossfx.comparison.checks.graph_diff import Study
+from crossfx.comparison.checks.graph_diff import GraphDiff
 from crossfx.comparison.explain.places import place_of_layer
 from crossfx.comparison.report.findings import Finding, Place, listed
 
@@ -25,19 +25,19 @@ def ambiguities(alignment: Alignment) -> Iterator[str]:
             )
 
 
-def pairing_notes(study: Study, alignment: Alignment) -> Iterator[Finding]:
+def pairing_notes(diff: GraphDiff, alignment: Alignment) -> Iterator[Finding]:
     yield from _against_their_names(alignment)
-    yield from (finding for _, finding in ties(study, alignment))
-    unused = [side.subject.unused_parameters() for side in study.sides]
+    yield from (finding for _, finding in ties(diff, alignment))
+    unused = [side.model.unused_parameters() for side in diff.sides]
     for side, names in enumerate(unused):
         if len(names) > len(unused[1 - side]):
-            message = f"unmatched in {study.wording.names[side]}, and never used: {listed(names)}"
+            message = f"unmatched in {diff.labels.names[side]}, and never used: {listed(names)}"
             yield Finding.sided("weight", message, side, Place(names[0].rpartition(".")[0]), None)
 
 
-def ties(study: Study, alignment: Alignment) -> Iterator[tuple[list[Pair], Finding]]:
+def ties(diff: GraphDiff, alignment: Alignment) -> Iterator[tuple[list[Pair], Finding]]:
     """Tensors that one model shares between layers where the other keeps one for each."""
-    names = study.wording.names
+    names = diff.labels.names
     for side in (0, 1):
         uses: dict[object, dict[tuple[str, ...], Pair]] = {}
         for pair in alignment.layer_pairs:

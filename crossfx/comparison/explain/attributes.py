@@ -10,10 +10,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from crossfx.comparison.graph.flat import Flow, family, is_tensor, op_name
+from crossfx.comparison.graph.flat import FlatGraph, family, is_tensor, op_name
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.numerics.layouts import find_layout
-from crossfx.comparison.numerics.tolerance import Tolerance, relative_error
+from crossfx.comparison.numerics.tolerance import Tolerance, relative_difference
 from crossfx.ir import nest
 from crossfx.ir.node import Node
 
@@ -27,7 +27,7 @@ _SAME_OPS = {"divide": "multiply", "subtract": "add"}
 
 
 @attrs.frozen
-class Change:
+class SettingChange:
     """An attribute, or a `CONSTANT` operand, with its node and value in each model."""
 
     name: str
@@ -63,12 +63,14 @@ def settings(run: Run, node: Node) -> dict[str, Any]:
     return found
 
 
-def changes(runs: Sequence[Run], left: Node, right: Node, any_layout: bool = False) -> list[Change]:
+def changes(
+    runs: Sequence[Run], left: Node, right: Node, any_layout: bool = False
+) -> list[SettingChange]:
     """How two ops of one kind differ. An axis counts only where both have one layout."""
     ours, theirs = settings(runs[0], left), settings(runs[1], right)
     is_comparable = any_layout or _have_one_layout(runs, left, right)
     return [
-        Change(name, (left, right), (value, theirs[name]))
+        SettingChange(name, (left, right), (value, theirs[name]))
         for name, value in ours.items()
         if name in theirs
         and not is_same(value, theirs[name])
@@ -88,7 +90,7 @@ def is_same(left: Any, right: Any) -> bool:
     return left is right or repr(left) == repr(right)
 
 
-def has_effect(run: Run, change: Change, tolerance: Tolerance) -> bool:
+def has_effect(run: Run, change: SettingChange, tolerance: Tolerance) -> bool:
     """Whether the left op would give another result with the right one's value."""
     node = change.nodes[0]
     arguments = with_setting(run, node, node.arguments, change.name, change.values[1])
@@ -98,21 +100,21 @@ def has_effect(run: Run, change: Change, tolerance: Tolerance) -> bool:
     return before.shape != after.shape or not tolerance.agree(before, after)
 
 
-def constant_operands(flow: Flow, node: Node) -> list[Node]:
-    return [x for x in flow.operands(node) if x not in flow.dynamic and is_tensor(x)]
+def constant_operands(flat: FlatGraph, node: Node) -> list[Node]:
+    return [x for x in flat.operands(node) if x not in flat.input_dependent and is_tensor(x)]
 
 
 def constants_differ(runs: Sequence[Run], left: Node, right: Node, tolerance: Tolerance) -> bool:
     """Whether two ops take constant tensors of one size and other contents."""
     operands = [
-        [run[used] for used in constant_operands(run.flow, node)]
+        [run[used] for used in constant_operands(run.flat, node)]
         for run, node in zip(runs, (left, right), strict=True)
     ]
     return any(
         ours is not None
         and theirs is not None
         and ours.size == theirs.size > 1
-        and not find_layout(ours, theirs, lambda a, b: relative_error(a, b) <= tolerance.loose)
+        and not find_layout(ours, theirs, lambda a, b: relative_difference(a, b) <= tolerance.loose)
         for ours, theirs in zip(*operands, strict=False)
     )
 
@@ -141,7 +143,7 @@ def _number(run: Run, operand: Any) -> float | None:
     """The value of a scalar, be it a Python number or a constant tensor of one element."""
     if not isinstance(operand, Node):
         return operand if isinstance(operand, int | float) else None
-    if operand in run.flow.dynamic or operand in run.flow.stored:
+    if operand in run.flat.input_dependent or operand in run.flat.weight_only:
         return None
     if op_name(operand) == "full":
         return operand.kwargs["value"]
@@ -158,5 +160,5 @@ def _have_one_layout(runs: Sequence[Run], left: Node, right: Node) -> bool:
         return firsts[0].spec.shape == firsts[1].spec.shape
     if ours.shape != theirs.shape:
         return False
-    layout = find_layout(ours, theirs, lambda a, b: relative_error(a, b) < _DIGITS)
+    layout = find_layout(ours, theirs, lambda a, b: relative_difference(a, b) < _DIGITS)
     return layout is None or layout.is_plain

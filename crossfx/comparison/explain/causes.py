@@ -10,15 +10,15 @@ import numpy as np
 
 from crossfx.comparison.align.anchors import lone_slots
 from crossfx.comparison.explain import attributes, static, wiring
-from crossfx.comparison.explain.attributes import CONSTANT, Change
+from crossfx.comparison.explain.attributes import CONSTANT, SettingChange
 from crossfx.comparison.explain.repairs import Repairs
 from crossfx.comparison.explain.sizes import Sizes, is_inherited
 from crossfx.comparison.explain.steps import Steps
 from crossfx.comparison.explain.structure import Structure
-from crossfx.comparison.explain.wording import Sides, describe, label, sentences, shown
+from crossfx.comparison.explain.wording import Labels, describe, label, sentences, shown
 from crossfx.comparison.graph.flat import family, op_name, viewed
 from crossfx.comparison.locate.divergence import Divergence
-from crossfx.comparison.locate.matching import MeetingRun
+from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.report.findings import Finding, Place
 from crossfx.ir.node import Node
 
@@ -32,10 +32,10 @@ class Explanation:
 
 
 class Explainer:
-    def __init__(self, right: MeetingRun, sides: Sides) -> None:
-        self.structure = Structure(sides)
-        self._right, self._sides = right, sides
-        self._sizes, self._wiring = Sizes(sides), wiring.Wiring(right, sides)
+    def __init__(self, right: MatchedRun, labels: Labels) -> None:
+        self.structure = Structure(labels)
+        self._right, self._labels = right, labels
+        self._sizes, self._wiring = Sizes(labels), wiring.Wiring(right, labels)
 
     def explain(self, divergence: Divergence) -> Explanation:
         if not divergence.is_known:
@@ -74,7 +74,7 @@ class Explainer:
             return []
         is_one_for_one = all(len(nodes) == 1 for nodes in steps.extra)
         is_respelled = all(steps.extra) or (steps.changes and any(steps.extra))
-        runs = [region.run for region in divergence.regions]
+        runs = [subgraph.run for subgraph in divergence.subgraphs]
         is_relaid = any(attributes.changes(runs, *pair, any_layout=True) for pair in steps.pairs)
         is_respelled = is_respelled or (is_relaid and not steps.changes)
         if is_respelled and not is_one_for_one and (change := repairs.search()):
@@ -106,20 +106,20 @@ class Explainer:
         doubt = attrs.evolve(leftover, message=sentences(leftover.message, _UNDECIDED))
         return Explanation(findings, [doubt])
 
-    def _attribute_findings(self, found: Sequence[Change]) -> list[Finding]:
-        by_op: dict[tuple[Node, Node], list[Change]] = {}
+    def _attribute_findings(self, found: Sequence[SettingChange]) -> list[Finding]:
+        by_op: dict[tuple[Node, Node], list[SettingChange]] = {}
         for change in found:
             by_op.setdefault(change.nodes, []).append(change)
-        return [attribute_finding(changes, self._sides) for changes in by_op.values()]
+        return [attribute_finding(changes, self._labels) for changes in by_op.values()]
 
     def _same_ops(self, divergence: Divergence, steps: Steps) -> list[Finding]:
         """The ops and their attributes are the same, so their operands or their insides differ."""
-        runs, flow = [region.run for region in divergence.regions], divergence.left.run.flow
+        runs, flat = [subgraph.run for subgraph in divergence.subgraphs], divergence.left.run.flat
         for pair in steps.pairs:
             if lone := self.structure.lone_operands(divergence, pair):
                 return [lone]
             if attributes.constants_differ(runs, *pair, self._right.tolerance):
-                message = f"{describe(flow, pair[:1])} takes a constant tensor with other values"
+                message = f"{describe(flat, pair[:1])} takes a constant tensor with other values"
                 return [Finding("attribute", message, *map(Place.of, pair))]
         miswired = self._wiring.findings(divergence, steps.pairs)
         if miswired is not None:
@@ -129,22 +129,22 @@ class Explainer:
         ]
         if unsure:
             return self._attribute_findings(unsure[:1])
-        ends = steps.pairs[0] if steps.pairs else [viewed(x.end) for x in divergence.regions]
+        ends = steps.pairs[0] if steps.pairs else [viewed(x.end) for x in divergence.subgraphs]
         places = map(Place.of, ends)
-        if ends[0] not in flow.dynamic:
+        if ends[0] not in flat.input_dependent:
             return [Finding("attribute", "a constant tensor has other values", *places)]
         amount = "" if math.isinf(divergence.error) else f", by {divergence.error:.1e}"
         message = "gives different results from the same inputs and weights"
-        return [Finding("value", f"{describe(flow, ends[:1])} {message}{amount}", *places)]
+        return [Finding("value", f"{describe(flat, ends[:1])} {message}{amount}", *places)]
 
 
-def attribute_finding(changes: Sequence[Change], sides: Sides) -> Finding:
+def attribute_finding(changes: Sequence[SettingChange], labels: Labels) -> Finding:
     """The differences of one op."""
     clauses = [
-        sides.attribute(_constant_of(c.nodes[0]) if c.name == CONSTANT else c.name, *c.values)
+        labels.attribute(_constant_of(c.nodes[0]) if c.name == CONSTANT else c.name, *c.values)
         for c in changes
     ]
-    advice = [sides.advice(change.name, *change.values) for change in changes]
+    advice = [labels.advice(change.name, *change.values) for change in changes]
     places = map(Place.of, changes[0].nodes)
     return Finding("attribute", sentences("; ".join(clauses), *advice), *places)
 
@@ -191,7 +191,7 @@ def _with_one_padding(steps: Steps) -> Steps | None:
 
 def _with_one_factor(divergence: Divergence, steps: Steps) -> Steps | None:
     """Where one side applies its factor in two steps, as to both queries and keys."""
-    runs = [region.run for region in divergence.regions]
+    runs = [subgraph.run for subgraph in divergence.subgraphs]
     if len(steps.changes) != 1 or steps.changes[0].name != CONSTANT:
         return None
     (change,), totals = steps.changes, [1.0, 1.0]

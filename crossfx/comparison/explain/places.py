@@ -6,7 +6,7 @@ import attrs
 
 from crossfx.comparison.align.anchors import Anchor
 from crossfx.comparison.graph.flat import viewed
-from crossfx.comparison.locate.divergence import Region
+from crossfx.comparison.locate.divergence import Subgraph
 from crossfx.comparison.report.findings import Place
 from crossfx.ir.node import Node
 from crossfx.ir.source import path_parts, shared_depth
@@ -14,17 +14,17 @@ from crossfx.ir.source import path_parts, shared_depth
 _STEM = 7
 
 
-def counterpart(missing: Node, ours: Region, theirs: Region) -> Place | None:
+def counterpart(missing: Node, ours: Subgraph, theirs: Subgraph) -> Place | None:
     """Where the other model would have the op that only ours has.
 
     That is a call of the same name that does nothing, as dropout does, or an Identity. Or else it
     is beside the neighbour that is closest to it in our model, and as many modules further up.
     """
     stems = (Place.of(missing).label.lower()[:_STEM] or "identity", "identity")
-    for origin in theirs.run.flow.idle.get(viewed(theirs.end), ()):
+    for origin in theirs.run.flat.idle.get(viewed(theirs.end), ()):
         if origin.label.lower().startswith(stems):
             return Place(origin.module_path, origin.source, origin.label)
-    before = [viewed(region.boundary[-1]) for region in (ours, theirs) if region.boundary]
+    before = [viewed(subgraph.boundary[-1]) for subgraph in (ours, theirs) if subgraph.boundary]
     after = list(filter(None, map(_next_step, (ours, theirs))))
     neighbours = [
         pair for pair in (before, after) if len(pair) == 2 and all(n.origins for n in pair)
@@ -49,6 +49,6 @@ def place_of_layer(layer: Anchor) -> Place:
     return place
 
 
-def _next_step(region: Region) -> Node | None:
+def _next_step(subgraph: Subgraph) -> Node | None:
     """What takes the region's result, or the result itself if it is a layer's."""
-    return next(iter(region.run.flow.users(region.end)), None)
+    return next(iter(subgraph.run.flat.users(subgraph.end)), None)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from crossfx.comparison.explain.attributes import Change, is_same, settings, with_setting
+from crossfx.comparison.explain.attributes import SettingChange, is_same, settings, with_setting
 from crossfx.comparison.graph.flat import family
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.locate.divergence import Divergence
@@ -25,10 +25,10 @@ class Repairs:
     """Tries changes to one region, to see which makes it give the other's result."""
 
     def __init__(self, divergence: Divergence, tolerance: Tolerance) -> None:
-        self._regions, self._tolerance = divergence.regions, tolerance
+        self._subgraphs, self._tolerance = divergence.subgraphs, tolerance
         self._bar = max(min(tolerance.loose, divergence.error / 8), tolerance.tight)
 
-    def suffice(self, found: Sequence[Change]) -> bool:
+    def suffice(self, found: Sequence[SettingChange]) -> bool:
         return any(
             self._works(side, [(c.nodes[side], c.name, c.values[1 - side]) for c in found])
             for side in (1, 0)
@@ -38,22 +38,22 @@ class Repairs:
         """Whether the regions agree once weights that only one has are made to do nothing."""
         return bool(neutral) and self._works(side, [], neutral)
 
-    def search(self) -> Change | None:
+    def search(self) -> SettingChange | None:
         """One setting that explains everything, for regions that are spelled differently."""
-        shorter_first = sorted((1, 0), key=lambda side: len(self._regions[side].steps))
+        shorter_first = sorted((1, 0), key=lambda side: len(self._subgraphs[side].steps))
         trials = (trial for side in shorter_first for trial in self._trials(side))
         for side, node, name, old, new, source in itertools.islice(trials, _TRIALS):
             if self._works(side, [(node, name, new)]):
                 if side:
-                    return Change(name, (source, node), (new, old))
-                return Change(name, (node, source), (old, new))
+                    return SettingChange(name, (source, node), (new, old))
+                return SettingChange(name, (node, source), (old, new))
         return None
 
     def _trials(self, side: int) -> Iterator[tuple[int, Node, str, Any, Any, Node]]:
-        region, other = self._regions[side], self._regions[1 - side]
+        subgraph, other = self._subgraphs[side], self._subgraphs[1 - side]
         offered = {x: node for node in other.steps for x in _numbers_in(other.run, node)}
-        for node in region.steps if other.steps else ():
-            for name, old in settings(region.run, node).items():
+        for node in subgraph.steps if other.steps else ():
+            for name, old in settings(subgraph.run, node).items():
                 for new, source in _alternatives(node, name, old, offered, other.steps[-1]):
                     if not is_same(old, new):
                         yield side, node, name, old, new, source
@@ -64,17 +64,17 @@ class Repairs:
         edits: Sequence[tuple[Node, str, Any]],
         given: Mapping[Node, Any] | None = None,
     ) -> bool:
-        region, other = self._regions[side], self._regions[1 - side]
+        subgraph, other = self._subgraphs[side], self._subgraphs[1 - side]
         arguments: dict[Node, Any] = {}
         for node, name, value in edits:
             arguments[node] = with_setting(
-                region.run, node, arguments.get(node) or node.arguments, name, value
+                subgraph.run, node, arguments.get(node) or node.arguments, name, value
             )
         values = dict(given or {})
-        for node in region.nodes:
+        for node in subgraph.nodes:
             if node in arguments or not values.keys().isdisjoint(node.all_input_nodes):
-                values[node] = region.run.compute(node, arguments.get(node), values)
-        wanted, found = other.run[other.end], values.get(region.end)
+                values[node] = subgraph.run.compute(node, arguments.get(node), values)
+        wanted, found = other.run[other.end], values.get(subgraph.end)
         if wanted is None or found is None:
             return False
         return bool(

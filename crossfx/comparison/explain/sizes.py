@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from crossfx.comparison.align.anchors import Anchor
-from crossfx.comparison.explain.wording import Sides
+from crossfx.comparison.explain.wording import Labels
 from crossfx.comparison.graph.flat import op_name
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.comparison.report.findings import Finding, Place
 
 
 class Sizes:
-    def __init__(self, sides: Sides) -> None:
-        self._sides = sides
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
         self._ratios: set[float] = set()
 
     def finding(self, divergence: Divergence) -> Finding | None:
@@ -29,12 +29,12 @@ class Sizes:
             subject = (
                 "hidden_size" if layers[0].kind == "recurrent" else "the number of output features"
             )
-            message = self._sides.contrast(subject, *widths)
+            message = self._labels.contrast(subject, *widths)
         elif inherited or ops <= {"conv", "conv_transpose"}:
             return None
         else:
             shapes = [list(layer.main_slot.shape) for layer in layers]
-            message = self._sides.contrast("the weight's shape", *shapes)
+            message = self._labels.contrast("the weight's shape", *shapes)
         return Finding("attribute", message, *(Place.of(layer.head) for layer in layers))
 
 
@@ -43,8 +43,10 @@ def is_inherited(divergence: Divergence) -> bool:
     if divergence.layers is None or not divergence.layers[0].is_layer:
         return False
     sizes = [
-        [x.spec.size for x in layer.head.all_input_nodes if x in region.run.flow.dynamic][:1]
-        for region, layer in zip(divergence.regions, divergence.layers, strict=True)
+        [x.spec.size for x in layer.head.all_input_nodes if x in subgraph.run.flat.input_dependent][
+            :1
+        ]
+        for subgraph, layer in zip(divergence.subgraphs, divergence.layers, strict=True)
     ]
     return sizes[0] != sizes[1]
 

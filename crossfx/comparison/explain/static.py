@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from crossfx.comparison.explain.attributes import CONSTANT, QUIRKS, Change, is_same, settings
+from crossfx.comparison.explain.attributes import CONSTANT, QUIRKS, SettingChange, is_same, settings
 from crossfx.comparison.explain.steps import Steps
 from crossfx.comparison.graph.flat import family, op_name
 from crossfx.comparison.locate.divergence import Divergence
@@ -27,7 +27,7 @@ _BY_INPUT_SIZE = ("size", "start", "shape")
 _EPSILONS = (0, 1e-2)
 
 
-def certain_changes(divergence: Divergence, steps: Steps) -> list[Change]:
+def certain_changes(divergence: Divergence, steps: Steps) -> list[SettingChange]:
     found = [
         change
         for change in steps.changes
@@ -51,24 +51,24 @@ def is_certainly_other(steps: Steps) -> bool:
     return bool((needs[0] ^ needs[1]) - {None, "choice"})
 
 
-def _follows_from_its_input(change: Change) -> bool:
+def _follows_from_its_input(change: SettingChange) -> bool:
     shapes = [[used.spec.shape for used in node.all_input_nodes] for node in change.nodes]
     return change.name in _BY_INPUT_SIZE and shapes[0] != shapes[1]
 
 
-def _epsilons(divergence: Divergence, steps: Steps) -> Iterator[Change]:
+def _epsilons(divergence: Divergence, steps: Steps) -> Iterator[SettingChange]:
     """A normalisation's epsilon, against the small constant that its spelled-out partner adds."""
     found: list[dict[Node, float]] = [{}, {}]
-    for side, region in enumerate(divergence.regions):
+    for side, subgraph in enumerate(divergence.subgraphs):
         for node in steps.extra[side]:
-            value = settings(region.run, node).get(
+            value = settings(subgraph.run, node).get(
                 CONSTANT if op_name(node) == "add" else "epsilon"
             )
             if value is not None and _EPSILONS[0] < value < _EPSILONS[1]:
                 found[side][node] = value
     for (ours, our_value), (theirs, their_value) in zip(*(x.items() for x in found), strict=False):
         if not is_same(our_value, their_value):
-            yield Change("epsilon", (ours, theirs), (our_value, their_value))
+            yield SettingChange("epsilon", (ours, theirs), (our_value, their_value))
 
 
 def _primitives(nodes: Sequence[Node]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import attrs
 
 from crossfx.comparison.explain.places import counterpart
 from crossfx.comparison.explain.steps import Steps
-from crossfx.comparison.explain.wording import Sides, describe, sentences
+from crossfx.comparison.explain.wording import Labels, describe, sentences
 from crossfx.comparison.graph.flat import op_name, viewed
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.comparison.report.findings import Finding, Place, listed
@@ -28,37 +28,39 @@ class _Lone:
         """Whether the other side has the same ops just one step further on."""
         if self.side == later.side or [*map(op_name, self.nodes)] != [*map(op_name, later.nodes)]:
             return False
-        nearby = [viewed(node) for node in later.divergence.regions[later.side].boundary]
+        nearby = [viewed(node) for node in later.divergence.subgraphs[later.side].boundary]
         for _ in range(2):
             nearby += [viewed(used) for node in nearby for used in node.all_input_nodes]
-        return viewed(self.divergence.regions[later.side].end) in nearby
+        return viewed(self.divergence.subgraphs[later.side].end) in nearby
 
 
 class Structure:
     """`named` collects the nodes of the findings made so far."""
 
-    def __init__(self, sides: Sides) -> None:
+    def __init__(self, labels: Labels) -> None:
         self.named: set[Node] = set()
-        self._sides = sides
+        self._labels = labels
         self._lone: dict[Finding, _Lone] = {}
 
     def finding(self, divergence: Divergence, steps: Steps) -> Finding:
         """On the ops that are left over."""
-        names, regions = self._sides.names, divergence.regions
+        names, subgraphs = self._labels.names, divergence.subgraphs
         self.named.update(*steps.extra)
-        words = [describe(x.run.flow, nodes) for x, nodes in zip(regions, steps.extra, strict=True)]
+        words = [
+            describe(x.run.flat, nodes) for x, nodes in zip(subgraphs, steps.extra, strict=True)
+        ]
         if all(steps.extra):
             message = f"{words[0]} in {names[0]} is replaced by {words[1]} in {names[1]}"
             return Finding("structure", message, *(Place.of(nodes[0]) for nodes in steps.extra))
         side = 0 if steps.extra[0] else 1
         nodes = steps.extra[side]
-        if window := self._sides.last_window(side, nodes):
+        if window := self._labels.last_window(side, nodes):
             return Finding.sided(
                 "attribute",
                 window,
                 side,
                 Place.of(nodes[0]),
-                Place.of(viewed(regions[1 - side].end)),
+                Place.of(viewed(subgraphs[1 - side].end)),
             )
         subject = f"{words[side]} {'are' if ' and ' in words[side].rpartition(')')[2] else 'is'}"
         if side == 0:
@@ -67,10 +69,10 @@ class Structure:
             message = f"{subject} added in {names[1]}, and missing from {names[0]}"
         finding = Finding.sided(
             "structure",
-            sentences(message, self._sides.habit(side, nodes)),
+            sentences(message, self._labels.framework_note(side, nodes)),
             side,
             Place.of(nodes[0]),
-            counterpart(nodes[0], regions[side], regions[1 - side]),
+            counterpart(nodes[0], subgraphs[side], subgraphs[1 - side]),
         )
         self._lone[finding] = _Lone(side, nodes, divergence)
         return finding
@@ -82,17 +84,17 @@ class Structure:
             return None
         side = int(bool(given[1].keys() - given[0].keys()))
         lone = {name: x for name, x in given[side].items() if name not in given[1 - side]}
-        flow, names = divergence.regions[side].run.flow, self._sides.names
-        subject = f"the {listed(list(lone))} of {describe(flow, [pair[side]])} in {names[side]}"
+        flat, names = divergence.subgraphs[side].run.flat, self._labels.names
+        subject = f"the {listed(list(lone))} of {describe(flat, [pair[side]])} in {names[side]}"
         subject += " is" if len(lone) == 1 else " are"
         self.named.update(pair)
-        if flow.stored.isdisjoint(lone.values()):
+        if flat.weight_only.isdisjoint(lone.values()):
             return Finding(
                 "structure", f"{subject} missing from {names[1 - side]}", *map(Place.of, pair)
             )
         message = f"{subject} unmatched: {names[1 - side]} has no such weights"
         return Finding(
-            "weight", sentences(message, self._sides.affine(pair[0])), *map(Place.of, pair)
+            "weight", sentences(message, self._labels.affine(pair[0])), *map(Place.of, pair)
         )
 
     def with_moves(self, findings: Sequence[Finding]) -> list[Finding]:
@@ -108,11 +110,12 @@ class Structure:
         return merged
 
     def _moved(self, early: _Lone, late: _Lone) -> Finding:
-        region, names = late.divergence.regions[late.side], self._sides.names
-        passed = describe(region.run.flow, [viewed(region.boundary[-1])])
+        subgraph, names = late.divergence.subgraphs[late.side], self._labels.names
+        passed = describe(subgraph.run.flat, [viewed(subgraph.boundary[-1])])
+        moved = describe(subgraph.run.flat, late.nodes)
         message = (
-            f"the order differs: {describe(region.run.flow, late.nodes)} comes before {passed} in "
-            f"{names[early.side]} and after it in {names[late.side]}"
+            f"the order differs: {moved} comes before {passed} in {names[early.side]} and after it "
+            f"in {names[late.side]}"
         )
         places = Place.of(early.nodes[0]), Place.of(late.nodes[0])
         return Finding.sided("structure", message, early.side, *places)

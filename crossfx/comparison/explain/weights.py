@@ -11,7 +11,7 @@ import numpy as np
 from crossfx.comparison.align.anchors import Anchor, slot_pairs
 from crossfx.comparison.align.matcher import Alignment, Pair
 from crossfx.comparison.explain.places import place_of_layer
-from crossfx.comparison.explain.wording import Sides, sentences
+from crossfx.comparison.explain.wording import Labels, sentences
 from crossfx.comparison.graph.slots import Slot, WeightSet
 from crossfx.comparison.numerics.tolerance import coarsest, difference, epsilon, largest
 from crossfx.comparison.report.findings import Finding, listed
@@ -57,10 +57,10 @@ class WeightComparison:
         self,
         alignment: Alignment,
         weights: Sequence[WeightSet],
-        sides: Sides,
+        labels: Labels,
         has_values: bool = True,
     ) -> None:
-        self._alignment, self._weights, self._sides = alignment, weights, sides
+        self._alignment, self._weights, self._labels = alignment, weights, labels
         self.mismatches: dict[Pair, list[Mismatch]] = {}
         verdicts: dict[Hashable, bool] = {}
         for pair in alignment.layer_pairs if has_values else ():
@@ -160,7 +160,7 @@ class WeightComparison:
     def _describe(
         self, group: Sequence[Mismatch], owners: Mapping[Mismatch, Mismatch]
     ) -> Iterator[str]:
-        names, told = self._sides.names, set()
+        names, told = self._labels.names, set()
         for mismatch in group:
             subject, owner = _name(mismatch.right), owners.get(mismatch)
             if mismatch in told:
@@ -181,11 +181,11 @@ class WeightComparison:
 
 
 def unmatched_finding(
-    layer: Anchor, slots: Mapping[str, Slot], side: int, partner: Anchor | None, sides: Sides
+    layer: Anchor, slots: Mapping[str, Slot], side: int, partner: Anchor | None, labels: Labels
 ) -> Finding:
     names = listed(list(dict.fromkeys(map(_name, slots.values()))))
     verb = "is" if len(slots) == 1 else "are"
-    message = f"{names} in {sides.names[side]} {verb} unmatched: {sides.names[1 - side]} has no "
+    message = f"{names} in {labels.names[side]} {verb} unmatched: {labels.names[1 - side]} has no "
     if partner is None:
         message += "such layer"
     elif slots.keys() & partner.slots.keys():
@@ -193,7 +193,7 @@ def unmatched_finding(
     else:
         message += f"{' or '.join(slots).replace('_', ' ')} here"
     places = place_of_layer(layer), place_of_layer(partner) if partner else None
-    return Finding.sided("weight", sentences(message, sides.affine(layer.head)), side, *places)
+    return Finding.sided("weight", sentences(message, labels.affine(layer.head)), side, *places)
 
 
 def _relation(

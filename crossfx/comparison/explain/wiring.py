@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from crossfx.comparison.explain.wording import Sides, describe, sentences
+from crossfx.comparison.explain.wording import Labels, describe, sentences
 from crossfx.comparison.graph.flat import RECURRENT, is_tensor, is_view, op_name, viewed
 from crossfx.comparison.locate.divergence import Divergence
-from crossfx.comparison.locate.matching import MeetingRun
+from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.numerics.layouts import squeezed
 from crossfx.comparison.report.findings import Finding, Place
 from crossfx.ir import nest
@@ -23,22 +23,22 @@ Twins = tuple[Node, Node]
 
 
 class Wiring:
-    def __init__(self, right: MeetingRun, sides: Sides) -> None:
-        self._right, self._sides = right, sides
-        self._flows = (right.left.flow, right.flow)
+    def __init__(self, right: MatchedRun, labels: Labels) -> None:
+        self._right, self._labels = right, labels
+        self._flats = (right.left.flat, right.flat)
         self._relaid: set[object] = set()
 
     def other_heads(self, pairs: Sequence[Twins]) -> Finding | None:
         """Attention over the same data, cut into another number of heads."""
         products = [pair for pair in pairs if op_name(pair[0]) in ("attention", "matmul")]
-        products.sort(key=lambda pair: self._flows[0].position[pair[0]])
-        if not products or products[0][0].args[1] not in self._flows[0].dynamic:
+        products.sort(key=lambda pair: self._flats[0].position[pair[0]])
+        if not products or products[0][0].args[1] not in self._flats[0].input_dependent:
             return None
         ours, theirs = (node.args[0].spec for node in products[0])
         is_recut = ours.size == theirs.size and ours.shape[-2] == theirs.shape[-2]
         if not is_recut or ours.shape[-1] == theirs.shape[-1]:
             return None
-        sizes = self._sides.contrast("the size of each head", ours.shape[-1], theirs.shape[-1])
+        sizes = self._labels.contrast("the size of each head", ours.shape[-1], theirs.shape[-1])
         message = f"the number of attention heads (num_heads) differs: {sizes}"
         return Finding("attribute", message, *map(Place.of, products[0]))
 
@@ -46,15 +46,15 @@ class Wiring:
         """None if the wiring is not at fault."""
         if not pairs:
             ends = (divergence.left.end, divergence.right.end)
-            users = divergence.cut.users or self._flows[1].users(ends[1])
+            users = divergence.substitution.users or self._flats[1].users(ends[1])
             return self._other_operand(
                 ends, self._with_left_user(ends[0], users[0]) if users else None
             )
         pair = pairs[0]
         ours, theirs = map(self._data_operands, (0, 1), pair)
-        subject, places = describe(self._flows[0], pair[:1]), [*map(Place.of, pair)]
+        subject, places = describe(self._flats[0], pair[:1]), [*map(Place.of, pair)]
         if len(ours) != len(theirs):
-            counts = self._sides.contrast(
+            counts = self._labels.contrast(
                 f"the number of tensors that {subject} takes", len(ours), len(theirs)
             )
             return [Finding("structure", counts, *places)]
@@ -64,17 +64,19 @@ class Wiring:
             for own, node in wrong
         ):
             return [Finding("structure", f"{subject} takes its operands in another order", *places)]
-        if wrong and all(map(self._right.is_met, wrong[0])):
+        if wrong and all(map(self._right.has_match, wrong[0])):
             return self._other_operand(wrong[0], pair)
         return None
 
     def _other_operand(self, ends: Twins, users: Twins | None) -> list[Finding] | None:
-        if any(end not in flow.dynamic for flow, end in zip(self._flows, ends, strict=True)):
+        if any(
+            end not in flat.input_dependent for flat, end in zip(self._flats, ends, strict=True)
+        ):
             return None
-        subject = describe(self._flows[1], users[1:]) if users else "the output"
+        subject = describe(self._flats[1], users[1:]) if users else "the output"
         places = [Place.of(node) for node in users or map(viewed, ends)]
         if not self._hold_the_same(*ends):
-            names, sources = self._sides.names, [*map(self._source, (0, 1), ends)]
+            names, sources = self._labels.names, [*map(self._source, (0, 1), ends)]
             message = f"{subject} takes {sources[0]} in {names[0]}, but {sources[1]} in {names[1]}"
             return [Finding("structure", message, *places)]
         finding = self._other_layout(ends, subject, places)
@@ -89,7 +91,7 @@ class Wiring:
         return [finding]
 
     def _other_layout(self, ends: Twins, subject: str, places: list[Place]) -> Finding:
-        moves, names = self._moves_since_they_matched(ends), self._sides.names
+        moves, names = self._moves_since_they_matched(ends), self._labels.names
         ours, theirs = ([node for node in side if op_name(node) == "transpose"] for side in moves)
         effect = f"{subject} gets the same values in another layout"
         if len(ours) != len(theirs):
@@ -104,11 +106,11 @@ class Wiring:
             orders = [list(node.kwargs["permutation"]) for node in pair]
             for what, values in (("the shape ahead", shapes), ("the axis order", orders)):
                 if values[0] != values[1]:
-                    message = self._sides.contrast(f"{what} of a transpose", *values)
+                    message = self._labels.contrast(f"{what} of a transpose", *values)
                     return Finding("attribute", message, *map(Place.of, pair))
         shapes = [list(end.spec.shape) for end in ends]
         if shapes[0] != shapes[1]:
-            effect += ": " + self._sides.contrast("their shape", *shapes)
+            effect += ": " + self._labels.contrast("their shape", *shapes)
         return Finding("structure", effect, *places)
 
     def _moves_since_they_matched(self, ends: Twins) -> list[list[Node]]:
@@ -129,14 +131,14 @@ class Wiring:
         return moves
 
     def _data_operands(self, side: int, node: Node) -> list[Node]:
-        dynamic = self._flows[side].dynamic
-        return [x for x in nest.leaves(node.args, Node) if x in dynamic and is_tensor(x)]
+        input_dependent = self._flats[side].input_dependent
+        return [x for x in nest.leaves(node.args, Node) if x in input_dependent and is_tensor(x)]
 
     def _with_left_user(self, left: Node, user: Node) -> Twins:
         """The consumer of `left` that is most like `user`, and that one."""
-        users = self._flows[0].users(left)
+        users = self._flats[0].users(left)
         alike = [other for other in users if other.target is user.target]
-        unmet = [other for other in alike if not self._right.is_met(other)]
+        unmet = [other for other in alike if not self._right.has_match(other)]
         return next(iter(unmet or alike or users), left), user
 
     def _are_identical(self, left: Node, node: Node) -> bool:
@@ -153,4 +155,4 @@ class Wiring:
         if node.op == "placeholder":
             return f"the input {node.name}"
         where = f" in {node.module_path}" if node.module_path else ""
-        return f"the result of {describe(self._flows[side], [node])}{where}"
+        return f"the result of {describe(self._flats[side], [node])}{where}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from crossfx.comparison.graph.flat import Flow, family, op_name
+from crossfx.comparison.graph.flat import FlatGraph, family, op_name
 from crossfx.comparison.report.findings import Place, listed
 from crossfx.ir.node import Node
 
@@ -77,7 +77,7 @@ _ARGUMENTS: dict[str, tuple[Spelling, Spelling]] = {
 # Where the two frameworks part when nothing is said: Torch's value, and Paddle's.
 _DEFAULTS = {"count_include_pad": (True, False), "align_corners": (False, True)}
 # For an op that only Paddle has, by a word of its label.
-_PADDLE_HABITS = {
+_PADDLE_NOTES = {
     "dropout": "In eval mode Paddle's dropout scales when mode='downscale_in_infer'. "
     "Set mode='upscale_in_train', which is what Torch does.",
     "embedding": "Paddle zeroes the output at padding_idx, where Torch returns the stored row. "
@@ -94,7 +94,7 @@ _LAST_WINDOW = (
 
 
 @attrs.frozen
-class Sides:
+class Labels:
     """What the two models are called, and the frameworks that they are written in."""
 
     names: tuple[str, str]
@@ -134,12 +134,12 @@ class Sides:
         is_padding = all(op_name(x) == "pad" and "pool" in label(x).lower() for x in nodes)
         return _LAST_WINDOW if is_padding and self.frameworks[side] == "paddle" else ""
 
-    def habit(self, side: int, nodes: Sequence[Node]) -> str:
+    def framework_note(self, side: int, nodes: Sequence[Node]) -> str:
         """Why a framework has ops here that the other lacks."""
         labels = " ".join(label(node).lower() for node in nodes)
-        habits = [text for word, text in _PADDLE_HABITS.items() if word in labels]
+        notes = [text for word, text in _PADDLE_NOTES.items() if word in labels]
         is_scaling = all(op_name(node) != "embedding" for node in nodes)
-        return habits[0] if habits and is_scaling and self.frameworks[side] == "paddle" else ""
+        return notes[0] if notes and is_scaling and self.frameworks[side] == "paddle" else ""
 
 
 def sentences(first: str, *others: str) -> str:
@@ -160,7 +160,7 @@ def label(node: Node) -> str:
     return Place.of(node).label
 
 
-def describe(flow: Flow, nodes: Sequence[Node]) -> str:
+def describe(flat: FlatGraph, nodes: Sequence[Node]) -> str:
     """The ops as the user wrote them: a call that became several nodes is named once."""
     calls: dict[object, list[Node]] = {}
     for node in nodes:
@@ -168,12 +168,12 @@ def describe(flow: Flow, nodes: Sequence[Node]) -> str:
         calls.setdefault(origin and (origin.node, origin.module_path, origin.label), []).append(
             node
         )
-    return listed([_describe_call(flow, members) for members in calls.values()])
+    return listed([_describe_call(flat, members) for members in calls.values()])
 
 
-def _describe_call(flow: Flow, nodes: Sequence[Node]) -> str:
+def _describe_call(flat: FlatGraph, nodes: Sequence[Node]) -> str:
     written = label(nodes[0])
-    words = [_describe_op(flow, node) for node in nodes]
+    words = [_describe_op(flat, node) for node in nodes]
     if len(nodes) > 1:
         return f"{written} ({listed(list(dict.fromkeys(words)), 4)})" if written else listed(words)
     if op_name(nodes[0]) == "opaque":
@@ -187,7 +187,7 @@ def _describe_call(flow: Flow, nodes: Sequence[Node]) -> str:
     return written if name in plain else f"{written} ({words[0]})"
 
 
-def _describe_op(flow: Flow, node: Node) -> str:
+def _describe_op(flat: FlatGraph, node: Node) -> str:
     name = op_name(node)
     if name == "opaque":
         return str(node.target)
@@ -200,8 +200,8 @@ def _describe_op(flow: Flow, node: Node) -> str:
     numbers = [shown(operand) for operand in node.args if isinstance(operand, int | float)]
     if numbers:
         return f"a {_VERBS[name]} {_PREPOSITIONS[name]} {numbers[0]}".replace("a add", "an add")
-    operands = flow.in_order(node.all_input_nodes)
-    if name == "add" and len(operands) == 2 and flow.leads_to(*operands):
+    operands = flat.in_order(node.all_input_nodes)
+    if name == "add" and len(operands) == 2 and flat.leads_to(*operands):
         return "a residual add"
     if name == "add" and any(op_name(user) == "softmax" for user in node.users):
         return "the addition of a mask or bias"

@@ -23,8 +23,8 @@ _VIEWS = ("reshape", "transpose", "broadcast_to", "getitem")
 _WEIGHT_MOVES = ("reshape", "transpose", "broadcast_to", "slice", "flip", "concat", "cast")
 
 
-class Flow:
-    """`stored` nodes only rearrange weights. `dynamic` nodes depend on the inputs.
+class FlatGraph:
+    """`weight_only` nodes only rearrange weights. `input_dependent` nodes depend on the inputs.
 
     `idle` holds, for a value, the user's calls that returned it unchanged, such as a dropout.
     """
@@ -35,25 +35,25 @@ class Flow:
         self.position = {node: index for index, node in enumerate(self.nodes)}
         self.outputs: list[Node] = nest.leaves(graph.result, Node)
         self.idle: dict[Node, list[Origin]] = {}
-        self.stored: set[Node] = set()
-        self.dynamic: set[Node] = set()
+        self.weight_only: set[Node] = set()
+        self.input_dependent: set[Node] = set()
         for node in self.nodes:
             operands = node.all_input_nodes
-            if node.op == "placeholder" or not self.dynamic.isdisjoint(operands):
-                self.dynamic.add(node)
+            if node.op == "placeholder" or not self.input_dependent.isdisjoint(operands):
+                self.input_dependent.add(node)
             elif self._is_weight(node) or (
                 op_name(node) in _WEIGHT_MOVES
                 and node.spec.dtype in dtypes.FLOATS
-                and self.stored.issuperset(operands)
+                and self.weight_only.issuperset(operands)
             ):
-                self.stored.add(node)
+                self.weight_only.add(node)
 
     def users(self, node: Node) -> list[Node]:
         return [user for user in node.users if user.op != "output"]
 
     def operands(self, node: Node) -> list[Node]:
         """What `node` takes, weights aside."""
-        return [used for used in node.all_input_nodes if used not in self.stored]
+        return [used for used in node.all_input_nodes if used not in self.weight_only]
 
     def in_order(self, nodes: Iterable[Node]) -> list[Node]:
         return sorted(nodes, key=self.position.__getitem__)
@@ -77,8 +77,8 @@ class Flow:
 class Frontier:
     """Yields nodes in the graph's order, or against it, while more are being added."""
 
-    def __init__(self, flow: Flow, nodes: Iterable[Node], backward: bool = False) -> None:
-        self._flow, self._sign = flow, -1 if backward else 1
+    def __init__(self, flat: FlatGraph, nodes: Iterable[Node], backward: bool = False) -> None:
+        self._flat, self._sign = flat, -1 if backward else 1
         self._heap: list[int] = []
         self._seen: set[Node] = set()
         self.add(nodes)
@@ -87,11 +87,11 @@ class Frontier:
         for node in nodes:
             if node not in self._seen:
                 self._seen.add(node)
-                heapq.heappush(self._heap, self._sign * self._flow.position[node])
+                heapq.heappush(self._heap, self._sign * self._flat.position[node])
 
     def __iter__(self) -> Iterator[Node]:
         while self._heap:
-            yield self._flow.nodes[abs(heapq.heappop(self._heap))]
+            yield self._flat.nodes[abs(heapq.heappop(self._heap))]
 
 
 def op_name(node: Node) -> str:
@@ -131,7 +131,7 @@ def viewed(node: Node) -> Node:
     return node
 
 
-def common_level(left: CanonicalGraph, right: CanonicalGraph) -> tuple[Flow, Flow]:
+def common_level(left: CanonicalGraph, right: CanonicalGraph) -> tuple[FlatGraph, FlatGraph]:
     """Both graphs, with each large op that only one of them keeps whole spelled out."""
     names = [[op_name(node) for node in graph.walk()] for graph in (left, right)]
     spelled_out = [
@@ -144,16 +144,16 @@ def common_level(left: CanonicalGraph, right: CanonicalGraph) -> tuple[Flow, Flo
     return flatten(left, spelled_out), flatten(right, spelled_out)
 
 
-def flatten(graph: CanonicalGraph, spelled_out: Collection[str] = ()) -> Flow:
+def flatten(graph: CanonicalGraph, spelled_out: Collection[str] = ()) -> FlatGraph:
     """A cond becomes both of its arms and a choice, so that the layers of each are paired."""
     if not any(op_name(node) in ("cond", *spelled_out) for node in graph.nodes):
-        return Flow(graph)
+        return FlatGraph(graph)
     with Builder(framework=graph.framework) as builder:
         inputs = [builder.input(node.name, node.spec) for node in graph.inputs]
         values = _inline(graph, inputs, spelled_out)
         for name, result in graph.results.items():
             builder.record(name, _look_up(result, values))
-        return Flow(builder.finish(_look_up(graph.result, values)))
+        return FlatGraph(builder.finish(_look_up(graph.result, values)))
 
 
 def _inline(

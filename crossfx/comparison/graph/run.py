@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crossfx.comparison.graph.flat import Flow, loses_precision, op_name
+from crossfx.comparison.graph.flat import FlatGraph, loses_precision, op_name
 from crossfx.comparison.graph.slots import WeightSet, read
 from crossfx.comparison.numerics.tolerance import is_float
 from crossfx.errors import CrossfxError
@@ -27,13 +27,13 @@ class Run:
 
     def __init__(
         self,
-        flow: Flow,
+        flat: FlatGraph,
         weights: WeightSet,
         inputs: Mapping[Node, np.ndarray] | None,
         call_opaque: CallOpaque,
         wide: bool = True,
     ) -> None:
-        self.flow, self.weights, self.wide = flow, weights, wide
+        self.flat, self.weights, self.wide = flat, weights, wide
         self._inputs, self._call_opaque = inputs, call_opaque
         self._values: dict[Node, Any] = {}
         self._pinned: dict[Node, Any] = {}
@@ -47,7 +47,7 @@ class Run:
         """The value of `node` is about to be dropped."""
 
     def __getitem__(self, node: Node) -> Any:
-        if node in self.flow.stored:
+        if node in self.flat.weight_only:
             return self._read(node)
         pending = [node]
         while pending:
@@ -56,7 +56,7 @@ class Run:
                 pending.pop()
             elif current in self._pinned:
                 self._values[current] = self.accept(current, self._pinned[current])
-            elif missing := [x for x in self.flow.operands(current) if x not in self._values]:
+            elif missing := [x for x in self.flat.operands(current) if x not in self._values]:
                 pending += reversed(missing)
             else:
                 self._values[current] = self.accept(current, self.compute(current))
@@ -111,7 +111,7 @@ class Run:
                 pending += [user for user in current.users if user not in self._pinned]
 
     def _read(self, node: Node) -> np.ndarray | None:
-        if self._inputs is None and node in self.flow.stored:
+        if self._inputs is None and node in self.flat.weight_only:
             return None
         try:
             return self._carried(read(node, self.weights), node)

@@ -16,7 +16,7 @@ import numpy as np
 from crossfx.comparison.align.anchors import Anchor
 from crossfx.comparison.graph.flat import Frontier, family, is_tensor, is_view, op_name, viewed
 from crossfx.comparison.graph.run import Run
-from crossfx.comparison.locate.matching import MeetingRun
+from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.numerics.layouts import PLAIN, likely_layouts, squeezed
 from crossfx.ir.node import Node
 
@@ -25,7 +25,7 @@ _TRIALS = 60
 
 
 @attrs.frozen
-class Region:
+class Subgraph:
     """`nodes`, in order, lead to `end` from `boundary`, where both models last agreed."""
 
     run: Run
@@ -36,13 +36,13 @@ class Region:
     @property
     def steps(self) -> list[Node]:
         """The nodes that compute something. Constants count only if nothing else differs."""
-        flow = self.run.flow
+        flat = self.run.flat
         return [
             node
             for node in self.nodes
             if node.op == "call_function"
             and not is_view(node)
-            and (node in flow.dynamic or self.end not in flow.dynamic)
+            and (node in flat.input_dependent or self.end not in flat.input_dependent)
         ]
 
     def depths(self) -> dict[Node, int]:
@@ -56,7 +56,7 @@ class Region:
 
 
 @attrs.frozen
-class Cut:
+class Substitution:
     """Gives `value` to the node `right`, or only to its `users`."""
 
     left: Node
@@ -81,27 +81,27 @@ class Cut:
 class Divergence:
     """It `is_whole` if its cut ends the disagreement. `layers` are the anchors, if it has them."""
 
-    left: Region
-    right: Region
-    cut: Cut
+    left: Subgraph
+    right: Subgraph
+    substitution: Substitution
     error: float
     is_whole: bool
     layers: tuple[Anchor, Anchor] | None = None
 
     @property
-    def regions(self) -> tuple[Region, Region]:
+    def subgraphs(self) -> tuple[Subgraph, Subgraph]:
         return self.left, self.right
 
     @property
     def is_known(self) -> bool:
         """Whether both results could be computed."""
-        return all(region.run[region.end] is not None for region in self.regions)
+        return all(subgraph.run[subgraph.end] is not None for subgraph in self.subgraphs)
 
 
 class Narrower:
     """`settled` nodes have been accounted for, and end a region as met ones do."""
 
-    def __init__(self, right: MeetingRun) -> None:
+    def __init__(self, right: MatchedRun) -> None:
         self.left, self.right = right.left, right
         self.settled: set[Node] = set()
 
@@ -126,46 +126,57 @@ class Narrower:
         return varies(small) and self.right.tolerance.agree(large, spread)
 
     def divergences(
-        self, layers: tuple[Anchor, Anchor], left: Node, right: Node, made: Collection[Cut] = ()
+        self,
+        layers: tuple[Anchor, Anchor],
+        left: Node,
+        right: Node,
+        made: Collection[Substitution] = (),
     ) -> Iterator[Divergence]:
         """Ever wider ones, of two results of a pair of anchors. The last takes in the anchors."""
-        ours = self.region(self.left, left, layers[0].members)
-        theirs = self.region(self.right, right, layers[1].members)
-        known = {(cut.left, cut.right, *cut.users) for cut in made}
-        for cut in itertools.islice(self._cuts(ours, theirs, layers), _TRIALS):
-            if (cut.left, cut.right, *cut.users) in known:
+        ours = self.subgraph(self.left, left, layers[0].members)
+        theirs = self.subgraph(self.right, right, layers[1].members)
+        known = {
+            (substitution.left, substitution.right, *substitution.users) for substitution in made
+        }
+        for substitution in itertools.islice(self._substitutions(ours, theirs, layers), _TRIALS):
+            if (substitution.left, substitution.right, *substitution.users) in known:
                 continue
-            cut.apply(self.right)
+            substitution.apply(self.right)
             is_whole = self.agree(layers, left, right)
-            works = is_whole or self._makes_progress(cut, ours, theirs)
-            cut.undo(self.right)
+            works = is_whole or self._makes_progress(substitution, ours, theirs)
+            substitution.undo(self.right)
             if works:
                 self.right[right]
-                regions = self.region(self.left, cut.left), self.region(self.right, cut.right)
-                yield Divergence(*regions, cut, self._error(cut), is_whole)
+                subgraphs = (
+                    self.subgraph(self.left, substitution.left),
+                    self.subgraph(self.right, substitution.right),
+                )
+                yield Divergence(*subgraphs, substitution, self._error(substitution), is_whole)
         self.right[right]
-        cut = Cut(left, right, next(self._as_right(left, right), None))
-        yield Divergence(ours, theirs, cut, self._error(cut), True, layers)
+        substitution = Substitution(left, right, next(self._as_right(left, right), None))
+        yield Divergence(ours, theirs, substitution, self._error(substitution), True, layers)
 
-    def region(self, run: Run, end: Node, members: Sequence[Node] = ()) -> Region:
+    def subgraph(self, run: Run, end: Node, members: Sequence[Node] = ()) -> Subgraph:
         nodes, boundary = [], []
-        first = min((run.flow.position[member] for member in members), default=math.inf)
-        frontier = Frontier(run.flow, [end], backward=True)
+        first = min((run.flat.position[member] for member in members), default=math.inf)
+        frontier = Frontier(run.flat, [end], backward=True)
         for node in frontier:
             is_own = node in members or (
-                run.flow.position[node] > first and run.flow.leads_to(members[0], node)
+                run.flat.position[node] > first and run.flat.leads_to(members[0], node)
             )
             is_done = (
-                self.right.is_met(node) or viewed(node) in self.settled or node in self.settled
+                self.right.has_match(node) or viewed(node) in self.settled or node in self.settled
             )
-            if node.op == "placeholder" or node in run.flow.stored or (is_done and not is_own):
+            if node.op == "placeholder" or node in run.flat.weight_only or (is_done and not is_own):
                 boundary.append(node)
             else:
                 nodes.append(node)
-                frontier.add(run.flow.operands(node))
-        return Region(run, end, nodes[::-1], boundary[::-1])
+                frontier.add(run.flat.operands(node))
+        return Subgraph(run, end, nodes[::-1], boundary[::-1])
 
-    def _cuts(self, ours: Region, theirs: Region, layers: tuple[Anchor, Anchor]) -> Iterator[Cut]:
+    def _substitutions(
+        self, ours: Subgraph, theirs: Subgraph, layers: tuple[Anchor, Anchor]
+    ) -> Iterator[Substitution]:
         our_depths, their_depths = ours.depths(), theirs.depths()
 
         def promise(pair: tuple[Node, Node]) -> tuple[int, ...]:
@@ -189,11 +200,11 @@ class Narrower:
             for value in self._as_right(left, right):
                 if not np.array_equal(value, self.right[right]):
                     for chosen in choices if right in theirs.boundary else [[]]:
-                        yield Cut(left, right, value, chosen)
+                        yield Substitution(left, right, value, chosen)
 
     def _may_correspond(self, left: Node, right: Node) -> bool:
         ours, theirs = self.left[left], self.right[right]
-        if (left in self.left.flow.dynamic) != (right in self.right.flow.dynamic):
+        if (left in self.left.flat.input_dependent) != (right in self.right.flat.input_dependent):
             return False
         if ours.dtype.kind != theirs.dtype.kind:
             return False
@@ -218,23 +229,23 @@ class Narrower:
         if not layouts:
             yield ours
 
-    def _makes_progress(self, cut: Cut, ours: Region, theirs: Region) -> bool:
-        later = set(ours.steps) - {viewed(cut.left)}
+    def _makes_progress(self, substitution: Substitution, ours: Subgraph, theirs: Subgraph) -> bool:
+        later = set(ours.steps) - {viewed(substitution.left)}
         return any(
             partner in later
-            and self.left.flow.leads_to(cut.left, partner)
+            and self.left.flat.leads_to(substitution.left, partner)
             and varies(self.left[partner])
-            and not np.array_equal(self.left[partner], self.left[cut.left])
+            and not np.array_equal(self.left[partner], self.left[substitution.left])
             for node in theirs.steps
-            if node is not cut.right
+            if node is not substitution.right
             for partner in self.right.partners.get(node, ())
         )
 
-    def _error(self, cut: Cut) -> float:
-        theirs = self.right[cut.right]
-        if cut.value is None or theirs is None or cut.value.shape != theirs.shape:
+    def _error(self, substitution: Substitution) -> float:
+        theirs = self.right[substitution.right]
+        if substitution.value is None or theirs is None or substitution.value.shape != theirs.shape:
             return math.inf
-        return self.right.tolerance.error(cut.value, theirs)
+        return self.right.tolerance.error(substitution.value, theirs)
 
 
 def varies(array: np.ndarray) -> bool:

@@ -17,10 +17,10 @@ from crossfx.comparison.align.matcher import Alignment, Pair, align
 from crossfx.comparison.align.packing import unpack
 from crossfx.comparison.align.weight_map import is_learned
 from crossfx.comparison.explain.weights import digest
-from crossfx.comparison.graph.flat import Flow, common_level, is_tensor, is_view, viewed
+from crossfx.comparison.graph.flat import FlatGraph, common_level, is_tensor, is_view, viewed
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.graph.slots import WeightSet
-from crossfx.comparison.models.bound import Example, Subject
+from crossfx.comparison.models.bound import BoundModel, Example
 from crossfx.comparison.numerics.tolerance import Tolerance, coarsest, epsilon
 from crossfx.errors import InputError
 from crossfx.ir import dtypes, nest
@@ -35,11 +35,11 @@ Hints = Mapping[str, str]
 
 
 @attrs.frozen(eq=False)
-class Side:
+class AnchoredGraph:
     """`outputs` are the places, among the result's tensors, of those that have a partner."""
 
-    subject: Subject
-    flow: Flow
+    model: BoundModel
+    flat: FlatGraph
     anchors: list[Anchor]
     outputs: list[int]
 
@@ -50,81 +50,91 @@ class Side:
     @property
     def values_held(self) -> int:
         """How many elements a run keeps."""
-        nodes = [node for node in self.flow.nodes if node not in self.flow.stored]
+        nodes = [node for node in self.flat.nodes if node not in self.flat.weight_only]
         return sum(node.spec.size for node in nodes if is_tensor(node) and not is_view(node))
 
     def inputs(self, example: Example | None = None) -> dict[Node, np.ndarray]:
-        arrays = (example or self.subject.example).arrays
-        nodes = self.flow.graph.inputs
-        return {node: arrays[place] for node, place in zip(nodes, self.subject.order, strict=True)}
+        arrays = (example or self.model.example).arrays
+        nodes = self.flat.graph.inputs
+        return {node: arrays[place] for node, place in zip(nodes, self.model.order, strict=True)}
 
     def run(self, weights: WeightSet, wide: bool = True, example: Example | None = None) -> Run:
-        return Run(self.flow, weights, self.inputs(example), self.subject.call_opaque, wide)
+        return Run(self.flat, weights, self.inputs(example), self.model.call_opaque, wide)
 
     def paired_outputs(self, result: Any) -> list[np.ndarray]:
         arrays = nest.leaves(result, np.ndarray)
         return [arrays[place] for place in self.outputs]
 
     def results(self, run: Run) -> list[np.ndarray | None]:
-        return [run[self.flow.outputs[place]] for place in self.outputs]
+        return [run[self.flat.outputs[place]] for place in self.outputs]
 
     def made_up_weights(self) -> WeightSet:
         """With random values for the learned weights that have no data."""
-        weights = WeightSet(self.subject.weights)
+        weights = WeightSet(self.model.weights)
         learned = {x for layer in self.layers if is_learned(layer, weights) for x in layer.names}
         make_up = functools.cache(_made_up)
         return WeightSet(
-            self.subject.weights,
+            self.model.weights,
             lambda w: make_up(w) if w.load is None and w.name in learned else w.array(),
         )
 
 
-def both_sides(left: Subject, right: Subject, hints: Hints | None) -> tuple[Side, Side]:
-    subjects, flows = (left, right), common_level(left.graph, right.graph)
-    found = [find_layers(flow, x.slots_inside) for flow, x in zip(flows, subjects, strict=True)]
+def both_sides(
+    left: BoundModel, right: BoundModel, hints: Hints | None
+) -> tuple[AnchoredGraph, AnchoredGraph]:
+    models, flats = (left, right), common_level(left.graph, right.graph)
+    found = [find_layers(flat, x.slots_inside) for flat, x in zip(flats, models, strict=True)]
     _apply_hints(found, {} if hints is None else hints)
     sides = []
-    for subject, flow, layers, outputs in zip(
-        subjects, flows, unpack(flows, found), _pair_outputs(*flows), strict=True
+    for model, flat, layers, outputs in zip(
+        models, flats, unpack(flats, found), _pair_outputs(*flats), strict=True
     ):
-        flow.idle.update(_idle_calls(subject, flow))
-        anchors = linked(flow, layers, subject.order, [flow.outputs[place] for place in outputs])
-        sides.append(Side(subject, flow, anchors, outputs))
+        flat.idle.update(_idle_calls(model, flat))
+        anchors = linked(flat, layers, model.order, [flat.outputs[place] for place in outputs])
+        sides.append(AnchoredGraph(model, flat, anchors, outputs))
         if left.has_data and right.has_data:
             for layer in layers:
-                layer.digest = digest(layer, WeightSet(subject.weights))
+                layer.digest = digest(layer, WeightSet(model.weights))
     return sides[0], sides[1]
 
 
-def fit_tolerance(tolerance: Tolerance, sides: Sequence[Side]) -> Tolerance:
+def fit_tolerance(tolerance: Tolerance, sides: Sequence[AnchoredGraph]) -> Tolerance:
     """For the coarsest dtype that either model takes or stores, or that both compute in."""
     outer, inner = set(), []
     for side in sides:
-        parameters = [w.spec for w in side.subject.weights.values() if w.role == "parameter"]
-        outer |= {spec.dtype for spec in (*(x.spec for x in side.flow.graph.inputs), *parameters)}
-        inner.append(coarsest({node.spec.dtype for node in side.flow.dynamic if is_tensor(node)}))
+        parameters = [w.spec for w in side.model.weights.values() if w.role == "parameter"]
+        outer |= {spec.dtype for spec in (*(x.spec for x in side.flat.graph.inputs), *parameters)}
+        inner.append(
+            coarsest({node.spec.dtype for node in side.flat.input_dependent if is_tensor(node)})
+        )
     dtype = coarsest({*outer, min(inner, key=epsilon)})
     return attrs.evolve(
         tolerance, dtype=dtype, wide=all(x.values_held <= _WIDE_VALUES for x in sides)
     )
 
 
-def align_sides(left: Side, right: Side, forced: Iterable[Pair] = ()) -> Alignment:
+def align_sides(
+    left: AnchoredGraph, right: AnchoredGraph, forced: Iterable[Pair] = ()
+) -> Alignment:
     ends = {anchor.key: anchor for anchor in right.anchors if not anchor.is_layer}
     known = [(anchor, ends[anchor.key]) for anchor in left.anchors if anchor.key in ends]
     known += forced
     taken = {anchor for pair in known for anchor in pair}
-    for zone in dict.fromkeys(layer.zone for layer in left.layers if layer.zone is not None):
-        ours, theirs = ([x for x in side.layers if x.zone == zone] for side in (left, right))
+    for hint_group in dict.fromkeys(
+        layer.hint_group for layer in left.layers if layer.hint_group is not None
+    ):
+        ours, theirs = (
+            [x for x in side.layers if x.hint_group == hint_group] for side in (left, right)
+        )
         if len(ours) == len(theirs) == 1 and taken.isdisjoint([*ours, *theirs]):
             known.append((ours[0], theirs[0]))
     return align(left.anchors, right.anchors, known)
 
 
-def _idle_calls(subject: Subject, flow: Flow) -> dict[Node, list[Origin]]:
-    capture, idle = subject.capture, collections.defaultdict(list)
+def _idle_calls(model: BoundModel, flat: FlatGraph) -> dict[Node, list[Origin]]:
+    capture, idle = model.capture, collections.defaultdict(list)
     for written in capture.graph.walk() if capture else ():
-        node: Any = flow.graph.results.get(written.name)
+        node: Any = flat.graph.results.get(written.name)
         is_call = written.op.startswith("call") and isinstance(node, Node)
         if capture and is_call and all(x.node != written.name for x in node.origins):
             is_layer = written.op == "call_module"
@@ -135,11 +145,11 @@ def _idle_calls(subject: Subject, flow: Flow) -> dict[Node, list[Origin]]:
     return idle
 
 
-def _pair_outputs(left: Flow, right: Flow) -> tuple[list[int], list[int]]:
+def _pair_outputs(left: FlatGraph, right: FlatGraph) -> tuple[list[int], list[int]]:
     """By key where the results are mappings with keys in common, and otherwise in order."""
     paths = [
-        [path for path, leaf in nest.paths(flow.graph.result) if isinstance(leaf, Node)]
-        for flow in (left, right)
+        [path for path, leaf in nest.paths(flat.graph.result) if isinstance(leaf, Node)]
+        for flat in (left, right)
     ]
     shared = [path for path in paths[0] if path in paths[1]]
     if len(shared) == min(map(len, paths)):
@@ -153,7 +163,7 @@ def _apply_hints(layers: Sequence[Sequence[Anchor]], hints: Hints) -> None:
         isinstance(path, str) for hint in hints.items() for path in hint
     ):
         raise InputError(f'hints is {hints!r}. Write it as {{"left.module": "right.module"}}.')
-    for zone, paths in enumerate(sorted(hints.items(), key=lambda hint: len(hint[0]))):
+    for hint_group, paths in enumerate(sorted(hints.items(), key=lambda hint: len(hint[0]))):
         for side, path, name in zip(layers, paths, ("left", "right"), strict=True):
             covered = [layer for layer in side if _is_under(layer, path)]
             if not covered:
@@ -162,7 +172,7 @@ def _apply_hints(layers: Sequence[Sequence[Anchor]], hints: Hints) -> None:
                     "Give a module path as crossfx.trace prints it."
                 )
             for layer in covered:
-                layer.zone = zone
+                layer.hint_group = hint_group
 
 
 def _is_under(layer: Anchor, path: str) -> bool:

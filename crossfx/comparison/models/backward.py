@@ -11,7 +11,7 @@ import numpy as np
 
 from crossfx.comparison.graph.run import as_traced
 from crossfx.comparison.graph.slots import WeightSet
-from crossfx.comparison.models.anchored import Side
+from crossfx.comparison.models.anchored import AnchoredGraph
 from crossfx.comparison.models.bound import Example
 from crossfx.comparison.models.watching import Watcher
 from crossfx.comparison.numerics.tolerance import is_float
@@ -33,16 +33,18 @@ class Backward:
     stops: dict[Node, Node] = attrs.Factory(dict)
 
 
-def backward(side: Side, weights: WeightSet, example: Example, watch: bool = False) -> Backward:
+def backward(
+    side: AnchoredGraph, weights: WeightSet, example: Example, watch: bool = False
+) -> Backward:
     """With `watch` the written graph runs, node by node, and otherwise the model itself."""
-    subject, found = side.subject, Backward()
-    training = subject.live.training
+    model, found = side.model, Backward()
+    training = model.live.training
     with (
-        subject.holding(weights.staged),
-        training.recording(subject.module),
-        subject.blaming("failed to back-propagate"),
+        model.holding(weights.staged),
+        training.recording(model.module),
+        model.blaming("failed to back-propagate"),
     ):
-        tensors = {id(array): subject.as_tensor(array) for array in example.arrays}
+        tensors = {id(array): model.as_tensor(array) for array in example.arrays}
         leaves: dict[Node | str, Any] = {}
         for node, array in side.inputs(example).items():
             if is_float(array):
@@ -51,13 +53,13 @@ def backward(side: Side, weights: WeightSet, example: Example, watch: bool = Fal
                 # Models may write to their inputs, which a leaf does not allow.
                 tensors[id(array)] = leaves[node] * 1
         leaves.update(
-            {name: subject.tensor(name) for name, x in subject.weights.items() if x.trainable}
+            {name: model.tensor(name) for name, x in model.weights.items() if x.trainable}
         )
         args, kwargs = example.arguments(lambda array: tensors[id(array)])
         if watch:
             result = Watcher(side, _Recorder(side, found).record).call(args, kwargs)
         else:
-            result = subject.module(*args, **kwargs)
+            result = model.module(*args, **kwargs)
         for key, gradient in _gradients(side, result, leaves).items():
             if isinstance(key, str):
                 found.weights[key] = gradient
@@ -66,17 +68,19 @@ def backward(side: Side, weights: WeightSet, example: Example, watch: bool = Fal
     return found
 
 
-def _gradients(side: Side, result: Any, leaves: Mapping[Any, Any]) -> dict[Any, np.ndarray]:
-    subject, framework = side.subject, side.subject.live
+def _gradients(
+    side: AnchoredGraph, result: Any, leaves: Mapping[Any, Any]
+) -> dict[Any, np.ndarray]:
+    model, framework = side.model, side.model.live
     tensors = list(filter(framework.is_tensor, nest.leaves(nest.pack(result, framework.is_tensor))))
     outputs, seeds = [], []
     for number, place in enumerate(side.outputs):
-        node = side.flow.outputs[place]
+        node = side.flat.outputs[place]
         if node.spec.dtype in dtypes.FLOATS and framework.training.is_tracked(tensors[place]):
             # Both models get the same seed for the same output.
             seed = np.random.default_rng(number).standard_normal(node.spec.size)
             outputs.append(tensors[place])
-            seeds.append(subject.as_tensor(as_traced(seed.reshape(node.spec.shape), node)))
+            seeds.append(model.as_tensor(as_traced(seed.reshape(node.spec.shape), node)))
     found = {key: np.zeros(tuple(leaf.shape), np.float32) for key, leaf in leaves.items()}
     if outputs and leaves:
         gradients = framework.training.gradients(outputs, seeds, list(leaves.values()))
@@ -87,10 +91,10 @@ def _gradients(side: Side, result: Any, leaves: Mapping[Any, Any]) -> dict[Any, 
 
 
 class _Recorder:
-    def __init__(self, side: Side, found: Backward) -> None:
-        self._flow, self._framework, self._found = side.flow, side.subject.live, found
-        self._tracked = {x for x in side.flow.graph.inputs if x.spec.dtype in dtypes.FLOATS}
-        for written in side.subject.written.graph.placeholders:
+    def __init__(self, side: AnchoredGraph, found: Backward) -> None:
+        self._flat, self._framework, self._found = side.flat, side.model.live, found
+        self._tracked = {x for x in side.flat.graph.inputs if x.spec.dtype in dtypes.FLOATS}
+        for written in side.model.written.graph.placeholders:
             nodes = self._tracked.intersection(self._nodes_of(written))
             found.written.update(dict.fromkeys(nodes, written))
 
@@ -102,7 +106,7 @@ class _Recorder:
             self._note_stop(written, node)
             return
         self._tracked.add(node)
-        if node in self._flow.dynamic and node not in found.written:
+        if node in self._flat.input_dependent and node not in found.written:
             found.written[node], found.nodes[node] = written, np.zeros(node.spec.shape, np.float32)
             training.watch(tensor, functools.partial(self._keep, node))
 
@@ -114,7 +118,7 @@ class _Recorder:
         """A block such as no_grad counts once, and not for each op in it."""
         stops = self._found.stops
         sources = [source for used in written.all_input_nodes for source in self._nodes_of(used)]
-        if isinstance(written.target, Region) and node in self._flow.dynamic:
+        if isinstance(written.target, Region) and node in self._flat.input_dependent:
             inside = set(written.kwargs["body"].walk())
             for cut in [cut for cut, stop in stops.items() if stop in inside]:
                 del stops[cut]
@@ -123,7 +127,7 @@ class _Recorder:
             stops.setdefault(node, written)
 
     def _nodes_of(self, written: Node) -> list[Node]:
-        graph = self._flow.graph
+        graph = self._flat.graph
         if written.op == "placeholder" and written.name not in graph.results:
             return nest.leaves(graph.signature.arguments.get(written.target), Node)
         return nest.leaves(graph.results.get(written.name), Node)

@@ -65,7 +65,7 @@ class Example:
         return nest.unpack(nest.map_leaves(convert, self.call, np.ndarray))
 
 
-class Subject:
+class BoundModel:
     """`order` gives, for each input of `graph`, its place among the example's arrays."""
 
     def __init__(self, model: Any, example: Example, role: str, intercept: Any = ()) -> None:

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crossfx.comparison.graph.flat import Flow, is_tensor, is_view, op_name
+from crossfx.comparison.graph.flat import FlatGraph, is_tensor, is_view, op_name
 from crossfx.comparison.graph.slots import WeightSet
-from crossfx.comparison.models.anchored import Side
+from crossfx.comparison.models.anchored import AnchoredGraph
 from crossfx.comparison.models.bound import Example
-from crossfx.comparison.numerics.tolerance import Tolerance, is_float, largest, relative_error
+from crossfx.comparison.numerics.tolerance import Tolerance, is_float, largest, relative_difference
 from crossfx.errors import CrossfxError
 from crossfx.ir.node import Node
 
 _NEAR_ZERO = 1e-5
-_DEAF = 1e-4
+_MIN_SENSITIVITY = 1e-4
 _REMEDY = (
     "Load trained weights, or calibrate the BatchNorm statistics and fill weights that are zero."
 )
@@ -23,11 +23,13 @@ _REMEDY = (
 Outputs = Sequence[np.ndarray | None]
 
 
-def real_outputs(side: Side, weights: WeightSet, example: Example | None = None) -> Outputs:
+def real_outputs(
+    side: AnchoredGraph, weights: WeightSet, example: Example | None = None
+) -> Outputs:
     """From the framework or the compiled code, or for a loaded graph from the NumPy reference."""
-    subject = side.subject
-    if subject.compiled or subject.capture:
-        return side.paired_outputs(subject.run(example or subject.example, weights.staged))
+    model = side.model
+    if model.compiled or model.capture:
+        return side.paired_outputs(model.run(example or model.example, weights.staged))
     return side.results(side.run(weights, wide=False, example=example))
 
 
@@ -43,9 +45,11 @@ def comparable(left: Outputs, right: Outputs) -> list[tuple[np.ndarray, np.ndarr
     return pairs
 
 
-def largest_error(left: Outputs, right: Outputs) -> float | None:
+def largest_difference(left: Outputs, right: Outputs) -> float | None:
     pairs = comparable(left, right)
-    return None if pairs is None else max((relative_error(*pair) for pair in pairs), default=0.0)
+    return (
+        None if pairs is None else max((relative_difference(*pair) for pair in pairs), default=0.0)
+    )
 
 
 def differ(left: Outputs, right: Outputs, tolerance: Tolerance, rounding: float) -> bool:
@@ -53,13 +57,13 @@ def differ(left: Outputs, right: Outputs, tolerance: Tolerance, rounding: float)
     return pairs is None or any(tolerance.exceeds(*pair, rounding) for pair in pairs)
 
 
-def expected_rounding(flow: Flow, tolerance: Tolerance) -> float:
+def expected_rounding(flat: FlatGraph, tolerance: Tolerance) -> float:
     """From the lengths of the sums along the longest path."""
     paths: dict[Node, tuple[int, int]] = {}
-    for node in flow.nodes:
+    for node in flat.nodes:
         summed, steps = max((paths[used] for used in node.all_input_nodes), default=(0, 0))
         paths[node] = (summed, steps) if is_view(node) else (summed + _terms(node), steps + 1)
-    return max((tolerance.rounding(*paths[node]) for node in flow.outputs), default=0.0)
+    return max((tolerance.rounding(*paths[node]) for node in flat.outputs), default=0.0)
 
 
 def _terms(node: Node) -> int:
@@ -76,7 +80,7 @@ def _terms(node: Node) -> int:
     return tensors[0].size // max(node.spec.size, 1)
 
 
-def doubts(side: Side, weights: WeightSet, outputs: Outputs) -> list[str]:
+def weak_match_warnings(side: AnchoredGraph, weights: WeightSet, outputs: Outputs) -> list[str]:
     """Why a match of these outputs would prove little."""
     arrays = [array for array in outputs if array is not None and array.size]
     floats = [array for array in arrays if is_float(array)]
@@ -88,15 +92,17 @@ def doubts(side: Side, weights: WeightSet, outputs: Outputs) -> list[str]:
         return [
             f"The outputs are near zero (at most {size:.1e}), so a match proves nothing. {_REMEDY}"
         ]
-    example = side.subject.example
+    example = side.model.example
     others = [_disturbed(array) for array in example.arrays]
     if all(map(np.array_equal, others, example.arrays)):
         return []
     try:
-        change = largest_error(outputs, real_outputs(side, weights, example.with_arrays(others)))
+        change = largest_difference(
+            outputs, real_outputs(side, weights, example.with_arrays(others))
+        )
     except CrossfxError:
         return []
-    if change is not None and change < _DEAF:
+    if change is not None and change < _MIN_SENSITIVITY:
         return [
             f"The outputs hardly depend on the input (other inputs move them by {change:.1e}), "
             f"so a match proves nothing. {_REMEDY}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from crossfx.comparison.models.anchored import Side
+from crossfx.comparison.models.anchored import AnchoredGraph
 from crossfx.ir import nest
 from crossfx.ir.node import Node
 from crossfx.ir.written.interpreter import Interpreter
@@ -15,14 +15,14 @@ Watch = Callable[[Node, Node, Any], None]
 
 
 class Watcher(Interpreter):
-    def __init__(self, side: Side, watch: Watch) -> None:
-        super().__init__(side.subject.written.fetch)
+    def __init__(self, side: AnchoredGraph, watch: Watch) -> None:
+        super().__init__(side.model.written.fetch)
         self._side, self._watch = side, watch
 
     def call(self, args: Any, kwargs: Any) -> Any:
-        subject = self._side.subject
-        arguments = subject.graph.contract.bind(args, kwargs)
-        return self.run(subject.written.graph, list(arguments.values()))
+        model = self._side.model
+        arguments = model.graph.contract.bind(args, kwargs)
+        return self.run(model.written.graph, list(arguments.values()))
 
     def run_node(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = super().run_node(node, args, kwargs)
@@ -31,8 +31,8 @@ class Watcher(Interpreter):
         return result
 
     def _parts(self, written: Node, result: Any) -> Iterator[tuple[Node, Any]]:
-        is_tensor = self._side.subject.live.is_tensor
+        is_tensor = self._side.model.live.is_tensor
         parts = dict(nest.paths(nest.pack(result, is_tensor)))
-        for path, node in nest.paths(self._side.flow.graph.results.get(written.name)):
+        for path, node in nest.paths(self._side.flat.graph.results.get(written.name)):
             if isinstance(node, Node) and is_tensor(parts.get(path)):
                 yield node, parts[path]

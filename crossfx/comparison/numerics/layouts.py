@@ -18,7 +18,7 @@ Shape = tuple[int, ...]
 
 
 @attrs.frozen
-class Layout:
+class LayoutMap:
     """With their axes in these orders, two tensors list their elements alike.
 
     Axes of size one are left out, and None keeps the order as it is.
@@ -48,7 +48,7 @@ class Layout:
         ]
 
 
-PLAIN = Layout()
+PLAIN = LayoutMap()
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -56,7 +56,7 @@ def squeezed(shape: Shape) -> Shape:
 
 
 @functools.lru_cache(maxsize=1024)
-def possible_layouts(left: Shape, right: Shape) -> tuple[Layout, ...]:
+def possible_layouts(left: Shape, right: Shape) -> tuple[LayoutMap, ...]:
     """Every layout that the shapes allow, those that move no data or split no axis first."""
     if math.prod(left) != math.prod(right):
         return ()
@@ -64,17 +64,17 @@ def possible_layouts(left: Shape, right: Shape) -> tuple[Layout, ...]:
     found = {PLAIN: (not _regroups(left, right)) + (left != right)}
     for order, shape in _reorderings(left):
         if _regroups(shape, right):
-            found[Layout(left=order)] = int(shape != right)
+            found[LayoutMap(left=order)] = int(shape != right)
     if sorted(left) != sorted(right):
         for order, shape in _reorderings(right):
             if _regroups(left, shape):
-                found[Layout(right=order)] = 1
+                found[LayoutMap(right=order)] = 1
     return tuple(sorted(found, key=found.__getitem__))
 
 
 def find_layout(
     left: np.ndarray, right: np.ndarray, agree: Callable[[np.ndarray, np.ndarray], bool]
-) -> Layout | None:
+) -> LayoutMap | None:
     """A layout in which the tensors agree."""
     for layout in possible_layouts(left.shape, right.shape):
         if _is_alike(*layout.sample(left, right)) and agree(
@@ -84,10 +84,10 @@ def find_layout(
     return None
 
 
-def likely_layouts(left: np.ndarray, right: np.ndarray) -> list[Layout]:
+def likely_layouts(left: np.ndarray, right: np.ndarray) -> list[LayoutMap]:
     """The possible layouts of tensors that do not agree, any in which they correlate first."""
 
-    def is_unrelated(layout: Layout) -> float:
+    def is_unrelated(layout: LayoutMap) -> float:
         ours, theirs = (np.nan_to_num(x.astype(float)) for x in layout.sample(left, right))
         with np.errstate(all="ignore"):
             ours, theirs = ours - ours.mean(), theirs - theirs.mean()

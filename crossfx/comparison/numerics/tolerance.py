@@ -64,7 +64,7 @@ class Tolerance:
             return math.inf
         gap = difference(left, right)
         if not is_float(left) and not is_float(right):
-            return max(relative_error(left, right), 1.0)
+            return max(relative_difference(left, right), 1.0)
         sizes = np.abs(_finite(left))
         scale = sizes + typical_size(left)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -115,7 +115,7 @@ def difference(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return gap
 
 
-def relative_error(left: np.ndarray, right: np.ndarray) -> float:
+def relative_difference(left: np.ndarray, right: np.ndarray) -> float:
     """The largest difference over the largest value."""
     gap = difference(left, right)
     if not gap.any():
