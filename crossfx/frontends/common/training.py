@@ -6,7 +6,7 @@ import abc
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import attrs
 
@@ -28,6 +28,10 @@ class Training(abc.ABC):
     @abc.abstractmethod
     def save(self, model: Any, path: os.PathLike[str]) -> None:
         """Write a layer's checkpoint in the framework's own format."""
+
+    @abc.abstractmethod
+    def load(self, file: BinaryIO) -> object:
+        """What a file in that format holds. Raises UnpicklingError rather than run code from it."""
 
     @abc.abstractmethod
     def recording(self, model: Any) -> contextlib.AbstractContextManager[Any]:

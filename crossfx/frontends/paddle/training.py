@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pickle
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import paddle
 
@@ -26,6 +27,9 @@ class PaddleTraining(Training):
 
     def save(self, model: Any, path: os.PathLike[str]) -> None:
         paddle.save(model.state_dict(), os.fspath(path))
+
+    def load(self, file: BinaryIO) -> object:
+        return _ArrayUnpickler(file, encoding="latin1").load()
 
     @contextlib.contextmanager
     def recording(self, model: Any) -> Iterator[None]:
@@ -57,6 +61,24 @@ class PaddleTraining(Training):
         self, outputs: Sequence[Any], seeds: Sequence[Any], tensors: Sequence[Any]
     ) -> Sequence[Any]:
         return paddle.grad(list(outputs), list(tensors), list(seeds), allow_unused=True)
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """Reads a pickle of containers and NumPy arrays, which is all that `paddle.save` writes."""
+
+    _ALLOWED = frozenset(
+        (
+            *("builtins.tuple", "__builtin__.tuple", "collections.OrderedDict", "_codecs.encode"),
+            *("numpy.dtype", "numpy.ndarray", "numpy._core.multiarray._reconstruct"),
+            *("numpy._core.multiarray.scalar", "numpy._core.numeric._frombuffer"),
+        )
+    )
+
+    def find_class(self, module: str, name: str) -> object:
+        module = module.replace("numpy.core.", "numpy._core.")  # Its name before NumPy 2.
+        if f"{module}.{name}" not in self._ALLOWED:
+            raise pickle.UnpicklingError(f"GLOBAL {module}.{name} is not plain data")
+        return super().find_class(module, name)
 
 
 def _layers(model: Any) -> list[Any]:

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
 import torch
 
 from crossfx.frontends.common.training import Stored, Training
+
+# Plain data that training scripts save beside the weights: their options and their scores.
+_NUMPY_SCALAR = np.float64(0).__reduce__()[0]
+_PLAIN_DATA = [
+    *(argparse.Namespace, np.dtype, np.dtypes.Float32DType, np.dtypes.Float64DType),
+    *(np.dtypes.Int64DType, _NUMPY_SCALAR, (_NUMPY_SCALAR, "numpy.core.multiarray.scalar")),
+]
 
 
 class TorchTraining(Training):
@@ -27,6 +36,10 @@ class TorchTraining(Training):
     def save(self, model: Any, path: os.PathLike[str]) -> None:
         with open(path, "wb") as file:
             torch.save(model.state_dict(), file)
+
+    def load(self, file: BinaryIO) -> object:
+        with torch.serialization.safe_globals(_PLAIN_DATA):
+            return torch.load(file, map_location="cpu", weights_only=True)
 
     @contextlib.contextmanager
     def recording(self, model: Any) -> Iterator[None]:
