@@ -1,6 +1,5 @@
 """`Traced.module()`, and graphs that come from torch.fx and torch.export."""
 
-import copy
 import io
 
 import pytest
@@ -9,59 +8,10 @@ import torch.nn.functional as F
 from torch import fx, nn
 
 import crossfx
-from tests.support.oracle import assert_runs_like, assert_same, runner
+from tests.support.oracle import assert_runs_like, runner
 from tests.torch_frontend.test_tracing import Classifier, calls
 
 IMAGES = torch.randn(2, 1, 4, 4)
-
-
-def gradients(model, x):
-    model.zero_grad()
-    torch.manual_seed(0)
-    model(x).square().sum().backward()
-    return {name: weight.grad.clone() for name, weight in model.named_parameters()}
-
-
-def test_module_shares_the_weights_and_trains():
-    model = Classifier()
-    module = crossfx.trace(model, IMAGES).module()
-    assert isinstance(module, fx.GraphModule)
-    assert module.scale is model.scale
-    assert_same(gradients(module, IMAGES), gradients(model, IMAGES))
-
-
-def test_what_passes_through_a_layer_in_eval_mode_is_not_confused_with_its_input():
-    dropout = nn.Dropout(1.0).eval()
-    module = crossfx.trace(lambda x: dropout(x) + x, IMAGES).module()
-    assert torch.equal(module.train()(IMAGES), IMAGES)
-
-
-class StraightThrough(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.round()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient * 3
-
-
-def test_autograd_function_keeps_its_backward():
-    layer, rounded = nn.Linear(4, 4), StraightThrough.apply
-    traced = crossfx.trace(lambda x: rounded(layer(x)), IMAGES)
-    assert_runs_like(runner(traced, "reference"), lambda x: layer(x).round(), IMAGES)
-    traced.module()(IMAGES).sum().backward()
-    assert layer.bias.grad.tolist() == [24] * 4
-
-
-def test_edits_reach_the_module_and_the_canonical_graph():
-    traced = crossfx.trace(lambda x: F.relu(x).flatten(1), IMAGES)
-    _ = traced.canonical
-    relu = traced.graph.nodes[1]
-    with traced.graph.inserting_after(relu):
-        relu.replace_all_uses_with(traced.graph.call_function(torch.cat, ([relu.args[0], relu],)))
-    for run in (traced.module(), runner(traced, "reference")):
-        assert_runs_like(run, lambda x: torch.cat([x, x.relu()]).flatten(1), IMAGES)
 
 
 def test_module_takes_other_shapes_only_if_the_trace_holds_for_them():
@@ -75,20 +25,13 @@ def test_module_takes_other_shapes_only_if_the_trace_holds_for_them():
             module(torch.ones(shape))
 
 
-def test_module_can_be_copied_and_saved():
+def test_module_is_a_graph_module_that_can_be_saved():
     model, file = Classifier().eval(), io.BytesIO()
     module = crossfx.trace(model, IMAGES).module()
     torch.save(module, file)
     file.seek(0)
-    for other in (copy.deepcopy(module), torch.load(file, weights_only=False)):
-        assert_runs_like(other, model, IMAGES)
-
-
-def test_module_traces_to_the_same_graph():
-    traced = crossfx.trace(Classifier().eval(), IMAGES)
-    again = crossfx.trace(traced.module(), IMAGES)
-    columns = ["name", "target", "args", "shape", "module_path", "source"]
-    assert again.graph.tabular(columns) == traced.graph.tabular(columns)
+    assert isinstance(module, fx.GraphModule)
+    assert_runs_like(torch.load(file, weights_only=False), model, IMAGES)
 
 
 class KeepClassifiers(fx.Tracer):

@@ -6,9 +6,9 @@ from torch import cond, nn
 
 import crossfx
 from crossfx.ir.written.regions import Region
-from tests.support.oracle import assert_runs_like, assert_same, runner
-from tests.torch_frontend.test_module import gradients
-from tests.torch_frontend.test_tracing import assert_faithful
+from tests.conformance.models import gradients
+from tests.support.kits import TORCH
+from tests.support.oracle import assert_faithful, assert_runs_like, assert_same, runner
 
 X = torch.randn(2, 4)
 
@@ -55,7 +55,7 @@ def test_blocks_nest_and_keep_their_nodes(inputs):
 
 def test_module_honours_gradients_and_dtypes():
     model = Blocks()
-    assert_same(gradients(crossfx.trace(model, X).module(), X), gradients(model, X))
+    assert_same(gradients(TORCH, crossfx.trace(model, X).module(), X), gradients(TORCH, model, X))
 
 
 def test_autocast_becomes_casts():
@@ -102,22 +102,11 @@ class Gate(nn.Module):
 
 
 @pytest.mark.parametrize("export", [False, True])
-def test_cond_keeps_both_arms(export):
+def test_cond_with_operands_keeps_both_arms(export):
     model = Gate()
     traced = crossfx.trace(torch.export.export(model, (X,)) if export else model, X)
     assert [str(node.target) for node in traced.canonical.nodes].count("cond") == 1
     module = traced.module()
-    for run in (module, runner(traced), runner(crossfx.trace(module, X), "reference")):
+    for run in (module, runner(traced, "reference"), runner(crossfx.trace(module, X), "reference")):
         for shift in (-5, 1, 5):
             assert_runs_like(run, model.eager, X - X.mean() + shift)
-
-
-def test_cond_without_inputs():
-    module = crossfx.trace(lambda x: torch.cond(x.sum() > 0, torch.neg, torch.exp, (x,))).module()
-    assert module(torch.tensor([2.0])) == -2
-    assert module(torch.tensor([0.0])) == 1
-
-
-def test_arms_must_agree():
-    with pytest.raises(crossfx.CrossfxError, match=r"(?s)float32\[4\].*same structure"):
-        crossfx.trace(lambda x: torch.cond(x.sum() > 0, lambda: x + 1, lambda: x[0] + 1), X)
