@@ -12,13 +12,20 @@ import dataclasses
 import enum
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 import attrs
 
 from crossfx.errors import InputError
 
 MAX_DEPTH = 32
+
+T = TypeVar("T")
+# A nest has the structure that the user's model gave it, which no static type can describe. Its
+# leaves get their types back from `leaves` and `map_leaves`.
+Nest: TypeAlias = Any
+Arguments: TypeAlias = tuple[Nest, ...]
+Keywords: TypeAlias = dict[str, Nest]
 
 
 @attrs.frozen
@@ -80,7 +87,13 @@ class Fields(dict[Any, Any]):
             raise AttributeError(name) from None
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any, kind: Any = object) -> Any:
+@overload
+def map_leaves(function: Callable[[T], object], value: Nest, kind: type[T]) -> Nest: ...
+@overload
+def map_leaves(
+    function: Callable[[Nest], object], value: Nest, kind: types.UnionType = ...
+) -> Nest: ...
+def map_leaves(function: Callable[[Nest], object], value: Nest, kind: Any = object) -> Nest:
     """A copy of the nest with `function` applied to each leaf that is an instance of `kind`."""
     container = type(value)
     if container is tuple or container is list:
@@ -94,7 +107,11 @@ def map_leaves(function: Callable[[Any], Any], value: Any, kind: Any = object) -
     return function(value) if isinstance(value, kind) else value
 
 
-def leaves(value: Any, kind: Any = object) -> list[Any]:
+@overload
+def leaves(value: Nest, kind: type[T]) -> list[T]: ...
+@overload
+def leaves(value: Nest, kind: types.UnionType = ...) -> list[Nest]: ...
+def leaves(value: Nest, kind: Any = object) -> list[Nest]:
     """The leaves that are instances of `kind`, in order."""
     found: list[Any] = []
     map_leaves(found.append, value, kind)
@@ -114,6 +131,10 @@ def children(value: Any) -> Mapping[Any, Any] | None:
     if type(value) is dict:
         return value
     return value.fields if type(value) is Record else None
+
+
+def item(container: Nest, key: object) -> Nest:
+    return (children(container) or {})[key]
 
 
 def paths(value: Any, prefix: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from crossfx.errors import describe_place
+from crossfx.errors import GraphError, describe_place
 from crossfx.ir import nest
 from crossfx.ir.source import Origin, Source
-from crossfx.ir.specs import Spec
+from crossfx.ir.specs import Spec, TensorSpec
 
 if TYPE_CHECKING:
     from crossfx.ir.graph import Graph
@@ -82,6 +82,13 @@ class Node:
     @property
     def all_input_nodes(self) -> list[Node]:
         return list(self._inputs)
+
+    @property
+    def tensor_spec(self) -> TensorSpec:
+        """`spec`, for a node that is known to hold one tensor."""
+        if not isinstance(self.spec, TensorSpec):
+            raise GraphError(f"{self} is not known to be one tensor. Read its .spec instead.")
+        return self.spec
 
     @property
     def kind(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from crossfx.errors import TraceError
 from crossfx.ir import nest
@@ -60,19 +60,6 @@ class Proxy:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.node})"
-
-    if TYPE_CHECKING:
-        # The operators are installed below, where a type checker cannot see them.
-        def _binary(self, other: Any) -> Any: ...
-
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _binary
-        __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _binary
-        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __lshift__ = __rshift__ = _binary
-        __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = _binary
-
-        def __neg__(self) -> Any: ...
-        def __abs__(self) -> Any: ...
-        def __invert__(self) -> Any: ...
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 
@@ -71,8 +71,23 @@ class DimSpec:
     size: Dim
 
 
-# A TensorSpec, a DimSpec, a nest of those and of constants, or None when nothing is known.
-Spec: TypeAlias = Any
+class Shaped(Protocol):
+    """What a shape rule may ask of an operand. A TensorSpec has it, and so has a Value."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> Dim: ...
+
+
+# What is known of a node's value: a nest has constants among its specs. None is nothing known.
+Spec: TypeAlias = (
+    "TensorSpec | DimSpec | Sequence[Spec] | Mapping[Any, Spec] | nest.Record | float | None"
+)
 
 
 def tensor_specs(spec: Spec) -> list[TensorSpec]:

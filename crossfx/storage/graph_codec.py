@@ -6,13 +6,17 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from crossfx.ir import dims, nest, ops
+import attrs
+
+from crossfx.errors import FileFormatError
+from crossfx.ir import dims, nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Signature, Weight
-from crossfx.ir.canonical.op import OPS
+from crossfx.ir.canonical.op import OPS, Body, HigherOrder
 from crossfx.ir.node import Node
 from crossfx.ir.source import Origin, Source
 from crossfx.ir.specs import TensorSpec
+from crossfx.storage import opset
 from crossfx.storage.values import Codec
 
 
@@ -41,6 +45,7 @@ def encode_graph(graph: CanonicalGraph) -> dict[str, Any]:
     encode = Codec(encode_other).encode
     nodes = encode_nodes(graph)
     return {
+        "opset": opset.current_version(),
         "framework": graph.framework,
         "examples": graph.shapes.examples,
         "guards": encode(dict(graph.shapes.guards)),
@@ -57,8 +62,9 @@ def encode_graph(graph: CanonicalGraph) -> dict[str, Any]:
     }
 
 
-def decode_graph(document: Mapping[str, Any], arrays: Mapping[str, Any]) -> CanonicalGraph:
+def decode_graph(document: opset.Document, arrays: Mapping[str, Any]) -> CanonicalGraph:
     """The inverse of `encode_graph`. A weight that `arrays` lacks has no data."""
+    opset.upgrade(document)
     plain = Codec().decode
     examples = {_typed(name, str): _typed(n, int) for name, n in document["examples"].items()}
     guards = {
@@ -85,17 +91,17 @@ def decode_graph(document: Mapping[str, Any], arrays: Mapping[str, Any]) -> Cano
     return graph
 
 
+@attrs.frozen
 class _Decoder:
-    def __init__(self, weights: Mapping[str, Weight], origins: list[Origin]) -> None:
-        self.weights = weights
-        self.origins = origins
+    weights: Mapping[str, Weight]
+    origins: list[Origin]
 
     def add_nodes(
         self, nodes: list[Any], values: dict[str, Any], operands: list[Value] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Add `nodes` to the ambient Builder, and return the output's result and kwargs."""
         builder = Builder.current()
-        decode = Codec(decoders={"node": values.__getitem__, "graph": list}).decode
+        decode = Codec(decoders={"node": values.__getitem__, "graph": self._body}).decode
         for entry in nodes:
             args, spec = decode(entry["args"]), Codec().decode(entry["spec"])
             kwargs = {name: decode(value) for name, value in entry["kwargs"].items()}
@@ -113,24 +119,26 @@ class _Decoder:
             values[entry["name"]] = value
         raise ValueError("the graph has no output")
 
+    def _body(self, nodes: list[Any]) -> Body[Value]:
+        return lambda *operands: self.add_nodes(nodes, {}, list(operands))[0]
+
     def _add_call(self, entry: Any, args: list[Any], kwargs: dict[str, Any], spec: Any) -> Any:
         builder, op = Builder.current(), entry["op"]
         if op == "get_attr":
             return builder.weight(self.weights[entry["target"]])
         if op == "getitem":
-            return (nest.children(args[0]) or {})[args[1]]
+            return nest.item(*args)
         if op == "intercepted":
             names = (_typed(name, str) for name in entry["target"][1:])
             return builder.emit(
                 Opaque((_typed(entry["target"][0], str), *names)), args, kwargs, spec
             )
-        if op == ops.cond.name:
-            return ops.branch(
-                args[0],
-                lambda: self.add_nodes(kwargs["then"], {}, args[1:])[0],
-                lambda: self.add_nodes(kwargs["otherwise"], {}, args[1:])[0],
+        if op not in OPS:
+            raise FileFormatError(
+                f"the graph uses the op {op!r}, which is unknown. Upgrade crossfx."
             )
-        return OPS[op](*args, **kwargs)
+        known = OPS[op]
+        return (known.trace if isinstance(known, HigherOrder) else known)(*args, **kwargs)
 
 
 def _encode_target(node: Node) -> dict[str, Any]:
@@ -171,8 +179,8 @@ def _check_interface(graph: CanonicalGraph) -> None:
     """What no shape rule looks at: the signature, the writes, and where symbols come from."""
     if nest.leaves(dict(graph.signature.arguments), Node) != graph.inputs:
         raise ValueError("the arguments are not the graph's inputs")
-    inputs = {node.name: node.spec for node in graph.inputs}
-    if any(inputs[name].dtype != node.spec.dtype for name, node in graph.writes.items()):
+    inputs = {node.name: node.tensor_spec for node in graph.inputs}
+    if any(inputs[name].dtype != node.tensor_spec.dtype for name, node in graph.writes.items()):
         raise ValueError("a write does not fit its input")
     if any(sorted(axes) != list(range(inputs[n].ndim)) for n, axes in graph.layouts.items()):
         raise ValueError("a layout does not fit its input")

@@ -87,7 +87,7 @@ class Emitter:
     @property
     def spec(self) -> TensorSpec:
         """Of the node's result."""
-        return self.node.spec
+        return self.node.tensor_spec
 
     @property
     def operands(self) -> tuple[Any, ...]:
@@ -184,5 +184,5 @@ def _int64(value: Any) -> tirx.Expr:
 
 
 def _symbol_names(graph: CanonicalGraph) -> list[str]:
-    sizes = (size for node in graph.inputs for size in node.spec.shape)
+    sizes = (size for node in graph.inputs for size in node.tensor_spec.shape)
     return sorted(set().union(*map(dims.symbols_of, sizes)))

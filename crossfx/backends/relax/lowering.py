@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import operator
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -19,16 +19,17 @@ from crossfx.backends.relax.rules import RULES, control, creation
 from crossfx.backends.relax.table import RuleSet
 from crossfx.errors import Refusal, Unsupported, UnsupportedOpError
 from crossfx.ir import nest, ops
+from crossfx.ir.canonical.evaluate import Evaluator
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight
-from crossfx.ir.canonical.op import Composite
+from crossfx.ir.canonical.op import Composite, HigherOrder
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.source import Origin
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import TensorSpec, tensor_specs
 
 # Which weights are inputs of `main`: none, the model's own, or those and literal tensors too.
 Params = Literal["constants", "inputs", "all"]
 
-_ARMS = ("then", "otherwise")
 # TVM keeps one stack of open BlockBuilders for all threads.
 _builder_stack = threading.RLock()
 
@@ -66,7 +67,7 @@ def lower(
     with _builder_stack, graph.shapes.copy().activate():
         main.define_main(standalone)
     module = program.builder.get()
-    if standalone and _has_branches(graph):
+    if standalone and _has_control_flow(graph):
         module = relax.transform.ConvertToDataflow()(module)
     checks = [] if standalone else main.emit.messages
     return Lowered(module, main.weights, checks, program.origins)
@@ -81,10 +82,11 @@ class _Program:
     converters: Converters
     builder: relax.BlockBuilder = attrs.Factory(relax.BlockBuilder)
     origins: dict[str, tuple[Origin, ...]] = attrs.Factory(dict)
+    body_numbers: Iterator[int] = attrs.Factory(itertools.count)
 
 
-class _Function:
-    """Lowers one graph to one Relax function: `main`, or an arm of a cond."""
+class _Function(Evaluator[relax.Expr]):
+    """Lowers one graph to one Relax function: `main`, or the body of a higher-order op."""
 
     def __init__(self, program: _Program, params: Params) -> None:
         self.program = program
@@ -94,17 +96,19 @@ class _Function:
         self.parameters: list[relax.Var] = []
         self.weights: list[Weight] = []
         self.weight_values: dict[str, relax.Expr] = {}
+        # The node whose definition is being lowered, if any.
+        self.subject: Node | None = None
 
     def define_main(self, standalone: bool) -> None:
         graph, builder = self.program.graph, self.builder
         inputs = self.declare_inputs(graph)
         for weight in graph.weights.values():
-            self.weight(weight)
+            self.declare_weight(weight)
         with self.scope("main", attrs={"num_input": len(inputs)}):
             if standalone:
                 control.enforce_guards(self.emit)
             with self.block(graph) as export:
-                outputs = self.run(graph, inputs)
+                outputs = self.outputs(graph, inputs)
                 if standalone:
                     result = export(outputs[0] if len(outputs) == 1 else outputs, "output")
                     flags = [export(flag, "valid") for flag in self.emit.flags]
@@ -114,22 +118,22 @@ class _Function:
                 control.raise_unless(builder, self.emit.messages, flags)
             builder.emit_func_output(result)
 
-    def define_arm(self, cond: Node, name: str) -> control.Arm:
-        graph, emit = cond.kwargs[name], self.emit
+    def define_body(self, graph: CanonicalGraph) -> control.Subroutine:
+        emit = self.emit
         if emit.symbols:
             self.parameters.append(relax.Var("sizes", relax.ShapeType(emit.symbols)))
         inputs = self.declare_inputs(graph)
-        # The builder would merge arms that differ only in their origins.
-        label = f"{cond.name}_{name}"
-        with self.scope(label, attrs={"crossfx.arm": label}, private=True):
+        # The builder would merge bodies that differ only in their origins.
+        label = f"body_{next(self.program.body_numbers)}"
+        with self.scope(label, attrs={"crossfx.body": label}, private=True):
             with self.block(graph) as export:
-                outputs = self.run(graph, inputs)
-                emit.begin(cond, cond)
-                result = export([*map(emit.conform, outputs, cond.spec), *emit.flags], "output")
-            return control.Arm(self.builder.emit_func_output(result), emit.messages)
+                result = export([*self.outputs(graph, inputs), *emit.flags], "output")
+            return control.Subroutine(self.builder.emit_func_output(result), emit.messages)
 
     def declare_inputs(self, graph: CanonicalGraph) -> list[relax.Var]:
-        inputs = [relax.Var(node.name, self.emit.type_of(node.spec)) for node in graph.inputs]
+        inputs = [
+            relax.Var(node.name, self.emit.type_of(node.tensor_spec)) for node in graph.inputs
+        ]
         self.parameters += inputs
         return inputs
 
@@ -146,47 +150,39 @@ class _Function:
     @contextlib.contextmanager
     def block(self, graph: CanonicalGraph) -> Iterator[Callable[..., relax.Var]]:
         """A dataflow block, unless an If forbids it. Yields the way to bind its results."""
-        if _has_branches(graph):
+        if _has_control_flow(graph):
             yield self.builder.emit
         else:
             with self.builder.dataflow():
                 yield self.builder.emit_output
 
-    def run(
-        self, graph: CanonicalGraph, inputs: Sequence[relax.Expr], subject: Node | None = None
-    ) -> Any:
-        """The values of `graph.outputs`. A definition is run on behalf of a `subject`."""
-        values: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
-        for node in graph.nodes:
-            if node.op == "get_attr":
-                values[node] = self.weight(graph.weights[node.target])
-            elif node.op == "call_function":
-                args, kwargs = nest.map_leaves(values.__getitem__, node.arguments, Node)
-                self.emit.begin(node, subject or node)
-                values[node] = self.call(node, args, kwargs)
-        return [values[node] for node in graph.outputs]
+    def weight(self, node: Node, weight: Weight) -> relax.Expr:
+        return self.declare_weight(weight)
 
-    def call(self, node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def body(self, graph: CanonicalGraph) -> control.Subroutine:
+        function = _Function(self.program, "constants")
+        function.subject = self.subject
+        return function.define_body(graph)
+
+    def call(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
         emit, op = self.emit, node.target
-        if op is operator.getitem:
-            return (nest.children(args[0]) or {})[args[1]]
+        emit.begin(node, self.subject or node)
         if isinstance(op, Opaque):
-            return self.program.converters.convert(emit, args, dict(kwargs))
-        if op is ops.cond:
-            arms = [_Function(self.program, "constants").define_arm(node, name) for name in _ARMS]
-            return control.branch(emit, args[0], args[1:], arms)
+            return self.program.converters.convert(emit, args, kwargs)
         if _is_empty(node):
             return creation.empty(emit)
         result = self.apply_rules(node, args, kwargs)
         if result is not None:
             if isinstance(node.spec, TensorSpec):
                 return emit.conform(result, node.spec)
-            return tuple(map(emit.conform, result, node.spec))
+            return tuple(map(emit.conform, result, tensor_specs(node.spec)))
         if not isinstance(op, Composite):
             raise self.refusal(Unsupported("the Relax backend has no rule for it"))
         definition = op.definition(emit.operands, kwargs)
-        results = iter(self.run(definition, nest.leaves(args, relax.Expr), emit.subject))
-        return nest.map_leaves(lambda _: next(results), definition.result, Node)
+        outer, self.subject = self.subject, emit.subject
+        result = self.result(definition, nest.leaves(args, relax.Expr))
+        self.subject = outer
+        return result
 
     def apply_rules(self, node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         for table in self.program.tables:
@@ -205,7 +201,7 @@ class _Function:
             [Refusal(op, cause.reason, place.module_path, place.source, cause.remedy)]
         )
 
-    def weight(self, weight: Weight) -> relax.Expr:
+    def declare_weight(self, weight: Weight) -> relax.Expr:
         if weight.name not in self.weight_values:
             is_literal = weight.role == "constant" and weight.load is not None
             if self.params == "all" or (self.params == "inputs" and not is_literal):
@@ -218,8 +214,8 @@ class _Function:
         return self.weight_values[weight.name]
 
 
-def _has_branches(graph: CanonicalGraph) -> bool:
-    return any(node.target is ops.cond for node in graph.nodes)
+def _has_control_flow(graph: CanonicalGraph) -> bool:
+    return any(isinstance(node.target, HigherOrder) for node in graph.nodes)
 
 
 def _is_empty(node: Node) -> bool:

@@ -7,7 +7,7 @@ import hashlib
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -39,27 +39,40 @@ class Value(Proxy):
 
     @property
     def spec(self) -> TensorSpec:
-        return self.node.spec
+        return self.node.tensor_spec
 
     @property
     def shape(self) -> Shape:
-        return self.node.spec.shape
+        return self.spec.shape
 
     @property
     def dtype(self) -> str:
-        return self.node.spec.dtype
+        return self.spec.dtype
 
     @property
     def ndim(self) -> int:
-        return len(self.node.spec.shape)
+        return len(self.spec.shape)
 
     @property
     def size(self) -> Dim:
-        return self.node.spec.size
+        return self.spec.size
 
     def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
         # Without an in-place form Python falls back on the pure one, and rebinds the name.
         return OPERATORS[function](*operands) if function in OPERATORS else NotImplemented
+
+    if TYPE_CHECKING:
+        # Proxy installs the operators in a loop, where a type checker cannot see them.
+        def _unary(self) -> Value: ...
+        def _binary(self, other: Value | float | Dim) -> Value: ...
+        def __eq__(self, other: Value | float | Dim) -> Value: ...  # type: ignore[override]
+        def __ne__(self, other: Value | float | Dim) -> Value: ...  # type: ignore[override]
+
+        __neg__ = __abs__ = __invert__ = _unary
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = _binary
+        __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __lshift__ = __rshift__ = _binary
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = _binary
 
 
 class Builder:
@@ -246,7 +259,9 @@ class Builder:
         }
         if isinstance(node.spec, nest.Record):
             return nest.Record(node.spec.kind, node.spec.form, items)
-        return items if isinstance(node.spec, dict) else type(node.spec)(items.values())
+        if isinstance(node.spec, dict):
+            return items
+        return tuple(items.values()) if isinstance(node.spec, tuple) else list(items.values())
 
     def _raise_refusals(self) -> None:
         live = {node.target for node in self.graph.walk()} if self.refusals else set()

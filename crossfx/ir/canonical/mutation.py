@@ -97,10 +97,13 @@ def _write_through(select: Callable[[Value], Value], whole: Value, part: Value) 
 
 def _refuse_overlap(node: Node) -> None:
     """What is left in memory that several elements share depends on the order of the writes."""
-    overlaps = node.target is ops.broadcast_to and node.spec.size != node.args[0].spec.size
+    overlaps = (
+        node.target is ops.broadcast_to and node.tensor_spec.size != node.args[0].tensor_spec.size
+    )
     if node.target is ops.windows:
         overlaps = (
-            node.kwargs["step"] < node.kwargs["size"] and node.spec.shape[node.kwargs["axis"]] != 1
+            node.kwargs["step"] < node.kwargs["size"]
+            and node.tensor_spec.shape[node.kwargs["axis"]] != 1
         )
     if overlaps:
         raise Unsupported("a write through a view whose elements overlap", _CLONE)

@@ -1,4 +1,4 @@
-"""What a canonical op is, and the two ways to define one.
+"""What a canonical op is, and the three ways to define one.
 
 An op's positional parameters are its operands: tensors, tuples of tensors, or None where one is
 optional. Its keyword-only parameters are its attributes. Those named `axis` and `axes` count in the
@@ -7,10 +7,11 @@ first operand, and may be given as negative; ``axes=None`` means all of them.
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar
 
 import attrs
 
@@ -18,29 +19,49 @@ from crossfx.errors import ShapeError
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.nest import Arguments, Keywords, Nest
+from crossfx.ir.node import Node
 from crossfx.ir.specs import Spec, TensorSpec
 
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+AnyOp = TypeVar("AnyOp", bound="Op")
+
+# The ops that a saved graph can name. A backend's own ops are not among them.
 OPS: dict[str, Op] = {}
 
 
+class Trait(enum.Flag):
+    """What passes and tools may assume of an op without knowing it by name."""
+
+    NONE = 0
+    # It only moves data, to places that its attributes decide, and can be run backward.
+    MOVES_DATA = enum.auto()
+    # Its result is a strided view of its operand, in which no element occurs twice.
+    STRIDED_VIEW = enum.auto()
+    # It only changes the layout: its result holds every value of its operand, and no other.
+    LAYOUT_ONLY = enum.auto()
+
+
 @attrs.frozen(eq=False, repr=False)
-class Op:
+class Op(Generic[P, R]):
     """Calling an op checks its arguments and adds a node to the ambient Builder."""
 
     name: str
     family: str
     signature: inspect.Signature
-
-    def __attrs_post_init__(self) -> None:
-        OPS[self.name] = self
+    traits: Trait = attrs.field(default=Trait.NONE, kw_only=True)
 
     def infer(self, *operands: Any, **attributes: Any) -> Spec:
         """The spec of the result, from the specs of the operands. Raises ShapeError."""
         raise NotImplementedError
 
-    def __call__(self, *operands: Any, **attributes: Any) -> Any:
-        operands, attributes = self._bind(operands, attributes)
-        spec = self.infer(*specs_of(operands), **attributes)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        operands, attributes = self._bind(args, kwargs)
+        return self._emit(operands, attributes, self.infer(*specs_of(operands), **attributes))
+
+    def _emit(self, operands: Arguments, attributes: Keywords, spec: Spec) -> Nest:
         return Builder.current().emit(self, operands, attributes, spec)
 
     def __repr__(self) -> str:
@@ -64,7 +85,7 @@ class Op:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Primitive(Op):
+class Primitive(Op[P, R]):
     """An op that every backend implements.
 
     `simplify` returns the result of a call that needs no node, such as a reshape to the same
@@ -82,23 +103,36 @@ class Primitive(Op):
             given = ", ".join(map(str, nest.leaves(operands)))
             raise ShapeError(f"{self.name}({given}): {error}") from None
 
-    def __call__(self, *operands: Any, **attributes: Any) -> Any:
-        operands, attributes = self._bind(operands, attributes)
-        spec = self.infer(*specs_of(operands), **attributes)
+    def _emit(self, operands: Arguments, attributes: Keywords, spec: Spec) -> Nest:
         simpler = self.simplify(spec, *operands, **attributes) if self.simplify else None
-        if simpler is not None:
-            return simpler
-        return Builder.current().emit(self, operands, attributes, spec)
+        return super()._emit(operands, attributes, spec) if simpler is None else simpler
+
+
+class Body(Protocol[T]):
+    """A graph that an op holds, as a function from its inputs to its outputs."""
+
+    def __call__(self, *inputs: T) -> tuple[T, ...]: ...
 
 
 @attrs.frozen(eq=False, repr=False)
-class Composite(Op):
+class HigherOrder(Primitive[P, tuple[Value, ...]]):
+    """A primitive with graphs among its attributes, such as the arms of a cond.
+
+    `numpy` and `trace` take the op's own arguments, but with a `Body` for each graph. The first
+    runs the bodies on arrays. The second calls them on Values, and adds the op with what they made.
+    """
+
+    trace: Callable[..., tuple[Value, ...]] = attrs.field(kw_only=True)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Composite(Op[P, R]):
     """An op defined by one function over Values: its shape rule, reference and fallback lowering.
 
     ``op.expand(*values, **attributes)`` adds the nodes of the definition instead of the op's own.
     """
 
-    expand: Callable[..., Any]
+    expand: Callable[P, R]
 
     def infer(self, *operands: Any, **attributes: Any) -> Spec:
         return self.definition(operands, attributes).output_node.spec
@@ -146,32 +180,50 @@ def _expand_symbolic(call: _Call, examples: tuple[tuple[str, int], ...]) -> Cano
     return call.expand(dims.ShapeEnv(dict(examples)))
 
 
+def register(op: AnyOp) -> AnyOp:
+    if OPS.setdefault(op.name, op) is not op:
+        raise ValueError(f"two ops are named {op.name}")
+    return op
+
+
 def primitive(
-    numpy: Callable[..., Any], simplify: Callable[..., Value | None] | None = None
-) -> Callable[[Callable[..., Spec]], Primitive]:
-    """Define a primitive by decorating its shape rule. The module's name is its family."""
-
-    def define(rule: Callable[..., Spec]) -> Primitive:
-        name = rule.__name__.rstrip("_")
-        return Primitive(name, family_of(rule), inspect.signature(rule), rule, numpy, simplify)
-
-    return define
+    numpy: Callable[..., object],
+    simplify: Callable[..., Value | None] | None = None,
+    traits: Trait = Trait.NONE,
+) -> Callable[[Callable[P, TensorSpec]], Primitive[P, Value]]:
+    """Define a primitive by decorating its shape rule, whose tensor operands are `Shaped`."""
+    return lambda rule: register(Primitive(*_heading(rule), rule, numpy, simplify, traits=traits))
 
 
-def composite(definition: Callable[..., Any]) -> Composite:
-    """Define a composite by decorating its definition. The module's name is its family."""
-    name = definition.__name__.rstrip("_")
-    return Composite(name, family_of(definition), inspect.signature(definition), definition)
+def higher_order(
+    numpy: Callable[..., object], trace: Callable[..., tuple[Value, ...]]
+) -> Callable[[Callable[P, tuple[TensorSpec, ...]]], HigherOrder[P]]:
+    """Define an op with bodies by decorating its shape rule."""
+    return lambda rule: register(HigherOrder(*_heading(rule), rule, numpy, trace=trace))
 
 
-def in_float32(definition: Callable[..., Any]) -> Callable[..., Any]:
+def composite(definition: Callable[P, R]) -> Composite[P, R]:
+    """Define a composite by decorating its definition."""
+    return register(Composite(*_heading(definition), definition))
+
+
+def _heading(function: Callable[..., object]) -> tuple[str, str, inspect.Signature]:
+    """An op is named after its function, and its family after the module of that."""
+    return function.__name__.rstrip("_"), family_of(function), inspect.signature(function)
+
+
+def has_trait(node: Node, trait: Trait) -> bool:
+    return isinstance(node.target, Op) and trait in node.target.traits
+
+
+def in_float32(definition: Callable[P, R]) -> Callable[P, R]:
     """Make a definition work on half-precision operands in float32, and round once at the end.
 
     Floating-point results take the dtype of the first operand.
     """
 
     @functools.wraps(definition)
-    def widened(*operands: Any, **attributes: Any) -> Any:
+    def widened(*operands: P.args, **attributes: P.kwargs) -> R:
         def cast(value: Value, dtype: str) -> Value:
             return OPS["cast"](value, dtype=dtype)
 

@@ -19,9 +19,9 @@ from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.creation import full, iota
 from crossfx.ir.ops.indexing import take
 from crossfx.ir.ops.reduction import max_, mean, min_, sum_
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import Shaped, TensorSpec
 
-Steps = tuple[int, ...]
+Steps = Sequence[int]
 
 
 def _conv(
@@ -51,9 +51,9 @@ def _conv(
 
 @primitive(_conv)
 def conv(
-    x: TensorSpec,
-    weight: TensorSpec,
-    bias: TensorSpec | None = None,
+    x: Shaped,
+    weight: Shaped,
+    bias: Shaped | None = None,
     *,
     strides: Steps,
     padding: sh.Widths,
@@ -81,7 +81,7 @@ def conv_transpose(
     *,
     strides: Steps,
     padding: sh.Widths,
-    output_padding: Shape,
+    output_padding: Sequence[Dim],
     dilations: Steps,
     groups: int = 1,
 ) -> Value:
@@ -105,7 +105,12 @@ def conv_transpose(
 
 
 def pool_padding(
-    sizes: Shape, kernel: Shape, strides: Shape, padding: sh.Widths, dilations: Steps, ceil: bool
+    sizes: Shape,
+    kernel: Sequence[Dim],
+    strides: Sequence[Dim],
+    padding: sh.Widths,
+    dilations: Steps,
+    ceil: bool,
 ) -> sh.Widths:
     """`padding`, with as much more at the end as lets a pool without ceil_mode do the same.
 
@@ -125,7 +130,12 @@ def pool_padding(
 
 
 def pool_windows(
-    x: Value, kernel: Shape, strides: Shape, padding: sh.Widths, dilations: Steps, fill: Scalar
+    x: Value,
+    kernel: Sequence[Dim],
+    strides: Sequence[Dim],
+    padding: sh.Widths,
+    dilations: Steps,
+    fill: Scalar,
 ) -> Value:
     """Windows over the last axes of `x`, with the kernel's axes behind all the others."""
     first = x.ndim - len(kernel)
@@ -139,8 +149,8 @@ def pool_windows(
 def max_pool(
     x: Value,
     *,
-    kernel: Shape,
-    strides: Shape,
+    kernel: Sequence[Dim],
+    strides: Sequence[Dim],
     padding: sh.Widths,
     dilations: Steps,
     ceil_mode: bool = False,
@@ -155,8 +165,8 @@ def max_pool(
 def max_pool_indices(
     x: Value,
     *,
-    kernel: Shape,
-    strides: Shape,
+    kernel: Sequence[Dim],
+    strides: Sequence[Dim],
     padding: sh.Widths,
     dilations: Steps,
     ceil_mode: bool = False,
@@ -175,8 +185,8 @@ def max_pool_indices(
 def avg_pool(
     x: Value,
     *,
-    kernel: Shape,
-    strides: Shape,
+    kernel: Sequence[Dim],
+    strides: Sequence[Dim],
     padding: sh.Widths,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
@@ -204,7 +214,7 @@ def avg_pool(
 
 @composite
 @in_float32
-def adaptive_avg_pool(x: Value, *, size: Shape) -> Value:
+def adaptive_avg_pool(x: Value, *, size: Sequence[Dim]) -> Value:
     if all(bins == 1 for bins in size):
         return mean(x, axes=range(-len(size), 0), keepdims=True)
     for axis, bins in enumerate(size, x.ndim - len(size)):
@@ -217,14 +227,14 @@ def adaptive_avg_pool(x: Value, *, size: Shape) -> Value:
 
 
 @composite
-def adaptive_max_pool(x: Value, *, size: Shape) -> Value:
+def adaptive_max_pool(x: Value, *, size: Sequence[Dim]) -> Value:
     for axis, bins in enumerate(size, x.ndim - len(size)):
         x = max_(_bins(x, axis, bins, dtypes.lowest(x.dtype))[0], axes=[axis + 1])
     return x
 
 
 @composite
-def adaptive_max_pool_indices(x: Value, *, size: Shape) -> Value:
+def adaptive_max_pool_indices(x: Value, *, size: Sequence[Dim]) -> Value:
     """As `max_pool_indices`."""
     plane, first = x.shape[-len(size) :], x.ndim - len(size)
     offsets = sh.reshape(iota(size=dims.product(plane)), shape=plane)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from crossfx.ir import dims, dtypes
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.op import primitive, require
-from crossfx.ir.dims import Dim, Shape
+from crossfx.ir.dims import Dim
 from crossfx.ir.dtypes import Scalar
 from crossfx.ir.ops.elementwise import cast, where
 from crossfx.ir.ops.shape import reshape
@@ -21,7 +22,7 @@ def _full(*, shape: tuple[int, ...], value: Scalar, dtype: str) -> np.ndarray:
 
 
 @primitive(_full)
-def full(*, shape: Shape, value: Scalar | Dim, dtype: str) -> TensorSpec:
+def full(*, shape: Sequence[Dim], value: Scalar | Dim, dtype: str) -> TensorSpec:
     """`value` is converted as by `dtypes.coerce`."""
     require(dtype in dtypes.ALL, f"{dtype} is not supported")
     require(isinstance(value, Scalar | dims.SymDim), f"{value!r} is not a real number")
@@ -50,7 +51,7 @@ def full_like(x: Value, value: Scalar | Dim) -> Value:
     return full(shape=x.shape, value=value, dtype=x.dtype)
 
 
-def positions(shape: Shape, axis: int) -> Value:
+def positions(shape: Sequence[Dim], axis: int) -> Value:
     """Each element's position along `axis`, shaped to broadcast against `shape`."""
     axis %= len(shape)
     sizes = [size if index == axis else 1 for index, size in enumerate(shape)]

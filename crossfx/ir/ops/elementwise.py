@@ -17,10 +17,18 @@ import numpy as np
 
 from crossfx.ir import dims, dtypes
 from crossfx.ir.canonical.builder import OPERATORS, Value
-from crossfx.ir.canonical.op import Primitive, composite, in_float32, primitive, require
+from crossfx.ir.canonical.op import (
+    P,
+    Primitive,
+    composite,
+    in_float32,
+    primitive,
+    register,
+    require,
+)
 from crossfx.ir.dims import Dim, Shape, SymDim
 from crossfx.ir.dtypes import ALL, BITS, FLOATS, INTEGERS, NUMBERS, Scalar
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import Shaped, TensorSpec
 
 Operand = Value | Scalar | SymDim
 
@@ -50,7 +58,7 @@ def common_dtype(operands: Sequence[Any], allowed: Sequence[str] = ALL) -> str:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Elementwise(Primitive):
+class Elementwise(Primitive[P, Value]):
     """The first `conditions` operands are boolean, and take no part in the common dtype."""
 
     conditions: int = 0
@@ -77,7 +85,7 @@ def _elementwise(
     name: str,
     function: Callable[..., Any],
     allowed: Sequence[str],
-    parameters: str = "x",
+    parameters: str,
     result: str | None = None,
     conditions: int = 0,
 ) -> Elementwise:
@@ -95,7 +103,19 @@ def _elementwise(
 
     kind = inspect.Parameter.POSITIONAL_ONLY
     signature = inspect.Signature([inspect.Parameter(p, kind) for p in parameters.split()])
-    return Elementwise(name, "elementwise", signature, rule, numpy, None, conditions)
+    return register(Elementwise(name, "elementwise", signature, rule, numpy, None, conditions))
+
+
+def _unary(
+    name: str, function: Callable[..., object], allowed: Sequence[str]
+) -> Elementwise[[Value]]:
+    return _elementwise(name, function, allowed, "x")
+
+
+def _binary(
+    name: str, function: Callable[..., object], allowed: Sequence[str], result: str | None = None
+) -> Elementwise[[Operand, Operand]]:
+    return _elementwise(name, function, allowed, "x y", result)
 
 
 def _erf(x: np.ndarray) -> np.ndarray:
@@ -115,57 +135,59 @@ def _trunc_divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return (x - np.fmod(x, y)) // y
 
 
-exp = _elementwise("exp", np.exp, FLOATS)
-expm1 = _elementwise("expm1", np.expm1, FLOATS)
-log = _elementwise("log", np.log, FLOATS)
-log1p = _elementwise("log1p", np.log1p, FLOATS)
-sqrt = _elementwise("sqrt", np.sqrt, FLOATS)
-sin = _elementwise("sin", np.sin, FLOATS)
-cos = _elementwise("cos", np.cos, FLOATS)
-tan = _elementwise("tan", np.tan, FLOATS)
-asin = _elementwise("asin", np.arcsin, FLOATS)
-acos = _elementwise("acos", np.arccos, FLOATS)
-atan = _elementwise("atan", np.arctan, FLOATS)
-sinh = _elementwise("sinh", np.sinh, FLOATS)
-cosh = _elementwise("cosh", np.cosh, FLOATS)
-tanh = _elementwise("tanh", np.tanh, FLOATS)
-asinh = _elementwise("asinh", np.arcsinh, FLOATS)
-acosh = _elementwise("acosh", np.arccosh, FLOATS)
-atanh = _elementwise("atanh", np.arctanh, FLOATS)
-erf = _elementwise("erf", _erf, FLOATS)
-floor = _elementwise("floor", np.floor, FLOATS)
-ceil = _elementwise("ceil", np.ceil, FLOATS)
-trunc = _elementwise("trunc", np.trunc, FLOATS)
-round_ = _elementwise("round", np.rint, FLOATS)  # Ties go to the even neighbour.
-abs_ = _elementwise("abs", np.abs, NUMBERS)
-negative = _elementwise("negative", np.negative, NUMBERS)
-bitwise_not = _elementwise("bitwise_not", np.invert, BITS)
+exp = _unary("exp", np.exp, FLOATS)
+expm1 = _unary("expm1", np.expm1, FLOATS)
+log = _unary("log", np.log, FLOATS)
+log1p = _unary("log1p", np.log1p, FLOATS)
+sqrt = _unary("sqrt", np.sqrt, FLOATS)
+sin = _unary("sin", np.sin, FLOATS)
+cos = _unary("cos", np.cos, FLOATS)
+tan = _unary("tan", np.tan, FLOATS)
+asin = _unary("asin", np.arcsin, FLOATS)
+acos = _unary("acos", np.arccos, FLOATS)
+atan = _unary("atan", np.arctan, FLOATS)
+sinh = _unary("sinh", np.sinh, FLOATS)
+cosh = _unary("cosh", np.cosh, FLOATS)
+tanh = _unary("tanh", np.tanh, FLOATS)
+asinh = _unary("asinh", np.arcsinh, FLOATS)
+acosh = _unary("acosh", np.arccosh, FLOATS)
+atanh = _unary("atanh", np.arctanh, FLOATS)
+erf = _unary("erf", _erf, FLOATS)
+floor = _unary("floor", np.floor, FLOATS)
+ceil = _unary("ceil", np.ceil, FLOATS)
+trunc = _unary("trunc", np.trunc, FLOATS)
+round_ = _unary("round", np.rint, FLOATS)  # Ties go to the even neighbour.
+abs_ = _unary("abs", np.abs, NUMBERS)
+negative = _unary("negative", np.negative, NUMBERS)
+bitwise_not = _unary("bitwise_not", np.invert, BITS)
 
-add = _elementwise("add", np.add, NUMBERS, "x y")
-subtract = _elementwise("subtract", np.subtract, NUMBERS, "x y")
-multiply = _elementwise("multiply", np.multiply, NUMBERS, "x y")
-divide = _elementwise("divide", np.divide, FLOATS, "x y")
+add = _binary("add", np.add, NUMBERS)
+subtract = _binary("subtract", np.subtract, NUMBERS)
+multiply = _binary("multiply", np.multiply, NUMBERS)
+divide = _binary("divide", np.divide, FLOATS)
 # An integer divisor of 0 gives 0 in these two. `indexing.nonzero_divisor` makes it an error.
-trunc_divide = _elementwise("trunc_divide", _trunc_divide, INTEGERS, "x y")
-fmod = _elementwise("fmod", np.fmod, NUMBERS, "x y")
-power = _elementwise("power", _power, NUMBERS, "x y")
-atan2 = _elementwise("atan2", np.arctan2, FLOATS, "x y")
-maximum = _elementwise("maximum", np.maximum, ALL, "x y")
-minimum = _elementwise("minimum", np.minimum, ALL, "x y")
-bitwise_and = _elementwise("bitwise_and", np.bitwise_and, BITS, "x y")
-bitwise_or = _elementwise("bitwise_or", np.bitwise_or, BITS, "x y")
-bitwise_xor = _elementwise("bitwise_xor", np.bitwise_xor, BITS, "x y")
+trunc_divide = _binary("trunc_divide", _trunc_divide, INTEGERS)
+fmod = _binary("fmod", np.fmod, NUMBERS)
+power = _binary("power", _power, NUMBERS)
+atan2 = _binary("atan2", np.arctan2, FLOATS)
+maximum = _binary("maximum", np.maximum, ALL)
+minimum = _binary("minimum", np.minimum, ALL)
+bitwise_and = _binary("bitwise_and", np.bitwise_and, BITS)
+bitwise_or = _binary("bitwise_or", np.bitwise_or, BITS)
+bitwise_xor = _binary("bitwise_xor", np.bitwise_xor, BITS)
 # A count that is negative, or not below the width, shifts every bit out.
-shift_left = _elementwise("shift_left", np.left_shift, INTEGERS, "x y")
-shift_right = _elementwise("shift_right", np.right_shift, INTEGERS, "x y")
+shift_left = _binary("shift_left", np.left_shift, INTEGERS)
+shift_right = _binary("shift_right", np.right_shift, INTEGERS)
 
-equal = _elementwise("equal", np.equal, ALL, "x y", "bool")
-not_equal = _elementwise("not_equal", np.not_equal, ALL, "x y", "bool")
-less = _elementwise("less", np.less, ALL, "x y", "bool")
-less_equal = _elementwise("less_equal", np.less_equal, ALL, "x y", "bool")
-greater = _elementwise("greater", np.greater, ALL, "x y", "bool")
-greater_equal = _elementwise("greater_equal", np.greater_equal, ALL, "x y", "bool")
-where = _elementwise("where", np.where, ALL, "condition x y", conditions=1)
+equal = _binary("equal", np.equal, ALL, "bool")
+not_equal = _binary("not_equal", np.not_equal, ALL, "bool")
+less = _binary("less", np.less, ALL, "bool")
+less_equal = _binary("less_equal", np.less_equal, ALL, "bool")
+greater = _binary("greater", np.greater, ALL, "bool")
+greater_equal = _binary("greater_equal", np.greater_equal, ALL, "bool")
+where: Elementwise[[Value, Operand, Operand]] = _elementwise(
+    "where", np.where, ALL, "condition x y", conditions=1
+)
 
 OPERATORS.update(
     {
@@ -204,14 +226,14 @@ def _cast(x: np.ndarray, *, dtype: str) -> np.ndarray:
 
 
 @primitive(_cast, unchanged)
-def cast(x: TensorSpec, *, dtype: str) -> TensorSpec:
+def cast(x: Shaped, *, dtype: str) -> TensorSpec:
     """Floats truncate toward zero, and then wrap around into a narrow integer type."""
     require(x.dtype in ALL and dtype in ALL, f"a cast to {dtype} is not supported")
     return TensorSpec(x.shape, dtype)
 
 
 @primitive(lambda x, *, dtype: x.view(dtypes.to_numpy(dtype)), unchanged)
-def bitcast(x: TensorSpec, *, dtype: str) -> TensorSpec:
+def bitcast(x: Shaped, *, dtype: str) -> TensorSpec:
     require(x.dtype in NUMBERS and dtype in NUMBERS, f"a bitcast to {dtype} is not supported")
     widths = {dtypes.to_numpy(name).itemsize for name in (x.dtype, dtype)}
     require(len(widths) == 1, f"{dtype} has another width")

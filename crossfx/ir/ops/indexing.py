@@ -16,17 +16,17 @@ from crossfx.errors import InputError
 from crossfx.ir import dims, dtypes
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import composite, primitive, require
-from crossfx.ir.dims import Dim, Shape
+from crossfx.ir.dims import Dim
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.creation import arange, iota, positions
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import Shaped, TensorSpec
 
 Combine = Literal["replace", "add", "multiply", "max", "min"]
 _COMBINE = {"add": np.add, "multiply": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 @primitive(lambda x, index, *, axis: np.take(x, index, axis, mode="clip"))
-def take(x: TensorSpec, index: TensorSpec, *, axis: int) -> TensorSpec:
+def take(x: Shaped, index: Shaped, *, axis: int) -> TensorSpec:
     """The axes of `index` take the place of `axis`."""
     el.common_dtype([index], ["int64"])
     require(x.shape[axis] != 0 or index.size == 0, "there is nothing to index")
@@ -45,7 +45,7 @@ def _scatter(x: np.ndarray, index: np.ndarray, updates: np.ndarray, *, combine: 
 
 @primitive(_scatter)
 def scatter(
-    x: TensorSpec, index: TensorSpec, updates: TensorSpec, *, combine: Combine = "replace"
+    x: Shaped, index: Shaped, updates: Shaped, *, combine: Combine = "replace"
 ) -> TensorSpec:
     """A copy of `x` in which, for each i in turn, ``x[index[i]]`` takes in ``updates[i]``."""
     el.common_dtype([index], ["int64"])
@@ -54,7 +54,7 @@ def scatter(
     fits = x.ndim and index.ndim == 1 and sh.same_shape(updates.shape, index.shape + x.shape[1:])
     require(fits, "there must be one row of updates for each index")
     require(x.shape[0] != 0 or index.size == 0, "there is nothing to index")
-    return x
+    return TensorSpec(x.shape, x.dtype)
 
 
 def _check(x: np.ndarray, valid: np.ndarray, *, message: str) -> np.ndarray:
@@ -64,10 +64,10 @@ def _check(x: np.ndarray, valid: np.ndarray, *, message: str) -> np.ndarray:
 
 
 @primitive(_check)
-def check(x: TensorSpec, valid: TensorSpec, *, message: str) -> TensorSpec:
+def check(x: Shaped, valid: Shaped, *, message: str) -> TensorSpec:
     """`x`, unless any of `valid` is false: then the run ends in an InputError."""
     el.common_dtype([valid], ["bool"])
-    return x
+    return TensorSpec(x.shape, x.dtype)
 
 
 def nonzero_divisor(y: Value) -> Value:
@@ -133,7 +133,7 @@ def scatter_elements(
 
 
 @composite
-def index(x: Value, indices: tuple[Value | None, ...]) -> Value:
+def index(x: Value, indices: Sequence[Value | None]) -> Value:
     """NumPy's advanced indexing by integer tensors. None keeps an axis whole."""
     rows, offsets, lead = _as_rows(x, indices)
     picked = take(rows, offsets, axis=0)
@@ -142,7 +142,7 @@ def index(x: Value, indices: tuple[Value | None, ...]) -> Value:
 
 @composite
 def index_put(
-    x: Value, indices: tuple[Value | None, ...], values: Value, *, combine: Combine = "replace"
+    x: Value, indices: Sequence[Value | None], values: Value, *, combine: Combine = "replace"
 ) -> Value:
     """A copy of `x` after ``x[indices] = values``. `values` broadcasts."""
     rows, offsets, lead = _as_rows(x, indices)
@@ -198,7 +198,7 @@ def inverse_permutation(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-def _offsets_along(shape: Shape, index: Value, axis: int) -> Value:
+def _offsets_along(shape: Sequence[Dim], index: Value, axis: int) -> Value:
     """Where in the flattened tensor each element of an elementwise index points."""
     require(index.ndim == len(shape), "the index needs the rank of the tensor")
     axis %= len(shape)

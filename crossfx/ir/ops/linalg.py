@@ -12,7 +12,7 @@ from crossfx.ir.canonical.builder import OPERATORS, Value
 from crossfx.ir.canonical.op import composite, in_float32, primitive, require
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.reduction import sum_
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import Shaped, TensorSpec
 
 
 def _matmul(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -21,7 +21,7 @@ def _matmul(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 @primitive(_matmul)
-def matmul(x: TensorSpec, y: TensorSpec) -> TensorSpec:
+def matmul(x: Shaped, y: Shaped) -> TensorSpec:
     """Of matrices, whose leading axes broadcast: see `matrix_product` for vectors."""
     dtype = el.common_dtype([x, y], dtypes.NUMBERS)
     require(x.ndim >= 2 and y.ndim >= 2, "both operands need two dimensions or more")

@@ -7,81 +7,97 @@ counts as the extreme for argmax and argmin, and sorts as the largest value. Tie
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from crossfx.ir import dims, dtypes
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.canonical.op import Primitive, composite, in_float32, primitive, require
+from crossfx.ir.canonical.op import (
+    P,
+    Primitive,
+    composite,
+    in_float32,
+    primitive,
+    require,
+)
 from crossfx.ir.dims import Dim
 from crossfx.ir.ops import elementwise as el
 from crossfx.ir.ops.creation import scalar
 from crossfx.ir.ops.indexing import take_along
 from crossfx.ir.ops.shape import reshape, slice_
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import Shaped, TensorSpec
 
-Axes = tuple[int, ...]
+Axes = Sequence[int]
 
 
 def _widened(x: np.ndarray) -> np.ndarray:
     return x.astype(dtypes.widened(x.dtype.name), copy=False)
 
 
-def _reduced(x: TensorSpec, axes: Axes, keepdims: bool, dtype: str) -> TensorSpec:
-    sizes = enumerate(x.shape)
+def _reduced(x: Shaped, axes: Axes | None, keepdims: bool, dtype: str) -> TensorSpec:
+    sizes, axes = enumerate(x.shape), axes or ()
     return TensorSpec([1 if a in axes else s for a, s in sizes if keepdims or a not in axes], dtype)
 
 
-def _define(name: str, rule: Callable[..., Any], numpy: Callable[..., Any]) -> Primitive:
-    def over_nothing(spec: TensorSpec, x: Value, **attributes: Any) -> Value | None:
-        return x if attributes.get("axes") == () else None
-
-    return Primitive(name, "reduction", inspect.signature(rule), rule, numpy, over_nothing)
-
-
-def _reduction(name: str, ufunc: np.ufunc, allowed: Sequence[str]) -> Primitive:
-    def rule(x: TensorSpec, *, axes: Axes | None = None, keepdims: bool = False) -> TensorSpec:
-        axes = axes or ()
-        if ufunc.identity is None:
-            require(all(x.shape[axis] > 0 for axis in axes), "an axis is empty")
-        return _reduced(x, axes, keepdims, el.common_dtype([x], allowed))
-
-    def numpy(x: np.ndarray, *, axes: Axes, keepdims: bool) -> Any:
+def _reduction(ufunc: np.ufunc) -> Callable[[Callable[P, TensorSpec]], Primitive[P, Value]]:
+    def numpy(x: np.ndarray, *, axes: tuple[int, ...], keepdims: bool) -> np.ndarray:
         # NumPy sums pairwise only along the last axis, so the reference adds in float64.
         dtype = "float64" if x.dtype.name in dtypes.FLOATS and ufunc is np.add else None
         return ufunc.reduce(_widened(x), axes, dtype, keepdims=keepdims)
 
-    return _define(name, rule, numpy)
+    return primitive(numpy, lambda spec, x, *, axes, keepdims: None if axes else x)
 
 
-def _arg_reduction(name: str, function: Callable[..., Any]) -> Primitive:
-    def rule(x: TensorSpec, *, axis: int, keepdims: bool = False) -> TensorSpec:
-        require(x.shape[axis] > 0, "the axis is empty")
-        return _reduced(x, (axis,), keepdims, "int64")
-
-    return _define(name, rule, lambda x, **attributes: function(_widened(x), **attributes))
+def _extreme(x: Shaped, axes: Axes | None, keepdims: bool, dtype: str) -> TensorSpec:
+    require(all(x.shape[axis] > 0 for axis in axes or ()), "an axis is empty")
+    return _reduced(x, axes, keepdims, dtype)
 
 
-def _scan(name: str, ufunc: np.ufunc, allowed: Sequence[str]) -> Primitive:
-    def rule(x: TensorSpec, *, axis: int) -> TensorSpec:
-        return TensorSpec(x.shape, el.common_dtype([x], allowed))
-
-    return _define(name, rule, lambda x, *, axis: ufunc.accumulate(_widened(x), axis))
+@_reduction(np.add)
+def sum_(x: Shaped, *, axes: Axes | None = None, keepdims: bool = False) -> TensorSpec:
+    return _reduced(x, axes, keepdims, el.common_dtype([x], dtypes.NUMBERS))
 
 
-sum_ = _reduction("sum", np.add, dtypes.NUMBERS)
-prod = _reduction("prod", np.multiply, dtypes.NUMBERS)
-max_ = _reduction("max", np.maximum, dtypes.ALL)
-min_ = _reduction("min", np.minimum, dtypes.ALL)
-argmax = _arg_reduction("argmax", np.argmax)
-argmin = _arg_reduction("argmin", np.argmin)
-cumsum = _scan("cumsum", np.add, dtypes.NUMBERS)
-cumprod = _scan("cumprod", np.multiply, dtypes.NUMBERS)
-cummax = _scan("cummax", np.maximum, dtypes.ALL)
+@_reduction(np.multiply)
+def prod(x: Shaped, *, axes: Axes | None = None, keepdims: bool = False) -> TensorSpec:
+    return _reduced(x, axes, keepdims, el.common_dtype([x], dtypes.NUMBERS))
+
+
+@_reduction(np.maximum)
+def max_(x: Shaped, *, axes: Axes | None = None, keepdims: bool = False) -> TensorSpec:
+    return _extreme(x, axes, keepdims, el.common_dtype([x]))
+
+
+@_reduction(np.minimum)
+def min_(x: Shaped, *, axes: Axes | None = None, keepdims: bool = False) -> TensorSpec:
+    return _extreme(x, axes, keepdims, el.common_dtype([x]))
+
+
+@primitive(lambda x, **attributes: np.argmax(_widened(x), **attributes))
+def argmax(x: Shaped, *, axis: int, keepdims: bool = False) -> TensorSpec:
+    return _extreme(x, [axis], keepdims, "int64")
+
+
+@primitive(lambda x, **attributes: np.argmin(_widened(x), **attributes))
+def argmin(x: Shaped, *, axis: int, keepdims: bool = False) -> TensorSpec:
+    return _extreme(x, [axis], keepdims, "int64")
+
+
+@primitive(lambda x, *, axis: np.add.accumulate(_widened(x), axis))
+def cumsum(x: Shaped, *, axis: int) -> TensorSpec:
+    return TensorSpec(x.shape, el.common_dtype([x], dtypes.NUMBERS))
+
+
+@primitive(lambda x, *, axis: np.multiply.accumulate(_widened(x), axis))
+def cumprod(x: Shaped, *, axis: int) -> TensorSpec:
+    return TensorSpec(x.shape, el.common_dtype([x], dtypes.NUMBERS))
+
+
+@primitive(lambda x, *, axis: np.maximum.accumulate(_widened(x), axis))
+def cummax(x: Shaped, *, axis: int) -> TensorSpec:
+    return TensorSpec(x.shape, el.common_dtype([x]))
 
 
 def _argsort(x: np.ndarray, *, axis: int, descending: bool) -> np.ndarray:
@@ -92,7 +108,7 @@ def _argsort(x: np.ndarray, *, axis: int, descending: bool) -> np.ndarray:
 
 
 @primitive(_argsort)
-def argsort(x: TensorSpec, *, axis: int, descending: bool = False) -> TensorSpec:
+def argsort(x: Shaped, *, axis: int, descending: bool = False) -> TensorSpec:
     """Stable in both directions."""
     return TensorSpec(x.shape, "int64")
 

@@ -30,10 +30,10 @@ Tap = tuple[Value, Value | None]
 def resize(
     x: Value,
     *,
-    size: Shape,
+    size: Sequence[Dim],
     mode: Mode,
     coordinates: Coordinates,
-    ratios: tuple[float | None, ...] | None = None,
+    ratios: Sequence[float | None] | None = None,
     antialias: bool = False,
 ) -> Value:
     """Resize the last axes of `x`.

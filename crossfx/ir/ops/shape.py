@@ -9,14 +9,17 @@ import numpy as np
 
 from crossfx.ir import dims, dtypes
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.canonical.op import normalise_axis, primitive, require
+from crossfx.ir.canonical.op import Trait, normalise_axis, primitive, require
 from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.dtypes import Scalar
 from crossfx.ir.ops.elementwise import common_dtype, unchanged
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import Shaped, TensorSpec
 
 T = TypeVar("T")
-Widths = tuple[tuple[Dim, Dim], ...]
+# (before, after) for each axis.
+Widths = Sequence[Sequence[Dim]]
+
+_VIEW = Trait.MOVES_DATA | Trait.STRIDED_VIEW
 
 
 def replaced(items: Sequence[T], index: int, *new: T) -> tuple[T, ...]:
@@ -24,30 +27,32 @@ def replaced(items: Sequence[T], index: int, *new: T) -> tuple[T, ...]:
     return (*items[:index], *new, *items[index + 1 :])
 
 
-def same_shape(left: Shape, right: Shape) -> bool:
+def same_shape(left: Sequence[Dim], right: Sequence[Dim]) -> bool:
     return len(left) == len(right) and all(map(dims.equal, left, right))
 
 
-@primitive(lambda x, *, shape: x.reshape(shape), unchanged)
-def reshape(x: TensorSpec, *, shape: Shape) -> TensorSpec:
+@primitive(lambda x, *, shape: x.reshape(shape), unchanged, _VIEW | Trait.LAYOUT_ONLY)
+def reshape(x: Shaped, *, shape: Sequence[Dim]) -> TensorSpec:
     """Every size is given: see `resolve_shape` for -1."""
     require(all(size >= 0 for size in shape), f"{shape} has a negative size")
     require(dims.equal(x.size, dims.product(shape)), f"{shape} has another number of elements")
     return TensorSpec(shape, x.dtype)
 
 
-def _in_order(spec: TensorSpec, x: Value, *, permutation: tuple[int, ...]) -> Value | None:
+def _in_order(spec: TensorSpec, x: Value, *, permutation: Sequence[int]) -> Value | None:
     return x if permutation == tuple(range(x.ndim)) else None
 
 
-@primitive(lambda x, *, permutation: x.transpose(permutation), _in_order)
-def transpose(x: TensorSpec, *, permutation: tuple[int, ...]) -> TensorSpec:
+@primitive(lambda x, *, permutation: x.transpose(permutation), _in_order, _VIEW | Trait.LAYOUT_ONLY)
+def transpose(x: Shaped, *, permutation: Sequence[int]) -> TensorSpec:
     require(sorted(permutation) == list(range(x.ndim)), f"{permutation} is not a permutation")
     return TensorSpec([x.shape[axis] for axis in permutation], x.dtype)
 
 
-@primitive(lambda x, *, shape: np.broadcast_to(x, shape), unchanged)
-def broadcast_to(x: TensorSpec, *, shape: Shape) -> TensorSpec:
+@primitive(
+    lambda x, *, shape: np.broadcast_to(x, shape), unchanged, Trait.MOVES_DATA | Trait.LAYOUT_ONLY
+)
+def broadcast_to(x: Shaped, *, shape: Sequence[Dim]) -> TensorSpec:
     pairs = zip(reversed(x.shape), reversed(shape), strict=False)
     fits = len(shape) >= x.ndim and all(old == 1 or dims.equal(old, new) for old, new in pairs)
     require(fits and all(size >= 0 for size in shape), f"it does not broadcast to {shape}")
@@ -58,8 +63,8 @@ def _slice(x: np.ndarray, *, axis: int, start: int, size: int, step: int) -> np.
     return x[(slice(None),) * axis + (slice(start, start + size * step, step),)]
 
 
-@primitive(_slice, unchanged)
-def slice_(x: TensorSpec, *, axis: int, start: Dim, size: Dim, step: int = 1) -> TensorSpec:
+@primitive(_slice, unchanged, _VIEW)
+def slice_(x: Shaped, *, axis: int, start: Dim, size: Dim, step: int = 1) -> TensorSpec:
     """`size` elements, all within bounds: see `slice_range` for Python's rules."""
     require(step >= 1 and start >= 0 and size >= 0, "the start, size or step is out of range")
     require(size == 0 or start + (size - 1) * step < x.shape[axis], "the slice is out of bounds")
@@ -70,8 +75,8 @@ def _only_piece(spec: TensorSpec, pieces: tuple[Value, ...], *, axis: int) -> Va
     return next((piece for piece in pieces if piece.spec == spec), None)
 
 
-@primitive(lambda pieces, *, axis: np.concatenate(pieces, axis), _only_piece)
-def concat(pieces: tuple[TensorSpec, ...], *, axis: int) -> TensorSpec:
+@primitive(lambda pieces, *, axis: np.concatenate(pieces, axis), _only_piece, Trait.MOVES_DATA)
+def concat(pieces: Sequence[Shaped], *, axis: int) -> TensorSpec:
     dtype, first = common_dtype(pieces), pieces[0].shape
     for piece in pieces:
         fits = same_shape(replaced(piece.shape, axis), replaced(first, axis))
@@ -79,9 +84,9 @@ def concat(pieces: tuple[TensorSpec, ...], *, axis: int) -> TensorSpec:
     return TensorSpec(replaced(first, axis, sum(piece.shape[axis] for piece in pieces)), dtype)
 
 
-@primitive(lambda x, *, axes: np.flip(x, axes), lambda spec, x, *, axes: None if axes else x)
-def flip(x: TensorSpec, *, axes: tuple[int, ...]) -> TensorSpec:
-    return x
+@primitive(lambda x, *, axes: np.flip(x, axes), lambda spec, x, *, axes: None if axes else x, _VIEW)
+def flip(x: Shaped, *, axes: Sequence[int]) -> TensorSpec:
+    return TensorSpec(x.shape, x.dtype)
 
 
 def _pad(x: np.ndarray, *, widths: Any, value: Scalar) -> np.ndarray:
@@ -92,7 +97,7 @@ def _pad(x: np.ndarray, *, widths: Any, value: Scalar) -> np.ndarray:
 
 
 @primitive(_pad, unchanged)
-def pad(x: TensorSpec, *, widths: Widths, value: Scalar = 0) -> TensorSpec:
+def pad(x: Shaped, *, widths: Widths, value: Scalar = 0) -> TensorSpec:
     """`widths` has (before, after) for every axis, none negative: see `pad_or_crop`."""
     require(len(widths) == x.ndim, "each axis needs a pair of widths")
     require(all(width >= 0 for pair in widths for width in pair), "a width is negative")
@@ -105,7 +110,7 @@ def sliding_windows(x: np.ndarray, *, axis: int, size: int, step: int, dilation:
 
 
 @primitive(sliding_windows)
-def windows(x: TensorSpec, *, axis: int, size: Dim, step: Dim = 1, dilation: int = 1) -> TensorSpec:
+def windows(x: Shaped, *, axis: int, size: Dim, step: Dim = 1, dilation: int = 1) -> TensorSpec:
     """`axis` counts the windows, and a new last axis runs through each."""
     count = window_count(x.shape[axis], size, step, dilation)
     return TensorSpec((*replaced(x.shape, axis, count), size), x.dtype)

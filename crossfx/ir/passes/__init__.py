@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from crossfx.ir import nest
-from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.canonical.op import Composite, Op, specs_of
-from crossfx.ir.canonical.rewrite import replay, rewrite
+from crossfx.ir.canonical.op import Composite, HigherOrder, Op
+from crossfx.ir.canonical.rewrite import inline, rewrite
 from crossfx.ir.node import Node
 from crossfx.ir.passes import constants
 from crossfx.ir.passes.duplicates import SeenCalls
@@ -29,13 +28,11 @@ def simplify(
     seen = SeenCalls()
 
     def visit(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not isinstance(node.target, Op):
+        if not isinstance(node.target, Op) or isinstance(node.target, HigherOrder):
             return None
         op = redefine(node) or node.target
         if isinstance(op, Composite):
-            definition = op.definition(specs_of(args), kwargs)
-            values = replay(definition, nest.leaves(args, Value), visit)
-            return nest.map_leaves(values.__getitem__, definition.result, Node)
+            return inline(op, args, kwargs, visit)
 
         def make() -> Any:
             folded = constants.fold(node, args, kwargs)

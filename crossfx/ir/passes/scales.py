@@ -45,7 +45,7 @@ class _Affine:
             array = np.asarray(operand, self.x.dtype)
         else:
             return None
-        axis = 1 - self.node.spec.ndim if self.is_conv else -1
+        axis = 1 - self.node.tensor_spec.ndim if self.is_conv else -1
         channels = array.shape[axis] if array.ndim >= -axis else 1
         if array.size != channels or not np.isfinite(array).all():
             return None
@@ -80,7 +80,7 @@ def fold_scales(graph: CanonicalGraph) -> CanonicalGraph:
 
 
 def _begin(node: Node, args: tuple[Any, ...]) -> _Affine | None:
-    if node.target not in (ops.conv, ops.matmul) or node.spec.dtype not in _EXACT_ENOUGH:
+    if node.target not in (ops.conv, ops.matmul) or node.tensor_spec.dtype not in _EXACT_ENOUGH:
         return None
     x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
     # A weight that other nodes use too would be held twice.

@@ -17,16 +17,9 @@ from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 
 
-class _Private:
-    """Keeps an op out of the IR's table: it never appears in a graph that a user sees."""
-
-    def __attrs_post_init__(self) -> None:
-        pass
-
-
 @attrs.frozen(eq=False, repr=False)
-class PrivateOp(_Private, Op):
-    """Its result's spec is one of its attributes."""
+class PrivateOp(Op):
+    """An op that no graph of a user holds. Its result's spec is one of its attributes."""
 
     @classmethod
     def from_signature(cls, function: Callable[..., Any]) -> PrivateOp:
@@ -37,35 +30,30 @@ class PrivateOp(_Private, Op):
 
 
 @attrs.frozen(eq=False, repr=False)
-class _Definition(_Private, Composite):
+class _Definition(Composite):
     @classmethod
     def of(cls, function: Callable[..., Any]) -> _Definition:
         return cls(function.__name__, "cpu", inspect.signature(function), function)
 
 
-@attrs.frozen(eq=False, repr=False)
-class _PrivateElementwise(_Private, ops.Elementwise):
-    pass
-
-
 def redefine(node: Node) -> Op | None:
     """The definition to use for `node`, if there is a faster one than its own."""
-    if node.target in _WIDENED and node.spec.dtype in dtypes.HALVES:
+    if node.target in _WIDENED and node.tensor_spec.dtype in dtypes.HALVES:
         return _WIDENED[node.target]
-    if node.target in _LOGISTIC and node.spec.dtype == "float32":
+    if node.target in _LOGISTIC and node.tensor_spec.dtype == "float32":
         return _LOGISTIC[node.target]
     if node.target is ops.power and isinstance(node.args[1], float) and node.args[1] in (2, 3):
         return _small_power
     if node.target is ops.conv_transpose:
         has_gaps = set(node.kwargs["strides"]) != {1} and set(node.kwargs["dilations"]) == {1}
-        operands = [used.spec for used in node.args[:2]]
+        operands = [used.tensor_spec for used in node.args[:2]]
         if has_gaps and operands[1].is_static and all(spec.size != 0 for spec in operands):
             return _scattering_conv_transpose
     return None
 
 
 # ``1 + exp(-x)`` in float32. Unlike exp, it need not care for results near 0.
-sigmoid_divisor = _PrivateElementwise(
+sigmoid_divisor: ops.Elementwise[[Value]] = ops.Elementwise(
     "sigmoid_divisor", "cpu", ops.exp.signature, ops.exp.rule, lambda x: 1 + np.exp(-x)
 )
 

@@ -111,7 +111,7 @@ def preferred_order(guides: list[View], ndim: int) -> Order:
 
 def gather(root: Node, fusion: Fusion, views: Mapping[Node, View]) -> Expression:
     """The expression for `root`, down to nodes that have `views`, and to at most one anchor."""
-    expression = Expression(root.spec.shape, root.spec.dtype)
+    expression = Expression(root.tensor_spec.shape, root.tensor_spec.dtype)
     positions: dict[Node, int] = {}
 
     def step_for(node: Node) -> int:
@@ -126,7 +126,7 @@ def gather(root: Node, fusion: Fusion, views: Mapping[Node, View]) -> Expression
             if node.target is not ops.conv or node.args[2] is None:
                 return total
             bias = views[node.args[2]]
-            for _ in range(2, node.spec.ndim):
+            for _ in range(2, node.tensor_spec.ndim):
                 bias = bias.unsqueezed(1)
             return expression.add(Apply(ops.add, (total, expression.read(bias))))
         expression.nodes.append(node)
@@ -140,7 +140,7 @@ def gather(root: Node, fusion: Fusion, views: Mapping[Node, View]) -> Expression
 
 def _applied(node: Node, expression: Expression, step_for: Callable[[Node], int]) -> Apply:
     # Scalars take the dtype of the last tensor, which is never a condition alone.
-    dtype = [used for used in node.args if isinstance(used, Node)][-1].spec.dtype
+    dtype = [used for used in node.args if isinstance(used, Node)][-1].tensor_spec.dtype
 
     def operand(used: Any) -> int:
         if isinstance(used, Node):

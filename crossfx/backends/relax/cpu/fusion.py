@@ -91,7 +91,7 @@ class Fusion:
         """The formula that holds every use of `node`. A broadcast would repeat its work."""
         found = {
             None
-            if self.roles[user] is Role.POINT and user.spec.shape != node.spec.shape
+            if self.roles[user] is Role.POINT and user.tensor_spec.shape != node.tensor_spec.shape
             else self._intakes.get(user)
             for user in node.users
         }
@@ -104,7 +104,7 @@ class Fusion:
         while len(node.users) == 1:
             (node,) = node.users
             if self.roles[node] is Role.REDUCTION:
-                identity = identity_of(node.target, pad.spec.dtype)
+                identity = identity_of(node.target, pad.tensor_spec.dtype)
                 return window_axes > 0 and pad.kwargs["value"] == identity
             if node.target is not ops.windows or self.roles[node] is Role.OTHER:
                 break
@@ -117,9 +117,11 @@ def _role(node: Node) -> Role:
         return Role.OTHER
     is_elementwise = isinstance(node.target, ops.Elementwise)
     role = Role.POINT if is_elementwise else _ROLES.get(node.target, Role.OTHER)
-    if role is Role.OTHER or (node.target is ops.power and node.spec.dtype in dtypes.INTEGERS):
+    if role is Role.OTHER or (
+        node.target is ops.power and node.tensor_spec.dtype in dtypes.INTEGERS
+    ):
         return Role.OTHER
-    specs = [node.spec, *(used.spec for used in node.all_input_nodes)]
+    specs = [node.tensor_spec, *(used.tensor_spec for used in node.all_input_nodes)]
     allowed = ("float32", "float64") if role is Role.PRODUCT else _DTYPES
     fits = all(spec.dtype in allowed and 0 not in spec.shape for spec in specs)
     return role if fits else Role.OTHER

@@ -41,6 +41,7 @@ class LayoutCache:
         is_whole = storage is not None and storage.size == dims.product(view.shape)
         if not (is_whole and view.is_row_major and view.offset == 0):
             storage = self.copied(view, tuple(range(len(view.shape)))).storage
+        assert storage is not None
         return ops.reshape(storage, shape=view.shape)
 
     def copied(self, view: View, order: Order) -> View:

@@ -75,14 +75,14 @@ class _Planner:
         return expression
 
     def _order(self, node: Node, guides: list[View]) -> Order:
-        return preferred_order([] if self.fusion.escapes(node) else guides, node.spec.ndim)
+        return preferred_order([] if self.fusion.escapes(node) else guides, node.tensor_spec.ndim)
 
     def _view(self, node: Node) -> View:
-        op, shape, attributes = node.target, node.spec.shape, node.kwargs
+        op, shape, attributes = node.target, node.tensor_spec.shape, node.kwargs
         if op is ops.iota:
             return View.counter(shape, {0: 1})
         if op is ops.full:
-            return self._scalar(attributes["value"], node.spec.dtype).broadcast(shape)
+            return self._scalar(attributes["value"], node.tensor_spec.dtype).broadcast(shape)
         source = self.views[node.args[0]]
         if op is ops.reshape:
             view = source.reshaped(shape)
@@ -133,7 +133,7 @@ class _Planner:
         while len(parts) > _MOST_PIECES:
             groups = [parts[i : i + _MOST_PIECES] for i in range(0, len(parts), _MOST_PIECES)]
             stored = [self._join(group, axis, order) for group in groups]
-            parts = [Expression.copy_of(view, node.spec.dtype) for view in stored]
+            parts = [Expression.copy_of(view, node.tensor_spec.dtype) for view in stored]
         return self._join(parts, axis, order)
 
     def _join(self, parts: list[Expression], axis: int, order: Order) -> View:

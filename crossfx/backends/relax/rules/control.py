@@ -6,17 +6,19 @@ import attrs
 from tvm import relax, tirx
 
 from crossfx.backends.relax.emitter import Emitter
-from crossfx.ir import dims
+from crossfx.backends.relax.table import RULES
+from crossfx.ir import dims, ops
 from crossfx.ir.dims import Condition
+from crossfx.ir.specs import tensor_specs
 
 _RELATIONS = {"==": tirx.EQ, "!=": tirx.NE, "<": tirx.LT, "<=": tirx.LE}
 
 
 @attrs.frozen
-class Arm:
-    """A function of the symbols and the operands. It returns the results, then a flag per check.
+class Subroutine:
+    """A body, as a function of the symbols and its inputs. It returns results, then check flags.
 
-    An arm is not written inline, because TVM's memory planner would hand storage that only one
+    A body is not written inline, because TVM's memory planner would hand storage that only one
     branch allocates to the code that follows it.
     """
 
@@ -24,15 +26,20 @@ class Arm:
     messages: list[str]
 
 
-def branch(
-    emit: Emitter, predicate: relax.Expr, operands: Sequence[relax.Expr], arms: Sequence[Arm]
-) -> tuple[relax.Var, ...]:
-    count = len(emit.node.spec)
+@RULES.rule(ops.cond)
+def cond(
+    emit: Emitter,
+    predicate: relax.Expr,
+    *operands: relax.Expr,
+    then: Subroutine,
+    otherwise: Subroutine,
+) -> list[relax.Expr]:
+    arms, count = (then, otherwise), len(tensor_specs(emit.node.spec))
     sizes = [relax.ShapeExpr(emit.symbols)] if emit.symbols else []
     messages = [message for arm in arms for message in arm.messages]
     passed = emit(relax.op.ones((), "bool")) if messages else None
 
-    def body(taken: Arm) -> relax.Expr:
+    def body(taken: Subroutine) -> relax.Expr:
         call = relax.Call(taken.function, [*sizes, *operands])
         if not messages:
             return call
@@ -44,8 +51,7 @@ def branch(
     chosen = emit(relax.If(predicate, *map(body, arms)))
     for index, message in enumerate(messages, count):
         emit.require(relax.TupleGetItem(chosen, index), message)
-    results = (relax.TupleGetItem(chosen, index) for index in range(count))
-    return tuple(map(emit.conform, results, emit.node.spec))
+    return [relax.TupleGetItem(chosen, index) for index in range(count)]
 
 
 def enforce_guards(emit: Emitter) -> None:
