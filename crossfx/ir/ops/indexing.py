@@ -94,7 +94,8 @@ def index_select(x: Value, index: Value, *, axis: int, wrap: bool = False) -> Va
 
 
 @composite
-def embedding(table: Value, index: Value) -> Value:
+def embedding(table: Value, index: Value, *, padding_idx: int | None = None) -> Value:
+    """The row `padding_idx` is read like any other, but gets no gradient."""
     return take(table, checked_index(index, size=table.shape[0], wrap=False), axis=0)
 
 

@@ -21,7 +21,9 @@ def batch_norm(
     *,
     epsilon: float,
     axis: int = 1,
+    momentum: float | None = None,
 ) -> Value:
+    """`momentum`, where known, is the share of each training batch in the running statistics."""
     scale = el.rsqrt(variance + epsilon)
     scale = scale if weight is None else scale * weight
     return _per_channel(x - along(mean, axis, x.ndim), scale, bias, axis)
