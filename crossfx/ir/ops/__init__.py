@@ -126,7 +126,7 @@ from crossfx.ir.ops.indexing import (
     take_along,
 )
 from crossfx.ir.ops.linalg import einsum, linear, matmul, matrix_product
-from crossfx.ir.ops.loss import cross_entropy, nll_loss, reduce_loss
+from crossfx.ir.ops.loss import cross_entropy, ctc_loss, nll_loss, reduce_loss
 from crossfx.ir.ops.norm import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from crossfx.ir.ops.recurrent import gru, lstm, rnn, stack_layers
 from crossfx.ir.ops.reduction import (
@@ -179,4 +179,23 @@ from crossfx.ir.ops.shape import (
     unsqueeze,
     window_count,
     windows,
+)
+from crossfx.ir.ops.solvers import (
+    cholesky,
+    determinant,
+    inverse,
+    signed_log_determinant,
+    solve,
+    solve_triangular,
+)
+from crossfx.ir.ops.special import (
+    bessel_i,
+    digamma,
+    erfc,
+    erfcx,
+    erfinv,
+    hypot,
+    lgamma,
+    ndtri,
+    polygamma,
 )

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import composite, in_float32
 from crossfx.ir.ops import elementwise as el
 from crossfx.ir.ops.activation import log_softmax
-from crossfx.ir.ops.indexing import checked_index, take, take_along
-from crossfx.ir.ops.reduction import mean, sum_
-from crossfx.ir.ops.shape import along, reshape, unsqueeze
+from crossfx.ir.ops.creation import full_like, iota, scalar
+from crossfx.ir.ops.indexing import check, checked_index, gather, take, take_along
+from crossfx.ir.ops.reduction import logsumexp, mean, sum_
+from crossfx.ir.ops.shape import (
+    along,
+    broadcast_to,
+    flatten,
+    pad,
+    pad_or_crop,
+    reshape,
+    select,
+    stack,
+    unsqueeze,
+)
 
 Reduction = Literal["none", "mean", "sum"]
 
@@ -71,3 +83,32 @@ def cross_entropy(
         reduction=reduction,
         label_smoothing=label_smoothing,
     )
+
+
+def ctc_loss(logs: Value, labels: Value, steps: Value, counts: Value, blank: int) -> Value:
+    """The connectionist temporal classification loss of each sequence, by the forward algorithm.
+
+    `logs` is [time, batch, classes] and `labels` is [batch, longest]. `steps` and `counts` are each
+    sequence's share of the two. A path runs through the labels, and through blanks around them.
+    """
+    batch, longest = labels.shape
+    message = "a length is beyond its tensor. Check the lengths."
+    logs = check(logs, (steps <= logs.shape[0]) & (counts <= longest), message=message)
+    counts = unsqueeze(el.cast(counts, dtype="int64"), 1)
+    labels = el.where(iota(size=longest) < counts, labels, blank)
+    states = flatten(stack([full_like(labels, blank), labels], -1), 1)
+    states = pad(states, widths=[(0, 0), (0, 1)], value=blank)
+
+    def earlier(x: Value, by: int, fill: float) -> Value:
+        return pad_or_crop(x, [(0, 0), (by, -by)], fill)
+
+    may_skip = states != earlier(states, 2, blank)
+    start = el.where(iota(size=2 * longest + 1) == 0, scalar(0, logs.dtype), -math.inf)
+    totals = broadcast_to(start, shape=(batch, 2 * longest + 1))
+    for time in range(logs.shape[0]):
+        skipping = el.where(may_skip, earlier(totals, 2, -math.inf), -math.inf)
+        ways = stack([totals, earlier(totals, 1, -math.inf), skipping])
+        reached = logsumexp(ways, axes=[0]) + gather(select(logs, 0, time), states, axis=1)
+        totals = el.where(unsqueeze(steps, 1) > time, reached, totals)
+    behind = counts * 2 - iota(size=2 * longest + 1)
+    return -logsumexp(el.where((behind == 0) | (behind == 1), totals, -math.inf), axes=[1])

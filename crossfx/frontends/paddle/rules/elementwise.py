@@ -29,7 +29,7 @@ Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
 
 
-def _unary(name: str, function: Unary, prepare: Unary = lambda x: x) -> None:
+def unary(name: str, function: Unary, prepare: Unary = lambda x: x) -> None:
     KERNELS.rule(name)(lambda x: function(prepare(x)))
 
 
@@ -123,9 +123,9 @@ BINARY: dict[str, Binary] = {
 }
 
 for _name, _function in _FLOAT_FUNCTIONS.items():
-    _unary(_name, _function, as_float)
+    unary(_name, _function, as_float)
 for _name, _function in _UNARY.items():
-    _unary(_name, _function)
+    unary(_name, _function)
 for _name, _pairwise in BINARY.items():
     _binary(_name, _pairwise)
 

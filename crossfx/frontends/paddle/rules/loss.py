@@ -130,30 +130,8 @@ def warpctc(
     blank: int,
     _norm_by_times: bool,
 ) -> Value:
-    """`logits` is [steps, batch, classes]. A path runs through the labels and blanks between."""
-    batch, count = label.shape
-    message = "a length is beyond its tensor. Check the lengths."
-    is_valid = (logits_length <= logits.shape[0]) & (labels_length <= count)
-    logs = ops.log_softmax(ops.check(logits, is_valid, message=message), axis=2)
-    label = ops.where(ops.iota(size=count) < ops.unsqueeze(labels_length, 1), label, blank)
-    states = ops.flatten(ops.stack([ops.full_like(label, blank), label], -1), 1)
-    states = ops.pad(states, widths=[(0, 0), (0, 1)], value=blank)
-
-    def earlier(x: Value, by: int, fill: float) -> Value:
-        return ops.pad_or_crop(x, [(0, 0), (by, -by)], fill)
-
-    may_skip = states != earlier(states, 2, blank)
-    start = ops.where(ops.iota(size=2 * count + 1) == 0, ops.scalar(0, logs.dtype), -math.inf)
-    totals = ops.broadcast_to(start, shape=(batch, 2 * count + 1))
-    for step in range(as_int(logits.shape[0])):
-        skipping = ops.where(may_skip, earlier(totals, 2, -math.inf), -math.inf)
-        ways = ops.stack([totals, earlier(totals, 1, -math.inf), skipping])
-        reached = ops.logsumexp(ways, axes=[0]) + ops.gather(
-            ops.select(logs, 0, step), states, axis=1
-        )
-        totals = ops.where(ops.unsqueeze(logits_length, 1) > step, reached, totals)
-    behind = ops.unsqueeze(labels_length * 2, 1) - ops.iota(size=2 * count + 1)
-    endings = ops.where((behind == 0) | (behind == 1), totals, -math.inf)
-    loss = -ops.logsumexp(endings, axes=[1], keepdims=True)
+    steps = ops.reshape(logits, shape=(as_int(logits.shape[0]), *logits.shape[1:]))
+    logs = ops.log_softmax(steps, axis=2)
+    loss = ops.unsqueeze(ops.ctc_loss(logs, label, logits_length, labels_length, blank), 1)
     # Labels that do not fit in the steps cost nothing.
     return ops.where(loss == math.inf, 0, loss)

@@ -24,14 +24,14 @@ from crossfx.ir.canonical.op import in_float32
 Function = Callable[..., Value]
 
 
-def _unary(name: str, function: Function) -> None:
+def unary(name: str, function: Function) -> None:
     @rule(name)
     def apply(self: Value, result_dtype: str) -> Value:
         return function(ops.cast(self, dtype=result_dtype))
 
 
 def _rounding(name: str, function: Function) -> None:
-    _unary(name, lambda x: function(x) if x.dtype in dtypes.FLOATS else x)
+    unary(name, lambda x: function(x) if x.dtype in dtypes.FLOATS else x)
 
 
 def _test(name: str, function: Function) -> None:
@@ -46,7 +46,7 @@ def _binary(name: str, function: Function) -> None:
         return function(*as_operands(result_dtype, self, other))
 
 
-def _on_tensors(name: str, function: Function) -> None:
+def on_tensors(name: str, function: Function) -> None:
     @rule(name)
     def apply(self: Operand, other: Operand, result_dtype: str) -> Value:
         return function(as_tensor(self, result_dtype), as_tensor(other, result_dtype))
@@ -74,15 +74,15 @@ for _name in (
     *("sin", "cos", "tan", "asin", "acos", "atan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 ):
-    _unary(_name, getattr(ops, _name))
-_unary("sgn", ops.sign)
-_unary("neg", ops.negative)
-_unary("reciprocal", lambda x: 1 / x)
-_unary("exp2", lambda x: ops.power(2, x))
-_unary("log2", in_float32(lambda x: ops.log(x) / math.log(2)))
-_unary("log10", in_float32(lambda x: ops.log(x) / math.log(10)))
-_unary("angle", lambda x: ops.where(ops.isnan(x), x, ops.cast(x < 0, dtype=x.dtype) * math.pi))
-_unary("logical_not", ops.bitwise_not)
+    unary(_name, getattr(ops, _name))
+unary("sgn", ops.sign)
+unary("neg", ops.negative)
+unary("reciprocal", lambda x: 1 / x)
+unary("exp2", lambda x: ops.power(2, x))
+unary("log2", in_float32(lambda x: ops.log(x) / math.log(2)))
+unary("log10", in_float32(lambda x: ops.log(x) / math.log(10)))
+unary("angle", lambda x: ops.where(ops.isnan(x), x, ops.cast(x < 0, dtype=x.dtype) * math.pi))
+unary("logical_not", ops.bitwise_not)
 
 _rounding("floor", ops.floor)
 _rounding("ceil", ops.ceil)
@@ -104,12 +104,12 @@ _binary("bitwise_right_shift", ops.shift_right)
 _binary("__lshift__", ops.shift_left)
 _binary("__rshift__", ops.shift_right)
 
-_on_tensors("floor_divide", _floor_divide)
-_on_tensors("remainder", lambda x, y: ops.remainder(x, ops.nonzero_divisor(y)))
-_on_tensors("fmod", lambda x, y: ops.fmod(x, ops.nonzero_divisor(y)))
-_on_tensors("copysign", ops.copysign)
-_on_tensors("fmax", _ignoring_nan(ops.maximum))
-_on_tensors("fmin", _ignoring_nan(ops.minimum))
+on_tensors("floor_divide", _floor_divide)
+on_tensors("remainder", lambda x, y: ops.remainder(x, ops.nonzero_divisor(y)))
+on_tensors("fmod", lambda x, y: ops.fmod(x, ops.nonzero_divisor(y)))
+on_tensors("copysign", ops.copysign)
+on_tensors("fmax", _ignoring_nan(ops.maximum))
+on_tensors("fmin", _ignoring_nan(ops.minimum))
 
 _comparison("eq", ops.equal)
 _comparison("ne", ops.not_equal)
