@@ -6,18 +6,22 @@ import argparse
 import importlib
 import importlib.metadata
 import os
+import re
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TextIO
 
+from crossfx.cli.importing import separate_projects
+from crossfx.cli.inputs import suggesting_a_cast
 from crossfx.errors import CrossfxError, CrossfxWarning
 
 COMMANDS = {
     "trace": "print a model's graph, or save it",
     "compile": "compile a model with TVM, check it against eager, and export it",
     "compare": "find where a model and its port differ, and why",
+    "run": "run a model, and write its outputs to an .npz file",
     "ops": "list the operations that are supported",
 }
 ERROR = 2
@@ -38,9 +42,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser().parse_args(_join_shapes(sys.argv[1:] if argv is None else argv))
     try:
-        with warnings.catch_warnings():
+        with (
+            warnings.catch_warnings(),
+            separate_projects(),
+            suggesting_a_cast(getattr(arguments, "input", [])),
+        ):
             _show_our_warnings_plainly()
             status = arguments.run(arguments)
         sys.stdout.flush()
@@ -60,14 +68,38 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def _join_shapes(argv: Sequence[str]) -> list[str]:
+    """Mend what the shell and argparse make of ``--input [1, 3]`` and ``--input -1x3``."""
+    words: list[str] = []
+    for word in argv:
+        if words and re.fullmatch(r"-i|--(right-)?input", words[-1]) and not word.startswith("--"):
+            words[-1] += f"={word}"
+        elif (
+            words
+            and re.fullmatch(r"(-i|--(right-)?input)=.*,", words[-1])
+            and (re.search(r"[\[(][^\])]*$", words[-1]) or re.match(r"-?\d", word))
+        ):
+            words[-1] += word
+        else:
+            words.append(word)
+    return words
+
+
 def _show_our_warnings_plainly() -> None:
     show = warnings.showwarning
 
-    def show_plainly(message: Any, category: type[Warning], *place: Any, **options: Any) -> None:
+    def show_plainly(
+        message: Warning | str,
+        category: type[Warning],
+        filename: str,
+        lineno: int,
+        file: TextIO | None = None,
+        line: str | None = None,
+    ) -> None:
         if issubclass(category, CrossfxWarning):
             print(f"warning: {message}", file=sys.stderr)
         else:
-            show(message, category, *place, **options)
+            show(message, category, filename, lineno, file, line)
 
     warnings.showwarning = show_plainly
 

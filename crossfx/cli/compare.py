@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import sys
-from typing import Any
+from collections.abc import Iterator
 
 from crossfx.api.compiling import Compiled
 from crossfx.api.tracing import Traced
 from crossfx.cli import options
 from crossfx.cli.inputs import add_input_arguments, parse_inputs
-from crossfx.cli.targets import TARGET_HELP, load_target
-from crossfx.comparison import compare, transfer_weights
+from crossfx.cli.targets import TARGET_HELP, add_target_arguments, load_target
+from crossfx.comparison import Report, compare, transfer_weights
 from crossfx.errors import InputError
 from crossfx.runtime import frameworks
 from crossfx.storage.files import replacing
@@ -23,6 +24,8 @@ DIFFERENT = 1
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("left", metavar="LEFT", help=f"the original: {TARGET_HELP}")
     parser.add_argument("right", metavar="RIGHT", help="the port, given in the same way")
+    add_target_arguments(parser, "left")
+    add_target_arguments(parser, "right")
     add_input_arguments(parser)
     parser.add_argument(
         "--weights",
@@ -56,41 +59,63 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    choice = parse_inputs(arguments)
-    pairing: dict[str, Any] = {
-        "hints": _parse_hints(arguments.hint),
-        "intercept": options.parse_intercept(arguments),
-    }
-    _check_folders(arguments.json, arguments.html, arguments.save_weights)
+    options.check_folders(arguments.json, arguments.html, arguments.save_weights)
+    with _stdout_to_stderr() if arguments.json == "-" else contextlib.nullcontext():
+        report = _compare(arguments)
+    if arguments.json == "-":
+        print(report.to_json())
+    return 0 if report.ok else DIFFERENT
+
+
+def _compare(arguments: argparse.Namespace) -> Report:
+    choice, hints = parse_inputs(arguments.input, arguments.size), _parse_hints(arguments.hint)
     if not choice.given:
         raise InputError("there are no inputs to run the models on. Add --input 1x3x224x224.")
-    left, right = load_target(arguments.left), load_target(arguments.right)
+    left = load_target(arguments.left, arguments.left_arg, arguments.left_checkpoint, "left")
+    right = load_target(arguments.right, arguments.right_arg, arguments.right_checkpoint, "right")
     if arguments.save_weights and not _has_checkpoint(right):
         raise InputError("--save-weights needs a module or layer as RIGHT. Give the model itself.")
-    inputs = choice.inputs
+    inputs, intercept = choice.inputs, options.parse_intercept(arguments)
     report = compare(
         left,
         right,
         inputs,
         weights=arguments.weights or ("copy" if arguments.save_weights else "own"),
         gradients=arguments.gradients,
+        intercept=intercept,
+        hints=hints,
         rtol=arguments.rtol,
         atol=arguments.atol,
         progress=arguments.progress,
-        **pairing,
     )
-    print(report.to_json() if arguments.json == "-" else report)
+    if arguments.json != "-":
+        print(report)
     if arguments.json and arguments.json != "-":
         with replacing(arguments.json) as draft:
             draft.write_text(report.to_json() + "\n", encoding="utf-8")
     if arguments.html:
         report.save_html(arguments.html)
     if arguments.save_weights:
-        transfer_weights(left, right, inputs, **pairing)
+        transfer_weights(left, right, inputs, intercept=intercept, hints=hints)
         with replacing(arguments.save_weights) as draft:
             frameworks.of_model(right).training.save(right, draft)
         print(f"saved {arguments.save_weights}", file=sys.stderr)
-    return 0 if report.ok else DIFFERENT
+    return report
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Models print, from Python and from C++."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _parse_hints(texts: list[str]) -> dict[str, str]:
@@ -100,14 +125,7 @@ def _parse_hints(texts: list[str]) -> dict[str, str]:
     return {text.partition("=")[0]: text.partition("=")[2] for text in texts}
 
 
-def _check_folders(*paths: str | None) -> None:
-    """Before the comparison, which may take a while."""
-    for path in filter(None, paths):
-        if not os.path.isdir(os.path.dirname(path) or "."):
-            raise InputError(f"cannot write {path}: its folder does not exist. Create it first.")
-
-
-def _has_checkpoint(model: Any) -> bool:
+def _has_checkpoint(model: object) -> bool:
     if isinstance(model, Traced | Compiled):
         return False
     return bool(frameworks.of_model(model).training.state(model))

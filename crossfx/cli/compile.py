@@ -6,20 +6,15 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
 
-import attrs
 import numpy as np
 from tabulate import tabulate
 
 from crossfx.api import compiling
 from crossfx.api.compiling import Compiled
-from crossfx.api.inputs import random_arrays
 from crossfx.api.tracing import Traced, capture_of
 from crossfx.cli import options
-from crossfx.cli.inputs import parse_inputs
-from crossfx.cli.targets import load_target, running_user_code
+from crossfx.cli.running import call_arguments, run_eagerly
 from crossfx.cli.trace import describe_interface
 from crossfx.errors import InputError
 from crossfx.ir import nest
@@ -40,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model = load_target(arguments.model)
+    options.check_folders(arguments.output)
+    model = options.load_model(arguments)
     if isinstance(model, Compiled):
         return _run_library(model, arguments)
     traced = options.trace_target(model, arguments)
@@ -57,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.no_check and not _check(compiled, model, traced, arguments):
         return 1
     if arguments.profile:
-        _print_profile(compiled, _fresh_arguments(compiled, arguments, sizes))
+        _print_profile(compiled, *call_arguments(compiled, arguments, sizes))
     if arguments.output:
         compiled.export(arguments.output)
         print(f"wrote {arguments.output}")
@@ -70,36 +66,31 @@ def _run_library(compiled: Compiled, arguments: argparse.Namespace) -> int:
             f"{arguments.model} is compiled already:\n{describe_interface(compiled)}\n"
             "Give it with --profile alone, or give the model or a saved graph."
         )
-    _print_profile(compiled, _fresh_arguments(compiled, arguments, {}))
+    _print_profile(compiled, *call_arguments(compiled, arguments))
     return 0
 
 
-def _parse_target(text: str | None) -> Any:
+def _parse_target(text: str | None) -> object:
     try:
         return json.loads(text) if text and text.lstrip().startswith("{") else text
     except ValueError as error:
         raise InputError(f'--target is not JSON ({error}). Write {{"kind": "llvm"}}.') from error
 
 
-def _fresh_arguments(
-    compiled: Compiled, arguments: argparse.Namespace, sizes: dict[str, int]
-) -> dict[str, Any]:
-    """Each argument by name: the user's own arrays where given, and otherwise random ones."""
-    contract, choice = compiling.interface_of(compiled).contract, parse_inputs(arguments)
-    choice = attrs.evolve(choice, sizes={**sizes, **choice.sizes})
-    given = choice.inputs
-    if given is None:
-        return nest.unpack(random_arrays(dict(contract.specs), choice.sizes))
-    return contract.bind(given, {}) if isinstance(given, tuple) else contract.bind((), given)
-
-
-def _check(compiled: Compiled, model: Any, traced: Traced, arguments: argparse.Namespace) -> bool:
-    name, oracle = _oracle(model, traced)
-    sizes = traced.canonical.shapes.examples
-    actual = compiled(**_fresh_arguments(compiled, arguments, sizes))
-    remedy = "Give valid inputs as .npy or .npz files, or pass --no-check."
-    with running_user_code(f"running {name}", remedy):
-        expected = oracle(**_fresh_arguments(compiled, arguments, sizes))
+def _check(
+    compiled: Compiled, model: object, traced: Traced, arguments: argparse.Namespace
+) -> bool:
+    graph = traced.canonical
+    # The model may write to its inputs, so each run has its own.
+    args, kwargs = call_arguments(compiled, arguments, graph.shapes.examples)
+    actual = compiled(*args, **kwargs)
+    args, kwargs = call_arguments(compiled, arguments, graph.shapes.examples)
+    if capture_of(traced) is None:
+        name = "the NumPy reference"
+        expected = Interface.of(graph).call(lambda flat: reference.run(graph, flat), args, kwargs)
+    else:
+        name, remedy = "eager", "Give valid inputs as .npy or .npz files, or pass --no-check."
+        expected = run_eagerly(model, args, kwargs, remedy)
     faults = agreement.disagreements(actual, expected)
     if faults:
         print(f"the compiled model differs from {name}:", *faults, sep="\n  ", file=sys.stderr)
@@ -112,29 +103,8 @@ def _check(compiled: Compiled, model: Any, traced: Traced, arguments: argparse.N
     return True
 
 
-def _oracle(model: Any, traced: Traced) -> tuple[str, Callable[..., Any]]:
-    """What to check against, as a function of arrays by name. A saved graph has no eager form."""
-    capture, graph = capture_of(traced), traced.canonical
-    if capture is None or capture.inputs is None:
-
-        def run_reference(**arrays: Any) -> Any:
-            return Interface.of(graph).call(lambda flat: reference.run(graph, flat), (), arrays)
-
-        return "the NumPy reference", run_reference
-    framework, inputs = capture.framework, capture.inputs
-
-    def run_eagerly(**arrays: Any) -> Any:
-        packed = agreement.as_arrays(arrays)
-        tensors = nest.unpack(nest.map_leaves(framework.from_numpy, packed, np.ndarray))
-        args, kwargs = inputs.as_call(tensors)
-        runnable = traced.module() if isinstance(model, Traced) else model
-        return framework.runnable(runnable)(*args, **kwargs)
-
-    return "eager", run_eagerly
-
-
-def _print_profile(compiled: Compiled, arrays: dict[str, Any]) -> None:
-    kernels = sorted(compiling.profile(compiled, **arrays), key=lambda kernel: -kernel.seconds)
+def _print_profile(compiled: Compiled, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+    kernels = sorted(compiling.profile(compiled, *args, **kwargs), key=lambda k: -k.seconds)
     total = sum(kernel.seconds for kernel in kernels)
     rows = []
     for kernel in kernels[:_PROFILE_ROWS]:

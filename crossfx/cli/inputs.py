@@ -3,40 +3,47 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import itertools
+import os
 import re
-import zipfile
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeAlias
 
 import attrs
 import numpy as np
 
 from crossfx.api.inputs import random_arrays
-from crossfx.errors import InputError
-from crossfx.ir import dims, nest
+from crossfx.cli.shapes import parse_dtype, parse_shape
+from crossfx.errors import INTERCEPT_REMEDY, CrossfxError, InputError
+from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.specs import TensorSpec
+from crossfx.storage.files import reading
 
-_SHAPE_FORM = (
-    "Write it as 1x3x224x224, 1x128:int64 or batchx3x48xwidth, or give a .npy or .npz file."
-)
+Input: TypeAlias = TensorSpec | np.ndarray
+# As `trace` and `compare` take them: by position, by keyword, or not at all.
+Arguments: TypeAlias = tuple[Input, ...] | dict[str, Input] | None
+
+_ARRAY_FILE = re.compile(r"(?P<path>.+\.np[yz])(?::(?P<dtype>[\w.]+))?", re.IGNORECASE)
 
 
 @attrs.frozen
 class InputChoice:
-    """What the options describe: for each position or keyword, a TensorSpec or an array."""
+    """What the options describe: a TensorSpec or an array for each position or keyword."""
 
-    given: Mapping[int | str, TensorSpec | np.ndarray]
+    given: Mapping[int | str, Input]
     sizes: Mapping[str, int]
 
     @property
-    def examples(self) -> tuple[Any, ...] | dict[str, Any] | None:
+    def examples(self) -> Arguments:
         """For `trace`, without allocating anything. Use it with `dynamic`."""
-        return self._as_inputs(nest.map_leaves(self._sized, dict(self.given), TensorSpec))
+        return _as_arguments(nest.map_leaves(self._sized, dict(self.given), TensorSpec))
 
     @property
-    def inputs(self) -> tuple[Any, ...] | dict[str, Any] | None:
+    def inputs(self) -> Arguments:
         """Arrays: those from files, and random ones for the shapes."""
-        return self._as_inputs(random_arrays(dict(self.given), self.sizes))
+        sizes = {**default_sizes(self.given), **self.sizes}
+        return _as_arguments(random_arrays(dict(self.given), sizes))
 
     @property
     def dynamic(self) -> dict[int | str, dict[int, str]] | None:
@@ -49,9 +56,6 @@ class InputChoice:
     def _sized(self, spec: TensorSpec) -> TensorSpec:
         return attrs.evolve(spec, shape=[self.sizes.get(str(size), size) for size in spec.shape])
 
-    def _as_inputs(self, values: dict[Any, Any]) -> tuple[Any, ...] | dict[str, Any] | None:
-        return tuple(values.values()) if 0 in values else values or None
-
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -60,55 +64,130 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]SHAPE[:DTYPE]",
-        help="one for each input: 1x3x224x224, mask=1x128:int64, batchx3x48xwidth (or with "
-        "commas, for a name with an x), scalar, or a .npy or .npz file",
+        help="one for each input: 1x3x224x224, mask=1x128:int64, batchx3x48xwidth, -1,3,?,? "
+        "(each size its own), scalar, or a .npy or .npz file",
     )
     parser.add_argument(
         "--size",
         action="append",
         default=[],
         metavar="NAME=N",
-        help="the example value of a named size, such as batch=4",
+        help="the example value of a size that varies, such as batch=4",
     )
 
 
-def parse_inputs(arguments: argparse.Namespace) -> InputChoice:
-    entries = [entry for text in arguments.input for entry in _parse_input(text)]
+def parse_inputs(
+    texts: list[str], size_texts: list[str], other_sizes: Iterable[str] = ()
+) -> InputChoice:
+    """`other_sizes` are names that --size may give besides those in `texts`."""
+    words = set(re.findall(r"s\d+", " ".join(texts)))
+    fresh_names = (name for n in itertools.count() if (name := f"s{n}") not in words)
+    entries = [entry for text in texts for entry in _parse_input(text, fresh_names)]
     names = [name for name, _ in entries if name]
     if names and len(set(names)) != len(entries):
         raise InputError("some inputs have no name, or the same one. Name each once, or name none.")
+    given = {name or index: x for index, (name, x) in enumerate(entries)}
+    varying = default_sizes(given)
+    unnamed = {
+        n: size for n, size in varying.items() if re.fullmatch(r"s\d+", n) and n not in words
+    }
+    return InputChoice(given, unnamed | _parse_sizes(size_texts, [*varying, *other_sizes]))
+
+
+def default_sizes(inputs: Mapping[int | str, object] | Mapping[str, object]) -> dict[str, int]:
+    """A small value for each size that varies. Alike axes get alike values, as ids and mask need.
+
+    Past the batch they are multiples of 32, which suits the strides of most networks.
+    """
+    sizes: dict[str, int] = {}
+    for spec in nest.leaves(dict(inputs), TensorSpec):
+        for axis, size in enumerate(spec.shape):
+            if name := dims.symbol_name(size):
+                sizes.setdefault(name, 32 * axis or 2)
+    return sizes
+
+
+@contextlib.contextmanager
+def suggesting_a_cast(texts: list[str]) -> Iterator[None]:
+    """NumPy saves float64 unless told otherwise, and few models take it."""
+    try:
+        yield
+    except CrossfxError as error:
+        files = [text for text in texts if text.lower().endswith((".npy", ".npz"))]
+        if not files or not re.search("float64|[Dd]ouble", str(error)):
+            raise
+        arrays = {text: [x for _, x in _parse_input(text, iter(()))] for text in files}
+        wide = [text for text in files if any(x.dtype == "float64" for x in arrays[text])]
+        if not wide:
+            raise
+        cause = str(error).replace(INTERCEPT_REMEDY, "").strip()
+        raise InputError(
+            f"{cause}\n{wide[0]} holds float64. To cast it, write --input {wide[0]}:float32."
+        ) from error
+
+
+def _as_arguments(values: Mapping[int | str, Input]) -> Arguments:
+    if 0 in values:
+        return tuple(values.values())
+    return {str(name): value for name, value in values.items()} or None
+
+
+def _parse_sizes(texts: list[str], known: list[str]) -> dict[str, int]:
     sizes = {}
-    for text in arguments.size:
-        match = re.fullmatch(r"(\w+)=([1-9][0-9]*)", text)
+    for text in (part for text in texts for part in text.split(",")):
+        match = re.fullmatch(r"\s*(\w+)\s*=\s*([1-9][0-9]*)\s*", text)
         if not match:
             raise InputError(f"--size {text} is malformed. Write it as batch=4.")
-        sizes[match[1]] = int(match[2])
-    return InputChoice({name or index: x for index, (name, x) in enumerate(entries)}, sizes)
+        name = match[1]
+        if name not in known:
+            remedy = f"Choose from {', '.join(dict.fromkeys(known))}."
+            raise InputError(
+                f"--size names {name}, but no input has a size of that name. "
+                + (remedy if known else f"Name an axis, as in --input {name},3,224,224.")
+            )
+        sizes[name] = int(match[2])
+    return sizes
 
 
-def _parse_input(text: str) -> list[tuple[str, TensorSpec | np.ndarray]]:
-    name, equals, value = text.partition("=")
-    if not equals or not name.isidentifier():
-        name, value = "", text
-    if value.endswith((".npy", ".npz")):
-        return _read_arrays(name, value)
-    shape, _, dtype = value.partition(":")
-    parts = [] if shape == "scalar" else shape.rstrip(",").split("," if "," in shape else "x")
-    if not all(re.fullmatch(r"[0-9]+|[A-Za-z_]\w*", part) for part in parts):
-        raise InputError(f"--input {text} is not a shape. {_SHAPE_FORM}")
-    sizes = tuple(int(part) if part.isdigit() else part for part in parts)
-    return [(name, TensorSpec(sizes, dtype or "float32"))]
+def _parse_input(text: str, fresh_names: Iterator[str]) -> list[tuple[str, Input]]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not name.isidentifier() or os.path.isfile(text):
+        name, value = "", text.strip()
+    if file := _ARRAY_FILE.fullmatch(value):
+        arrays = _read_arrays(name, os.path.expanduser(file["path"]))
+        return [(key, _cast(x, file["dtype"], len(arrays) > 1)) for key, x in arrays]
+    sizes, dtype = parse_shape(value)
+    return [(name, TensorSpec([next(fresh_names) if n is None else n for n in sizes], dtype))]
 
 
-def _read_arrays(name: str, path: str) -> list[tuple[str, TensorSpec | np.ndarray]]:
+def _cast(array: np.ndarray, dtype: str | None, is_one_of_many: bool) -> np.ndarray:
+    """Among several arrays, a float dtype is meant for the floats, and another for the rest."""
+    if dtype is None:
+        return array
+    dtype = parse_dtype(dtype)
+    if is_one_of_many and (array.dtype.name in dtypes.FLOATS) != (dtype in dtypes.FLOATS):
+        return array
+    return array.astype(dtypes.to_numpy(dtype))
+
+
+def _read_arrays(name: str, path: str) -> list[tuple[str, np.ndarray]]:
     """An .npz file gives keywords, or positions if it was saved without names."""
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return [(name, loaded)]
-        with loaded:
-            return [("" if re.fullmatch(r"arr_\d+", key) else key, loaded[key]) for key in loaded]
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"cannot read {path}: {error}. Write it with numpy.save or numpy.savez."
-        ) from error
+    with reading(path) as file:
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {name: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        except Exception as error:  # NumPy evaluates the header, so any error can come of it.
+            cause = re.split(r"[.:] ", str(error))[0] or type(error).__name__
+            raise InputError(
+                f"cannot read {path}: it is damaged, or is not a NumPy file of numbers ({cause}). "
+                "Write it again with numpy.save or numpy.savez."
+            ) from error
+    if name and len(arrays) == 1:
+        arrays = {name: next(iter(arrays.values()))}
+    for array in arrays.values():
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biufc":
+            raise InputError(f"{path} holds something other than numbers. Save plain arrays.")
+    return [
+        ("" if re.fullmatch(r"arr_\d+", key) else key, x.astype(x.dtype.newbyteorder("="), "C"))
+        for key, x in arrays.items()
+    ]

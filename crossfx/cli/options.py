@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Mapping
-from typing import Any
 
+from crossfx.api.compiling import Compiled, Converters, interface_of
 from crossfx.api.tracing import Traced, capture_of, trace
-from crossfx.cli.inputs import add_input_arguments, parse_inputs
-from crossfx.cli.targets import TARGET_HELP, import_object
+from crossfx.cli.importing import import_object
+from crossfx.cli.inputs import InputChoice, add_input_arguments, default_sizes, parse_inputs
+from crossfx.cli.targets import TARGET_HELP, add_target_arguments, load_target
 from crossfx.errors import InputError
+from crossfx.ir.contract import CallContract
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="TARGET", help=TARGET_HELP)
+    add_target_arguments(parser)
     add_input_arguments(parser)
     add_intercept_argument(parser)
     parser.add_argument(
@@ -33,26 +37,60 @@ def add_intercept_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def parse_intercept(arguments: argparse.Namespace) -> list[Any]:
+def load_model(arguments: argparse.Namespace) -> object:
+    """A model, a `Traced` or a `Compiled`."""
+    return load_target(arguments.model, arguments.arg, arguments.checkpoint)
+
+
+def choose_inputs(model: object, arguments: argparse.Namespace) -> InputChoice:
+    contract = contract_of(model)
+    known = default_sizes(contract.specs) if contract else ()
+    return parse_inputs(arguments.input, arguments.size, known)
+
+
+def contract_of(model: object) -> CallContract | None:
+    """The inputs of a model that knows them."""
+    if isinstance(model, Compiled):
+        return interface_of(model).contract
+    if not isinstance(model, Traced):
+        return None
+    capture = capture_of(model)
+    if capture is None:
+        return model.canonical.contract
+    return capture.inputs.contract if capture.inputs else None
+
+
+def parse_intercept(arguments: argparse.Namespace) -> list[object]:
     return [import_object(rule) if ":" in rule else rule for rule in arguments.intercept]
 
 
-def parse_converters(arguments: argparse.Namespace) -> Mapping[Any, Any] | None:
-    return import_object(arguments.converters) if arguments.converters else None
+def parse_converters(arguments: argparse.Namespace) -> Converters | None:
+    converters = import_object(arguments.converters) if arguments.converters else None
+    if converters is not None and not isinstance(converters, Mapping):
+        raise InputError(f"{arguments.converters} is not a dict. Name one of layer: converter.")
+    return converters
 
 
-def trace_target(model: Any, arguments: argparse.Namespace) -> Traced:
+def trace_target(model: object, arguments: argparse.Namespace) -> Traced:
+    if isinstance(model, Compiled):
+        raise InputError("an exported library holds no graph. Give the model or a saved graph.")
+    choice = choose_inputs(model, arguments)
     if isinstance(model, Traced):
         if arguments.intercept:
             raise InputError(f"{arguments.model} is traced already. Leave out --intercept.")
         return model
-    choice = parse_inputs(arguments)
     return trace(
         model, choice.examples, intercept=parse_intercept(arguments), dynamic=choice.dynamic
     )
 
 
 def require_inputs(traced: Traced, purpose: str) -> None:
-    capture = capture_of(traced)
-    if capture is not None and capture.inputs is None:
+    if contract_of(traced) is None:
         raise InputError(f"{purpose} needs the inputs' shapes. Add, say, --input 1x3x224x224.")
+
+
+def check_folders(*paths: str | None) -> None:
+    """Call it ahead of work that may take a while."""
+    for path in filter(None, paths):
+        if not os.path.isdir(os.path.dirname(path) or "."):
+            raise InputError(f"cannot write {path}: its folder does not exist. Create it first.")

@@ -1,118 +1,112 @@
-"""Finds the model, or other object, that a command-line argument names."""
+"""Finds or builds the model that a command-line argument names."""
 
 from __future__ import annotations
 
-import contextlib
+import argparse
+import ast
 import functools
-import importlib
-import importlib.util
 import inspect
 import os
-import sys
-import traceback
-from collections.abc import Iterator
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+import re
+from collections.abc import Callable
 
+from crossfx.api.compiling import Compiled
 from crossfx.api.loading import load
-from crossfx.errors import CrossfxError, InputError
-from crossfx.runtime.extras import missing_extra
-from crossfx.runtime.frameworks import NAMES
+from crossfx.api.tracing import Traced
+from crossfx.cli.importing import import_object, running_user_code
+from crossfx.errors import InputError
+from crossfx.storage.checkpoints import SUFFIXES, load_checkpoint
 
 TARGET_HELP = (
     "package.module:name or file.py:name, a model or a function or class that builds one "
-    "(which is then put in eval mode); or a saved graph or exported library"
+    "(which is then put in eval mode); or a saved graph, an exported library, a Paddle inference "
+    "model or its folder, or a .pt2 file"
 )
+_WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 
-def load_target(text: str) -> Any:
+def add_target_arguments(parser: argparse.ArgumentParser, side: str = "") -> None:
+    """`side` is "left" or "right" for a command with two targets."""
+    prefix, target = (f"--{side}-", side.upper()) if side else ("--", "TARGET")
+    parser.add_argument(
+        f"{prefix}arg",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help=f"an argument of what builds {target}: a Python literal, or else text",
+    )
+    parser.add_argument(
+        f"{prefix}checkpoint",
+        metavar="FILE",
+        help=f"weights to load into {target}: .pth, .pt, .pdparams or .safetensors",
+    )
+
+
+def load_target(text: str, arg_texts: list[str], checkpoint: str | None, side: str = "") -> object:
     """A model, a `Traced` or a `Compiled`."""
-    if ":" not in text or os.path.exists(text):
-        if text.endswith(".py") or not os.path.exists(text):
-            raise InputError(f"{text} names no model. Give {TARGET_HELP}.")
-        return load(text)
-    found = import_object(text)
-    if not _is_factory(found):
-        return found
-    with running_user_code(
-        f"calling {text}()", "Name a function that builds it without arguments."
-    ):
-        model = found()
-    if hasattr(model, "training") and hasattr(model, "eval"):
-        model.eval()
+    prefix = f"--{side}-" if side else "--"
+    keywords = dict(_parse_keyword(arg, f"{prefix}arg") for arg in arg_texts)
+    model = _load_file(text, prefix) if ":" not in text or os.path.exists(text) else None
+    model = import_object(text) if model is None else model
+    if callable(model) and _is_factory(model, bool(keywords or checkpoint)):
+        model = _build(text, model, keywords, f"{prefix}arg")
+    elif keywords:
+        raise InputError(
+            f"{text} is a model already, so {prefix}arg has nothing to go to. "
+            "Name the class or function that builds it."
+        )
+    if checkpoint and isinstance(model, Traced | Compiled):
+        raise InputError(f"{text} holds its own weights. Leave out {prefix}checkpoint.")
+    if checkpoint:
+        load_checkpoint(model, os.path.expanduser(checkpoint))
     return model
 
 
-def import_object(text: str) -> Any:
-    """The object at ``package.module:name`` or ``file.py:name``."""
-    location, _, name = text.rpartition(":")
-    if not location or not name:
-        raise InputError(f"cannot import {text}. Write package.module:name or file.py:name.")
-    with running_user_code(f"importing {location}", "Check that Python can import it."):
-        module = _import_file(Path(location)) if location.endswith(".py") else _import(location)
-    try:
-        return functools.reduce(getattr, name.split("."), module)
-    except AttributeError:
-        defined = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
-        raise InputError(f"{location} has no {name!r}. It has {', '.join(defined[:20])}.") from None
-
-
-@contextlib.contextmanager
-def running_user_code(action: str, remedy: str) -> Iterator[None]:
-    """Report an exception of the user's own code by its line, without a traceback."""
-    try:
-        yield
-    except CrossfxError:
-        raise
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in (*NAMES, "tvm"):
-            raise missing_extra(error.name, f"{action} failed: {error}") from error
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = f"\n  {frame.filename}:{frame.lineno}   {frame.line}"
-        is_ours = frame.filename.startswith(("<", os.path.dirname(__file__)))
+def _load_file(text: str, prefix: str) -> object:
+    if text.endswith(".py") or not os.path.exists(text):
+        raise InputError(f"{text} names no model. Give {TARGET_HELP}.")
+    if text.lower().endswith(SUFFIXES):
         raise InputError(
-            f"{action} raised {type(error).__name__}: {error}{'' if is_ours else place}\n{remedy}"
-        ) from error
+            f"{text} is a checkpoint, which holds weights and no model. Name the code that builds "
+            f"the model: model.py:build {prefix}checkpoint {text}."
+        )
+    return load(text)
 
 
-def _is_factory(found: Any) -> bool:
-    """A function that needs arguments is itself the model."""
-    if not inspect.isfunction(found) and not isinstance(found, functools.partial):
+def _parse_keyword(text: str, flag: str) -> tuple[str, object]:
+    match = re.fullmatch(r"\s*([^\W\d]\w*)\s*=(.*)", text, re.DOTALL)
+    if not match:
+        raise InputError(f"{flag} {text} is malformed. Write it as num_classes=10.")
+    name, value = match[1], match[2].strip()
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError):
+        if value.startswith(("[", "(", "{")) or re.search(r",\s*\w+=", value):
+            raise InputError(
+                f"{flag} {text} is not one Python literal. Quote the strings inside it, and give "
+                f"each argument a {flag} of its own."
+            ) from None
+        return name, _WORDS.get(value.lower(), value)
+
+
+def _is_factory(found: Callable[..., object], is_to_be_built: bool) -> bool:
+    """A function that needs arguments is itself the model, unless the options say otherwise."""
+    is_class_method = inspect.ismethod(found) and isinstance(found.__self__, type)
+    if not (inspect.isfunction(found) or isinstance(found, functools.partial) or is_class_method):
         return isinstance(found, type)
     try:
         inspect.signature(found).bind()
     except TypeError:
-        return False
+        return is_to_be_built
     return True
 
 
-def _import(name: str) -> ModuleType:
-    _search_in(Path.cwd())
-    return importlib.import_module(name)
-
-
-def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise InputError(f"there is no file {path}. Check the path.")
-    path = path.resolve()
-    # Two files of one name, such as each side's model.py, must not be taken for each other.
-    name = path.stem
-    while name in sys.modules:
-        if getattr(sys.modules[name], "__file__", None) == str(path):
-            return sys.modules[name]
-        name += "_"
-    _search_in(path.parent)
-    spec: Any = importlib.util.spec_from_file_location(name, path)
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
-
-
-def _search_in(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+def _build(
+    text: str, factory: Callable[..., object], keywords: dict[str, object], flag: str
+) -> object:
+    remedy = f"Give its arguments with {flag} NAME=VALUE, or name a function that builds it."
+    with running_user_code(f"calling {text}({', '.join(keywords)})", remedy):
+        model = factory(**keywords)
+    if hasattr(model, "training") and hasattr(model, "eval"):
+        model.eval()
+    return model

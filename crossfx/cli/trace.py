@@ -8,8 +8,6 @@ from tabulate import tabulate
 
 from crossfx.api.compiling import Compiled, interface_of, to_relax
 from crossfx.cli import options
-from crossfx.cli.targets import load_target
-from crossfx.errors import InputError
 from crossfx.ir.tables import COLUMNS, describe_value
 
 
@@ -22,11 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model = load_target(arguments.model)
+    model = options.load_model(arguments)
     lowers = arguments.canonical or arguments.relax or arguments.save
-    if isinstance(model, Compiled):
-        if lowers:
-            raise InputError("an exported library holds no graph. Give the model or a saved graph.")
+    if isinstance(model, Compiled) and not lowers:
         print(describe_interface(model))
         return 0
     traced = options.trace_target(model, arguments)

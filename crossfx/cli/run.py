@@ -1,0 +1,84 @@
+"""Run a model, and write its outputs to an .npz file.
+
+Code runs eagerly in its own framework, and a saved graph is compiled first.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+import numpy as np
+from tabulate import tabulate
+
+from crossfx.api.compiling import Compiled, compile
+from crossfx.api.tracing import Traced, capture_of
+from crossfx.cli import options
+from crossfx.cli.running import call_arguments, run_eagerly
+from crossfx.errors import InputError
+from crossfx.ir import nest
+from crossfx.ir.specs import TensorSpec
+from crossfx.runtime import agreement
+from crossfx.storage.files import replacing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="an .npz file, or an .npy file for one output"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options.check_folders(arguments.output)
+    model = options.load_model(arguments)
+    args, kwargs = call_arguments(model, arguments)
+    given = options.choose_inputs(model, arguments).given
+    if not given or nest.leaves(dict(given), TensorSpec):
+        print("warning: inputs that are not given as files are random", file=sys.stderr)
+    if isinstance(model, Traced) and capture_of(model) is None:
+        model = compile(model, converters=options.parse_converters(arguments))
+    if isinstance(model, Compiled):
+        result = model(*args, **kwargs)
+    else:
+        result = run_eagerly(model, args, kwargs, "Check the inputs' number, shapes and dtypes.")
+    outputs = _named_arrays(result)
+    rows = [(name, TensorSpec(x.shape, x.dtype), _first(x)) for name, x in outputs.items()]
+    print(tabulate(rows, headers=("output", "spec", "values"), disable_numparse=True))
+    if arguments.output:
+        _save(outputs, arguments.output)
+        print(f"wrote {arguments.output}")
+    return 0
+
+
+def _named_arrays(result: object) -> dict[str, np.ndarray]:
+    """Named by the keys that lead to them: ``output``, ``output_1``, ``logits``, ``boxes_0``."""
+    arrays: dict[str, np.ndarray] = {}
+    for keys, leaf in nest.paths(agreement.as_arrays(result)):
+        if isinstance(leaf, np.ndarray | np.generic | int | float):
+            is_named = keys and isinstance(keys[0], str)
+            name = "_".join(map(str, keys if is_named else ("output", *keys)))
+            while name in arrays:
+                name += "_"
+            arrays[name] = np.asarray(leaf)
+    return arrays
+
+
+def _first(array: np.ndarray, count: int = 4) -> str:
+    shown = [f"{x:.4g}" if isinstance(x, float) else str(x) for x in array.flat[:count].tolist()]
+    return " ".join(shown) + " ..." * (array.size > count)
+
+
+def _save(outputs: dict[str, np.ndarray], path: str) -> None:
+    is_single = path.lower().endswith(".npy")
+    if is_single and len(outputs) != 1:
+        raise InputError(f"{path} can hold one array, not {len(outputs)}. Write an .npz file.")
+    # NumPy's files have no bfloat16, and float32 holds each of its values.
+    arrays = {
+        n: x.astype("float32") if x.dtype.name == "bfloat16" else x for n, x in outputs.items()
+    }
+    with replacing(path) as draft, draft.open("wb") as file:
+        if is_single:
+            np.save(file, *arrays.values(), allow_pickle=False)
+        else:
+            np.savez(file, **arrays)
