@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+import itertools
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -24,6 +26,12 @@ _EXAMPLE_STEP = 32
 
 def as_call(inputs: Any) -> Call:
     """A tuple is positional, a mapping is keywords, and anything else is the one argument."""
+    if type(inputs) is list and inputs and all(map(_is_input_spec, inputs)):
+        inputs = tuple(inputs)  # As paddle.jit.save takes them.
+    packed = nest.pack(inputs, lambda value: _is_input_spec(value) or is_example(value))
+    if any(map(_is_input_spec, nest.leaves(packed))):
+        names = fresh_size_names()
+        inputs = nest.unpack(nest.map_leaves(lambda leaf: _from_input_spec(leaf, names), packed))
     if type(inputs) is tuple:
         return inputs, {}
     return ((), dict(inputs)) if isinstance(inputs, Mapping) else ((inputs,), {})
@@ -43,15 +51,27 @@ def bind_inputs(signature: inspect.Signature, call: Call, dynamic: Any) -> Input
         name = _key_among(list(specs), key)
         specs[name] = _make_dynamic(name, specs[name], axes, sizes)
     for spec in nest.leaves(specs, TensorSpec):
-        for dim in spec.shape:
+        for axis, dim in enumerate(spec.shape):
             symbol = dims.symbol_name(dim)
-            if symbol:
+            if symbol and re.fullmatch(r"any\d+", symbol):
+                sizes.setdefault(symbol, small_size(axis))
+            elif symbol:
                 sizes.setdefault(symbol, _EXAMPLE_STEP * (len(sizes) + 2))
             elif not isinstance(dim, int):
                 raise InputError(
                     f"an input has the size `{dim}`. Give that size a name of its own."
                 )
     return Inputs(specs, len(call[0]), dims.ShapeEnv(sizes), examples)
+
+
+def fresh_size_names() -> Iterator[str]:
+    """For sizes that were given as -1 or None. Each varies on its own."""
+    return (f"any{index}" for index in itertools.count())
+
+
+def small_size(axis: int) -> int:
+    """A value for a size that has none. Alike axes get alike values, as ids and their mask need."""
+    return _EXAMPLE_STEP * axis or 2
 
 
 def random_arrays(specs: Any, sizes: Mapping[str, int], seed: int = 0) -> Any:
@@ -73,6 +93,18 @@ def random_arrays(specs: Any, sizes: Mapping[str, int], seed: int = 0) -> Any:
         return np.asarray(values).astype(dtypes.to_numpy(spec.dtype))
 
     return nest.map_leaves(fill, specs, TensorSpec)
+
+
+def _is_input_spec(value: object) -> bool:
+    return type(value).__name__ == "InputSpec" and type(value).__module__.startswith("paddle.")
+
+
+def _from_input_spec(leaf: Any, names: Iterator[str]) -> object:
+    if not _is_input_spec(leaf):
+        return leaf
+    shape = [next(names) if size in (None, -1) else size for size in leaf.shape]
+    dtype = dtypes.name_of(leaf.dtype).replace("fp", "float").replace("bf16", "bfloat16")
+    return TensorSpec(shape, dtype)
 
 
 def _name_arguments(
@@ -130,9 +162,7 @@ def _name_axes(
         if not isinstance(symbol, str) or not symbol.isidentifier():
             raise InputError(f"{symbol!r} is not a name for a size. {_DYNAMIC_FORM}")
         size = shape[axis]
-        if size == 0:
-            raise InputError(f"{symbol} is 0 in {name}. Give an example where it is at least 1.")
-        if isinstance(size, int) and sizes.setdefault(symbol, size) != size:
+        if isinstance(size, int) and sizes.setdefault(symbol, size or 2) != (size or 2):
             raise InputError(
                 f"{symbol} is {size} in {name} and {sizes[symbol]} elsewhere. "
                 "Make the examples agree, or use two names."

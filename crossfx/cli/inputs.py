@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +12,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from crossfx.api.inputs import random_arrays
+from crossfx.api.inputs import fresh_size_names, random_arrays, small_size
 from crossfx.cli.shapes import parse_dtype, parse_shape
 from crossfx.errors import INTERCEPT_REMEDY, CrossfxError, InputError
 from crossfx.ir import dims, dtypes, nest
@@ -80,30 +79,22 @@ def parse_inputs(
     texts: list[str], size_texts: list[str], other_sizes: Iterable[str] = ()
 ) -> InputChoice:
     """`other_sizes` are names that --size may give besides those in `texts`."""
-    words = set(re.findall(r"s\d+", " ".join(texts)))
-    fresh_names = (name for n in itertools.count() if (name := f"s{n}") not in words)
+    fresh_names = fresh_size_names()
     entries = [entry for text in texts for entry in _parse_input(text, fresh_names)]
     names = [name for name, _ in entries if name]
     if names and len(set(names)) != len(entries):
         raise InputError("some inputs have no name, or the same one. Name each once, or name none.")
     given = {name or index: x for index, (name, x) in enumerate(entries)}
-    varying = default_sizes(given)
-    unnamed = {
-        n: size for n, size in varying.items() if re.fullmatch(r"s\d+", n) and n not in words
-    }
-    return InputChoice(given, unnamed | _parse_sizes(size_texts, [*varying, *other_sizes]))
+    return InputChoice(given, _parse_sizes(size_texts, [*default_sizes(given), *other_sizes]))
 
 
 def default_sizes(inputs: Mapping[int | str, object] | Mapping[str, object]) -> dict[str, int]:
-    """A small value for each size that varies. Alike axes get alike values, as ids and mask need.
-
-    Past the batch they are multiples of 32, which suits the strides of most networks.
-    """
+    """A small value for each size that varies."""
     sizes: dict[str, int] = {}
     for spec in nest.leaves(dict(inputs), TensorSpec):
         for axis, size in enumerate(spec.shape):
             if name := dims.symbol_name(size):
-                sizes.setdefault(name, 32 * axis or 2)
+                sizes.setdefault(name, small_size(axis))
     return sizes
 
 
@@ -134,7 +125,7 @@ def _as_arguments(values: Mapping[int | str, Input]) -> Arguments:
 
 def _parse_sizes(texts: list[str], known: list[str]) -> dict[str, int]:
     sizes = {}
-    for text in (part for text in texts for part in text.split(",")):
+    for text in ",".join(texts).split(",") if texts else ():
         match = re.fullmatch(r"\s*(\w+)\s*=\s*([1-9][0-9]*)\s*", text)
         if not match:
             raise InputError(f"--size {text} is malformed. Write it as batch=4.")
