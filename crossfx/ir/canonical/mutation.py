@@ -123,4 +123,6 @@ _INVERSES: dict[object, Callable[[Node, Value, Value], Value]] = {
         part, permutation=ops.inverse_permutation(node.kwargs["permutation"])
     ),
     ops.slice: _unslice,
+    ops.dropout: lambda node, whole, part: part,
+    ops.stop_gradient: lambda node, whole, part: part,
 }

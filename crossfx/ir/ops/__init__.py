@@ -199,3 +199,4 @@ from crossfx.ir.ops.special import (
     ndtri,
     polygamma,
 )
+from crossfx.ir.ops.training import detach, dropout, maybe_dropout, stop_gradient
