@@ -36,17 +36,30 @@ class Source:
 
 
 @attrs.frozen(cache_hash=True)
+class Frame:
+    """One call of a layer: its path, the name of its class, and how many calls came before."""
+
+    path: str
+    kind: str
+    call: int = 0
+
+
+@attrs.frozen(cache_hash=True)
 class Origin:
     """The written node that a canonical node came from.
 
     `module_path` is the innermost layer that was running, which may lie inside a leaf layer.
     `label` is what the user would call the operation: ``BatchNorm2d`` or ``relu``.
+    `scope` has the layer calls that were running, outermost first. `grad_enabled` is false inside
+    the model's own ``no_grad`` blocks.
     """
 
     node: str
     module_path: str = ""
     source: Source | None = None
     label: str = ""
+    scope: tuple[Frame, ...] = ()
+    grad_enabled: bool = True
 
 
 def path_parts(module_path: str) -> list[str]:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import traceback
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import NoReturn
 
 import attrs
 
 from crossfx.errors import CrossfxError, ShapeError, TraceError, describe_place
-from crossfx.ir.source import Source, find_source, is_internal, source_at
+from crossfx.ir.source import Frame, Source, find_source, is_internal, source_at
+
+_current: ContextVar[TraceLocation | None] = ContextVar("crossfx_location", default=None)
 
 
 @attrs.define
 class TraceLocation:
-    """`replayed` is the line of the node being replayed, whose code is no longer on the stack.
+    """The layer and the line that a trace, or a replay, has reached.
 
+    `replayed` is the line of the node being replayed, whose code is no longer on the stack.
     `refusal` outlives an ``except`` in the model, which would take a path that eager does not.
     """
 
@@ -24,7 +29,14 @@ class TraceLocation:
     module_path: str = ""
     replayed: Source | None = None
     refusal: TraceError | None = None
+    scope: tuple[Frame, ...] = ()
+    _calls: collections.Counter[str] = attrs.Factory(collections.Counter)
     _failure: tuple[BaseException, str] | None = None
+
+    @staticmethod
+    def current() -> TraceLocation | None:
+        """That of the trace or replay that this thread is running."""
+        return _current.get()
 
     @property
     def source(self) -> Source | None:
@@ -45,6 +57,23 @@ class TraceLocation:
         finally:
             self.module_path = outer
 
+    def scope_of_call(self, path: str, layer: object) -> tuple[Frame, ...]:
+        """The scope in which the next call of `layer` runs."""
+        return *self.scope, Frame(path, type(layer).__name__, self._calls[path])
+
+    @contextlib.contextmanager
+    def calling(self, path: str | None, layer: object) -> Iterator[None]:
+        """Run a layer's forward, in a new frame of `scope`. A layer without a path gets none."""
+        outer = self.scope
+        if path is not None:
+            self.scope = self.scope_of_call(path, layer)
+            self._calls[path] += 1
+        try:
+            with self.inside(self.module_path if path is None else path):
+                yield
+        finally:
+            self.scope = outer
+
     def refuse(self, cause: str, remedy: str) -> NoReturn:
         error = TraceError.at(cause, remedy, self.module_path, self.source)
         self.refusal = self.refusal or error
@@ -53,6 +82,7 @@ class TraceLocation:
     @contextlib.contextmanager
     def explaining_failures(self, remedy: str) -> Iterator[None]:
         """Turn whatever the model's code raises into a CrossfxError that says where."""
+        token = _current.set(self)
         try:
             yield
         except ShapeError as error:
@@ -64,6 +94,8 @@ class TraceLocation:
                 raise self.refusal from None
             cause = f"the model raised {type(error).__name__}: {error}"
             raise TraceError(f"{cause}\n  {self._of_failure(error)}\n{remedy}") from error
+        finally:
+            _current.reset(token)
         if self.refusal is not None:
             raise self.refusal
 

@@ -63,6 +63,10 @@ class Capture(abc.ABC):
     def module(self) -> Any:
         """A module of the framework that shares the weights and runs the graph as it now stands."""
 
+    def eager(self) -> object:
+        """What the trace is checked against: the graph as it now stands, run by the framework."""
+        return self.module()
+
     @abc.abstractmethod
     def canonicalize(self) -> CanonicalGraph:
         """Replay the graph as it now stands. Raises CrossfxError if the inputs are not known."""
