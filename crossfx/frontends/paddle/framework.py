@@ -13,6 +13,9 @@ from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.capture import PaddleCapture
 from crossfx.frontends.paddle.module import GraphLayer
 from crossfx.frontends.paddle.rules import KERNELS
+from crossfx.frontends.paddle.saved.capture import capture_saved
+from crossfx.frontends.paddle.saved.layers import SavedModel, as_saved_model
+from crossfx.frontends.paddle.saved.sizes import declared_specs
 from crossfx.frontends.paddle.training import PaddleTraining
 from crossfx.ir.interception import Interception
 
@@ -28,10 +31,18 @@ class PaddleFramework(Framework):
     assign = staticmethod(bridge.assign)
 
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
+        model = as_saved_model(model) or model
+        if isinstance(model, SavedModel) and inputs is not None:
+            return capture_saved(self, model, inputs, interception)
         return PaddleCapture(self, model, inputs, interception)
 
+    def example_call(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        saved = as_saved_model(model)
+        return saved and (tuple(declared_specs(saved.inputs).values()), {})
+
     def signature(self, model: Any) -> inspect.Signature:
-        if isinstance(model, GraphLayer):
+        model = as_saved_model(model) or model
+        if isinstance(model, GraphLayer | SavedModel):
             return model.call_signature()
         function = model.forward if isinstance(model, paddle.nn.Layer) else model
         return inspect.signature(getattr(function, "dygraph_function", function))

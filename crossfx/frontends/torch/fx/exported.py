@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zipfile
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -10,12 +12,22 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from crossfx.errors import InputError
+from crossfx.errors import FileFormatError, InputError
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.torch.fx.importer import flatten_arguments
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.dims import Dim, ShapeEnv
 from crossfx.ir.specs import TensorSpec
+
+
+def open_program(path: Path) -> ExportedProgram:
+    """The program in a `.pt2` file. Torch may unpickle parts of it, which can run code."""
+    if not zipfile.is_zipfile(path):
+        raise FileFormatError(
+            f"{path} is cut short, or is not an exported program. Copy it again, or write it with "
+            "torch.export.save."
+        )
+    return torch.export.load(path)
 
 
 def module_of(program: ExportedProgram) -> fx.GraphModule:

@@ -1,0 +1,164 @@
+"""Runs the blocks of a saved program as eager Paddle code, which is what a trace records."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import attrs
+import paddle
+
+from crossfx.errors import CrossfxError, ShapeError
+from crossfx.frontends.paddle.fake import const_eval
+from crossfx.frontends.paddle.saved import kernels
+from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
+from crossfx.frontends.paddle.saved.scopes import LAYER
+from crossfx.frontends.paddle.trace import patches
+from crossfx.frontends.paddle.trace.proxies import TensorProxy
+from crossfx.ir import dims, nest
+from crossfx.ir.source import Source
+from crossfx.ir.specs import TensorSpec
+
+CONTROL_OPS = ("if", "while", "pylayer", LAYER)
+Values = dict[Variable, object]
+
+
+@attrs.define(eq=False)
+class ProgramRunner:
+    """What the layers of one program share.
+
+    `specialised` are the `if` and `while` ops that Python is to decide, under a guard, because
+    their arms or steps differ in shape. An op joins them when it fails to trace otherwise.
+    """
+
+    file: str
+    layers: dict[Operation, Callable[..., object]] = attrs.Factory(dict)
+    specialised: set[Operation] = attrs.Factory(set)
+
+    def source_of(self, operation: Operation) -> Source:
+        """The op's position in the file stands for its line."""
+        name = operation.name if "." in operation.name else f"pd_op.{operation.name}"
+        return Source(self.file, operation.position, name)
+
+    def run(
+        self, block: Block, inputs: Sequence[object], outer: Values | None = None
+    ) -> list[object]:
+        values = {**(outer or {}), **dict(zip(block.parameters, inputs, strict=True))}
+        for operation in block.operations:
+            arguments = {name: _look_up(x, values) for name, x in operation.arguments.items()}
+            with self._at(operation):
+                results = self._run_operation(operation, arguments, values)
+                # An eager kernel leaves out the last results, if they serve only the gradient.
+                for declared, result in zip(operation.results, results, strict=False):
+                    _define(declared, result, values)
+        return [_look_up(variable, values) for variable in block.results]
+
+    def _run_operation(
+        self, operation: Operation, arguments: dict[str, object], values: Values
+    ) -> Sequence[object]:
+        if not operation.blocks:
+            return kernels.run(operation.name, arguments)
+        operands = [_look_up(v, values) for v in nest.leaves(operation.arguments, Variable)]
+        if operation.name == LAYER:
+            result = self.layers[operation](*operands)
+            return result if isinstance(result, list) and len(operation.results) != 1 else [result]
+        if operation.name == "pylayer":
+            return self.run(operation.blocks[0], [], values)
+        run = self._branch if operation.name == "if" else self._loop
+        return run(operation, operands, values)
+
+    def _branch(self, operation: Operation, operands: list[object], values: Values) -> list[object]:
+        (predicate,), (then, otherwise) = operands, operation.blocks
+        if operation in self.specialised or _is_literal(predicate):
+            return self.run(then if predicate else otherwise, [], values)
+        with self._specialising(operation, predicate):
+            results = paddle.static.nn.cond(
+                predicate,
+                lambda: self.run(then, [], values),
+                lambda: self.run(otherwise, [], values),
+            )
+        return list(results)
+
+    def _loop(self, operation: Operation, operands: list[object], values: Values) -> list[object]:
+        """The body takes what is carried, and returns the next condition ahead of it."""
+        (body,) = operation.blocks
+        has_arrays = any(variable.shape is None for variable in body.parameters)
+        if operation in self.specialised or has_arrays:
+            while operands[0]:
+                operands = self.run(body, operands[1:], values)
+            return operands[1:]
+        with self._specialising(operation, operands[0]):
+            results = paddle.static.nn.while_loop(
+                lambda condition, *_: condition,
+                lambda _, *carried: self.run(body, carried, values),
+                operands,
+            )
+        return list(results[1:])
+
+    @contextlib.contextmanager
+    def _specialising(self, operation: Operation, condition: object) -> Iterator[None]:
+        try:
+            yield
+        except CrossfxError:
+            if _follows_from_sizes(condition):
+                self.specialised.add(operation)
+            raise
+
+    @contextlib.contextmanager
+    def _at(self, operation: Operation) -> Iterator[None]:
+        """Have the trace cite the file, and not the line that asked for the trace."""
+        place = getattr(patches.current(), "place", None)
+        if place is None:
+            yield
+            return
+        outer, place.replayed = place.replayed, self.source_of(operation)
+        # After an error the place is left as it is, for the message.
+        yield
+        place.replayed = outer
+
+
+def _look_up(argument: object, values: Values) -> object:
+    def value_of(variable: Variable) -> object:
+        return values[variable] if variable.weight is None else variable.weight
+
+    return nest.map_leaves(value_of, argument, Variable)
+
+
+def _define(declared: Variable | list[Variable] | None, result: object, values: Values) -> None:
+    if isinstance(declared, Variable):
+        values[declared] = result
+        if isinstance(result, TensorProxy):
+            _check_against_file(result.node.spec, declared)
+    elif declared is not None and isinstance(result, list | tuple):
+        for variable, item in zip(declared, result, strict=True):
+            _define(variable, item, values)
+
+
+def _check_against_file(spec: TensorSpec, stated: Variable) -> None:
+    """Catches a rule that misreads its op, and sizes for which the program was not saved."""
+    if stated.shape is None:
+        return
+    shapes = dims.ShapeEnv.current()
+    shape = [-1 if dims.is_data_dependent(size) else shapes.example(size) for size in spec.shape]
+    # Paddle 2 has no tensors without dimensions, and states those as [1].
+    is_single = abs(math.prod(shape)) == abs(math.prod(stated.shape)) == 1
+    fits = len(shape) == len(stated.shape) and all(
+        ours == theirs or -1 in (ours, theirs)
+        for ours, theirs in zip(shape, stated.shape, strict=True)
+    )
+    if spec.dtype != stated.dtype or not (fits or is_single):
+        raise ShapeError(f"the result is {spec.dtype}{shape}, where the file states {stated}")
+
+
+def _is_literal(tensor: object) -> bool:
+    return not isinstance(tensor, TensorProxy) or const_eval.is_literal(tensor.symbolic.read())
+
+
+def _follows_from_sizes(tensor: object) -> bool:
+    try:
+        if isinstance(tensor, TensorProxy):
+            const_eval.elements(tensor.symbolic.read(), "a condition")
+    except const_eval.NeedsData:
+        return False
+    return True

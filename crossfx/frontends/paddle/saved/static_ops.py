@@ -1,0 +1,199 @@
+"""The ops that have no eager kernel of their own name and arguments, as eager calls.
+
+Each takes the op's operands and attributes by name. An array of tensors is a Python list.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+from paddle import Tensor, _C_ops
+
+from crossfx.errors import InputError
+from crossfx.frontends.paddle.bridge import dtype_name
+
+Function = TypeVar("Function", bound=Callable[..., object])
+Sizes = Tensor | list[int]
+
+STATIC_OPS: dict[str, Callable[..., object]] = {}
+
+
+def _op(*names: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        STATIC_OPS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+@_op("linear")
+def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.linear(x, weight, bias)
+
+
+@_op("biased_conv")
+def _biased_conv(
+    input: Tensor,
+    filter: Tensor,
+    bias: Tensor,
+    strides: list[int],
+    paddings: list[int],
+    padding_algorithm: str,
+    dilations: list[int],
+    groups: int,
+    data_format: str,
+) -> Tensor:
+    conv = F.conv2d if len(strides) == 2 else F.conv3d
+    padding = paddings if padding_algorithm == "EXPLICIT" else padding_algorithm
+    return conv(input, filter, bias, strides, padding, dilations, groups, data_format)
+
+
+@_op("biased_conv_transpose")
+def _biased_conv_transpose(
+    x: Tensor,
+    filter: Tensor,
+    bias: Tensor,
+    strides: list[int],
+    paddings: list[int],
+    output_padding: list[int],
+    output_size: Sizes,
+    padding_algorithm: str,
+    groups: int,
+    dilations: list[int],
+    data_format: str,
+) -> Tensor:
+    has_size = isinstance(output_size, Tensor) or bool(output_size)
+    return (F.conv2d_transpose if len(strides) == 2 else F.conv3d_transpose)(
+        *(x, filter, bias, strides),
+        padding=paddings if padding_algorithm == "EXPLICIT" else padding_algorithm,
+        output_padding=0 if has_size else output_padding or 0,
+        dilation=dilations,
+        groups=groups,
+        output_size=output_size if has_size else None,
+        data_format=data_format,
+    )
+
+
+@_op("write_back")
+def _write_back(x: Tensor, output: Tensor) -> tuple[()]:
+    paddle.assign(x, output)
+    return ()
+
+
+@_op("assert")
+def _assert(cond: Tensor, **_message: object) -> tuple[()]:
+    if not cond:
+        raise InputError("an assertion in the saved program fails. Pass inputs that it accepts.")
+    return ()
+
+
+@_op("assign_out_", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d")
+def _identity(x: Tensor, **_destination: object) -> Tensor:
+    return x
+
+
+@_op("print")
+def _print(**arguments: object) -> object:
+    return arguments["in"]
+
+
+@_op("assign")
+def _assign(x: Tensor | list[Tensor]) -> Tensor | list[Tensor]:
+    """Nothing is written in place, so a copy is never needed."""
+    return x
+
+
+@_op("full_int_array")
+def _full_int_array(value: list[int], dtype: paddle.dtype, place: object) -> Tensor:
+    return _assign_value([len(value)], dtype, value)
+
+
+@_op("assign_value")
+def _assign_value(
+    shape: list[int], dtype: paddle.dtype, values: list[int], **_destination: object
+) -> Tensor:
+    return paddle.to_tensor(np.reshape(values, shape), dtype_name(dtype))
+
+
+@_op("full_", "full_with_tensor")
+def _full(shape: Sizes, value: Tensor | float, dtype: paddle.dtype, **_place: object) -> Tensor:
+    return _C_ops.full(shape, value, dtype, paddle.framework._current_expected_place())
+
+
+@_op("set_value")
+def _set_value(x: Tensor, shape: list[int], values: list[float], **window: list[int]) -> Tensor:
+    return _C_ops.set_value_with_tensor(
+        x,
+        _assign_value(shape, x.dtype, values),  # type: ignore[arg-type]
+        *(window[name] for name in ("starts", "ends", "steps", "axes")),
+        *(window[name] for name in ("decrease_axes", "none_axes")),
+    )
+
+
+def _arg_reduction(name: str) -> Callable[..., Tensor]:
+    def reduce(x: Tensor, axis: int, keepdims: bool, flatten: bool, dtype: paddle.dtype) -> Tensor:
+        return getattr(_C_ops, name)(x, None if flatten else axis, keepdims, dtype)
+
+    return reduce
+
+
+STATIC_OPS.update({name: _arg_reduction(name) for name in ("argmax", "argmin")})
+
+
+@_op("matmul_with_flatten")
+def _matmul_with_flatten(x: Tensor, y: Tensor, x_num_col_dims: int, y_num_col_dims: int) -> Tensor:
+    """Paddle 1's `mul`, behind its `fc`."""
+    matrix = y.reshape([math.prod(y.shape[:y_num_col_dims]), -1])
+    product = paddle.matmul(x.flatten(x_num_col_dims), matrix)
+    return product.reshape([*[0] * x_num_col_dims, *y.shape[y_num_col_dims:]])
+
+
+@_op("legacy_matmul")
+def _legacy_matmul(
+    x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool, alpha: float
+) -> Tensor:
+    product = paddle.matmul(x, y, transpose_x, transpose_y)
+    return product if alpha == 1 else product * alpha
+
+
+@_op("create_array", "create_array_like")
+def _create_array(**_kind: object) -> list[Tensor]:
+    return []
+
+
+@_op("array_length")
+def _array_length(x: list[Tensor]) -> Tensor:
+    return paddle.full([1], len(x), "int64")
+
+
+@_op("array_read")
+def _array_read(array: list[Tensor], i: Tensor) -> Tensor:
+    return array[int(i)]
+
+
+@_op("array_write_")
+def _array_write(array: list[Tensor], x: Tensor, i: Tensor) -> list[Tensor]:
+    index = int(i)
+    if index > len(array):
+        raise IndexError(f"a write at {index} would leave a gap in an array of {len(array)}")
+    return [*array[:index], x, *array[index + 1 :]]
+
+
+@_op("slice_array")
+def _slice_array(input: list[Tensor], starts: Tensor, ends: Tensor) -> list[Tensor]:
+    return input[int(starts) : int(ends)]
+
+
+@_op("slice_array_dense")
+def _slice_array_dense(input: list[Tensor], starts: Tensor) -> Tensor:
+    return input[int(starts)]
+
+
+@_op("array_to_tensor")
+def _array_to_tensor(x: list[Tensor], axis: int, use_stack: bool) -> Tensor:
+    return paddle.stack(x, axis) if use_stack else paddle.concat(x, axis)
