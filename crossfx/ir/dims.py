@@ -342,6 +342,9 @@ def _holds_in_general(condition: Condition) -> bool:
     Rules ask whether a size is 0, 1 or negative to find a special case, and anything else because
     they require it.
     """
+    above_one = {name: symbol(name) + 2 for name in data_symbols(condition)}
+    if (verdict := condition.substituted(above_one).prove()) is not None:
+        return verdict
     if condition.relation in ("<", "<="):
         return condition.right not in (0, 1)
     is_special = condition.left in (0, 1) or condition.right in (0, 1)

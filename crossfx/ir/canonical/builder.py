@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -19,14 +19,23 @@ from crossfx.errors import (
     UnsupportedOpError,
     describe_place,
 )
-from crossfx.ir import dtypes, nest
-from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Signature, Weight
-from crossfx.ir.dims import Dim, Shape, ShapeEnv
+from crossfx.ir import dims, dtypes, nest
+from crossfx.ir.canonical.graph import (
+    CanonicalGraph,
+    Opaque,
+    Signature,
+    Weight,
+    data_symbols_in,
+    sizes_bound_by,
+)
+from crossfx.ir.dims import Condition, Dim, Shape, ShapeEnv, SymDim
 from crossfx.ir.interception import class_names
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import Spec, TensorSpec, tensor_specs
+
+T = TypeVar("T")
 
 # Filled by the op families: what each of Python's operators means on a Value.
 OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -94,6 +103,9 @@ class Builder:
         self.refusals: dict[object, Refusal] = parent.refusals if parent else {}
         self.captured: dict[Node, Node] = {}
         self._weight_nodes: dict[str, Value] = {}
+        self._bound_sizes: set[str] = set(parent._bound_sizes if parent else ())
+        self._size_count = 0
+        self._made: dict[Hashable, Any] = dict(parent._made if parent else {})
         self._scopes: list[contextlib.ExitStack] = []
 
     @staticmethod
@@ -106,9 +118,10 @@ class Builder:
     def __enter__(self) -> Self:
         scope, shapes = contextlib.ExitStack(), self.graph.shapes
         scope.callback(_ambient.reset, _ambient.set(self))
-        scope.callback(setattr, shapes, "place", shapes.place)
+        for name in ("place", "assert_in_graph", *(["asserted"] if self.parent else [])):
+            scope.callback(setattr, shapes, name, getattr(shapes, name))
         scope.enter_context(shapes.activate())
-        shapes.place = self._describe_place
+        shapes.place, shapes.assert_in_graph = self._describe_place, self._assert_size
         self._scopes.append(scope)
         return self
 
@@ -169,17 +182,39 @@ class Builder:
         args, kwargs = self.nodes_of((tuple(args), dict(kwargs)))
         name = getattr(target, "name", None)
         node = self.graph.call_function(target, args, kwargs, name=name, spec=spec, **self._place)
+        for symbol in sizes_bound_by(node):
+            self._bound_sizes.add(symbol)
+            self.root._size_count = max(self.root._size_count, int(symbol[1:]))
+        if isinstance(condition := kwargs.get("condition"), Condition):
+            self.graph.shapes.asserted |= {condition}
         return self._values_of(node)
 
+    def fresh_size(self) -> SymDim:
+        """A new symbol for a data-dependent size. The first result with it as an axis binds it."""
+        self.root._size_count += 1
+        return dims.data_symbol(self.root._size_count)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """``make()``, or what it gave when this graph or an enclosing one last asked for `key`."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
     def opaque(
-        self, subject: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, spec: Spec
+        self,
+        subject: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        *,
+        spec: Spec,
+        is_checked: bool = False,
     ) -> Any:
         """Add a call of an intercepted layer or function. `args`, `kwargs` and `spec` are nests."""
         if isinstance(subject, type) or not hasattr(subject, "__name__"):
             names = class_names(subject if isinstance(subject, type) else type(subject))
         else:
             names = [subject.__name__]
-        return self.emit(Opaque(tuple(names), subject), args, kwargs, spec)
+        return self.emit(Opaque(tuple(names), subject, is_checked), args, kwargs, spec)
 
     def refuse(
         self, op: str, cause: Unsupported | ShapeError, spec: Spec = None, operands: Any = ()
@@ -215,6 +250,8 @@ class Builder:
         args, kwargs = self.nodes_of(((result,), {"writes": written} if written else {}))
         spec = nest.map_leaves(lambda node: node.spec, args[0], Node)
         graph.create_node("output", "output", args, kwargs, spec=spec)
+        if self._bound_sizes:
+            self._refuse_hidden_sizes(spec)
         graph.eliminate_dead_code()
         if self.parent is None:
             self._raise_refusals()
@@ -247,6 +284,27 @@ class Builder:
     def _describe_place(self) -> str:
         origins = (_ambient.get() or self).origins
         return describe_place(origins[0].module_path, origins[0].source) if origins else ""
+
+    def _assert_size(self, condition: Condition) -> bool:
+        """A composite's definition binds no size, and leaves such conditions to its caller."""
+        from crossfx.ir.ops.selection import assert_size  # The ops import this module.
+
+        is_bound = dims.data_symbols(condition) <= self._bound_sizes
+        if is_bound:
+            assert_size(condition=condition)
+        return is_bound
+
+    def _refuse_hidden_sizes(self, result: Spec) -> None:
+        """Whoever gets the result must be able to tell the sizes in it."""
+        if self.parent and data_symbols_in(result) - self.parent._bound_sizes:
+            raise Unsupported(
+                "an arm of a cond or the body of a loop returns a size that depends on its data",
+                "Return a mask or a count from it, and select afterwards.",
+            )
+        axes = {dims.symbol_name(size) for spec in tensor_specs(result) for size in spec.shape}
+        if data_symbols_in(nest.leaves(result, SymDim)) - axes:
+            remedy = "Return it as a tensor, or read it from the shape of a returned one."
+            self.refuse("a returned Python number", Unsupported("it depends on the data", remedy))
 
     def _values_of(self, node: Node) -> Any:
         if isinstance(node.spec, TensorSpec):

@@ -11,9 +11,9 @@ import attrs
 import numpy as np
 
 from crossfx.errors import GraphError, InputError
-from crossfx.ir import nest
+from crossfx.ir import dims, nest
 from crossfx.ir.contract import CallContract
-from crossfx.ir.dims import ShapeEnv
+from crossfx.ir.dims import Condition, ShapeEnv, SymDim
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec, tensor_specs
@@ -50,11 +50,13 @@ class Opaque:
     """The target of an intercepted call. Its node keeps the call's args and kwargs.
 
     `subject` is the live layer or function, and None in a loaded file. `names` are those by which
-    a converter can ask for it: its own first, then those of its base classes.
+    a converter can ask for it: its own first, then those of its base classes. `is_checked` says
+    that the sizes of its result come from trial runs, so that every run must check them.
     """
 
     names: tuple[str, ...]
     subject: Any = attrs.field(default=None, repr=False)
+    is_checked: bool = attrs.field(default=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -130,9 +132,14 @@ class CanonicalGraph(Graph):
             raise GraphError("a canonical graph is immutable. Edit Traced.graph instead.")
 
     def eliminate_dead_code(self) -> bool:
+        """A node without users stays if it checks sizes, or binds one that is used later."""
+        bound = {node: names for node in self.nodes if (names := sizes_bound_by(node))}
+        mentioned: set[str] = set()
         changed = False
         for node in reversed(self.nodes):
-            if not node.users and node.op not in ("placeholder", "output"):
+            if node.users or _has_effect(node) or not mentioned.isdisjoint(bound.get(node, ())):
+                mentioned |= _sizes_mentioned_by(node) if bound else set()
+            else:
                 self.erase_node(node)
                 changed = True
         return changed
@@ -159,3 +166,29 @@ class CanonicalGraph(Graph):
             raise GraphError(f"{node} has the target {node.target!r}, which is not canonical.")
         with self.shapes.copy().activate():
             return node.target.infer(*operands, **node.kwargs)
+
+
+def sizes_bound_by(node: Node) -> set[str]:
+    """The data-dependent symbols that get their values from the axes of this node's result."""
+    if not isinstance(node.target, Opaque) and getattr(node.target, "name", "") != "dynamic_iota":
+        return set()
+    axes = [size for spec in tensor_specs(node.spec) for size in spec.shape]
+    given = data_symbols_in([used.spec for used in node.all_input_nodes])
+    return data_symbols_in([size for size in axes if dims.symbol_name(size)]) - given
+
+
+def data_symbols_in(value: nest.Nest) -> set[str]:
+    """The data-dependent symbols in a nest's specs, dims and conditions."""
+    shapes = [spec.shape for spec in tensor_specs(value)]
+    return set().union(*map(dims.data_symbols, nest.leaves((value, shapes), SymDim | Condition)))
+
+
+def _sizes_mentioned_by(node: Node) -> set[str]:
+    inner = [n for body in nest.leaves(node.arguments, CanonicalGraph) for n in body.walk()]
+    return data_symbols_in([(each.spec, each.arguments) for each in (node, *inner)])
+
+
+def _has_effect(node: Node) -> bool:
+    if isinstance(node.target, Opaque):
+        return node.target.is_checked
+    return node.op in ("placeholder", "output") or node.spec is None

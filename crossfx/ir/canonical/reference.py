@@ -10,12 +10,12 @@ import numpy as np
 from crossfx.errors import InputError, Refusal, UnsupportedOpError
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical.evaluate import Evaluator
-from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight, sizes_bound_by
 from crossfx.ir.canonical.op import Composite, HigherOrder, Op, Primitive
-from crossfx.ir.canonical.rewrite import specialise
+from crossfx.ir.canonical.rewrite import fix_sizes, specialise
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import TensorSpec, tensor_specs
 
 RunOpaque = Callable[[Node, Arguments, Keywords], Nest]
 
@@ -24,12 +24,7 @@ def run(
     graph: CanonicalGraph, inputs: Sequence[np.ndarray], run_opaque: RunOpaque | None = None
 ) -> list[np.ndarray]:
     """`graph.outputs` for `graph.inputs`. `run_opaque` stands in for intercepted layers."""
-    sizes = {
-        name: size
-        for node, array in zip(graph.inputs, inputs, strict=True)
-        for dim, size in zip(node.tensor_spec.shape, array.shape, strict=True)
-        if (name := dims.symbol_name(dim))
-    }
+    sizes = _named_sizes([node.spec for node in graph.inputs], list(inputs))
     return _Reference(run_opaque).outputs(specialise(graph, sizes) if sizes else graph, inputs)
 
 
@@ -54,12 +49,26 @@ def evaluate(op: Op, operands: Sequence[Nest], attributes: Mapping[str, Nest]) -
 @attrs.frozen
 class _Reference(Evaluator[np.ndarray]):
     run_opaque: RunOpaque | None = None
+    data_sizes: dict[str, int] = attrs.Factory(dict)
     keeps_values = False
 
     def weight(self, node: Node, weight: Weight) -> np.ndarray:
         return weight.array()
 
     def call(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
+        bound = sizes_bound_by(node)
+        result = self._run(node, args, kwargs)
+        if bound:
+            sizes = _named_sizes(node.spec, result)
+            self.data_sizes.update({name: sizes[name] for name in bound})
+        return result
+
+    def _run(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
+        if isinstance(condition := kwargs.get("condition"), dims.Condition):
+            if not condition.holds(self.data_sizes):
+                raise InputError(f"{dims.failure_message(condition)}\n  {node.place}")
+            return None
+        args, kwargs = fix_sizes((args, kwargs), self.data_sizes)
         if isinstance(node.target, Opaque):
             if self.run_opaque is None:
                 remedy = "Trace without intercepting it."
@@ -70,3 +79,13 @@ class _Reference(Evaluator[np.ndarray]):
             return evaluate(node.target, args, kwargs)
         except InputError as error:
             raise InputError(f"{error}\n  {node.place}") if node.origins else error from None
+
+
+def _named_sizes(specs: Nest, arrays: Nest) -> dict[str, int]:
+    """The size of each symbol that is an axis of one of `specs`."""
+    return {
+        name: size
+        for spec, array in zip(tensor_specs(specs), nest.leaves(arrays, np.ndarray), strict=True)
+        for dim, size in zip(spec.shape, array.shape, strict=True)
+        if (name := dims.symbol_name(dim))
+    }

@@ -26,7 +26,7 @@ def rewrite(
     """A new graph in which `visit` has had its say on each call, inside bodies too.
 
     `visit` runs under the new Builder, whose origins are those of the node. It gets the bodies of
-    a higher-order op as functions of Values. `sizes`, if given, fixes every symbol.
+    a higher-order op as functions of Values. `sizes`, if given, fixes the inputs' symbols.
     """
     shapes = graph.shapes if sizes is None else None
     with Builder(shapes, framework=graph.framework) as builder:
@@ -80,16 +80,18 @@ def specialise(graph: CanonicalGraph, sizes: Mapping[str, int]) -> CanonicalGrap
 
 
 def fix_sizes(value: Nest, sizes: Mapping[str, int] | None) -> Nest:
-    """A nest with its symbolic dims evaluated, those in specs too."""
+    """A nest with values for the symbols in `sizes`: in its dims, specs and conditions."""
     if not sizes:
         return value
 
-    def fix(leaf: dims.SymDim | TensorSpec) -> dims.Dim | TensorSpec:
+    def fix(leaf: dims.SymDim | dims.Condition | TensorSpec) -> object:
         if isinstance(leaf, TensorSpec):
             return attrs.evolve(leaf, shape=fix_sizes(leaf.shape, sizes))
-        return dims.evaluate(leaf, sizes)
+        if isinstance(leaf, dims.Condition):
+            return leaf.substituted(sizes)
+        return dims.substitute(leaf, sizes)
 
-    return nest.map_leaves(fix, value, dims.SymDim | TensorSpec)
+    return nest.map_leaves(fix, value, dims.SymDim | dims.Condition | TensorSpec)
 
 
 @attrs.frozen

@@ -29,7 +29,7 @@ _COMBINE = {"add": np.add, "multiply": np.multiply, "max": np.maximum, "min": np
 def take(x: Shaped, index: Shaped, *, axis: int) -> TensorSpec:
     """The axes of `index` take the place of `axis`."""
     el.common_dtype([index], ["int64"])
-    require(x.shape[axis] != 0 or index.size == 0, "there is nothing to index")
+    _require_entries(x.shape[axis], index)
     return TensorSpec(sh.replaced(x.shape, axis, *index.shape), x.dtype)
 
 
@@ -53,7 +53,7 @@ def scatter(
     require(combine == "replace" or combine in _COMBINE, f"{combine!r} is no way to combine")
     fits = x.ndim and index.ndim == 1 and sh.same_shape(updates.shape, index.shape + x.shape[1:])
     require(fits, "there must be one row of updates for each index")
-    require(x.shape[0] != 0 or index.size == 0, "there is nothing to index")
+    _require_entries(x.shape[0], index)
     return TensorSpec(x.shape, x.dtype)
 
 
@@ -185,6 +185,7 @@ def pad_edges(
         if before == 0 and after == 0:
             continue
         size = x.shape[axis]
+        require(size > 0, "an empty axis has no elements to pad with")
         source = arange(-before, 1, before + size + after, "int64")
         if mode == "reflect":
             require(before < size and after < size, "reflection needs widths below the size")
@@ -197,6 +198,11 @@ def pad_edges(
 
 def inverse_permutation(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _require_entries(length: Dim, index: Shaped) -> None:
+    """Clamping keeps an index inside an axis only if that is not empty, or there is no index."""
+    require(dims.expect(dims.minimum(index.size, 1) <= length), "there is nothing to index")
 
 
 def _offsets_along(shape: Sequence[Dim], index: Value, axis: int) -> Value:

@@ -67,7 +67,8 @@ def _slice(x: np.ndarray, *, axis: int, start: int, size: int, step: int) -> np.
 def slice_(x: Shaped, *, axis: int, start: Dim, size: Dim, step: int = 1) -> TensorSpec:
     """`size` elements, all within bounds: see `slice_range` for Python's rules."""
     require(step >= 1 and start >= 0 and size >= 0, "the start, size or step is out of range")
-    require(size == 0 or start + (size - 1) * step < x.shape[axis], "the slice is out of bounds")
+    is_inside = size == 0 or dims.expect(start + (size - 1) * step < x.shape[axis])
+    require(is_inside, "the slice is out of bounds")
     return TensorSpec(replaced(x.shape, axis, size), x.dtype)
 
 
@@ -251,7 +252,8 @@ def roll(x: Value, shift: Dim, axis: int) -> Value:
     size = x.shape[axis]
     if size == 0:
         return x
-    head, tail = split(x, [size - shift % size, shift % size], axis)
+    shift %= dims.maximum(size, 1)
+    head, tail = split(x, [size - shift, shift], axis)
     return concat([tail, head], axis=axis)
 
 
