@@ -7,6 +7,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import attrs
@@ -15,6 +16,7 @@ from crossfx.errors import Unsupported
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import family_of
+from crossfx.ir.ops import Complex
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Key = TypeVar("Key", bound=Hashable)
@@ -89,6 +91,19 @@ class Rule:
     def apply(self, arguments: Mapping[str, object], defaults: Mapping[str, object]) -> Any:
         """The rule's result for arguments that are all given by name."""
         return self.function(**self.bind((), arguments, defaults).arguments)
+
+    def part_by_part(self) -> Rule:
+        """The rule for complex tensors, if this one is linear in its first argument."""
+        first = next(iter(self.signature.parameters))
+
+        @functools.wraps(self.function)
+        def function(*args: object, **kwargs: object) -> Complex:
+            arguments = self.signature.bind(*args, **kwargs).arguments
+            operand = nest.map_leaves(Complex.of, arguments[first], Value)
+            parts = (nest.map_leaves(attrgetter(p), operand, Complex) for p in ("real", "imag"))
+            return Complex(*(self.function(**arguments | {first: part}) for part in parts))
+
+        return attrs.evolve(self, function=function)
 
     @functools.cached_property
     def _types(self) -> dict[str, set[object]]:

@@ -16,12 +16,14 @@ from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Result
 from crossfx.frontends.torch.fake.numbers import Datum, Formula
 from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.rules.complex_numbers import complex_rule
 from crossfx.frontends.torch.rules.operands import ComputedScalar, as_tensor
 from crossfx.frontends.torch.rules.table import rule_for
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import SymDim
+from crossfx.ir.ops import Complex
 
 _ON_VALUES: dict[Callable[..., Any], Callable[..., Value]] = {
     **{f: f for f in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)},
@@ -47,27 +49,27 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, An
 
 def apply_rule(op: Any, rule: Rule, arguments: dict[str, Any], results: list[Result]) -> list[Any]:
     """A cell for each of `results`, or None where the rule gives no value."""
-    fakes = nest.leaves(arguments, Fake)
-    reinterprets = op.overloadpacket.__name__ in ("view_as_real", "view_as_complex")
-    for layout in (
-        ()
-        if reinterprets
-        else (*(fake.example for fake in fakes), *(result.layout for result in results))
-    ):
-        if dtypes.name_of(layout.dtype) not in dtypes.ALL:
-            raise Unsupported(f"{dtypes.name_of(layout.dtype)} is not supported")
+    layouts = [*(f.example for f in nest.leaves(arguments, Fake)), *(r.layout for r in results)]
+    for name in (dtypes.name_of(layout.dtype.to_real()) for layout in layouts):
+        if name not in dtypes.ALL:
+            raise Unsupported(f"{name} is not supported")
+    if any(layout.dtype.is_complex for layout in layouts):
+        rule = complex_rule(op.overloadpacket.__name__, rule)
     given = {
         name: nest.map_leaves(functools.partial(_convert, rule, name), value)
         for name, value in arguments.items()
     }
-    result_dtype = dtypes.name_of(results[0].layout.dtype)
+    dtype = dtypes.name_of(results[0].layout.dtype.to_real())
 
-    def call(**replaced: Value) -> Any:
-        return rule.apply(given | replaced, _schema(op)[1] | {"result_dtype": result_dtype})
+    def call(**replaced: Value | Complex) -> Any:
+        result = rule.apply(given | replaced, _schema(op)[1] | {"result_dtype": dtype})
+        if not isinstance(result, Complex):
+            return result
+        return result.pairs() if results[0].layout.dtype.is_complex else result.as_real(dtype)
 
     if results[0].aliases_first_argument:
-        first = next(iter(arguments))
-        return [arguments[first].cell.view(lambda value: call(**{first: value}))]
+        name, whole = next(iter(arguments.items()))
+        return [whole.cell.view(lambda value: call(**{name: _tensor(whole, value)}))]
     return [None if value is None else Cell(value) for value in nest.leaves(call())]
 
 
@@ -88,10 +90,14 @@ def _schema(op: Any) -> tuple[list[str], dict[str, Any]]:
     return [argument.name for argument in arguments], defaults
 
 
+def _tensor(fake: Fake, value: Value) -> Value | Complex:
+    return Complex.from_pairs(value) if fake.example.dtype.is_complex else value
+
+
 def _convert(rule: Rule, name: str, leaf: Any) -> Any:
     """A number stays symbolic where the type of the rule's parameter allows that."""
     if isinstance(leaf, Fake):
-        return leaf.cell.read()
+        return _tensor(leaf, leaf.cell.read())
     if isinstance(leaf, torch.dtype):
         return dtypes.name_of(leaf)
     number = numbers.reveal(leaf)

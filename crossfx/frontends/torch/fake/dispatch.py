@@ -17,7 +17,6 @@ from crossfx.frontends.torch.fake.layout import Result
 from crossfx.frontends.torch.fake.memory import CPU, Memory, device_for
 from crossfx.frontends.torch.fake.tape import eagerly
 from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage, example_of
-from crossfx.frontends.torch.rules.complex_numbers import on_complex
 from crossfx.frontends.torch.rules.table import decomposition_for, rule_for
 from crossfx.ir import nest, ops
 from crossfx.ir.canonical.builder import Value
@@ -103,15 +102,14 @@ class FakeDispatch(TorchDispatchMode):
             return self._expand(definition, args, kwargs, autocasts=True)
         if variants.written_arguments(op) and variants.functional_variant(op):
             return self._run_in_place(op, args, kwargs)
-        is_complex = _involves_complex(op, args, kwargs)
-        if decomposition := (is_complex and on_complex(op)) or decomposition_for(op):
+        if decomposition := decomposition_for(op):
             try:
                 result = self._expand(decomposition, args, kwargs)
             except Unsupported as cause:
                 return self._compute(op, args, kwargs, cause)
             if result is not NotImplemented:
                 return result
-        if definition and (is_complex or not rule_for(op)):
+        if definition and (not rule_for(op) or _involves_complex(args, kwargs)):
             return self._expand(definition, args, kwargs)
         return self._compute(op, args, kwargs)
 
@@ -303,9 +301,9 @@ class FakeDispatch(TorchDispatchMode):
             self.assertions.append((truth.cell.read(), f"{message}\n  {self.memory.place}"))
 
 
-def _involves_complex(op: Any, args: Args, kwargs: Kwargs) -> bool:
+def _involves_complex(args: Args, kwargs: Kwargs) -> bool:
     def is_complex(leaf: Any) -> bool:
         dtype = leaf.example.dtype if isinstance(leaf, Fake) else leaf
         return isinstance(leaf, complex) or (isinstance(dtype, torch.dtype) and dtype.is_complex)
 
-    return op is aten._fft_r2c.default or any(map(is_complex, nest.leaves((args, kwargs))))
+    return any(map(is_complex, nest.leaves((args, kwargs))))
