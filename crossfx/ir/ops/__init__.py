@@ -17,7 +17,7 @@ from crossfx.ir.ops.activation import (
     softplus,
 )
 from crossfx.ir.ops.attention import additive_mask, attention
-from crossfx.ir.ops.complex_numbers import Complex, fft, irfft, rfft
+from crossfx.ir.ops.complex_numbers import Complex, fft, irfft, overlap_add, rfft
 from crossfx.ir.ops.control import branch, cond
 from crossfx.ir.ops.conv_pool import (
     adaptive_avg_pool,

@@ -12,8 +12,8 @@ from crossfx.errors import Unsupported
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.ops import elementwise as el, shape as sh
-from crossfx.ir.ops.creation import arange, full_like, positions, scalar
-from crossfx.ir.ops.indexing import take
+from crossfx.ir.ops.creation import arange, full, full_like, positions, scalar
+from crossfx.ir.ops.indexing import scatter, take
 from crossfx.ir.ops.special import hypot
 
 _LONGEST_TRANSFORM = 4096
@@ -119,6 +119,14 @@ def irfft(z: Complex, axes: Sequence[int], forward: bool, power: float, length: 
     has_mirror_image = (bins != 0) & (bins * 2 != length)
     z = z.map(lambda part: el.where(has_mirror_image, part * 2, part))
     return _transform(z, axis, length, length, forward, power).real
+
+
+def overlap_add(frames: Value, hop: int) -> Value:
+    """The sum of `frames`, which is [count, length, ...], with each `hop` after the one before."""
+    count, length, *rest = frames.shape
+    places = positions((count, length), 0) * hop + positions((count, length), 1)
+    zeros = full(shape=((count - 1) * hop + length, *rest), value=0, dtype=frames.dtype)
+    return scatter(zeros, sh.flatten(places), sh.flatten(frames, 0, 1), combine="add")
 
 
 def _transform(

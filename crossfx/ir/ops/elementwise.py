@@ -48,12 +48,12 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def common_dtype(operands: Sequence[Any], allowed: Sequence[str] = ALL) -> str:
+def common_dtype(operands: Sequence[Any], allowed: Sequence[str] | None = None) -> str:
     """The one dtype of the tensors among `operands`."""
     found = {x.dtype for x in operands if isinstance(x, TensorSpec | Value)}
     require(len(found) == 1, "the operands need to be tensors of one dtype")
     dtype = found.pop()
-    require(dtype in allowed, f"{dtype} is not supported")
+    require(allowed is None or dtype in allowed, f"{dtype} is not supported")
     return dtype
 
 
@@ -68,7 +68,7 @@ class Elementwise(Primitive[P, Value]):
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         self.signature.bind(*operands, **attributes)
         conditions, values = operands[: self.conditions], operands[self.conditions :]
-        dtype = common_dtype(values)
+        dtype = common_dtype(values, ALL)
         return (*conditions, *(_as_operand(x, dtype) for x in values)), {}
 
 
@@ -228,7 +228,9 @@ def _cast(x: np.ndarray, *, dtype: str) -> np.ndarray:
 @primitive(_cast, unchanged)
 def cast(x: Shaped, *, dtype: str) -> TensorSpec:
     """Floats truncate toward zero, and then wrap around into a narrow integer type."""
-    require(x.dtype in ALL and dtype in ALL, f"a cast to {dtype} is not supported")
+    require(
+        x.dtype == dtype or (x.dtype in ALL and dtype in ALL), f"a cast to {dtype} is not supported"
+    )
     return TensorSpec(x.shape, dtype)
 
 

@@ -22,6 +22,8 @@ UNDEFINED = [
     ("scaled_dot_product_attention", NON_FINITE),
     # Where a position is whole, rounding decides which neighbour is read with a weight of 0.
     ("interpolate", NON_FINITE),
+    # Where infinities cancel to NaN depends on the order in which a transform adds them.
+    ("*fft *fft[2n]", ["infinity"]),
     # Paddle never returns from an integer to a negative power.
     ("pow ldexp", dtypes.BITS),
 ]

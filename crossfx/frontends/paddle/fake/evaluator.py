@@ -18,7 +18,7 @@ from crossfx.frontends.paddle.fake import control, inference, layout, methods, n
 from crossfx.frontends.paddle.fake.const_eval import NeedsData
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.frontends.paddle.model import Members
-from crossfx.frontends.paddle.rules import FUNCTIONS, KERNELS, METHODS
+from crossfx.frontends.paddle.rules import FUNCTIONS, KERNELS, METHODS, complex_numbers
 from crossfx.frontends.paddle.rules.table import Aliasing, Rule
 from crossfx.frontends.paddle.trace import patches
 from crossfx.frontends.paddle.trace.patches import Args, Function, Kwargs
@@ -139,7 +139,7 @@ class Machine:
         if function is control.COND:
             return control.cond(self, *args, **kwargs)
         rule = FUNCTIONS.get(function)
-        if rule is not None:
+        if rule is not None and not _is_complex_arithmetic(rule, self.lift((args, kwargs))):
             bound = _signature(eager).bind(*args, **kwargs)
             bound.apply_defaults()
             result = self._apply(function.__name__, rule, (), dict(bound.arguments))
@@ -243,6 +243,8 @@ class Machine:
             Builder.current().refuse("auto_cast", _CASTS_DEPEND_ON_THE_DEVICE)
         kwargs.pop("name", None)
         out = kwargs.pop("out", None)
+        if complex_numbers.is_involved(_specs((args, kwargs))):
+            rule = complex_numbers.complex_rule(op, rule)
         bound = rule.bind(args, kwargs)
         (first, *others), keywords = nest.map_leaves(_operand, (bound.args, bound.kwargs))
         result = rule.function(first, *others, **keywords)
@@ -319,7 +321,7 @@ class Machine:
 
 _RANDOM = ("uniform", "gaussian", "rand", "bernoulli", "multinomial", "poisson", "gumbel")
 # These share memory with their operand, even where they have no lowering.
-_OTHER_VIEWS = ("as_strided", "view_dtype", "view_slice", "as_complex", "as_real", "real", "imag")
+_OTHER_VIEWS = ("as_strided", "view_dtype", "view_slice")
 
 
 def _overwritten(kernel: str, args: Args, kwargs: Kwargs) -> Any:
@@ -338,9 +340,18 @@ def _operand(leaf: Any) -> Any:
     return leaf.dim if issubclass(kind, numbers.SymbolicInt) else leaf
 
 
+def _specs(value: Any) -> Any:
+    return nest.map_leaves(lambda x: x.spec if type(x) is SymbolicTensor else x, value)
+
+
+def _is_complex_arithmetic(rule: Rule, arguments: Any) -> bool:
+    """Only kernels and operators have rules for that, so a function's own code must run."""
+    return rule.memory is Aliasing.FRESH and complex_numbers.is_involved(_specs(arguments))
+
+
 def _check_dtypes(arguments: Any) -> None:
     for tensor in _symbolic(arguments):
-        if tensor.spec.dtype not in dtypes.ALL:
+        if tensor.spec.dtype not in (*dtypes.ALL, *complex_numbers.PARTS):
             raise Unsupported(f"{tensor.spec.dtype} is not supported")
 
 

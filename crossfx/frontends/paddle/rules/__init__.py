@@ -3,6 +3,7 @@
 from crossfx.frontends.paddle.rules import (  # noqa: F401
     activation,
     attention,
+    complex_numbers,
     conv_pool,
     creation,
     detection,
@@ -16,6 +17,8 @@ from crossfx.frontends.paddle.rules import (  # noqa: F401
     reduction,
     resize,
     shape,
+    signal,
+    solvers,
     special,
 )
 from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, METHODS

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import paddle
 
-from crossfx.errors import Unsupported
 from crossfx.frontends.paddle.rules.promotion import promote
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
@@ -101,7 +100,7 @@ def cross(x: Value, y: Value, axis: int = 9) -> Value:
 @KERNELS.rule()
 def matrix_power(x: Value, n: int) -> Value:
     if n < 0:
-        raise Unsupported("a negative power needs an inverse")
+        return matrix_power(ops.inverse(x), -n)
     if n == 0:
         return ops.broadcast_to(ops.eye(x.shape[-1], x.shape[-1], x.dtype), shape=x.shape)
     if n == 1:

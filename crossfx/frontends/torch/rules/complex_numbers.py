@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import torch
+from torch import Tensor
 
 from crossfx.errors import Unsupported
 from crossfx.frontends.common.rules import Function, Rule, RuleTable
@@ -103,3 +104,19 @@ def rfft(self: Value, dim: Sequence[int], normalization: int, onesided: bool) ->
 @_only_complex("_fft_c2r")
 def irfft(self: Complex, dim: Sequence[int], normalization: int, last_dim_size: Dim) -> Value:
     return ops.irfft(self, dim, False, normalization / 2, last_dim_size)
+
+
+@decomposition("stft.default")
+def stft(
+    x: Tensor,
+    n_fft: int,
+    hop: int | None = None,
+    width: int | None = None,
+    window: Tensor | None = None,
+    *options: bool | None,
+) -> Tensor:
+    """Torch's definition in C++ would fix the length. That in Python keeps it symbolic."""
+    return torch._refs.stft(x, n_fft, hop, width, window, False, "constant", *options)
+
+
+decomposition("stft.center")(torch._refs.stft)
