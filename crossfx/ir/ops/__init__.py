@@ -151,6 +151,15 @@ from crossfx.ir.ops.reduction import (
     vector_norm,
 )
 from crossfx.ir.ops.resize import grid_sample, resize
+from crossfx.ir.ops.selection import (
+    compact,
+    count_up,
+    masked_select,
+    nonzero,
+    size_from,
+    trim,
+    true_positions,
+)
 from crossfx.ir.ops.shape import (
     along,
     broadcast_to,
