@@ -11,8 +11,10 @@ import crossfx
 from benchmarks.measuring import in_fresh_process, peak_memory, resident_megabytes, timed
 from benchmarks.models import MODELS, STACK_WIDTH, residual_stack
 from benchmarks.tables import Options, Row, Table
-from crossfx.comparison.models.anchored import align_sides, both_sides
 from crossfx.comparison.models.bound import BoundModel, Example
+from crossfx.comparison.models.pair import ModelPair
+from crossfx.comparison.report.progress import Progress
+from crossfx.comparison.report.sides import Both
 
 _FRAMEWORKS = ("torch", "paddle")
 _LAYERS = (100, 1000)
@@ -46,7 +48,7 @@ def _alignment(layers: int) -> Row:
     example = Example.of(np.ones((1, STACK_WIDTH), "float32"), models)
     left, right = (BoundModel(model, example, "benchmarked") for model in models)
     start = time.thread_time()
-    alignment = align_sides(*both_sides(left, right, None))
+    alignment = ModelPair.of(Both(left, right), Both(*_FRAMEWORKS), None, Progress(False)).align()
     seconds = time.thread_time() - start
     if len(alignment.layer_pairs) != 3 * layers:
         raise RuntimeError(f"only {len(alignment.layer_pairs)} layers were paired.")

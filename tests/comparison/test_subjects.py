@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import crossfx
-from crossfx.comparison.checks import graph_diff
+from crossfx.comparison.models import pair as model_pair
 from tests.comparison.checks import assert_one, assert_same
 from tests.comparison.ports import ARCHITECTURES, Fault, Plan
 from tests.support.kits import KITS, PADDLE, TORCH, change, eager, model_of, normal, state_of
@@ -134,7 +134,7 @@ def test_saved_graphs_compare_with_no_framework(tmp_path):
 )
 def test_models_without_weights_compare_by_structure(fault, is_large, monkeypatch):
     if is_large:
-        monkeypatch.setattr(graph_diff, "_MADE_UP_WEIGHTS", 0)
+        monkeypatch.setattr(model_pair, "_MADE_UP_WEIGHTS", 0)
     with torch.device("meta"):
         original, x = ARCHITECTURES["encoder"](TORCH, Plan())
     with paddle.LazyGuard():

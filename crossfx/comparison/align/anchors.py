@@ -7,6 +7,7 @@ that has no weights becomes a `Link` from one anchor to the next.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 
 import attrs
@@ -21,14 +22,14 @@ from crossfx.comparison.graph.flat import (
     viewed,
 )
 from crossfx.comparison.graph.slots import Slot
-from crossfx.ir import nest
+from crossfx.ir import nest, ops
 from crossfx.ir.node import Node
 
 BEFORE, AFTER = 0, 1
 # A residual stream links each layer to all the others, so a search ends after this many.
 _LINKS_SOUGHT = 5
-_GATES = ("sigmoid", "tanh")
-_ORDER_MATTERS = ("matmul", "attention", "concat", "subtract", "divide", "where")
+_GATES = (ops.sigmoid, ops.tanh)
+_ORDER_MATTERS = (ops.matmul, ops.attention, ops.concat, ops.subtract, ops.divide, ops.where)
 
 
 @attrs.frozen
@@ -211,12 +212,12 @@ def _ops_on(operand: Node, user: Node) -> list[str]:
     if is_view(user):
         return []
     name = op_name(user)
-    if name in _ORDER_MATTERS:
+    if user.target in _ORDER_MATTERS:
         operands = nest.leaves(user.args)
         return [name, *(f"{name} {at}" for at, used in enumerate(operands) if used is operand)]
-    if name == "multiply":
+    if user.target is ops.multiply:
         factors = [viewed(used) for used in user.all_input_nodes if used is not operand]
-        return [name, *(f"times {op_name(x)}" for x in factors if op_name(x) in _GATES)]
+        return [name, *(f"times {op_name(x)}" for x in factors if x.target in _GATES)]
     return [name] if family(user) == "elementwise" else [name, family(user)]
 
 
@@ -225,5 +226,5 @@ def _tensors_of(node: Node, path: tuple[Hashable, ...]) -> Iterator[tuple[Hashab
         yield path, node
         return
     for user in node.users:
-        if op_name(user) == "getitem":
+        if user.target is operator.getitem:
             yield from _tensors_of(user, (*path, user.args[1]))

@@ -9,14 +9,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from crossfx.comparison.align.anchors import Anchor
-from crossfx.comparison.graph.flat import RECURRENT, FlatGraph, family, is_tensor, is_view, op_name
+from crossfx.comparison.graph.flat import (
+    RECURRENT,
+    FlatGraph,
+    family,
+    is_tensor,
+    is_view,
+    shape_of,
+    size_of,
+)
 from crossfx.comparison.graph.slots import Slot
 from crossfx.comparison.numerics.layouts import squeezed
-from crossfx.ir import nest
+from crossfx.ir import nest, ops
+from crossfx.ir.canonical.graph import Opaque
 from crossfx.ir.node import Node
 
-MATRIX_OPS = ("linear", "conv", "conv_transpose", "matmul")
-_ROOTS = ("sqrt", "rsqrt", "power")
+MATRIX_OPS = (ops.linear, ops.conv, ops.conv_transpose, ops.matmul)
+_ROOTS = (ops.sqrt, ops.rsqrt, ops.power)
 # How many nodes a layer that is written out may span.
 _REACH = 8
 
@@ -25,7 +34,7 @@ def find_layers(flat: FlatGraph, slots_inside: Callable[[Node], dict[str, Slot]]
     """`slots_inside` gives the weights of an intercepted layer."""
     finder = _Finder(flat)
     for node in flat.nodes:
-        if op_name(node) == "opaque":
+        if isinstance(node.target, Opaque):
             finder.add("opaque", node, slots_inside(node))
         elif node not in flat.weight_only and not flat.weight_only.isdisjoint(node.all_input_nodes):
             finder.visit(node)
@@ -45,13 +54,13 @@ class _Finder:
         self.owners[node] = Anchor(kind, node, [node], slots)
 
     def visit(self, node: Node) -> None:
-        name, weights = op_name(node), self._weights_of(node)
-        if name == "matmul" and len(weights) == 1:
+        op, weights = node.target, self._weights_of(node)
+        if op is ops.matmul and len(weights) == 1:
             (operand,) = weights.values()
             self.add("matrix", node, {"weight": _matrix(operand, operand is node.args[1])})
-        elif name in MATRIX_OPS and "weight" in weights:
+        elif op in MATRIX_OPS and "weight" in weights:
             self.add("matrix", node, {role: Slot(used) for role, used in weights.items()})
-        elif name in RECURRENT:
+        elif op in RECURRENT:
             roles = sorted(weights, key=lambda role: role != "input_weight")
             self.add("recurrent", node, {role: Slot(weights[role]) for role in roles})
         else:
@@ -99,28 +108,27 @@ class _Finder:
     def _is_transposed(self, node: Node, weight: Node) -> bool:
         """For a matrix that is masked or scaled on its way to a product: is it [in, out] here?"""
         is_transposed = False
-        while node not in self.flat.input_dependent and weight.spec.ndim == 2:
+        while node not in self.flat.input_dependent and weight.tensor_spec.ndim == 2:
             users = [user for user in self.flat.users(node) if is_tensor(user)]
             if not users:
                 break
-            node, operand = max(users, key=lambda user: user.spec.size), node
-            is_transposed ^= op_name(node) == "transpose" and node.spec.ndim == 2
-            if op_name(node) in ("linear", "matmul") and operand is node.args[1]:
-                return is_transposed ^ (op_name(node) == "matmul")
+            node, operand = max(users, key=lambda user: size_of(user)), node
+            is_transposed ^= node.target is ops.transpose and node.tensor_spec.ndim == 2
+            if node.target in (ops.linear, ops.matmul) and operand is node.args[1]:
+                return is_transposed ^ (node.target is ops.matmul)
         return False
 
     def _role(self, node: Node, weight: Node) -> str:
-        name = op_name(node)
-        next_ops = [op_name(user) for user in self._consumers(node)]
+        op, next_ops = node.target, [user.target for user in self._consumers(node)]
         if node not in self.flat.input_dependent:
-            if name in _ROOTS or (name == "add" and set(next_ops) & set(_ROOTS)):
+            if op in _ROOTS or (op is ops.add and set(next_ops) & set(_ROOTS)):
                 return "variance"
-            if name == "multiply" and next_ops == ["subtract"] and self._is_subtracted(node):
+            if op is ops.multiply and next_ops == [ops.subtract] and self._is_subtracted(node):
                 is_alone = sum(used in self.flat.weight_only for used in node.all_input_nodes) == 1
                 return "mean" if is_alone or weight is node.args[0] else "weight"
-        if name in ("subtract", "divide") and weight is node.args[1]:
-            return "mean" if name == "subtract" else "divisor"
-        return "bias" if name in ("add", "subtract") else "weight"
+        if op in (ops.subtract, ops.divide) and weight is node.args[1]:
+            return "mean" if op is ops.subtract else "divisor"
+        return "bias" if op in (ops.add, ops.subtract) else "weight"
 
     def _is_subtracted(self, node: Node) -> bool:
         return all(user.args[0] is not node for user in self._consumers(node))
@@ -132,7 +140,7 @@ class _Finder:
     def _absorb(self, node: Node, slots: dict[str, Slot]) -> bool:
         """Make `node` part of the layer that it completes, if there is one."""
         size = next(iter(slots.values())).size
-        if slots.keys() == {"bias"} and op_name(node) == "add":
+        if slots.keys() == {"bias"} and node.target is ops.add:
             for layer, is_direct in self._summands(node, True, _REACH):
                 if (
                     "bias" not in layer.slots
@@ -176,7 +184,7 @@ class _Finder:
                 continue
             if layer is not None and layer.kind == "matrix" and used in layer.members:
                 yield layer, is_direct
-            elif is_view(used) or op_name(used) == "add":
+            elif is_view(used) or used.target is ops.add:
                 yield from self._summands(used, is_direct and is_view(used), reach - 1)
 
     def _factors(self, node: Node, reach: int) -> Iterator[Anchor]:
@@ -184,26 +192,29 @@ class _Finder:
         for used in self.flat.operands(node):
             is_dynamic = used in self.flat.input_dependent
             streams = sum(operand in self.flat.input_dependent for operand in used.all_input_nodes)
-            is_scaling = op_name(used) in ("multiply", "divide")
+            is_scaling = used.target in (ops.multiply, ops.divide)
             if (is_dynamic and len(used.users) > 1) or not reach:
                 continue
             if used in self.owners:
-                if self.owners[used].kind in ("vector", "table") and op_name(used) != "embedding":
+                if (
+                    self.owners[used].kind in ("vector", "table")
+                    and used.target is not ops.embedding
+                ):
                     yield self.owners[used]
             elif is_view(used) or (family(used) == "elementwise" and (streams <= 1 or is_scaling)):
                 yield from self._factors(used, reach - 1)
 
 
 def _out_axis(layer: Anchor) -> int:
-    return {"conv_transpose": 1, "matmul": -2}.get(op_name(layer.head), 0)
+    return {ops.conv_transpose: 1, ops.matmul: -2}.get(layer.head.target, 0)
 
 
 def _matrix(node: Node, transposed: bool) -> Slot:
     """Without the copies that a batched product may make of it."""
     inner = node
-    while op_name(inner) in ("reshape", "broadcast_to", "cast"):
+    while inner.target in (ops.reshape, ops.broadcast_to, ops.cast):
         inner = inner.args[0]
-        if inner.spec.shape == node.spec.shape[-2:]:
+        if shape_of(inner) == shape_of(node)[-2:]:
             return Slot(inner, transposed)
     return Slot(node, transposed)
 
@@ -211,10 +222,10 @@ def _matrix(node: Node, transposed: bool) -> Slot:
 def _unsliced(node: Node) -> Node:
     """The whole of a table that is cut to the input's length or repeated over the batch."""
     chain = [node]
-    while op_name(chain[-1]) not in ("get_attr", "concat"):
+    while chain[-1].op != "get_attr" and chain[-1].target is not ops.concat:
         chain.append(chain[-1].args[0])
     for outer, inner in zip(reversed(chain[:-1]), reversed(chain), strict=False):
-        if op_name(outer) == "broadcast_to" or (op_name(outer) == "slice" and _has_one_use(inner)):
+        if outer.target is ops.broadcast_to or (outer.target is ops.slice and _has_one_use(inner)):
             return inner
     return node
 

@@ -39,7 +39,10 @@ class _Stage(enum.IntEnum):
 
 @attrs.frozen
 class Alignment:
-    """`guesses` are groups of left layers that dataflow, weights and names cannot tell apart."""
+    """The anchors of both graphs, and which correspond. `partners` maps either way.
+
+    `guesses` are groups of left layers that dataflow, weights and names cannot tell apart.
+    """
 
     left: Sequence[Anchor]
     right: Sequence[Anchor]
@@ -65,11 +68,7 @@ class Alignment:
         return 2 * alike / count if count else 1.0
 
 
-def align(
-    left: Sequence[Anchor],
-    right: Sequence[Anchor],
-    known: Iterable[Pair],
-) -> Alignment:
+def align(left: Sequence[Anchor], right: Sequence[Anchor], known: Iterable[Pair]) -> Alignment:
     """Extend the `known` pairs, which include the inputs and the outputs, as far as they go."""
     matcher = _Matcher()
     matcher.pair_all(known)

@@ -10,14 +10,15 @@ import attrs
 import numpy as np
 
 from crossfx.comparison.align.anchors import Anchor
-from crossfx.comparison.graph.flat import FlatGraph, is_view, op_name
+from crossfx.comparison.graph.flat import FlatGraph, is_view, shape_of
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 
 _DEEPEST = 2
 _REACH = 12
 
 Rows = tuple[int, ...]
-# For each number of cuts in a row, from none: the layers that result.
+# choices[k]: the layers that one layer becomes after k nested splits.
 Choices = list[list[Anchor]]
 
 
@@ -72,15 +73,15 @@ def _choices(flat: FlatGraph, layer: Anchor) -> Choices:
     head = layer.head
     if (
         layer.kind != "matrix"
-        or op_name(head) == "conv_transpose"
+        or head.target is ops.conv_transpose
         or head.kwargs.get("groups", 1) > 1
     ):
         return choices
     weight = layer.slots["weight"]
-    if (op_name(head) != "conv" and len(weight.shape) != 2) or not _is_cut(flat, head, _REACH):
+    if (head.target is not ops.conv and len(weight.shape) != 2) or not _is_cut(flat, head, _REACH):
         return choices
-    axis = {"conv": 1, "matmul": -1 if weight.transposed else -2}.get(op_name(head), -1)
-    shape = head.spec.shape
+    axis = {ops.conv: 1, ops.matmul: -1 if weight.transposed else -2}.get(head.target, -1)
+    shape = shape_of(head)
     rows = np.arange(shape[axis], dtype=np.int32).reshape(-1, *[1] * (len(shape[axis:]) - 1))
     for depth in range(1, _DEEPEST + 1):
         tips: dict[Rows, Node] = {}
@@ -93,9 +94,9 @@ def _choices(flat: FlatGraph, layer: Anchor) -> Choices:
 
 
 def _passes_rows_on(node: Node, user: Node) -> bool:
-    if op_name(user) == "add":
-        return user.spec.shape == node.spec.shape
-    return is_view(user) or op_name(user) == "slice"
+    if user.target is ops.add:
+        return shape_of(user) == shape_of(node)
+    return is_view(user) or user.target is ops.slice
 
 
 def _is_cut(flat: FlatGraph, node: Node, reach: int) -> bool:
@@ -103,7 +104,7 @@ def _is_cut(flat: FlatGraph, node: Node, reach: int) -> bool:
     return reach > 0 and all(
         user.op != "output"
         and _passes_rows_on(node, user)
-        and (op_name(user) == "slice" or _is_cut(flat, user, reach - 1))
+        and (user.target is ops.slice or _is_cut(flat, user, reach - 1))
         for user in node.users
     )
 
@@ -116,9 +117,9 @@ def _follow(
         tips.setdefault(tuple(np.unique(rows).tolist()), tip)
         return
     for user in node.users:
-        is_moved = op_name(user) not in ("add", "cast")
+        is_moved = user.target not in (ops.add, ops.cast)
         moved = user.target.numpy(rows, **user.kwargs) if is_moved else rows
-        is_fewer = op_name(user) == "slice" and len(np.unique(moved)) < len(np.unique(rows))
+        is_fewer = user.target is ops.slice and len(np.unique(moved)) < len(np.unique(rows))
         _follow(flat, user, moved, user if is_fewer else tip, cuts - is_fewer, tips)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from crossfx.comparison.align.anchors import Anchor, slot_pairs
 from crossfx.comparison.align.matcher import Alignment, Pair
 from crossfx.comparison.graph.slots import Slot, WeightSet
+from crossfx.comparison.report.sides import Side
 
 
 def copy_layer(pair: Pair, source: WeightSet, destination: WeightSet) -> None:
@@ -19,9 +20,7 @@ def copy_layer(pair: Pair, source: WeightSet, destination: WeightSet) -> None:
 def staged_copy(pairs: Iterable[Pair], source: WeightSet, destination: WeightSet) -> WeightSet:
     """`destination` as it would be with the weights of these pairs copied over."""
     staged = destination.copy()
-    for pair in {
-        (ours.identity, theirs.identity): (ours, theirs) for ours, theirs in pairs
-    }.values():
+    for pair in {(pair[0].identity, pair[1].identity): pair for pair in pairs}.values():
         copy_layer(pair, source, staged)
     return staged
 
@@ -35,7 +34,9 @@ def is_learned(layer: Anchor, weights: WeightSet) -> bool:
     return has_parameters or "variance" in layer.slots or layer.kind == "opaque"
 
 
-def unmatched(alignment: Alignment, side: int, weights: WeightSet) -> dict[Anchor, dict[str, Slot]]:
+def unmatched(
+    alignment: Alignment, side: Side, weights: WeightSet
+) -> dict[Anchor, dict[str, Slot]]:
     """For each learned layer of one model, the weights that no layer of the other has."""
     layers: Sequence[Anchor] = (alignment.left, alignment.right)[side]
     matched = [both[side] for pair in alignment.layer_pairs for _, *both in slot_pairs(*pair)]
@@ -58,7 +59,7 @@ def _is_covered(slot: Slot, matched: Sequence[Slot], weights: WeightSet) -> bool
     overlapping = {other.identity: other for other in matched if not names.isdisjoint(other.names)}
     if not overlapping:
         return False
-    coverage = weights.coverage()
+    coverage = weights.filled(False)
     for other in overlapping.values():
         other.write(coverage, np.broadcast_to(True, other.shape))
     return bool(slot.read(coverage).all())

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-import attrs
 import numpy as np
 
 from crossfx.api.compiling import Compiled, recipe_of
-from crossfx.comparison.checks.graph_diff import GraphDiff
-from crossfx.comparison.checks.verdict import Verdict
-from crossfx.comparison.explain.wording import Labels
-from crossfx.comparison.models import outputs
-from crossfx.comparison.models.anchored import Hints, both_sides, fit_tolerance
+from crossfx.comparison.checks.lockstep import Settings
+from crossfx.comparison.checks.verdict import judge
+from crossfx.comparison.models.anchored import Hints
 from crossfx.comparison.models.bound import BoundModel, Example
+from crossfx.comparison.models.outputs import RealOutputs, expected_rounding, weak_match_warnings
+from crossfx.comparison.models.pair import ModelPair, fit_tolerance
 from crossfx.comparison.numerics.tolerance import Tolerance
 from crossfx.comparison.report.findings import Finding, Report
 from crossfx.comparison.report.progress import Progress
+from crossfx.comparison.report.sides import Both, Side
 from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.runtime.agreement import as_arrays
@@ -54,11 +54,10 @@ def compare(
     example = Example.of(inputs, (left, right))
     if isinstance(right, Compiled) and recipe_of(right) is None:
         return _against_library(BoundModel(left, example, "left", intercept), right, tolerance)
-    models = bar.over([("left", left), ("right", right)], "tracing")
-    ours, theirs = (BoundModel(model, example, role, intercept) for role, model in models)
-    sides, labels = both_sides(ours, theirs, hints), _name_sides(ours, theirs)
-    diff = GraphDiff(sides, labels, fit_tolerance(tolerance, sides), bar, copy=weights == "copy")
-    return Verdict(diff).report(gradients)
+    given = bar.over([("left", left), ("right", right)], "tracing")
+    models = Both(*(BoundModel(model, example, role, intercept) for role, model in given))
+    pair = ModelPair.of(models, _names_of(models), hints, bar)
+    return judge(pair, Settings(fit_tolerance(tolerance, pair.sides), weights == "copy"), gradients)
 
 
 def _check_arguments(left: Any, right: Any, weights: Any, gradients: bool) -> None:
@@ -73,32 +72,30 @@ def _check_arguments(left: Any, right: Any, weights: Any, gradients: bool) -> No
         )
 
 
-def _name_sides(left: BoundModel, right: BoundModel) -> Labels:
-    frameworks = (left.graph.framework, right.graph.framework)
-    names = (frameworks[0].title(), "TVM" if right.compiled else frameworks[1].title())
-    return Labels(names if all(names) and names[0] != names[1] else ("left", "right"), frameworks)
+def _names_of(models: Both[BoundModel]) -> Both[str]:
+    names = models.map(
+        lambda x: "TVM" if isinstance(x.given, Compiled) else x.graph.framework.title()
+    )
+    return names if all(names) and names.left != names.right else Both("left", "right")
 
 
 def _against_library(left: BoundModel, library: Compiled, tolerance: Tolerance) -> Report:
     """An exported library holds no graph, so only its outputs can be compared."""
     if not left.has_data:
         raise InputError("the left model has no weights, and a library no structure. Load them.")
-    side, _ = both_sides(left, left, None)
-    weights, tolerance = side.made_up_weights(), fit_tolerance(tolerance, [side])
-    args, kwargs = left.example.arguments(np.array)
-    ours = outputs.real_outputs(side, weights)
-    theirs = nest.leaves(as_arrays(library(*args, **kwargs)), np.ndarray)
-    rounding = outputs.expected_rounding(side.flat, tolerance)
-    report = Report(
-        (left.graph.framework.title() or "left", "TVM"),
-        warnings=outputs.weak_match_warnings(side, weights, ours),
-        error=outputs.largest_difference(ours, theirs),
-        tolerance=tolerance.allowed(rounding),
+    pair = ModelPair.of(
+        Both(left, left), Both(left.graph.framework.title() or "left", "TVM"), None, Progress(False)
     )
-    if not outputs.differ(ours, theirs, tolerance, rounding):
-        return report
+    ours, tolerance = pair.real_outputs(Side.LEFT), fit_tolerance(tolerance, pair.sides)
+    args, kwargs = left.example.arguments(np.array)
+    theirs = nest.leaves(as_arrays(library(*args, **kwargs)), np.ndarray)
+    real = RealOutputs(
+        Both(ours, theirs), tolerance, expected_rounding(pair.sides.left.flat, tolerance)
+    )
+    warnings = weak_match_warnings(pair.runners.left, pair.weights.left, ours)
     message = (
         "the outputs differ, and an exported library holds no layers to point at. "
         "Compare with the result of compile(), or with the saved graph."
     )
-    return attrs.evolve(report, findings=[Finding("value", message)])
+    findings = [Finding("value", message)] if real.differ else []
+    return Report(pair.labels.names, findings, [], warnings, [], real.error, real.allowed)

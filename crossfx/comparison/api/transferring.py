@@ -7,18 +7,20 @@ from typing import Any
 
 from crossfx.api.compiling import Compiled
 from crossfx.comparison.align.matcher import Alignment
-from crossfx.comparison.align.weight_map import is_learned, unmatched
-from crossfx.comparison.checks.graph_diff import GraphDiff
+from crossfx.comparison.align.weight_map import unmatched
+from crossfx.comparison.checks.graph_diff import diff_graphs
+from crossfx.comparison.checks.lockstep import Settings
 from crossfx.comparison.checks.pairing import ambiguities
 from crossfx.comparison.explain.weights import WeightComparison, unmatched_finding
-from crossfx.comparison.explain.wording import Labels
 from crossfx.comparison.graph.slots import WeightSet
-from crossfx.comparison.models import outputs
-from crossfx.comparison.models.anchored import Hints, align_sides, both_sides, fit_tolerance
+from crossfx.comparison.models.anchored import Hints
 from crossfx.comparison.models.bound import BoundModel, Example
+from crossfx.comparison.models.outputs import RealOutputs, weak_match_warnings
+from crossfx.comparison.models.pair import ModelPair, fit_tolerance
 from crossfx.comparison.numerics.tolerance import Tolerance
 from crossfx.comparison.report.findings import counted, listed
 from crossfx.comparison.report.progress import Progress
+from crossfx.comparison.report.sides import Both, Side
 from crossfx.errors import CrossfxError, CrossfxWarning, InputError
 
 _PROBLEMS_SHOWN = 8
@@ -47,21 +49,18 @@ def transfer_weights(
     taker = BoundModel(destination, example, "destination", intercept)
     if taker.capture is None:
         raise InputError("the destination is a loaded graph, which cannot change. Pass the model.")
-    sides = both_sides(giver, taker, hints)
+    names = Both("the source", "the destination")
+    pair = ModelPair.of(Both(giver, taker), names, hints, Progress(None))
     for model in (giver, taker):
         if not model.has_data:
             raise InputError(
                 f"the {model.role} has weights without data, as on the meta device or under "
                 "LazyGuard. Build it with real ones."
             )
-    labels = Labels(
-        ("the source", "the destination"), (giver.graph.framework, taker.graph.framework)
-    )
-    diff = GraphDiff(sides, labels, fit_tolerance(Tolerance(), sides), Progress(None), copy=True)
-    alignment = align_sides(*sides)
-    _require_partners(diff, alignment)
-    alignment, weights = _settled(diff, alignment)
-    _require_consistency(diff, alignment, weights)
+    alignment = pair.align()
+    _require_partners(pair, alignment)
+    alignment, weights = _settled(pair, alignment)
+    _require_consistency(pair, alignment, weights)
     doubts = list(ambiguities(alignment))
     if unused := taker.unused_parameters():
         doubts.append(f"These inputs do not use {listed(unused)}, so those were left as they were.")
@@ -70,34 +69,33 @@ def transfer_weights(
     taker.assign(weights.staged)
 
 
-def _settled(diff: GraphDiff, alignment: Alignment) -> tuple[Alignment, WeightSet]:
+def _settled(pair: ModelPair, alignment: Alignment) -> tuple[Alignment, WeightSet]:
     """If the outputs still differ, alike layers may be paired wrongly or a buffer needed too."""
-    weights = diff.copied(alignment)
-    ours, theirs = map(outputs.real_outputs, diff.sides, (diff.weights[0], weights))
-    rounding = outputs.expected_rounding(diff.left.flat, diff.tolerance)
-    differs = outputs.differ(ours, theirs, diff.tolerance, rounding)
-    if differs or outputs.weak_match_warnings(diff.left, diff.weights[0], ours):
-        outcome = diff.outcome(alignment, outputs_uninformative=not differs)
-        return outcome.alignment, outcome.weights
+    weights, tolerance = pair.copied(alignment), fit_tolerance(Tolerance(), pair.sides)
+    real = RealOutputs.of(pair, weights, tolerance)
+    if real.differ or weak_match_warnings(pair.runners.left, pair.weights.left, real.values.left):
+        settings = Settings(tolerance, copy=True, outputs_uninformative=not real.differ)
+        diff = diff_graphs(pair, alignment, settings)
+        return diff.alignment, diff.weights.right
     return alignment, weights
 
 
-def _require_partners(diff: GraphDiff, alignment: Alignment) -> None:
+def _require_partners(pair: ModelPair, alignment: Alignment) -> None:
     _refuse(
         [
             unmatched_finding(
-                layer, slots, side, alignment.partners.get(layer), diff.labels
+                layer, slots, side, alignment.partners.get(layer), pair.labels
             ).message
-            for side in (0, 1)
-            for layer, slots in unmatched(alignment, side, diff.weights[side]).items()
+            for side in Side
+            for layer, slots in unmatched(alignment, side, pair.weights[side]).items()
         ]
     )
 
 
-def _require_consistency(diff: GraphDiff, alignment: Alignment, weights: WeightSet) -> None:
+def _require_consistency(pair: ModelPair, alignment: Alignment, weights: WeightSet) -> None:
     """A tensor that the destination ties cannot take two different ones."""
-    compared = WeightComparison(alignment, (diff.weights[0], weights), diff.labels)
-    clashes = [pair for pair in compared.mismatches if any(map(is_learned, pair, diff.weights))]
+    compared = WeightComparison(alignment, Both(pair.weights.left, weights), pair.labels)
+    clashes = filter(pair.is_learned, compared.mismatches)
     _refuse([finding.message for finding in compared.findings(clashes)])
 
 

@@ -10,15 +10,17 @@ import numpy as np
 
 from crossfx.comparison.align.anchors import slot_pairs
 from crossfx.comparison.align.matcher import Pair
-from crossfx.comparison.checks.graph_diff import GraphDiff, GraphDiffResult
+from crossfx.comparison.checks.graph_diff import GraphDiff
 from crossfx.comparison.checks.pairing import ties
 from crossfx.comparison.explain.places import place_of_layer
-from crossfx.comparison.graph.flat import viewed
+from crossfx.comparison.graph.flat import shape_of, viewed
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models.backward import Backward, backward
 from crossfx.comparison.models.bound import Example
+from crossfx.comparison.models.pair import ModelPair
 from crossfx.comparison.numerics.tolerance import epsilon, is_float
 from crossfx.comparison.report.findings import Finding, Place, listed
+from crossfx.comparison.report.sides import Side
 from crossfx.errors import InputError
 from crossfx.ir.node import Node
 from crossfx.ir.written.regions import Region
@@ -32,21 +34,21 @@ _NUDGES = 2
 
 
 def gradient_findings(
-    diff: GraphDiff, outcome: GraphDiffResult, rounding: float, is_parted: bool
+    models: ModelPair, diff: GraphDiff, rounding: float, is_parted: bool
 ) -> list[Finding]:
     """If the results differ already, so will the gradients, and only cuts in their flow count."""
-    for side in diff.sides:
+    for side in models.sides:
         if side.model.capture is None or not side.model.has_data:
             raise InputError(
                 f"the {side.model.role} model is a loaded graph or has no weights, so it has no "
                 "gradients. Pass the model with its weights, or gradients=False."
             )
-    gradients = _Gradients(diff, outcome, min(_MARGIN * rounding, 0.25))
+    gradients = _Gradients(models, diff, min(_MARGIN * rounding, 0.25))
     findings = list(dict.fromkeys(gradients.frozen()))
     if is_parted:
-        return [*findings, *gradients.stopped(outcome.alignment.pairs)]
+        return [*findings, *gradients.stopped(diff.alignment.pairs)]
     parted = gradients.parted()
-    for pairs, tie in ties(diff, outcome.alignment):
+    for pairs, tie in ties(models, diff.alignment):
         if not parted.keys().isdisjoint(pairs):
             parted = {pair: error for pair, error in parted.items() if pair not in pairs}
             message = f"{tie.message}, so their gradients differ"
@@ -57,26 +59,27 @@ def gradient_findings(
 
 
 class _Gradients:
-    def __init__(self, diff: GraphDiff, outcome: GraphDiffResult, bar: float) -> None:
-        self._sides, self._outcome, self._bar = diff.sides, outcome, bar
-        self._weights = (diff.weights[0], outcome.weights)
-        self._names = diff.labels.names
-        self._example = diff.left.model.example
+    """The gradients of both real models, and the `bar` past which they differ."""
+
+    def __init__(self, models: ModelPair, diff: GraphDiff, bar: float) -> None:
+        self._sides, self._diff, self._bar = models.sides, diff, bar
+        self._weights, self._names = diff.weights, models.labels.names
+        self._example = models.sides.left.model.example
 
     def frozen(self) -> Iterator[Finding]:
-        for pair in self._outcome.alignment.layer_pairs:
-            for side in (0, 1):
+        for pair in self._diff.alignment.layer_pairs:
+            for side in Side:
                 names = [
                     name
                     for _, *slots in slot_pairs(*pair)
                     for name in slots[side].names
-                    if self._trains(1 - side, slots[1 - side].names)
+                    if self._trains(side.other, slots[side.other].names)
                     and not self._trains(side, [name])
                 ]
                 if names:
                     message = (
                         f"{listed(names)} {'is' if len(names) == 1 else 'are'} frozen in "
-                        f"{self._names[side]} and trained in {self._names[1 - side]}"
+                        f"{self._names[side]} and trained in {self._names[side.other]}"
                     )
                     yield Finding("gradient", message, *self._places_of(pair, side))
 
@@ -92,9 +95,7 @@ class _Gradients:
             if max(errors.values(), default=0) <= self._bar:
                 break
             nudged = self._run_both(_nudged(self._example, seed))
-            errors = {
-                pair: min(errors[pair], error) for pair, error in self._errors(*nudged).items()
-            }
+            errors = {pair: min(errors[pair], x) for pair, x in self._errors(*nudged).items()}
             floor, weights = _floor(first[0]), first[0].weights.items()
             noise = [_error(gradient, nudged[0].weights[name], floor) for name, gradient in weights]
             self._bar = max(self._bar, min(2 * max(noise, default=0), _MOST_NOISE))
@@ -103,9 +104,9 @@ class _Gradients:
     def stopped(self, affected: Iterable[Pair]) -> Iterator[Finding]:
         """Values that one model cuts off from the gradient, and the other does not."""
         twins, affected = self._twins(), list(affected)
-        for side, run in enumerate(self._watched):
+        for side, run in zip(Side, self._watched, strict=True):
             flat = self._sides[side].flat
-            their_stops = set(map(viewed, self._watched[1 - side].stops))
+            their_stops = set(map(viewed, self._watched[side.other].stops))
             for node, written in reversed(run.stops.items()):
                 partners = twins.get(viewed(node), [])
                 leaves = (slot.node for pair in affected for slot in pair[side].slots.values())
@@ -114,19 +115,19 @@ class _Gradients:
                 if is_alone and any(flat.leads_to(start, node) for start in reversed(starts)):
                     message = (
                         f"the gradient stops at {_label(written)} in {self._names[side]}, "
-                        f"and flows on in {self._names[1 - side]}"
+                        f"and flows on in {self._names[side.other]}"
                     )
                     places = _place(written), Place.of(partners[0])
                     yield Finding.sided("gradient", message, side, *places)
 
     def first_parting(self, parted: dict[Pair, float]) -> Finding:
         """The last op that is given equal gradients and passes back different ones."""
-        (ours, theirs), right = self._watched, self._outcome.right
+        (ours, theirs), right = self._watched, self._diff.right
         pair = max(parted, key=lambda pair: pair[1].position)
         later = [node for node in theirs.written if right.flat.leads_to(pair[1].node, node)]
         for node in reversed(right.flat.in_order(later)):
             errors = {
-                left: _error(layout.to_right(ours.nodes[left], node.spec.shape), theirs.nodes[node])
+                left: _error(layout.to_right(ours.nodes[left], shape_of(node)), theirs.nodes[node])
                 for left, layout in right.partners.get(node, {}).items()
                 if left in ours.written
             }
@@ -150,19 +151,19 @@ class _Gradients:
         sides = zip(self._sides, self._weights, strict=True)
         return [backward(side, weights, example, watch) for side, weights in sides]
 
-    def _trains(self, side: int, names: Sequence[str]) -> bool:
+    def _trains(self, side: Side, names: Sequence[str]) -> bool:
         return any(self._weights[side].weights[name].trainable for name in names)
 
-    def _places_of(self, pair: Pair, side: int) -> list[Place]:
+    def _places_of(self, pair: Pair, side: Side) -> list[Place]:
         """Those of the first pair that uses the same tensors, so that a packed one counts once."""
-        pairs = self._outcome.alignment.layer_pairs
+        pairs = self._diff.alignment.layer_pairs
         first = next(other for other in pairs if other[side].names == pair[side].names)
         return [place_of_layer(layer) for layer in first]
 
     def _twins(self) -> dict[Node, list[Node]]:
         """For a node of either model, those of the other with its value, or its weights."""
-        pairs = [(x, node) for node, lefts in self._outcome.right.partners.items() for x in lefts]
-        for pair in self._outcome.alignment.layer_pairs:
+        pairs = [(x, node) for node, lefts in self._diff.right.partners.items() for x in lefts]
+        for pair in self._diff.alignment.layer_pairs:
             pairs += [(ours.node, theirs.node) for _, ours, theirs in slot_pairs(*pair)]
         twins: dict[Node, list[Node]] = {}
         for left, right in pairs:
@@ -173,24 +174,19 @@ class _Gradients:
     def _errors(self, ours: Backward, theirs: Backward) -> dict[Pair, float]:
         """A weight's gradient is laid out as the weight is, so the same expressions read it."""
         errors, floor = {}, _floor(ours)
-        sets = [_as_weights(*item) for item in zip((ours, theirs), self._weights, strict=True)]
-        for pair in self._outcome.alignment.pairs:
+        runs = zip(self._weights, (ours, theirs), strict=True)
+        sets = [WeightSet(x.weights, x.filled(0.0).staged | run.weights) for x, run in runs]
+        for pair in self._diff.alignment.pairs:
             if pair[0].kind == "input" and pair[0].node in ours.nodes:
                 errors[pair] = _error(ours.nodes[pair[0].node], theirs.nodes[pair[1].node])
-            elif pair not in self._outcome.unequal:
+            elif pair not in self._diff.walk.compared.mismatches:
                 found = [
                     _error(right.fitted(left.read(sets[0])), right.read(sets[1]), floor)
                     for _, left, right in slot_pairs(*pair)
-                    if self._trains(0, left.names) and self._trains(1, right.names)
+                    if all(map(self._trains, Side, (left.names, right.names)))
                 ]
                 errors[pair] = max(found, default=0.0)
         return errors
-
-
-def _as_weights(run: Backward, weights: WeightSet) -> WeightSet:
-    gradients = WeightSet(weights.weights, lambda weight: np.zeros(weight.spec.shape))
-    gradients.staged.update(run.weights)
-    return gradients
 
 
 def _nudged(example: Example, seed: int) -> Example:
@@ -204,9 +200,7 @@ def _nudged(example: Example, seed: int) -> Example:
 
 
 def _size(array: np.ndarray) -> float:
-    return float(np.linalg.norm(np.nan_to_num(array.astype(float)).ravel())) / math.sqrt(
-        array.size or 1
-    )
+    return float(np.linalg.norm(np.nan_to_num(array.astype(float)))) / math.sqrt(array.size or 1)
 
 
 def _floor(run: Backward) -> float:
@@ -225,10 +219,7 @@ def _differing_users(left: Node, right: Node) -> list[Node]:
     """The consumers of two equal values, by preference ones that the other side lacks."""
     users = [[user for user in x.users if user.op != "output"] or [x] for x in (left, right)]
     labels = [{_label(user).lower() for user in side} for side in users]
-    unique = [
-        [x for x in users[side] if _label(x).lower() not in labels[1 - side]] for side in (0, 1)
-    ]
-    return [(unique[side] or users[side])[0] for side in (0, 1)]
+    return [min(users[x], key=lambda user: _label(user).lower() in labels[x.other]) for x in Side]
 
 
 def _label(written: Node) -> str:

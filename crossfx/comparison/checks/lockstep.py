@@ -6,29 +6,43 @@ seen, and every fault is found in one run.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
+
+import attrs
 
 from crossfx.comparison.align.anchors import Anchor
 from crossfx.comparison.align.matcher import Alignment, Pair
 from crossfx.comparison.align.weight_map import copy_layer
 from crossfx.comparison.explain.causes import Explainer
-from crossfx.comparison.graph.flat import Frontier, op_name, viewed
-from crossfx.comparison.locate.divergence import Divergence, Narrower, Substitution, varies
+from crossfx.comparison.explain.weights import WeightComparison
+from crossfx.comparison.explain.wording import Labels
+from crossfx.comparison.graph.flat import Frontier, shape_of, size_of, viewed
+from crossfx.comparison.locate.divergence import Checkpoint, Divergence, Narrower, Substitution
 from crossfx.comparison.locate.matching import MatchedRun
+from crossfx.comparison.numerics.tolerance import Tolerance, varies
 from crossfx.comparison.report.findings import Finding
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 
-# How many layers on a difference may still cancel out, as a scale that was moved does.
+# A difference may cancel out within this many layers, as a scale that was moved does.
 _HORIZON = 3
 _SUBSTITUTIONS_PER_LAYER = 8
 
-Checkpoint = tuple[Pair, Node, Node]
+
+@attrs.frozen
+class Settings:
+    """How to compare. With `copy`, the right model is taken to have the left one's weights."""
+
+    tolerance: Tolerance
+    copy: bool
+    outputs_uninformative: bool = False
+    within_user_tolerance: bool = False
 
 
 def checkpoints(alignment: Alignment) -> list[Checkpoint]:
     """The tensors that should agree: what each pair of layers gives, and the outputs."""
     return [
-        ((ours, theirs), ours.results[key], node)
+        Checkpoint((ours, theirs), ours.results[key], node)
         for ours, theirs in alignment.pairs
         if ours.kind != "input"
         for key, node in theirs.results.items()
@@ -41,30 +55,22 @@ def _inputs_of_zero_weight_layers(alignment: Alignment, right: MatchedRun) -> It
     for pair in alignment.layer_pairs:
         weight = pair[0].slots.get("weight") if pair[0].kind != "opaque" else None
         value = right.left[weight.node] if weight else None
-        if value is not None and not value.any() and op_name(pair[0].head) == op_name(pair[1].head):
+        if value is not None and not value.any() and pair[0].head.target is pair[1].head.target:
             ours, theirs = right.left.flat.operands(pair[0].head), right.flat.operands(pair[1].head)
-            if ours and theirs and ours[0].spec.size == theirs[0].spec.size:
+            if ours and theirs and size_of(ours[0]) == size_of(theirs[0]):
                 yield _checkpoint_at(ours[0], theirs[0])
 
 
-def _arms_of_branches(right: MatchedRun) -> list[Checkpoint]:
+def _arms_of_branches(right: MatchedRun) -> Iterator[Checkpoint]:
     """The arm that these inputs do not take has been computed too, and may differ."""
-    choices = [
-        (left, node)
-        for node, partners in right.partners.items()
-        for left in partners
-        if all(op_name(x) == "where" and x.args[0].spec.shape == () for x in (left, node))
-    ]
-    return [
-        _checkpoint_at(*arms)
-        for left, node in choices
-        for arms in zip(left.args[1:], node.args[1:], strict=True)
-        if all(isinstance(arm, Node) for arm in arms)
-    ]
+    for pair in [(left, node) for node, lefts in right.partners.items() for left in lefts]:
+        if all(x.target is ops.where and shape_of(x.args[0]) == () for x in pair):
+            arms = zip(pair[0].args[1:], pair[1].args[1:], strict=True)
+            yield from (_checkpoint_at(*x) for x in arms if all(isinstance(y, Node) for y in x))
 
 
 def _checkpoint_at(left: Node, right: Node) -> Checkpoint:
-    return (Anchor("input", left), Anchor("input", right)), left, right
+    return Checkpoint((Anchor("input", left), Anchor("input", right)), left, right)
 
 
 class Lockstep:
@@ -76,51 +82,40 @@ class Lockstep:
     """
 
     def __init__(
-        self,
-        right: MatchedRun,
-        alignment: Alignment,
-        explainer: Explainer,
-        differing: Iterable[Pair],
-        *,
-        outputs_uninformative: bool,
-        within_user_tolerance: bool,
+        self, right: MatchedRun, alignment: Alignment, labels: Labels, settings: Settings
     ) -> None:
+        self.compared = WeightComparison(
+            alignment, (right.left.weights, right.weights.copy()), labels
+        )
+        self.explainer = Explainer(right, labels)
         self.findings: list[Finding] = []
         self.notes: list[Finding] = []
         self.weights_copied: list[Pair] = []
         self.blamed: set[Node] = set()
         self.overridden: set[Pair] = set()
         self.faulty: dict[Pair, None] = {}
-        self._right, self._explainer = right, explainer
-        self._narrower = Narrower(right)
+        self._right, self._narrower, self._settings = right, Narrower(right), settings
         self._checkpoints = checkpoints(alignment)
-        if outputs_uninformative:
+        if settings.outputs_uninformative:
             self._checkpoints += _inputs_of_zero_weight_layers(alignment, right)
         self._layer_at = {node: pair[1] for pair, _, node in self._checkpoints if pair[0].is_layer}
-        self._differing = set(differing)
-        self._outputs_uninformative = outputs_uninformative
+        self._differing = set(self.compared.mismatches)
         self._diverged: set[Node] = set()
-        self._all_cancels = within_user_tolerance or (
-            not outputs_uninformative
-            and all(
-                self._narrower.agree(*checkpoint)
-                for checkpoint in self._checkpoints
-                if checkpoint[0][0].kind == "output"
-            )
-        )
+        outputs = [x for x in self._checkpoints if x.layers[0].kind == "output"]
+        ends_agree = not settings.outputs_uninformative and all(map(self._narrower.agree, outputs))
+        self._all_cancels = settings.within_user_tolerance or ends_agree
 
     def steps(self) -> Iterator[None]:
         """The walk, one checkpoint at a time."""
         for checkpoint in self._checkpoints:
-            if not self._narrower.agree(*checkpoint):
+            if not self._narrower.agree(checkpoint):
                 self._settle(checkpoint)
             if self._narrower.is_repeated(*checkpoint[1:]):
                 self._narrower.settled.update(checkpoint[1:])
             yield
         for checkpoint in _arms_of_branches(self._right):
-            if not self._narrower.agree(*checkpoint):
-                explanation = self._explainer.explain(self._next_divergence(checkpoint, []))
-                self.notes += explanation.findings
+            if not self._narrower.agree(checkpoint):
+                self.notes += self.explainer.explain(self._next_divergence(checkpoint)).findings
 
     def _settle(self, checkpoint: Checkpoint) -> None:
         pair = checkpoint[0]
@@ -133,36 +128,32 @@ class Lockstep:
             return
         if pair in self._differing:
             self._copy_weights(pair)
-            if self._narrower.agree(*checkpoint) or self._cancels(checkpoint):
+            if self._narrower.agree(checkpoint) or self._cancels(checkpoint):
                 return
-        substitutions: list[Substitution] = []
-        while (
-            not self._narrower.agree(*checkpoint) and len(substitutions) < _SUBSTITUTIONS_PER_LAYER
-        ):
-            divergence = self._next_divergence(checkpoint, substitutions)
+        made: list[Substitution] = []
+        while not self._narrower.agree(checkpoint) and len(made) < _SUBSTITUTIONS_PER_LAYER:
+            divergence = self._next_divergence(checkpoint, made)
             self._record(pair, divergence)
-            substitutions.append(divergence.substitution)
+            made.append(divergence.substitution)
             if divergence.layers is None or pair[0].is_layer:
                 divergence.substitution.apply(self._right)
             if divergence.layers is not None:
                 self.overridden.add(pair)
                 break
 
-    def _next_divergence(
-        self, checkpoint: Checkpoint, substitutions: list[Substitution]
-    ) -> Divergence:
+    def _next_divergence(self, at: Checkpoint, made: Collection[Substitution] = ()) -> Divergence:
         """The narrowest, unless one cause explains more: a wrong scale may stand anywhere."""
-        divergences = self._narrower.divergences(*checkpoint, substitutions)
+        divergences = self._narrower.divergences(at, made)
         first = next(divergences)
         if first.is_whole:
             return first
         whole = next(divergence for divergence in divergences if divergence.is_whole)
-        return whole if self._explainer.has_one_cause(whole) else first
+        return whole if self.explainer.has_one_cause(whole) else first
 
     def _record(self, pair: Pair, divergence: Divergence) -> None:
         nodes = [node for subgraph in divergence.subgraphs for node in subgraph.nodes]
         if not self._is_accounted_for(divergence):
-            explanation = self._explainer.explain(divergence)
+            explanation = self.explainer.explain(divergence)
             self.findings += explanation.findings
             self.notes += explanation.notes
             if explanation.findings:
@@ -191,8 +182,8 @@ class Lockstep:
         self._diverged.add(right)
         if not is_start or pair in self._differing:
             return
-        divergence = self._next_divergence(checkpoint, [])
-        explanation = self._explainer.explain(divergence)
+        divergence = self._next_divergence(checkpoint)
+        explanation = self.explainer.explain(divergence)
         # Layers that merely end at different points, one before a bias and one after, are no news.
         is_news = divergence.layers is None
         found = [*explanation.findings, *explanation.notes]
@@ -217,13 +208,9 @@ class Lockstep:
         return True
 
     def _has_rejoined(self, node: Node, left: Node) -> bool:
-        if (
-            self._outputs_uninformative
-            and node in self._right.partners
-            and not varies(self._right[node])
-        ):
-            return False
         partners = self._right.partners.get(node, ())
+        if partners and self._settings.outputs_uninformative and not varies(self._right[node]):
+            return False
         return any(self._right.left.flat.leads_to(left, partner) for partner in partners)
 
     def _is_beyond(self, node: Node, start: Anchor) -> bool:

@@ -1,16 +1,55 @@
-"""What a user should know of how the layers were paired, though it changes no result."""
+"""What the pairing of the layers says, before any value is looked at."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from crossfx.api.compiling import Compiled
 from crossfx.comparison.align.anchors import slot_pairs
 from crossfx.comparison.align.matcher import Alignment, Pair
-from crossfx.comparison.checks.graph_diff import GraphDiff
 from crossfx.comparison.explain.places import place_of_layer
-from crossfx.comparison.report.findings import Finding, Place, listed
+from crossfx.comparison.explain.weights import WeightComparison
+from crossfx.comparison.models.pair import ModelPair
+from crossfx.comparison.report.findings import TOP_LEVEL, Finding, Place, counted, listed
+from crossfx.comparison.report.sides import Side
 
 _AMBIGUITIES_SHOWN = 3
+# Models are unrelated if a smaller share of their layers is alike, and they have more faults.
+_LOW_LIKENESS, _FEW_FAULTS = 0.35, 4
+_FAIR_LIKENESS, _MANY_FAULTS = 0.75, 12
+
+
+def unrelated(
+    models: ModelPair, alignment: Alignment, findings: Sequence[Finding] = ()
+) -> Finding | None:
+    """One finding in place of many, for models that have little in common."""
+    faults = len({(x.message, x.right and x.right.source) for x in findings})
+    unpaired = len(alignment.unpaired([*alignment.left, *alignment.right]))
+    if not findings and unpaired > len(alignment.layer_pairs) / 4:
+        faults = min(unpaired, _MANY_FAULTS)
+    most = _FEW_FAULTS if alignment.likeness < _LOW_LIKENESS else _MANY_FAULTS
+    if alignment.likeness >= _FAIR_LIKENESS or faults <= most:
+        return None
+    names, counts = models.labels.names, [len(side.layers) for side in models.sides]
+    alike = sum(ours.key == theirs.key for ours, theirs in alignment.layer_pairs)
+    message = (
+        f"the models look unrelated: {names[0]} has {counted(counts[0], 'layer')} with weights "
+        f"and {names[1]} has {counts[1]}, of which {alike} correspond. "
+        "Check that these are the models that you meant."
+    )
+    return Finding("structure", message, *TOP_LEVEL)
+
+
+def untransferred(models: ModelPair, alignment: Alignment) -> Finding | None:
+    compared = WeightComparison(alignment, models.weights, models.labels)
+    if isinstance(models.sides.right.model.given, Compiled) or not compared.are_unrelated():
+        return None
+    message = (
+        f"the weights differ in {len(compared.mismatches)} of {len(alignment.layer_pairs)} "
+        "layers, as if they had never been transferred. Call transfer_weights, or pass "
+        'weights="copy". The rest was compared as if they had been copied.'
+    )
+    return Finding("weight", message, *map(place_of_layer, next(iter(compared.mismatches))))
 
 
 def ambiguities(alignment: Alignment) -> Iterator[str]:
@@ -25,31 +64,33 @@ def ambiguities(alignment: Alignment) -> Iterator[str]:
             )
 
 
-def pairing_notes(diff: GraphDiff, alignment: Alignment) -> Iterator[Finding]:
+def pairing_notes(models: ModelPair, alignment: Alignment) -> Iterator[Finding]:
     yield from _against_their_names(alignment)
-    yield from (finding for _, finding in ties(diff, alignment))
-    unused = [side.model.unused_parameters() for side in diff.sides]
-    for side, names in enumerate(unused):
-        if len(names) > len(unused[1 - side]):
-            message = f"unmatched in {diff.labels.names[side]}, and never used: {listed(names)}"
+    yield from (finding for _, finding in ties(models, alignment))
+    unused = [side.model.unused_parameters() for side in models.sides]
+    for side, names in zip(Side, unused, strict=True):
+        if len(names) > len(unused[side.other]):
+            message = f"unmatched in {models.labels.names[side]}, and never used: {listed(names)}"
             yield Finding.sided("weight", message, side, Place(names[0].rpartition(".")[0]), None)
 
 
-def ties(diff: GraphDiff, alignment: Alignment) -> Iterator[tuple[list[Pair], Finding]]:
+def ties(models: ModelPair, alignment: Alignment) -> Iterator[tuple[list[Pair], Finding]]:
     """Tensors that one model shares between layers where the other keeps one for each."""
-    names = diff.labels.names
-    for side in (0, 1):
+    names = models.labels.names
+    for side in Side:
         uses: dict[object, dict[tuple[str, ...], Pair]] = {}
         for pair in alignment.layer_pairs:
             for _, *slots in slot_pairs(*pair):
-                uses.setdefault(slots[side].identity, {}).setdefault(slots[1 - side].names, pair)
+                uses.setdefault(slots[side].identity, {}).setdefault(slots[side.other].names, pair)
         told = set()
         for copies in uses.values():
             pairs = list(copies.values())
             if len(pairs) > 1 and pairs[-1] not in told:
                 told.add(pairs[-1])
                 separate = listed([name for group in copies for name in group])
-                message = f"{separate} are separate in {names[1 - side]} and tied in {names[side]}"
+                message = (
+                    f"{separate} are separate in {names[side.other]} and tied in {names[side]}"
+                )
                 yield pairs, Finding("weight", message, *map(place_of_layer, pairs[-1]))
 
 

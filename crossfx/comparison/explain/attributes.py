@@ -1,20 +1,25 @@
-"""The attributes and constants in which two ops differ."""
+"""Lines up the ops of a divergence, and finds the attributes and constants in which they differ."""
 
 from __future__ import annotations
 
+import difflib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from crossfx.comparison.graph.flat import FlatGraph, family, is_tensor, op_name
+from crossfx.comparison.align.anchors import Anchor
+from crossfx.comparison.graph.flat import FlatGraph, family, is_tensor, shape_of, size_of
 from crossfx.comparison.graph.run import Run
+from crossfx.comparison.locate.divergence import Divergence, Subgraph
 from crossfx.comparison.numerics.layouts import find_layout
 from crossfx.comparison.numerics.tolerance import Tolerance, relative_difference
-from crossfx.ir import nest
+from crossfx.comparison.report.sides import Side
+from crossfx.ir import nest, ops
+from crossfx.ir.canonical.graph import Opaque
 from crossfx.ir.node import Node
 
 CONSTANT = "constant"
@@ -23,7 +28,8 @@ _DIGITS = 1e-4
 _BY_LAYOUT = ("axis", "axes", "widths", "keepdims")
 # Quirks of one framework's kernels, which no argument changes.
 QUIRKS = ("keeps_nan", "floor")
-_SAME_OPS = {"divide": "multiply", "subtract": "add"}
+# With a constant operand, each of these is another op with the inverse constant.
+_INVERSES = {ops.divide: ops.multiply, ops.subtract: ops.add}
 
 
 @attrs.frozen
@@ -35,31 +41,31 @@ class SettingChange:
     values: tuple[Any, Any]
 
 
-def kind_of(run: Run, node: Node) -> str:
+def kind_of(run: Run, node: Node) -> Hashable:
     """Equal for ops that are the same but for their attributes."""
-    name = op_name(node)
-    if name in _SAME_OPS and _number(run, node.args[1]) is not None:
-        return _SAME_OPS[name]
-    return "pad" if name == "pad_edges" else name
+    op = node.target
+    if op in _INVERSES and _number(run, node.args[1]) is not None:
+        return _INVERSES[op]
+    return Opaque if isinstance(op, Opaque) else ops.pad if op is ops.pad_edges else op
 
 
 def settings(run: Run, node: Node) -> dict[str, Any]:
     """Its attributes, and its constant: x / 4 has the same one as x * 0.25."""
-    name = op_name(node)
-    if name == "opaque":
+    op = node.target
+    if isinstance(op, Opaque):
         given = itertools.chain(enumerate(node.args, 1), node.kwargs.items())
         return {f"argument {key}": x for key, x in given if not nest.leaves(x, Node)}
     found = dict(node.kwargs)
-    if name in ("conv", "conv_transpose"):
-        found["kernel"] = node.args[1].spec.shape[2:]
-    if name == "pad":
+    if op in (ops.conv, ops.conv_transpose):
+        found["kernel"] = shape_of(node.args[1])[2:]
+    if op is ops.pad:
         found["mode"] = "constant"
     if family(node) == "elementwise":
         numbers = [_number(run, operand) for operand in node.args]
-        for number in numbers[name == "where" :]:
+        for number in numbers[op is ops.where :]:
             if number is not None:
-                is_inverse = name in _SAME_OPS and numbers[1] is not None
-                found[CONSTANT] = _inverse(name, number) if is_inverse else number
+                is_inverse = op in _INVERSES and numbers[1] is not None
+                found[CONSTANT] = _inverse(node, number) if is_inverse else number
     return found
 
 
@@ -129,12 +135,12 @@ def with_setting(run: Run, node: Node, arguments: Any, name: str, value: Any) ->
     at = max(at for at, operand in enumerate(args) if _number(run, operand) is not None)
     if len(nest.leaves(args, Node)) == 1 and isinstance(args[at], Node):
         return None
-    value = _inverse(op_name(node), value) if op_name(node) in _SAME_OPS and at else value
+    value = _inverse(node, value) if node.target in _INVERSES and at else value
     return (*args[:at], value, *args[at + 1 :]), kwargs
 
 
-def _inverse(name: str, number: float) -> float:
-    if name == "subtract":
+def _inverse(node: Node, number: float) -> float:
+    if node.target is ops.subtract:
         return -number
     return 1 / number if number else math.inf
 
@@ -145,9 +151,9 @@ def _number(run: Run, operand: Any) -> float | None:
         return operand if isinstance(operand, int | float) else None
     if operand in run.flat.input_dependent or operand in run.flat.weight_only:
         return None
-    if op_name(operand) == "full":
+    if operand.target is ops.full:
         return operand.kwargs["value"]
-    value = run[operand] if is_tensor(operand) and operand.spec.size == 1 else None
+    value = run[operand] if is_tensor(operand) and size_of(operand) == 1 else None
     return None if value is None else value.item()
 
 
@@ -157,8 +163,70 @@ def _have_one_layout(runs: Sequence[Run], left: Node, right: Node) -> bool:
         return True
     ours, theirs = runs[0].operand(left, firsts[0]), runs[1].operand(right, firsts[1])
     if ours is None or theirs is None:
-        return firsts[0].spec.shape == firsts[1].spec.shape
+        return shape_of(firsts[0]) == shape_of(firsts[1])
     if ours.shape != theirs.shape:
         return False
     layout = find_layout(ours, theirs, lambda a, b: relative_difference(a, b) < _DIGITS)
     return layout is None or layout.is_plain
+
+
+@attrs.frozen
+class Steps:
+    """Two subgraphs lined up: `pairs` of one kind, their `changes`, and the `extra` ops of each."""
+
+    pairs: list[tuple[Node, Node]]
+    changes: list[SettingChange]
+    extra: tuple[list[Node], list[Node]]
+
+    @property
+    def longer(self) -> Side:
+        """The side with extra ops, where only one has any."""
+        return Side.LEFT if self.extra[0] else Side.RIGHT
+
+    @classmethod
+    def of(cls, divergence: Divergence) -> Steps:
+        subgraphs, layers = divergence.subgraphs, divergence.layers
+        ours, theirs = (subgraph.steps for subgraph in subgraphs)
+        heads = []
+        if layers and _are_one_op(*layers):
+            ours, theirs = map(_ahead_of, subgraphs, layers)
+            heads.append((layers[0].head, layers[1].head))
+        runs = divergence.runs
+        kinds = [kind_of(runs[0], x) for x in ours], [kind_of(runs[1], x) for x in theirs]
+        blocks = difflib.SequenceMatcher(None, *kinds, autojunk=False).get_matching_blocks()
+        pairs = [(ours[a + i], theirs[b + i]) for a, b, size in blocks for i in range(size)]
+        # A constant factor commutes with a product, so both pair up wherever they stand.
+        for kind in (ops.matmul, ops.multiply):
+            movable = [
+                [x for x in _unpaired(nodes, pairs) if _commutes(subgraph, x, kind)]
+                for subgraph, nodes in zip(subgraphs, (ours, theirs), strict=True)
+            ]
+            pairs += zip(*movable, strict=False)
+        pairs += heads
+        found = [change for pair in pairs for change in changes(runs, *pair)]
+        return cls(pairs, found, (_unpaired(ours, pairs), _unpaired(theirs, pairs)))
+
+
+def _are_one_op(left: Anchor, right: Anchor) -> bool:
+    """Whether two paired layers count as the same op, as a linear and a matmul with a bias do."""
+    if not left.is_layer:
+        return False
+    if left.kind in ("matrix", "opaque") or ops.embedding in (left.head.target, right.head.target):
+        return True
+    return left.head.target is right.head.target and family(left.head) != "elementwise"
+
+
+def _ahead_of(subgraph: Subgraph, layer: Anchor) -> list[Node]:
+    """The steps that are not the layer's own, nor slices that take its share of a packed one."""
+    return [node for node in subgraph.steps if not subgraph.run.flat.leads_to(layer.head, node)]
+
+
+def _commutes(subgraph: Subgraph, node: Node, kind: object) -> bool:
+    if kind_of(subgraph.run, node) != kind:
+        return False
+    return kind is ops.matmul or CONSTANT in settings(subgraph.run, node)
+
+
+def _unpaired(nodes: list[Node], pairs: list[tuple[Node, Node]]) -> list[Node]:
+    taken = {node for pair in pairs for node in pair}
+    return [node for node in nodes if node not in taken]

@@ -10,16 +10,16 @@ import numpy as np
 
 from crossfx.comparison.align.anchors import lone_slots
 from crossfx.comparison.explain import attributes, static, wiring
-from crossfx.comparison.explain.attributes import CONSTANT, SettingChange
+from crossfx.comparison.explain.attributes import CONSTANT, SettingChange, Steps
 from crossfx.comparison.explain.repairs import Repairs
-from crossfx.comparison.explain.sizes import Sizes, is_inherited
-from crossfx.comparison.explain.steps import Steps
-from crossfx.comparison.explain.structure import Structure
+from crossfx.comparison.explain.structure import Sizes, Structure, is_inherited
 from crossfx.comparison.explain.wording import Labels, describe, label, sentences, shown
-from crossfx.comparison.graph.flat import family, op_name, viewed
+from crossfx.comparison.graph.flat import family, op_name, shape_of, viewed
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.report.findings import Finding, Place
+from crossfx.comparison.report.sides import Both, Side
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 
 _UNDECIDED = "Without values, whether that comes to the same cannot be told."
@@ -32,6 +32,8 @@ class Explanation:
 
 
 class Explainer:
+    """Turns divergences into findings, and remembers what it has said so as to say it once."""
+
     def __init__(self, right: MatchedRun, labels: Labels) -> None:
         self.structure = Structure(labels)
         self._right, self._labels = right, labels
@@ -64,18 +66,17 @@ class Explainer:
         return attrs.evolve(steps, changes=effective)
 
     def _proven(self, divergence: Divergence, steps: Steps) -> list[Finding] | None:
-        """The causes whose repair makes the regions agree. Lone weights are reported elsewhere."""
+        """The causes whose repair ends the divergence. Lone weights are reported elsewhere."""
         if heads := self._wiring.other_heads(steps.pairs):
             return [heads]
         repairs = Repairs(divergence, self._right.tolerance)
         if steps.changes and repairs.suffice(steps.changes):
             return self._attribute_findings(steps.changes)
-        if any(map(repairs.suffice_without, (0, 1), _lone_weights(divergence))):
+        if any(map(repairs.suffice_without, Side, _lone_weights(divergence))):
             return []
         is_one_for_one = all(len(nodes) == 1 for nodes in steps.extra)
         is_respelled = all(steps.extra) or (steps.changes and any(steps.extra))
-        runs = [subgraph.run for subgraph in divergence.subgraphs]
-        is_relaid = any(attributes.changes(runs, *pair, any_layout=True) for pair in steps.pairs)
+        is_relaid = any(attributes.changes(divergence.runs, *x, True) for x in steps.pairs)
         is_respelled = is_respelled or (is_relaid and not steps.changes)
         if is_respelled and not is_one_for_one and (change := repairs.search()):
             return self._attribute_findings([change])
@@ -114,7 +115,7 @@ class Explainer:
 
     def _same_ops(self, divergence: Divergence, steps: Steps) -> list[Finding]:
         """The ops and their attributes are the same, so their operands or their insides differ."""
-        runs, flat = [subgraph.run for subgraph in divergence.subgraphs], divergence.left.run.flat
+        runs, flat = divergence.runs, divergence.left.run.flat
         for pair in steps.pairs:
             if lone := self.structure.lone_operands(divergence, pair):
                 return [lone]
@@ -124,10 +125,9 @@ class Explainer:
         miswired = self._wiring.findings(divergence, steps.pairs)
         if miswired is not None:
             return miswired
-        unsure = [
-            c for pair in steps.pairs for c in attributes.changes(runs, *pair, any_layout=True)
-        ]
-        if unsure:
+        if unsure := [
+            c for x in steps.pairs for c in attributes.changes(runs, *x, any_layout=True)
+        ]:
             return self._attribute_findings(unsure[:1])
         ends = steps.pairs[0] if steps.pairs else [viewed(x.end) for x in divergence.subgraphs]
         places = map(Place.of, ends)
@@ -150,9 +150,9 @@ def attribute_finding(changes: Sequence[SettingChange], labels: Labels) -> Findi
 
 
 def _constant_of(node: Node) -> str:
-    if op_name(node) in ("multiply", "divide"):
+    if node.target in (ops.multiply, ops.divide):
         return "the constant scale factor"
-    if op_name(node) == "add" and any(op_name(user) in ("sqrt", "rsqrt") for user in node.users):
+    if node.target is ops.add and any(user.target in (ops.sqrt, ops.rsqrt) for user in node.users):
         return "the constant epsilon"
     return f"the constant of {label(node) or op_name(node)}"
 
@@ -160,12 +160,11 @@ def _constant_of(node: Node) -> str:
 def _lone_weights(divergence: Divergence) -> list[dict[Node, np.ndarray]]:
     """For each side, a zero for a bias and a one for a scale that only its layer has."""
     layers = divergence.layers
+    lone = [lone_slots(layers[x], layers[x.other]) if layers else {} for x in Side]
+    ones = ("weight", "variance")
     return [
-        {
-            slot.node: np.full(slot.node.spec.shape, float(role in ("weight", "variance")))
-            for role, slot in (lone_slots(layers[side], layers[1 - side]) if layers else {}).items()
-        }
-        for side in (0, 1)
+        {x.node: np.full(shape_of(x.node), float(role in ones)) for role, x in slots.items()}
+        for slots in lone
     ]
 
 
@@ -173,35 +172,28 @@ def _with_one_padding(steps: Steps) -> Steps | None:
     """Where one side pads in a step of its own, and the other inside its convolution or pool."""
     extra = [*steps.extra[0], *steps.extra[1]]
     padded = [change for change in steps.changes if change.name == "padding"]
-    if len(extra) != 1 or op_name(extra[0]) not in ("pad", "pad_edges") or len(padded) != 1:
+    if len(extra) != 1 or extra[0].target not in (ops.pad, ops.pad_edges) or len(padded) != 1:
         return None
-    side, change, own = (0 if steps.extra[0] else 1), padded[0], extra[0].kwargs
+    side, change, own = steps.longer, padded[0], extra[0].kwargs
     widths = zip(own["widths"][-len(change.values[side]) :], change.values[side], strict=False)
     total = tuple((a[0] + b[0], a[1] + b[1]) for a, b in widths)
-    filling = (
-        f"in mode {own['mode']}" if "mode" in own else f"with {shown(own['value'] or 'zeros')}"
-    )
-    ours, theirs = (
-        f"{shown(total)} {filling}" if number == side else f"{shown(value)} with zeros"
-        for number, value in enumerate(change.values)
-    )
+    filling = f"with {shown(own.get('value') or 'zeros')}"
+    padding = f"{shown(total)} {'in mode ' + own['mode'] if 'mode' in own else filling}"
+    ours, theirs = Both.sided(side, padding, f"{shown(change.values[side.other])} with zeros")
     found = [attrs.evolve(change, values=(ours, theirs))] if ours != theirs else []
     return Steps(steps.pairs, found + [c for c in steps.changes if c is not change], ([], []))
 
 
 def _with_one_factor(divergence: Divergence, steps: Steps) -> Steps | None:
     """Where one side applies its factor in two steps, as to both queries and keys."""
-    runs = [subgraph.run for subgraph in divergence.subgraphs]
     if len(steps.changes) != 1 or steps.changes[0].name != CONSTANT:
         return None
     (change,), totals = steps.changes, [1.0, 1.0]
-    for side, run in enumerate(runs):
+    for side, run in zip(Side, divergence.runs, strict=True):
         for node in (change.nodes[side], *steps.extra[side]):
             factor = attributes.settings(run, node).get(CONSTANT)
-            if factor is None or attributes.kind_of(run, node) != "multiply":
+            if factor is None or attributes.kind_of(run, node) is not ops.multiply:
                 return None
             totals[side] *= factor
-    found = (
-        [] if attributes.is_same(*totals) else [attrs.evolve(change, values=(totals[0], totals[1]))]
-    )
+    found = [] if attributes.is_same(*totals) else [attrs.evolve(change, values=Both(*totals))]
     return Steps(steps.pairs, found, ([], []))

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from crossfx.comparison.explain import attributes
 from crossfx.comparison.explain.causes import attribute_finding
 from crossfx.comparison.explain.wording import Labels, describe
-from crossfx.comparison.graph.flat import family, is_view, op_name, viewed
+from crossfx.comparison.graph.flat import family, is_view, viewed
 from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.report.findings import Finding, Place
+from crossfx.comparison.report.sides import Side
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 
-_LIMITERS = ("clip", "maximum", "minimum", "tanh", "abs")
+_LIMITERS = (ops.clip, ops.maximum, ops.minimum, ops.tanh, ops.abs)
 
 
 def latent_differences(right: MatchedRun, blamed: set[Node], labels: Labels) -> Iterator[Finding]:
@@ -23,7 +25,7 @@ def latent_differences(right: MatchedRun, blamed: set[Node], labels: Labels) -> 
         if node in blamed or node not in right.flat.input_dependent or is_view(node):
             continue
         partners = [x for x in right.partners[node] if _take_the_same(right, x, node)]
-        alike = [x for x in partners if op_name(x) == op_name(node)]
+        alike = [x for x in partners if x.target is node.target]
         twins.update(alike, [node] * bool(alike))
         changes = [
             [c for c in attributes.changes(runs, x, node) if c.name not in attributes.QUIRKS]
@@ -44,7 +46,7 @@ def latent_differences(right: MatchedRun, blamed: set[Node], labels: Labels) -> 
 
 def _idle_activations(right: MatchedRun, twins: set[Node], labels: Labels) -> Iterator[Finding]:
     """Those that only one model has, and that leave these values as they are."""
-    for side, run in enumerate((right.left, right)):
+    for side, run in zip(Side, (right.left, right), strict=True):
         for node in run.flat.nodes:
             if not _is_activation(node) or node in twins or node not in run.flat.input_dependent:
                 continue
@@ -55,13 +57,12 @@ def _idle_activations(right: MatchedRun, twins: set[Node], labels: Labels) -> It
                 and right.tolerance.agree(run[node], run[operand])
             ):
                 message = f"{describe(run.flat, [node])} is only in {labels.names[side]}"
-                places = [Place.of(node), None]
-                yield Finding("structure", message, *(places[::-1] if side else places))
+                yield Finding.sided("structure", message, side, Place.of(node), None)
 
 
 def _is_activation(node: Node) -> bool:
     is_unary = len(node.all_input_nodes) == 1
-    return is_unary and (family(node) == "activation" or op_name(node) in _LIMITERS)
+    return is_unary and (family(node) == "activation" or node.target in _LIMITERS)
 
 
 def _take_the_same(right: MatchedRun, left: Node, node: Node) -> bool:

@@ -21,14 +21,12 @@ def counterpart(missing: Node, ours: Subgraph, theirs: Subgraph) -> Place | None
     is beside the neighbour that is closest to it in our model, and as many modules further up.
     """
     stems = (Place.of(missing).label.lower()[:_STEM] or "identity", "identity")
-    for origin in theirs.run.flat.idle.get(viewed(theirs.end), ()):
-        if origin.label.lower().startswith(stems):
-            return Place(origin.module_path, origin.source, origin.label)
+    for place in theirs.run.flat.idle.get(viewed(theirs.end), ()):
+        if place.label.lower().startswith(stems):
+            return place
     before = [viewed(subgraph.boundary[-1]) for subgraph in (ours, theirs) if subgraph.boundary]
     after = list(filter(None, map(_next_step, (ours, theirs))))
-    neighbours = [
-        pair for pair in (before, after) if len(pair) == 2 and all(n.origins for n in pair)
-    ]
+    neighbours = [x for x in (before, after) if len(x) == 2 and x[0].origins and x[1].origins]
     if not neighbours:
         return None
     path = missing.module_path

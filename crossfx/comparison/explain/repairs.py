@@ -14,6 +14,7 @@ from crossfx.comparison.graph.run import Run
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.comparison.numerics.layouts import find_layout
 from crossfx.comparison.numerics.tolerance import Tolerance
+from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import nest
 from crossfx.ir.canonical.op import Composite
 from crossfx.ir.node import Node
@@ -30,27 +31,29 @@ class Repairs:
 
     def suffice(self, found: Sequence[SettingChange]) -> bool:
         return any(
-            self._works(side, [(c.nodes[side], c.name, c.values[1 - side]) for c in found])
-            for side in (1, 0)
+            self._works(side, [(c.nodes[side], c.name, c.values[side.other]) for c in found])
+            for side in reversed(Side)
         )
 
-    def suffice_without(self, side: int, neutral: Mapping[Node, np.ndarray]) -> bool:
+    def suffice_without(self, side: Side, neutral: Mapping[Node, np.ndarray]) -> bool:
         """Whether the regions agree once weights that only one has are made to do nothing."""
         return bool(neutral) and self._works(side, [], neutral)
 
     def search(self) -> SettingChange | None:
         """One setting that explains everything, for regions that are spelled differently."""
-        shorter_first = sorted((1, 0), key=lambda side: len(self._subgraphs[side].steps))
+        shorter_first = sorted(
+            (Side.RIGHT, Side.LEFT), key=lambda side: len(self._subgraphs[side].steps)
+        )
         trials = (trial for side in shorter_first for trial in self._trials(side))
         for side, node, name, old, new, source in itertools.islice(trials, _TRIALS):
             if self._works(side, [(node, name, new)]):
-                if side:
-                    return SettingChange(name, (source, node), (new, old))
-                return SettingChange(name, (node, source), (old, new))
+                return SettingChange(
+                    name, Both.sided(side, node, source), Both.sided(side, old, new)
+                )
         return None
 
-    def _trials(self, side: int) -> Iterator[tuple[int, Node, str, Any, Any, Node]]:
-        subgraph, other = self._subgraphs[side], self._subgraphs[1 - side]
+    def _trials(self, side: Side) -> Iterator[tuple[Side, Node, str, Any, Any, Node]]:
+        subgraph, other = self._subgraphs[side], self._subgraphs[side.other]
         offered = {x: node for node in other.steps for x in _numbers_in(other.run, node)}
         for node in subgraph.steps if other.steps else ():
             for name, old in settings(subgraph.run, node).items():
@@ -60,11 +63,11 @@ class Repairs:
 
     def _works(
         self,
-        side: int,
+        side: Side,
         edits: Sequence[tuple[Node, str, Any]],
         given: Mapping[Node, Any] | None = None,
     ) -> bool:
-        subgraph, other = self._subgraphs[side], self._subgraphs[1 - side]
+        subgraph, other = self._subgraphs[side], self._subgraphs[side.other]
         arguments: dict[Node, Any] = {}
         for node, name, value in edits:
             arguments[node] = with_setting(
@@ -90,7 +93,7 @@ def _alternatives(
     elif name == "correction":
         yield int(not old), fallback
     elif name == "axis" or (name == "axes" and len(old) == 1):
-        for axis in range(nest.leaves(node.args, Node)[0].spec.ndim):
+        for axis in range(nest.leaves(node.args, Node)[0].tensor_spec.ndim):
             yield (axis if name == "axis" else (axis,)), fallback
     elif isinstance(old, float):
         yield from offered.items()

@@ -7,21 +7,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from crossfx.comparison.explain.attributes import CONSTANT, QUIRKS, SettingChange, is_same, settings
-from crossfx.comparison.explain.steps import Steps
-from crossfx.comparison.graph.flat import family, op_name
+from crossfx.comparison.explain import attributes
+from crossfx.comparison.explain.attributes import CONSTANT, QUIRKS, SettingChange, Steps
+from crossfx.comparison.graph.flat import family, shape_of
 from crossfx.comparison.locate.divergence import Divergence
-from crossfx.ir import nest
-from crossfx.ir.canonical.op import Composite
+from crossfx.ir import nest, ops
+from crossfx.ir.canonical.op import Composite, Op
 from crossfx.ir.node import Node
 
 # What a formula needs however it is arranged, by the primitives that provide it.
-_INGREDIENTS = {
-    **dict.fromkeys(("exp", "expm1", "tanh"), "exp"),
-    **dict.fromkeys(("log", "log1p"), "log"),
-    **dict.fromkeys(("maximum", "minimum", "max", "min", "greater", "less", "where"), "choice"),
-    **dict.fromkeys(("sum", "matmul", "conv"), "sum"),
-    "erf": "erf",
+_INGREDIENTS: dict[object, str] = {
+    **dict.fromkeys((ops.exp, ops.expm1, ops.tanh), "exp"),
+    **dict.fromkeys((ops.log, ops.log1p), "log"),
+    **dict.fromkeys((ops.sum, ops.matmul, ops.conv), "sum"),
+    ops.erf: "erf",
 }
 _BY_INPUT_SIZE = ("size", "start", "shape")
 _EPSILONS = (0, 1e-2)
@@ -47,12 +46,12 @@ def is_certainly_other(steps: Steps) -> bool:
     are_single = len(ours) == len(theirs) == 1
     if are_single and family(ours[0]) == family(theirs[0]) in ("activation", "norm", "conv_pool"):
         return True
-    needs = [{_INGREDIENTS.get(name) for name in _primitives(side)} for side in steps.extra]
-    return bool((needs[0] ^ needs[1]) - {None, "choice"})
+    needs = [{_INGREDIENTS.get(op) for op in _primitives(side)} for side in steps.extra]
+    return bool((needs[0] ^ needs[1]) - {None})
 
 
 def _follows_from_its_input(change: SettingChange) -> bool:
-    shapes = [[used.spec.shape for used in node.all_input_nodes] for node in change.nodes]
+    shapes = [[shape_of(used) for used in node.all_input_nodes] for node in change.nodes]
     return change.name in _BY_INPUT_SIZE and shapes[0] != shapes[1]
 
 
@@ -61,20 +60,19 @@ def _epsilons(divergence: Divergence, steps: Steps) -> Iterator[SettingChange]:
     found: list[dict[Node, float]] = [{}, {}]
     for side, subgraph in enumerate(divergence.subgraphs):
         for node in steps.extra[side]:
-            value = settings(subgraph.run, node).get(
-                CONSTANT if op_name(node) == "add" else "epsilon"
-            )
+            name = CONSTANT if node.target is ops.add else "epsilon"
+            value = attributes.settings(subgraph.run, node).get(name)
             if value is not None and _EPSILONS[0] < value < _EPSILONS[1]:
                 found[side][node] = value
     for (ours, our_value), (theirs, their_value) in zip(*(x.items() for x in found), strict=False):
-        if not is_same(our_value, their_value):
+        if not attributes.is_same(our_value, their_value):
             yield SettingChange("epsilon", (ours, theirs), (our_value, their_value))
 
 
-def _primitives(nodes: Sequence[Node]) -> Iterator[str]:
+def _primitives(nodes: Sequence[Node]) -> Iterator[Op]:
     for node in nodes:
         if isinstance(node.target, Composite):
             specs = nest.map_leaves(lambda used: used.spec, node.args, Node)
             yield from _primitives(node.target.definition(specs, node.kwargs).nodes)
         else:
-            yield op_name(node)
+            yield node.target

@@ -1,4 +1,4 @@
-"""Findings on ops that are missing, added, replaced or moved."""
+"""Findings on ops that are missing, added, replaced or moved, and on layers of other sizes."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from typing import Any
 
 import attrs
 
+from crossfx.comparison.align.anchors import Anchor
+from crossfx.comparison.explain.attributes import Steps
 from crossfx.comparison.explain.places import counterpart
-from crossfx.comparison.explain.steps import Steps
 from crossfx.comparison.explain.wording import Labels, describe, sentences
-from crossfx.comparison.graph.flat import op_name, viewed
+from crossfx.comparison.graph.flat import op_name, shape_of, size_of, viewed
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.comparison.report.findings import Finding, Place, listed
+from crossfx.comparison.report.sides import Side
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 
 
@@ -20,7 +23,7 @@ from crossfx.ir.node import Node
 class _Lone:
     """Ops that only one side has at some place."""
 
-    side: int
+    side: Side
     nodes: list[Node]
     divergence: Divergence
 
@@ -35,7 +38,7 @@ class _Lone:
 
 
 class Structure:
-    """`named` collects the nodes of the findings made so far."""
+    """Words the ops that only one side has. `named` collects the nodes of its findings so far."""
 
     def __init__(self, labels: Labels) -> None:
         self.named: set[Node] = set()
@@ -52,28 +55,19 @@ class Structure:
         if all(steps.extra):
             message = f"{words[0]} in {names[0]} is replaced by {words[1]} in {names[1]}"
             return Finding("structure", message, *(Place.of(nodes[0]) for nodes in steps.extra))
-        side = 0 if steps.extra[0] else 1
+        side = steps.longer
         nodes = steps.extra[side]
         if window := self._labels.last_window(side, nodes):
-            return Finding.sided(
-                "attribute",
-                window,
-                side,
-                Place.of(nodes[0]),
-                Place.of(viewed(subgraphs[1 - side].end)),
-            )
+            places = Place.of(nodes[0]), Place.of(viewed(subgraphs[side.other].end))
+            return Finding.sided("attribute", window, side, *places)
         subject = f"{words[side]} {'are' if ' and ' in words[side].rpartition(')')[2] else 'is'}"
-        if side == 0:
+        if side is Side.LEFT:
             message = f"{subject} in {names[0]} but missing from {names[1]}"
         else:
             message = f"{subject} added in {names[1]}, and missing from {names[0]}"
-        finding = Finding.sided(
-            "structure",
-            sentences(message, self._labels.framework_note(side, nodes)),
-            side,
-            Place.of(nodes[0]),
-            counterpart(nodes[0], subgraphs[side], subgraphs[1 - side]),
-        )
+        message = sentences(message, self._labels.framework_note(side, nodes))
+        other = counterpart(nodes[0], subgraphs[side], subgraphs[side.other])
+        finding = Finding.sided("structure", message, side, Place.of(nodes[0]), other)
         self._lone[finding] = _Lone(side, nodes, divergence)
         return finding
 
@@ -82,17 +76,17 @@ class Structure:
         given = [_given_operands(node) for node in pair]
         if pair[0].target is not pair[1].target or given[0].keys() == given[1].keys():
             return None
-        side = int(bool(given[1].keys() - given[0].keys()))
-        lone = {name: x for name, x in given[side].items() if name not in given[1 - side]}
+        side = Side(bool(given[1].keys() - given[0].keys()))
+        lone = {name: x for name, x in given[side].items() if name not in given[side.other]}
         flat, names = divergence.subgraphs[side].run.flat, self._labels.names
         subject = f"the {listed(list(lone))} of {describe(flat, [pair[side]])} in {names[side]}"
         subject += " is" if len(lone) == 1 else " are"
         self.named.update(pair)
         if flat.weight_only.isdisjoint(lone.values()):
             return Finding(
-                "structure", f"{subject} missing from {names[1 - side]}", *map(Place.of, pair)
+                "structure", f"{subject} missing from {names[side.other]}", *map(Place.of, pair)
             )
-        message = f"{subject} unmatched: {names[1 - side]} has no such weights"
+        message = f"{subject} unmatched: {names[side.other]} has no such weights"
         return Finding(
             "weight", sentences(message, self._labels.affine(pair[0])), *map(Place.of, pair)
         )
@@ -124,3 +118,58 @@ class Structure:
 def _given_operands(node: Node) -> dict[str, Any]:
     names = node.target.signature.parameters if hasattr(node.target, "signature") else ()
     return {name: x for name, x in zip(names, node.args, strict=False) if x is not None}
+
+
+class Sizes:
+    """Words a change of width, and remembers its ratio to know the layers that inherit it."""
+
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
+        self._ratios: set[float] = set()
+
+    def finding(self, divergence: Divergence) -> Finding | None:
+        layers = divergence.layers
+        if layers is None or layers[0].key == layers[1].key:
+            return None
+        heads = {layer.head.target for layer in layers}
+        if layers[0].kind == "recurrent" and len(heads) > 1:
+            return None
+        widths, inherited = [_width(layer) for layer in layers], is_inherited(divergence)
+        ratio = widths[1] / max(widths[0], 1)
+        is_old = inherited and (ratio in self._ratios or layers[0].kind == "vector")
+        if ratio != 1 and not is_old:
+            self._ratios.add(ratio)
+            subject = (
+                "hidden_size" if layers[0].kind == "recurrent" else "the number of output features"
+            )
+            message = self._labels.contrast(subject, *widths)
+        elif inherited or heads <= {ops.conv, ops.conv_transpose}:
+            return None
+        else:
+            shapes = [list(layer.main_slot.shape) for layer in layers]
+            message = self._labels.contrast("the weight's shape", *shapes)
+        return Finding("attribute", message, *(Place.of(layer.head) for layer in layers))
+
+
+def is_inherited(divergence: Divergence) -> bool:
+    """Whether its layers were traced on tensors of different sizes, after an earlier fault."""
+    if divergence.layers is None or not divergence.layers[0].is_layer:
+        return False
+    sizes = [
+        [size_of(x) for x in layer.head.all_input_nodes if x in subgraph.run.flat.input_dependent][
+            :1
+        ]
+        for subgraph, layer in zip(divergence.subgraphs, divergence.layers, strict=True)
+    ]
+    return sizes[0] != sizes[1]
+
+
+def _width(layer: Anchor) -> int:
+    slot = layer.main_slot
+    if layer.kind == "recurrent":
+        return shape_of(layer.head.args[1])[-1]
+    if layer.head.target is ops.conv_transpose:
+        return shape_of(layer.head)[1]
+    if layer.kind == "vector" or not slot.shape:
+        return slot.size
+    return slot.shape[-1 if layer.kind == "table" else 0]

@@ -15,7 +15,7 @@ from crossfx.comparison.explain.wording import Labels, sentences
 from crossfx.comparison.graph.slots import Slot, WeightSet
 from crossfx.comparison.numerics.tolerance import coarsest, difference, epsilon, largest
 from crossfx.comparison.report.findings import Finding, listed
-from crossfx.errors import InputError
+from crossfx.comparison.report.sides import Side
 from crossfx.ir import dtypes
 
 _SAMPLES = 4096
@@ -23,6 +23,8 @@ _SAMPLES = 4096
 
 @attrs.frozen(eq=False)
 class Mismatch:
+    """Two weights that should be equal."""
+
     pair: Pair
     role: str
     left: Slot
@@ -51,23 +53,19 @@ def are_equal(left: np.ndarray, right: np.ndarray) -> bool:
 
 
 class WeightComparison:
-    """`mismatches` holds, for each pair with any, the weights that fit but are not equal."""
+    """The weights of paired layers, compared. `mismatches` holds those that fit but differ."""
 
-    def __init__(
-        self,
-        alignment: Alignment,
-        weights: Sequence[WeightSet],
-        labels: Labels,
-        has_values: bool = True,
-    ) -> None:
+    def __init__(self, alignment: Alignment, weights: Sequence[WeightSet], labels: Labels) -> None:
         self._alignment, self._weights, self._labels = alignment, weights, labels
         self.mismatches: dict[Pair, list[Mismatch]] = {}
         verdicts: dict[Hashable, bool] = {}
-        for pair in alignment.layer_pairs if has_values else ():
+        for pair in alignment.layer_pairs:
             for role, left, right in slot_pairs(*pair):
                 mismatch, key = Mismatch(pair, role, left, right), (left.identity, right.identity)
                 if key not in verdicts:
-                    verdicts[key] = self._is_equal_or_absent(mismatch)
+                    # Without data the report says that only the structure was compared.
+                    has_data = weights[0].has_data(left.names) and weights[1].has_data(right.names)
+                    verdicts[key] = not has_data or are_equal(*self._arrays(mismatch))
                 if not verdicts[key]:
                     self.mismatches.setdefault(pair, []).append(mismatch)
 
@@ -99,12 +97,6 @@ class WeightComparison:
                 message = "; ".join(dict.fromkeys(self._describe(group, owners)))
                 findings.append(Finding("weight", message, *map(place_of_layer, group[0].pair)))
         return findings
-
-    def _is_equal_or_absent(self, mismatch: Mismatch) -> bool:
-        try:
-            return are_equal(*self._arrays(mismatch))
-        except InputError:
-            return True
 
     def _arrays(self, mismatch: Mismatch) -> tuple[np.ndarray, np.ndarray]:
         ours = mismatch.right.fitted(mismatch.left.read(self._weights[0]))
@@ -181,11 +173,13 @@ class WeightComparison:
 
 
 def unmatched_finding(
-    layer: Anchor, slots: Mapping[str, Slot], side: int, partner: Anchor | None, labels: Labels
+    layer: Anchor, slots: Mapping[str, Slot], side: Side, partner: Anchor | None, labels: Labels
 ) -> Finding:
     names = listed(list(dict.fromkeys(map(_name, slots.values()))))
     verb = "is" if len(slots) == 1 else "are"
-    message = f"{names} in {labels.names[side]} {verb} unmatched: {labels.names[1 - side]} has no "
+    message = (
+        f"{names} in {labels.names[side]} {verb} unmatched: {labels.names[side.other]} has no "
+    )
     if partner is None:
         message += "such layer"
     elif slots.keys() & partner.slots.keys():

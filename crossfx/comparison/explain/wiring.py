@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from crossfx.comparison.explain.wording import Labels, describe, sentences
-from crossfx.comparison.graph.flat import RECURRENT, is_tensor, is_view, op_name, viewed
+from crossfx.comparison.graph.flat import RECURRENT, is_tensor, is_view, shape_of, viewed
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.numerics.layouts import squeezed
 from crossfx.comparison.report.findings import Finding, Place
-from crossfx.ir import nest
+from crossfx.comparison.report.sides import Side
+from crossfx.ir import nest, ops
 from crossfx.ir.node import Node
 
 _LOOK_BACK = 24
@@ -23,6 +24,8 @@ Twins = tuple[Node, Node]
 
 
 class Wiring:
+    """Words the faults of operands and layouts."""
+
     def __init__(self, right: MatchedRun, labels: Labels) -> None:
         self._right, self._labels = right, labels
         self._flats = (right.left.flat, right.flat)
@@ -30,7 +33,7 @@ class Wiring:
 
     def other_heads(self, pairs: Sequence[Twins]) -> Finding | None:
         """Attention over the same data, cut into another number of heads."""
-        products = [pair for pair in pairs if op_name(pair[0]) in ("attention", "matmul")]
+        products = [pair for pair in pairs if pair[0].target in (ops.attention, ops.matmul)]
         products.sort(key=lambda pair: self._flats[0].position[pair[0]])
         if not products or products[0][0].args[1] not in self._flats[0].input_dependent:
             return None
@@ -51,7 +54,7 @@ class Wiring:
                 ends, self._with_left_user(ends[0], users[0]) if users else None
             )
         pair = pairs[0]
-        ours, theirs = map(self._data_operands, (0, 1), pair)
+        ours, theirs = map(self._data_operands, Side, pair)
         subject, places = describe(self._flats[0], pair[:1]), [*map(Place.of, pair)]
         if len(ours) != len(theirs):
             counts = self._labels.contrast(
@@ -76,7 +79,7 @@ class Wiring:
         subject = describe(self._flats[1], users[1:]) if users else "the output"
         places = [Place.of(node) for node in users or map(viewed, ends)]
         if not self._hold_the_same(*ends):
-            names, sources = self._labels.names, [*map(self._source, (0, 1), ends)]
+            names, sources = self._labels.names, [*map(self._source, Side, ends)]
             message = f"{subject} takes {sources[0]} in {names[0]}, but {sources[1]} in {names[1]}"
             return [Finding("structure", message, *places)]
         finding = self._other_layout(ends, subject, places)
@@ -85,30 +88,32 @@ class Wiring:
         if call in self._relaid:
             return []
         self._relaid.add(call)
-        if users and op_name(users[1]) in RECURRENT:
+        if users and users[1].target in RECURRENT:
             message = sentences(finding.message, _TIME_FIRST)
             return [Finding(finding.kind, message, finding.left, finding.right)]
         return [finding]
 
     def _other_layout(self, ends: Twins, subject: str, places: list[Place]) -> Finding:
         moves, names = self._moves_since_they_matched(ends), self._labels.names
-        ours, theirs = ([node for node in side if op_name(node) == "transpose"] for side in moves)
+        ours, theirs = ([node for node in side if node.target is ops.transpose] for side in moves)
         effect = f"{subject} gets the same values in another layout"
         if len(ours) != len(theirs):
-            side = int(len(theirs) > len(ours))
-            message = f"a transpose in {names[side]} is missing from {names[1 - side]}, so {effect}"
-            other = Place.of(moves[1 - side][-1]) if moves[1 - side] else places[1 - side]
+            side = Side(len(theirs) > len(ours))
+            message = (
+                f"a transpose in {names[side]} is missing from {names[side.other]}, so {effect}"
+            )
+            other = Place.of(moves[side.other][-1]) if moves[side.other] else places[side.other]
             return Finding.sided(
                 "structure", message, side, Place.of((ours, theirs)[side][-1]), other
             )
         for pair in zip(ours, theirs, strict=True):
-            shapes = [list(node.args[0].spec.shape) for node in pair]
+            shapes = [list(shape_of(node.args[0])) for node in pair]
             orders = [list(node.kwargs["permutation"]) for node in pair]
             for what, values in (("the shape ahead", shapes), ("the axis order", orders)):
                 if values[0] != values[1]:
                     message = self._labels.contrast(f"{what} of a transpose", *values)
                     return Finding("attribute", message, *map(Place.of, pair))
-        shapes = [list(end.spec.shape) for end in ends]
+        shapes = [list(shape_of(end)) for end in ends]
         if shapes[0] != shapes[1]:
             effect += ": " + self._labels.contrast("their shape", *shapes)
         return Finding("structure", effect, *places)
@@ -124,13 +129,13 @@ class Wiring:
                     node = node.args[0]
                 nodes[side] = node
             layout = self._right.layout_between(*nodes)
-            earlier = [*map(self._data_operands, (0, 1), nodes)]
+            earlier = [*map(self._data_operands, Side, nodes)]
             if layout is None or layout.is_plain or not all(earlier):
                 break
             nodes = [operands[0] for operands in earlier]
         return moves
 
-    def _data_operands(self, side: int, node: Node) -> list[Node]:
+    def _data_operands(self, side: Side, node: Node) -> list[Node]:
         input_dependent = self._flats[side].input_dependent
         return [x for x in nest.leaves(node.args, Node) if x in input_dependent and is_tensor(x)]
 
@@ -143,14 +148,14 @@ class Wiring:
 
     def _are_identical(self, left: Node, node: Node) -> bool:
         layout = self._right.layout_between(left, node)
-        is_alike = squeezed(left.spec.shape) == squeezed(node.spec.shape)
+        is_alike = squeezed(shape_of(left)) == squeezed(shape_of(node))
         return is_alike and layout is not None and layout.is_plain
 
     def _hold_the_same(self, left: Node, node: Node) -> bool:
         partners = map(viewed, self._right.partners_of(node))
         return viewed(left) in partners or self._right.layout_between(left, node) is not None
 
-    def _source(self, side: int, node: Node) -> str:
+    def _source(self, side: Side, node: Node) -> str:
         node = viewed(node)
         if node.op == "placeholder":
             return f"the input {node.name}"

@@ -8,7 +8,11 @@ from typing import Any
 import attrs
 
 from crossfx.comparison.graph.flat import FlatGraph, family, op_name
+from crossfx.comparison.numerics.tolerance import MASKED
 from crossfx.comparison.report.findings import Place, listed
+from crossfx.comparison.report.sides import Side
+from crossfx.ir import ops
+from crossfx.ir.canonical.graph import Opaque
 from crossfx.ir.node import Node
 
 _NAMES = {
@@ -33,15 +37,13 @@ _COORDINATES = {
     "half_pixel": "False",
     "asymmetric": "False with asymmetric sampling",
 }
-_VERBS = {
-    "add": "addition",
-    "subtract": "subtraction",
-    "multiply": "multiplication",
-    "divide": "division",
+_ARITHMETIC = {
+    ops.add: "an addition of",
+    ops.subtract: "a subtraction of",
+    ops.multiply: "a multiplication by",
+    ops.divide: "a division by",
 }
-_PREPOSITIONS = {"add": "of", "subtract": "of", "multiply": "by", "divide": "by"}
 
-_MASKED = -1e4
 
 Spelling = Callable[[Any], str | None]
 
@@ -117,7 +119,7 @@ class Labels:
         spellings = dict(zip(("torch", "paddle"), _ARGUMENTS[name], strict=True))
         choices = [
             f"{argument} in {self.names[side]}"
-            for side, value in ((1, left), (0, right))
+            for side, value in ((Side.RIGHT, left), (Side.LEFT, right))
             if (argument := spellings[self.frameworks[side]](value))
         ]
         given = dict(zip(self.frameworks, (left, right), strict=True))
@@ -127,18 +129,18 @@ class Labels:
 
     def affine(self, node: Node) -> str:
         """Why only one side's normalisation has weights."""
-        return _AFFINE if op_name(node) == "instance_norm" and len(set(self.frameworks)) > 1 else ""
+        return _AFFINE if node.target is ops.instance_norm and len(set(self.frameworks)) > 1 else ""
 
-    def last_window(self, side: int, nodes: Sequence[Node]) -> str:
+    def last_window(self, side: Side, nodes: Sequence[Node]) -> str:
         """Why Paddle's pool is followed by padding."""
-        is_padding = all(op_name(x) == "pad" and "pool" in label(x).lower() for x in nodes)
+        is_padding = all(x.target is ops.pad and "pool" in label(x).lower() for x in nodes)
         return _LAST_WINDOW if is_padding and self.frameworks[side] == "paddle" else ""
 
-    def framework_note(self, side: int, nodes: Sequence[Node]) -> str:
+    def framework_note(self, side: Side, nodes: Sequence[Node]) -> str:
         """Why a framework has ops here that the other lacks."""
         labels = " ".join(label(node).lower() for node in nodes)
         notes = [text for word, text in _PADDLE_NOTES.items() if word in labels]
-        is_scaling = all(op_name(node) != "embedding" for node in nodes)
+        is_scaling = all(node.target is not ops.embedding for node in nodes)
         return notes[0] if notes and is_scaling and self.frameworks[side] == "paddle" else ""
 
 
@@ -176,7 +178,7 @@ def _describe_call(flat: FlatGraph, nodes: Sequence[Node]) -> str:
     words = [_describe_op(flat, node) for node in nodes]
     if len(nodes) > 1:
         return f"{written} ({listed(list(dict.fromkeys(words)), 4)})" if written else listed(words)
-    if op_name(nodes[0]) == "opaque":
+    if isinstance(nodes[0].target, Opaque):
         return words[0]
     plain = written.lower().replace("_", "")
     name = op_name(nodes[0]).replace("_", "")
@@ -188,21 +190,21 @@ def _describe_call(flat: FlatGraph, nodes: Sequence[Node]) -> str:
 
 
 def _describe_op(flat: FlatGraph, node: Node) -> str:
-    name = op_name(node)
-    if name == "opaque":
+    op, name = node.target, op_name(node)
+    if isinstance(op, Opaque):
         return str(node.target)
-    if name == "cast":
-        return f"a cast to {node.spec.dtype}"
-    if name == "where" and any(isinstance(x, float) and x <= _MASKED for x in node.args):
+    if op is ops.cast:
+        return f"a cast to {node.tensor_spec.dtype}"
+    if op is ops.where and any(isinstance(x, float) and x <= MASKED for x in node.args):
         return "the causal mask" if "attention" in label(node).lower() else "a mask"
-    if name not in _VERBS:
+    if op not in _ARITHMETIC:
         return name
     numbers = [shown(operand) for operand in node.args if isinstance(operand, int | float)]
     if numbers:
-        return f"a {_VERBS[name]} {_PREPOSITIONS[name]} {numbers[0]}".replace("a add", "an add")
+        return f"{_ARITHMETIC[op]} {numbers[0]}"
     operands = flat.in_order(node.all_input_nodes)
-    if name == "add" and len(operands) == 2 and flat.leads_to(*operands):
+    if op is ops.add and len(operands) == 2 and flat.leads_to(*operands):
         return "a residual add"
-    if name == "add" and any(op_name(user) == "softmax" for user in node.users):
+    if op is ops.add and any(user.target is ops.softmax for user in node.users):
         return "the addition of a mask or bias"
-    return "an add" if name == "add" else f"a {name}"
+    return "an add" if op is ops.add else f"a {name}"

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import heapq
+import math
 import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
 
+from crossfx.comparison.numerics.layouts import Shape
 from crossfx.comparison.numerics.tolerance import epsilon
+from crossfx.comparison.report.findings import Place
 from crossfx.ir import dtypes, nest, ops
-from crossfx.ir.canonical.builder import Builder, Value
-from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.canonical.op import specs_of
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
+from crossfx.ir.canonical.op import Op, Trait, has_trait
+from crossfx.ir.canonical.rewrite import inline, rewrite
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
-from crossfx.ir.source import Origin
 from crossfx.ir.specs import TensorSpec
 
-RECURRENT = ("rnn", "gru", "lstm")
+RECURRENT = (ops.rnn, ops.gru, ops.lstm)
 # Ports often spell these out, and their insides hold weights or hide several causes.
-_OFTEN_SPELLED_OUT = (("attention",), RECURRENT)
-_VIEWS = ("reshape", "transpose", "broadcast_to", "getitem")
-_WEIGHT_MOVES = ("reshape", "transpose", "broadcast_to", "slice", "flip", "concat", "cast")
+_OFTEN_SPELLED_OUT = ((ops.attention,), RECURRENT)
 
 
 class FlatGraph:
-    """`weight_only` nodes only rearrange weights. `input_dependent` nodes depend on the inputs.
+    """A graph without subgraphs, and what its nodes depend on.
 
+    `weight_only` nodes only rearrange weights, and `input_dependent` nodes depend on the inputs.
     `idle` holds, for a value, the user's calls that returned it unchanged, such as a dropout.
     """
 
@@ -34,7 +35,7 @@ class FlatGraph:
         self.nodes = [node for node in graph.nodes if node.op != "output"]
         self.position = {node: index for index, node in enumerate(self.nodes)}
         self.outputs: list[Node] = nest.leaves(graph.result, Node)
-        self.idle: dict[Node, list[Origin]] = {}
+        self.idle: dict[Node, list[Place]] = {}
         self.weight_only: set[Node] = set()
         self.input_dependent: set[Node] = set()
         for node in self.nodes:
@@ -42,8 +43,8 @@ class FlatGraph:
             if node.op == "placeholder" or not self.input_dependent.isdisjoint(operands):
                 self.input_dependent.add(node)
             elif self._is_weight(node) or (
-                op_name(node) in _WEIGHT_MOVES
-                and node.spec.dtype in dtypes.FLOATS
+                (node.target is ops.cast or has_trait(node, Trait.MOVES_DATA))
+                and node.tensor_spec.dtype in dtypes.FLOATS
                 and self.weight_only.issuperset(operands)
             ):
                 self.weight_only.add(node)
@@ -69,7 +70,7 @@ class FlatGraph:
         return start in seen
 
     def _is_weight(self, node: Node) -> bool:
-        if node.op != "get_attr" or node.spec.dtype not in dtypes.FLOATS:
+        if node.op != "get_attr" or node.tensor_spec.dtype not in dtypes.FLOATS:
             return False
         return self.graph.weights[node.target].role != "constant"
 
@@ -95,11 +96,12 @@ class Frontier:
 
 
 def op_name(node: Node) -> str:
-    if node.op != "call_function":
-        return node.op
-    if node.target is operator.getitem:
-        return "getitem"
-    return node.target.name if hasattr(node.target, "family") else "opaque"
+    """For messages and hashes. Ops are told apart by their identity."""
+    if isinstance(node.target, Op):
+        return node.target.name
+    return (
+        "opaque" if isinstance(node.target, Opaque) else getattr(node.target, "__name__", node.op)
+    )
 
 
 def family(node: Node) -> str:
@@ -110,15 +112,24 @@ def is_tensor(node: Node) -> bool:
     return isinstance(node.spec, TensorSpec)
 
 
+def shape_of(node: Node) -> Shape:
+    """A size that depends on the data counts as one."""
+    return tuple(size if isinstance(size, int) else 1 for size in node.tensor_spec.shape)
+
+
+def size_of(node: Node) -> int:
+    return math.prod(shape_of(node))
+
+
 def is_view(node: Node) -> bool:
     """Whether `node` holds its operand's values, all of them and no others."""
-    if op_name(node) == "cast":
+    if node.target is ops.cast:
         return not loses_precision(node)
-    return op_name(node) in _VIEWS
+    return node.target is operator.getitem or has_trait(node, Trait.LAYOUT_ONLY)
 
 
 def loses_precision(cast: Node) -> bool:
-    before, after = cast.args[0].spec.dtype, cast.spec.dtype
+    before, after = cast.args[0].tensor_spec.dtype, cast.tensor_spec.dtype
     if before not in dtypes.FLOATS:
         return after == "bool"
     return after not in dtypes.FLOATS or epsilon(after) > max(epsilon(before), epsilon("float32"))
@@ -133,56 +144,27 @@ def viewed(node: Node) -> Node:
 
 def common_level(left: CanonicalGraph, right: CanonicalGraph) -> tuple[FlatGraph, FlatGraph]:
     """Both graphs, with each large op that only one of them keeps whole spelled out."""
-    names = [[op_name(node) for node in graph.walk()] for graph in (left, right)]
+    used = [[node.target for node in graph.walk()] for graph in (left, right)]
     spelled_out = [
-        name
+        op
         for group in _OFTEN_SPELLED_OUT
-        if len({sum(name in group for name in side) for side in names}) > 1
-        and (group is not RECURRENT or not all(set(group) & set(side) for side in names))
-        for name in group
+        if len({sum(op in group for op in side) for side in used}) > 1
+        and (group is not RECURRENT or not all(set(group) & set(side) for side in used))
+        for op in group
     ]
     return flatten(left, spelled_out), flatten(right, spelled_out)
 
 
-def flatten(graph: CanonicalGraph, spelled_out: Collection[str] = ()) -> FlatGraph:
+def flatten(graph: CanonicalGraph, spelled_out: Collection[Op] = ()) -> FlatGraph:
     """A cond becomes both of its arms and a choice, so that the layers of each are paired."""
-    if not any(op_name(node) in ("cond", *spelled_out) for node in graph.nodes):
-        return FlatGraph(graph)
-    with Builder(framework=graph.framework) as builder:
-        inputs = [builder.input(node.name, node.spec) for node in graph.inputs]
-        values = _inline(graph, inputs, spelled_out)
-        for name, result in graph.results.items():
-            builder.record(name, _look_up(result, values))
-        return FlatGraph(builder.finish(_look_up(graph.result, values)))
 
+    spelled_out = (*spelled_out, ops.dropout, ops.stop_gradient)
 
-def _inline(
-    graph: CanonicalGraph, inputs: Sequence[Value], spelled_out: Collection[str]
-) -> dict[Node, Any]:
-    builder = Builder.current()
-    values: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
+    def visit(node: Node, args: Arguments, kwargs: Keywords) -> Nest:
+        if node.target is ops.cond:
+            arms = [body(*args[1:]) for body in kwargs.values()]
+            return [ops.where(args[0], *pair) for pair in zip(*arms, strict=True)]
+        return inline(node.target, args, kwargs, visit) if node.target in spelled_out else None
 
-    def result_of(body: CanonicalGraph, operands: Any) -> Any:
-        return _look_up(body.result, _inline(body, nest.leaves(operands, Value), spelled_out))
-
-    for node in graph.nodes:
-        if node.op in ("placeholder", "output"):
-            continue
-        args, kwargs = _look_up(node.arguments, values)
-        with builder.at(*(node.origins or builder.origins)):
-            if node.op == "get_attr":
-                values[node] = builder.weight(graph.weights[node.target])
-            elif node.target is operator.getitem:
-                values[node] = (nest.children(args[0]) or {})[args[1]]
-            elif node.target is ops.cond:
-                arms = [result_of(kwargs[arm], args[1:]) for arm in ("then", "otherwise")]
-                values[node] = [ops.where(args[0], *pair) for pair in zip(*arms, strict=True)]
-            elif op_name(node) in spelled_out:
-                values[node] = result_of(node.target.definition(specs_of(args), kwargs), args)
-            else:
-                values[node] = builder.emit(node.target, args, kwargs, node.spec)
-    return values
-
-
-def _look_up(value: Any, values: Mapping[Node, Any]) -> Any:
-    return nest.map_leaves(values.__getitem__, value, Node)
+    is_flat = all(node.target not in (ops.cond, *spelled_out) for node in graph.nodes)
+    return FlatGraph(graph if is_flat else rewrite(graph, visit))

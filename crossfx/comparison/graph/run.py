@@ -1,18 +1,20 @@
-"""Runs a flow in NumPy, lazily, so that values can be replaced and what follows run again."""
+"""Runs a flat graph in NumPy, lazily, so that values can be replaced and what follows run again."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from crossfx.comparison.graph.flat import FlatGraph, loses_precision, op_name
-from crossfx.comparison.graph.slots import WeightSet, read
+from crossfx.comparison.graph.flat import FlatGraph, is_tensor, loses_precision, shape_of
+from crossfx.comparison.graph.slots import WeightSet, read, sources
 from crossfx.comparison.numerics.tolerance import is_float
 from crossfx.errors import CrossfxError
-from crossfx.ir import dtypes, nest
+from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical import reference
+from crossfx.ir.canonical.graph import Opaque
 from crossfx.ir.node import Node
 
 # Given an intercepted call, its arguments as arrays and the weights to use: its result.
@@ -20,8 +22,10 @@ CallOpaque = Callable[[Node, tuple[Any, ...], dict[str, Any], WeightSet], Any]
 
 
 class Run:
-    """A value is None where it is unknown: its op rejected its operands, or there is no data.
+    """The values of one graph on one set of inputs and weights.
 
+    A value is None where it is unknown: there is no data, or its op rejected its operands.
+    `failures` holds the ops that did so with no cause, on operands like those they were traced on.
     With `wide`, floats are carried in float64. Subclasses may watch `accept` and `discard`.
     """
 
@@ -34,7 +38,8 @@ class Run:
         wide: bool = True,
     ) -> None:
         self.flat, self.weights, self.wide = flat, weights, wide
-        self._inputs, self._call_opaque = inputs, call_opaque
+        self.inputs, self.call_opaque = inputs, call_opaque
+        self.failures: dict[Node, Exception] = {}
         self._values: dict[Node, Any] = {}
         self._pinned: dict[Node, Any] = {}
         self._rerouted: dict[tuple[Node, Node], Any] = {}
@@ -67,14 +72,11 @@ class Run:
         return self._rerouted[user, used] if (user, used) in self._rerouted else self[used]
 
     def compute(
-        self,
-        node: Node,
-        arguments: Any = None,
-        replaced: Mapping[Node, Any] | None = None,
+        self, node: Node, arguments: Any = None, replaced: Mapping[Node, Any] | None = None
     ) -> Any:
         """The result of `node`, perhaps with other `arguments` or `replaced` operands."""
         if node.op == "placeholder":
-            return None if self._inputs is None else self._carried(self._inputs[node], node)
+            return None if self.inputs is None else self._carried(self.inputs[node], node)
         if node.op == "get_attr":
             return self._read(node)
         operands = {
@@ -86,8 +88,12 @@ class Run:
         args, kwargs = nest.map_leaves(operands.__getitem__, arguments or node.arguments, Node)
         try:
             return nest.map_leaves(self._carried, self._call(node, args, kwargs), np.ndarray)
-        except (CrossfxError, IndexError, ValueError):
-            # After a fault that changes shapes, an op may get operands that it was not traced for.
+        except (CrossfxError, IndexError, ValueError) as error:
+            # A trial, or a fault that changes shapes, gives an op what it was not traced for.
+            is_trial = arguments or replaced or self._pinned or self._rerouted
+            shapes = [(shape_of(x), value.shape) for x, value in operands.items() if is_tensor(x)]
+            if not is_trial and all(traced == given for traced, given in shapes):
+                self.failures[node] = error
             return None
 
     def pin(self, node: Node, value: Any) -> None:
@@ -111,12 +117,10 @@ class Run:
                 pending += [user for user in current.users if user not in self._pinned]
 
     def _read(self, node: Node) -> np.ndarray | None:
-        if self._inputs is None and node in self.flat.weight_only:
+        if self.inputs is None and node in self.flat.weight_only:
             return None
-        try:
-            return self._carried(read(node, self.weights), node)
-        except CrossfxError:
-            return None
+        has_data = self.weights.has_data(source.target for source in sources(node))
+        return self._carried(read(node, self.weights), node) if has_data else None
 
     def _carried(self, array: np.ndarray, node: Node | None = None) -> np.ndarray:
         if self.wide and is_float(array):
@@ -124,23 +128,23 @@ class Run:
         return array if node is None else as_traced(array, node)
 
     def _call(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = op_name(node)
-        if name == "getitem":
+        op = node.target
+        if op is operator.getitem:
             return (nest.children(args[0]) or {})[args[1]]
-        if name == "opaque":
-            return self._call_opaque(node, args, kwargs, self.weights)
-        if name == "bitcast":
+        if isinstance(op, Opaque):
+            return self.call_opaque(node, args, kwargs, self.weights)
+        if op is ops.bitcast:
             args = (as_traced(args[0], node.args[0]),)
-        if name == "cast" and self.wide and node.spec.dtype in dtypes.FLOATS:
+        if op is ops.cast and self.wide and node.tensor_spec.dtype in dtypes.FLOATS:
             kwargs = kwargs if loses_precision(node) else {"dtype": "float64"}
-        if self._inputs is None and _is_large(node):
+        if self.inputs is None and _is_large(node):
             return None
         return reference.evaluate(node.target, args, kwargs)
 
 
 def as_traced(array: np.ndarray, node: Node) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return array.astype(dtypes.to_numpy(node.spec.dtype), copy=False)
+        return array.astype(dtypes.to_numpy(node.tensor_spec.dtype), copy=False)
 
 
 def _is_large(node: Node) -> bool:

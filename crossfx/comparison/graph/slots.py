@@ -6,14 +6,14 @@ reads can be written through the other's expression, and that is the whole weigh
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 
 import attrs
 import numpy as np
 
-from crossfx.comparison.graph.flat import op_name
+from crossfx.comparison.graph.flat import shape_of
 from crossfx.comparison.numerics.layouts import Shape, possible_layouts
-from crossfx.ir import nest
+from crossfx.ir import nest, ops
 from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.node import Node
 
@@ -21,29 +21,25 @@ from crossfx.ir.node import Node
 class WeightSet:
     """A model's weights, with `staged` arrays in place of some. The model is never written to."""
 
-    def __init__(
-        self, weights: Mapping[str, Weight], load: Callable[[Weight], np.ndarray] = Weight.array
-    ) -> None:
-        self.weights = weights
-        self.staged: dict[str, np.ndarray] = {}
-        self._load = load
+    def __init__(self, weights: Mapping[str, Weight], staged: Mapping[str, np.ndarray] = {}):
+        self.weights, self.staged = weights, dict(staged)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.staged[name] if name in self.staged else self._load(self.weights[name])
+        return self.staged[name] if name in self.staged else self.weights[name].array()
 
     def __setitem__(self, name: str, array: np.ndarray) -> None:
         self.staged[name] = array
 
-    def copy(self) -> WeightSet:
-        twin = WeightSet(self.weights, self._load)
-        twin.staged.update(self.staged)
-        return twin
+    def has_data(self, names: Iterable[str]) -> bool:
+        return all(name in self.staged or self.weights[name].load for name in names)
 
-    def coverage(self) -> WeightSet:
-        """A set of the same shapes that is False until it is written to."""
-        return WeightSet(
-            self.weights, lambda weight: np.broadcast_to(False, [*map(int, weight.spec.shape)])
-        )
+    def copy(self) -> WeightSet:
+        return WeightSet(self.weights, self.staged)
+
+    def filled(self, value: float) -> WeightSet:
+        """A set of the same shapes that holds `value` until it is written to."""
+        shapes = {name: [*map(int, weight.spec.shape)] for name, weight in self.weights.items()}
+        return WeightSet(self.weights, {x: np.broadcast_to(value, shapes[x]) for x in shapes})
 
 
 @attrs.frozen(eq=False)
@@ -59,7 +55,7 @@ class Slot:
 
     @property
     def shape(self) -> Shape:
-        shape = tuple(self.node.spec.shape)
+        shape = tuple(shape_of(self.node))
         if self.transposed:
             shape = (*shape[:-2], shape[-1], shape[-2])
         return shape if self.rows is None else (len(self.rows), *self._as_rows(shape)[1:])
@@ -117,43 +113,42 @@ def sources(node: Node) -> list[Node]:
 
 
 def read(node: Node, weights: WeightSet) -> np.ndarray:
-    """The value of a stored node. Casts are left out: they say nothing of what is stored."""
+    """The value of a weight-only node. Casts are left out: they say nothing of what is stored."""
     if node.op == "get_attr":
         return weights[node.target]
     operands = nest.map_leaves(lambda used: read(used, weights), node.args, Node)
-    return operands[0] if op_name(node) == "cast" else node.target.numpy(*operands, **node.kwargs)
+    return operands[0] if node.target is ops.cast else node.target.numpy(*operands, **node.kwargs)
 
 
 def _write(node: Node, weights: WeightSet, array: np.ndarray) -> None:
-    name, attributes = op_name(node), node.kwargs
-    if name == "get_attr":
+    op, attributes = node.target, node.kwargs
+    if node.op == "get_attr":
         weights[node.target] = array
         return
-    if name == "concat":
-        ends = np.cumsum([piece.spec.shape[attributes["axis"]] for piece in node.args[0]])
+    if op is ops.concat:
+        ends = np.cumsum([shape_of(piece)[attributes["axis"]] for piece in node.args[0]])
         parts = np.split(array, ends[:-1], attributes["axis"])
         for piece, part in zip(node.args[0], parts, strict=True):
             _write(piece, weights, part)
         return
     operand = node.args[0]
-    if name == "transpose":
+    if op is ops.transpose:
         array = array.transpose(np.argsort(attributes["permutation"]))
-    elif name == "flip":
+    elif op is ops.flip:
         array = np.flip(array, attributes["axes"])
-    elif name == "broadcast_to":
-        sizes = (*[1] * (array.ndim - operand.spec.ndim), *operand.spec.shape)
+    elif op is ops.broadcast_to:
+        sizes = (*[1] * (array.ndim - operand.tensor_spec.ndim), *shape_of(operand))
         array = array[tuple(slice(size) for size in sizes)]
-    elif name == "slice":
+    elif op is ops.slice:
         whole = read(operand, weights).copy()
         node.target.numpy(whole, **attributes)[...] = array
         array = whole
-    _write(operand, weights, array.reshape(operand.spec.shape))
+    _write(operand, weights, array.reshape(shape_of(operand)))
 
 
 def _spelling(node: Node) -> object:
     if node.op == "get_attr":
         return node.target
     operands = tuple(map(_spelling, node.all_input_nodes))
-    return (
-        (*operands, *node.kwargs.values()) if op_name(node) in ("slice", "concat") else operands[0]
-    )
+    is_partial = node.target in (ops.slice, ops.concat)
+    return (*operands, *node.kwargs.values()) if is_partial else operands[0]

@@ -1,7 +1,7 @@
 """Narrows a disagreement down to the fewest ops that cause it.
 
-Two values are a cut if giving the right one the left one's data makes later values meet. The
-earliest cut ends a `Divergence`: what lies between it and the values that last met.
+Giving a right node the data of a left one is a `Substitution`. The earliest that makes later values
+match ends a `Divergence`: what lies between it and the values that last matched.
 """
 
 from __future__ import annotations
@@ -9,24 +9,43 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
 
-from crossfx.comparison.align.anchors import Anchor
-from crossfx.comparison.graph.flat import Frontier, family, is_tensor, is_view, op_name, viewed
+from crossfx.comparison.align.matcher import Pair
+from crossfx.comparison.graph.flat import (
+    Frontier,
+    family,
+    is_tensor,
+    is_view,
+    shape_of,
+    size_of,
+    viewed,
+)
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.numerics.layouts import PLAIN, likely_layouts, squeezed
+from crossfx.comparison.numerics.tolerance import varies
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 
 _CANDIDATES = 24
 _TRIALS = 60
 
 
+class Checkpoint(NamedTuple):
+    """Two tensors that should agree, and the paired anchors whose results they are."""
+
+    layers: Pair
+    left: Node
+    right: Node
+
+
 @attrs.frozen
 class Subgraph:
-    """`nodes`, in order, lead to `end` from `boundary`, where both models last agreed."""
+    """One side of a divergence: `nodes` lead to `end` from `boundary`, where both last agreed."""
 
     run: Run
     end: Node
@@ -36,14 +55,9 @@ class Subgraph:
     @property
     def steps(self) -> list[Node]:
         """The nodes that compute something. Constants count only if nothing else differs."""
-        flat = self.run.flat
-        return [
-            node
-            for node in self.nodes
-            if node.op == "call_function"
-            and not is_view(node)
-            and (node in flat.input_dependent or self.end not in flat.input_dependent)
-        ]
+        varying = self.run.flat.input_dependent
+        calls = [node for node in self.nodes if node.op == "call_function" and not is_view(node)]
+        return [node for node in calls if node in varying or self.end not in varying]
 
     def depths(self) -> dict[Node, int]:
         """For each tensor, the longest chain of steps from the boundary."""
@@ -61,7 +75,7 @@ class Substitution:
 
     left: Node
     right: Node
-    value: np.ndarray | None
+    value: np.ndarray | None = attrs.field(eq=False)
     users: Sequence[Node] = ()
 
     def apply(self, run: Run) -> None:
@@ -79,18 +93,25 @@ class Substitution:
 
 @attrs.frozen
 class Divergence:
-    """It `is_whole` if its cut ends the disagreement. `layers` are the anchors, if it has them."""
+    """Two subgraphs that get the same values and give different ones.
+
+    It `is_whole` if its substitution ends the disagreement. `layers` are the anchors in it, if any.
+    """
 
     left: Subgraph
     right: Subgraph
     substitution: Substitution
     error: float
     is_whole: bool
-    layers: tuple[Anchor, Anchor] | None = None
+    layers: Pair | None = None
 
     @property
     def subgraphs(self) -> tuple[Subgraph, Subgraph]:
         return self.left, self.right
+
+    @property
+    def runs(self) -> tuple[Run, Run]:
+        return self.left.run, self.right.run
 
     @property
     def is_known(self) -> bool:
@@ -99,17 +120,17 @@ class Divergence:
 
 
 class Narrower:
-    """`settled` nodes have been accounted for, and end a region as met ones do."""
+    """Finds divergences. `settled` nodes are accounted for, and bound one as matched ones do."""
 
     def __init__(self, right: MatchedRun) -> None:
         self.left, self.right = right.left, right
         self.settled: set[Node] = set()
 
-    def agree(self, layers: tuple[Anchor, Anchor], left: Node, right: Node) -> bool:
+    def agree(self, checkpoint: Checkpoint) -> bool:
+        layers, left, right = checkpoint
         ours, theirs = self.left[left], self.right[right]
         if layers[0].kind != "output" or ours is None or theirs is None:
-            has_layout = self.right.layout_between(left, right) is not None
-            return has_layout or self.is_repeated(left, right)
+            return bool(self.right.layout_between(left, right)) or self.is_repeated(left, right)
         is_alike = ours.squeeze().shape == theirs.squeeze().shape
         return is_alike and self.right.tolerance.agree(ours, theirs.reshape(ours.shape))
 
@@ -125,48 +146,34 @@ class Narrower:
             return False
         return varies(small) and self.right.tolerance.agree(large, spread)
 
-    def divergences(
-        self,
-        layers: tuple[Anchor, Anchor],
-        left: Node,
-        right: Node,
-        made: Collection[Substitution] = (),
-    ) -> Iterator[Divergence]:
-        """Ever wider ones, of two results of a pair of anchors. The last takes in the anchors."""
+    def divergences(self, at: Checkpoint, made: Collection[Substitution]) -> Iterator[Divergence]:
+        """Ever wider ones, but none that was `made` before. The last takes in the anchors."""
+        layers, left, right = at
         ours = self.subgraph(self.left, left, layers[0].members)
         theirs = self.subgraph(self.right, right, layers[1].members)
-        known = {
-            (substitution.left, substitution.right, *substitution.users) for substitution in made
-        }
-        for substitution in itertools.islice(self._substitutions(ours, theirs, layers), _TRIALS):
-            if (substitution.left, substitution.right, *substitution.users) in known:
+        for trial in itertools.islice(self._trials(ours, theirs, layers), _TRIALS):
+            if trial in made:
                 continue
-            substitution.apply(self.right)
-            is_whole = self.agree(layers, left, right)
-            works = is_whole or self._makes_progress(substitution, ours, theirs)
-            substitution.undo(self.right)
+            trial.apply(self.right)
+            is_whole = self.agree(at)
+            works = is_whole or self._makes_progress(trial, ours, theirs)
+            trial.undo(self.right)
             if works:
                 self.right[right]
-                subgraphs = (
-                    self.subgraph(self.left, substitution.left),
-                    self.subgraph(self.right, substitution.right),
-                )
-                yield Divergence(*subgraphs, substitution, self._error(substitution), is_whole)
+                parts = self.subgraph(self.left, trial.left), self.subgraph(self.right, trial.right)
+                yield Divergence(*parts, trial, self._error(trial), is_whole)
         self.right[right]
-        substitution = Substitution(left, right, next(self._as_right(left, right), None))
-        yield Divergence(ours, theirs, substitution, self._error(substitution), True, layers)
+        whole = Substitution(left, right, next(self._as_right(left, right), None))
+        yield Divergence(ours, theirs, whole, self._error(whole), True, layers)
 
     def subgraph(self, run: Run, end: Node, members: Sequence[Node] = ()) -> Subgraph:
         nodes, boundary = [], []
         first = min((run.flat.position[member] for member in members), default=math.inf)
         frontier = Frontier(run.flat, [end], backward=True)
         for node in frontier:
-            is_own = node in members or (
-                run.flat.position[node] > first and run.flat.leads_to(members[0], node)
-            )
-            is_done = (
-                self.right.has_match(node) or viewed(node) in self.settled or node in self.settled
-            )
+            is_later = run.flat.position[node] > first
+            is_own = node in members or (is_later and run.flat.leads_to(members[0], node))
+            is_done = self.right.has_match(node) or bool(self.settled & {node, viewed(node)})
             if node.op == "placeholder" or node in run.flat.weight_only or (is_done and not is_own):
                 boundary.append(node)
             else:
@@ -174,26 +181,19 @@ class Narrower:
                 frontier.add(run.flat.operands(node))
         return Subgraph(run, end, nodes[::-1], boundary[::-1])
 
-    def _substitutions(
-        self, ours: Subgraph, theirs: Subgraph, layers: tuple[Anchor, Anchor]
-    ) -> Iterator[Substitution]:
+    def _trials(self, ours: Subgraph, theirs: Subgraph, layers: Pair) -> Iterator[Substitution]:
         our_depths, their_depths = ours.depths(), theirs.depths()
 
         def promise(pair: tuple[Node, Node]) -> tuple[int, ...]:
             depths = our_depths[pair[0]], their_depths[pair[1]]
-            views = sum(
-                is_view(node) and depth > 0 for node, depth in zip(pair, depths, strict=True)
-            )
-            return max(depths), -min(depths), views, op_name(pair[0]) != op_name(pair[1])
+            views = sum(is_view(x) and depth > 0 for x, depth in zip(pair, depths, strict=True))
+            return max(depths), -min(depths), views, pair[0].target is not pair[1].target
 
         ends = {ours.end, theirs.end, *layers[0].members, *layers[1].members}
         if not layers[0].is_layer:
             ends = {theirs.end}
-        pairs = [
-            pair
-            for pair in itertools.product(our_depths, their_depths)
-            if ends.isdisjoint(pair) and self._may_correspond(*pair)
-        ]
+        candidates = filter(ends.isdisjoint, itertools.product(our_depths, their_depths))
+        pairs = [pair for pair in candidates if self._may_correspond(*pair)]
         for left, right in sorted(pairs, key=promise):
             users = [node for node in theirs.nodes if right in node.all_input_nodes]
             choices = [users, *([user] for user in users if len(users) > 1)]
@@ -209,8 +209,8 @@ class Narrower:
         if ours.dtype.kind != theirs.dtype.kind:
             return False
         resizes = {family(left), family(right)} & {"conv_pool", "resize", "reduction"}
-        is_cut_or_padded = {op_name(left), op_name(right)} & {"slice", "pad", "pad_edges"}
-        is_one_kind = op_name(left) == op_name(right) or is_cut_or_padded or resizes
+        is_cut_or_padded = {left.target, right.target} & {ops.slice, ops.pad, ops.pad_edges}
+        is_one_kind = left.target is right.target or is_cut_or_padded or resizes
         return ours.size == theirs.size or bool(ours.ndim == theirs.ndim and is_one_kind)
 
     def _as_right(self, left: Node, right: Node) -> Iterator[np.ndarray]:
@@ -219,8 +219,8 @@ class Narrower:
         if ours is None:
             return
         if theirs is None:
-            is_alike = ours.size == right.spec.size
-            theirs = np.broadcast_to(0.0, right.spec.shape if is_alike else ours.shape)
+            is_alike = ours.size == size_of(right)
+            theirs = np.broadcast_to(0.0, shape_of(right) if is_alike else ours.shape)
         layouts = likely_layouts(ours, theirs)
         for layout in dict.fromkeys([layouts[0], PLAIN] if layouts else []):
             yield layout.to_right(ours, theirs.shape)
@@ -246,8 +246,3 @@ class Narrower:
         if substitution.value is None or theirs is None or substitution.value.shape != theirs.shape:
             return math.inf
         return self.right.tolerance.error(substitution.value, theirs)
-
-
-def varies(array: np.ndarray) -> bool:
-    """A tensor of one repeated value, such as zeros, meets others by chance."""
-    return bool(array.any() if array.size == 1 else array.size and (array != array.flat[0]).any())

@@ -1,7 +1,7 @@
 """Notices where the right model computes a tensor that the left one has too, in any layout.
 
 Such a value is then replaced by the left one exactly. So rounding never builds up, and a
-difference that appears between two meetings was made there.
+difference that appears between two matches was made there.
 """
 
 from __future__ import annotations
@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from crossfx.comparison.graph.flat import is_tensor, is_view, op_name, viewed
+from crossfx.comparison.graph.flat import is_tensor, is_view, viewed
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.numerics.layouts import PLAIN, LayoutMap, find_layout
 from crossfx.comparison.numerics.tolerance import Tolerance, is_float, typical_size
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 
 _CANDIDATES = 12
@@ -49,14 +50,15 @@ class TensorIndex:
 class MatchedRun(Run):
     """The right model's run. `partners` holds, for each of its nodes, the left ones it equals."""
 
-    def follow(self, index: TensorIndex, tolerance: Tolerance) -> None:
+    def __init__(self, run: Run, index: TensorIndex, tolerance: Tolerance) -> None:
+        super().__init__(run.flat, run.weights, run.inputs, run.call_opaque, run.wide)
         self.left, self.tolerance = index.run, tolerance
         self.partners: dict[Node, dict[Node, LayoutMap]] = {}
         self._index = index
         self._left_matches: collections.Counter[Node] = collections.Counter()
 
     def accept(self, node: Node, value: Any) -> Any:
-        if value is None and op_name(node) in ("reshape", "broadcast_to"):
+        if value is None and node.target in (ops.reshape, ops.broadcast_to):
             return self._reshaped_as_on_the_left(node)
         if not isinstance(value, np.ndarray) or (is_view(node) and self.has_match(node)):
             return value
@@ -113,7 +115,9 @@ class MatchedRun(Run):
         operand = self.operand(node, node.args[0])
         for partner, layout in self.partners_of(node.args[0]).items():
             for user in self.left.flat.users(partner) if layout == PLAIN else ():
-                is_alike = user.target is node.target and user.spec.ndim == node.spec.ndim
+                is_alike = (
+                    user.target is node.target and user.tensor_spec.ndim == node.tensor_spec.ndim
+                )
                 if is_alike and operand is not None and self.left[partner].shape == operand.shape:
                     return self.left[user]
         return None

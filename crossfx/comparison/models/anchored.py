@@ -1,11 +1,11 @@
-"""A subject's graph with its anchors, and the alignment of two such sides."""
+"""Each model's flat graph with its anchors, found in a way that suits the other model's."""
 
 from __future__ import annotations
 
 import collections
 import functools
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -13,30 +13,33 @@ import numpy as np
 
 from crossfx.comparison.align.anchors import Anchor, linked
 from crossfx.comparison.align.layers import find_layers
-from crossfx.comparison.align.matcher import Alignment, Pair, align
 from crossfx.comparison.align.packing import unpack
 from crossfx.comparison.align.weight_map import is_learned
 from crossfx.comparison.explain.weights import digest
-from crossfx.comparison.graph.flat import FlatGraph, common_level, is_tensor, is_view, viewed
+from crossfx.comparison.graph.flat import (
+    FlatGraph,
+    common_level,
+    is_tensor,
+    is_view,
+    size_of,
+    viewed,
+)
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models.bound import BoundModel, Example
-from crossfx.comparison.numerics.tolerance import Tolerance, coarsest, epsilon
+from crossfx.comparison.report.findings import Place
+from crossfx.comparison.report.sides import Both
 from crossfx.errors import InputError
 from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.node import Node
-from crossfx.ir.source import Origin
-
-# Past this many elements the graphs are evaluated in their own dtypes, to halve the memory.
-_WIDE_VALUES = 200_000_000
 
 Hints = Mapping[str, str]
 
 
 @attrs.frozen(eq=False)
 class AnchoredGraph:
-    """`outputs` are the places, among the result's tensors, of those that have a partner."""
+    """One side of a comparison. `outputs` are the places of the result's paired tensors."""
 
     model: BoundModel
     flat: FlatGraph
@@ -51,7 +54,7 @@ class AnchoredGraph:
     def values_held(self) -> int:
         """How many elements a run keeps."""
         nodes = [node for node in self.flat.nodes if node not in self.flat.weight_only]
-        return sum(node.spec.size for node in nodes if is_tensor(node) and not is_view(node))
+        return sum(size_of(node) for node in nodes if is_tensor(node) and not is_view(node))
 
     def inputs(self, example: Example | None = None) -> dict[Node, np.ndarray]:
         arrays = (example or self.model.example).arrays
@@ -68,70 +71,35 @@ class AnchoredGraph:
     def results(self, run: Run) -> list[np.ndarray | None]:
         return [run[self.flat.outputs[place]] for place in self.outputs]
 
-    def made_up_weights(self) -> WeightSet:
-        """With random values for the learned weights that have no data."""
+    def weight_set(self, make_up: bool) -> WeightSet:
+        """With `make_up`, learned weights that have no data get random values."""
         weights = WeightSet(self.model.weights)
         learned = {x for layer in self.layers if is_learned(layer, weights) for x in layer.names}
-        make_up = functools.cache(_made_up)
-        return WeightSet(
-            self.model.weights,
-            lambda w: make_up(w) if w.load is None and w.name in learned else w.array(),
-        )
+        made_up = {
+            name: attrs.evolve(weight, load=functools.cache(functools.partial(_made_up, weight)))
+            for name, weight in self.model.weights.items()
+            if make_up and weight.load is None and name in learned
+        }
+        return WeightSet(self.model.weights | made_up)
 
 
-def both_sides(
-    left: BoundModel, right: BoundModel, hints: Hints | None
-) -> tuple[AnchoredGraph, AnchoredGraph]:
-    models, flats = (left, right), common_level(left.graph, right.graph)
+def both_sides(models: Both[BoundModel], hints: Hints | None) -> Both[AnchoredGraph]:
+    flats = common_level(models.left.graph, models.right.graph)
     found = [find_layers(flat, x.slots_inside) for flat, x in zip(flats, models, strict=True)]
     _apply_hints(found, {} if hints is None else hints)
     sides = []
-    for model, flat, layers, outputs in zip(
-        models, flats, unpack(flats, found), _pair_outputs(*flats), strict=True
-    ):
+    parts = zip(models, flats, unpack(flats, found), _pair_outputs(*flats), strict=True)
+    for model, flat, layers, outputs in parts:
         flat.idle.update(_idle_calls(model, flat))
         anchors = linked(flat, layers, model.order, [flat.outputs[place] for place in outputs])
         sides.append(AnchoredGraph(model, flat, anchors, outputs))
-        if left.has_data and right.has_data:
+        if models.left.has_data and models.right.has_data:
             for layer in layers:
                 layer.digest = digest(layer, WeightSet(model.weights))
-    return sides[0], sides[1]
+    return Both(*sides)
 
 
-def fit_tolerance(tolerance: Tolerance, sides: Sequence[AnchoredGraph]) -> Tolerance:
-    """For the coarsest dtype that either model takes or stores, or that both compute in."""
-    outer, inner = set(), []
-    for side in sides:
-        parameters = [w.spec for w in side.model.weights.values() if w.role == "parameter"]
-        outer |= {spec.dtype for spec in (*(x.spec for x in side.flat.graph.inputs), *parameters)}
-        inner.append(
-            coarsest({node.spec.dtype for node in side.flat.input_dependent if is_tensor(node)})
-        )
-    dtype = coarsest({*outer, min(inner, key=epsilon)})
-    return attrs.evolve(
-        tolerance, dtype=dtype, wide=all(x.values_held <= _WIDE_VALUES for x in sides)
-    )
-
-
-def align_sides(
-    left: AnchoredGraph, right: AnchoredGraph, forced: Iterable[Pair] = ()
-) -> Alignment:
-    ends = {anchor.key: anchor for anchor in right.anchors if not anchor.is_layer}
-    known = [(anchor, ends[anchor.key]) for anchor in left.anchors if anchor.key in ends]
-    known += forced
-    taken = {anchor for pair in known for anchor in pair}
-    for hint_group in dict.fromkeys(
-        layer.hint_group for layer in left.layers if layer.hint_group is not None
-    ):
-        ours, theirs = (
-            [x for x in side.layers if x.hint_group == hint_group] for side in (left, right)
-        )
-        if len(ours) == len(theirs) == 1 and taken.isdisjoint([*ours, *theirs]):
-            known.append((ours[0], theirs[0]))
-    return align(left.anchors, right.anchors, known)
-
-
-def _idle_calls(model: BoundModel, flat: FlatGraph) -> dict[Node, list[Origin]]:
+def _idle_calls(model: BoundModel, flat: FlatGraph) -> dict[Node, list[Place]]:
     capture, idle = model.capture, collections.defaultdict(list)
     for written in capture.graph.walk() if capture else ():
         node: Any = flat.graph.results.get(written.name)
@@ -139,9 +107,7 @@ def _idle_calls(model: BoundModel, flat: FlatGraph) -> dict[Node, list[Origin]]:
         if capture and is_call and all(x.node != written.name for x in node.origins):
             is_layer = written.op == "call_module"
             label = type(capture.fetch(written.target)).__name__ if is_layer else written.name
-            idle[viewed(node)].append(
-                Origin(written.name, written.module_path, written.source, label)
-            )
+            idle[viewed(node)].append(Place(written.module_path, written.source, label))
     return idle
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from crossfx.comparison.graph.flat import shape_of, size_of
 from crossfx.comparison.graph.run import as_traced
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models.anchored import AnchoredGraph
 from crossfx.comparison.models.bound import Example
-from crossfx.comparison.models.watching import Watcher
+from crossfx.comparison.models.runners import Watcher
 from crossfx.comparison.numerics.tolerance import is_float
 from crossfx.ir import dtypes, nest
 from crossfx.ir.node import Node
@@ -76,11 +77,13 @@ def _gradients(
     outputs, seeds = [], []
     for number, place in enumerate(side.outputs):
         node = side.flat.outputs[place]
-        if node.spec.dtype in dtypes.FLOATS and framework.training.is_tracked(tensors[place]):
+        if node.tensor_spec.dtype in dtypes.FLOATS and framework.training.is_tracked(
+            tensors[place]
+        ):
             # Both models get the same seed for the same output.
-            seed = np.random.default_rng(number).standard_normal(node.spec.size)
+            seed = np.random.default_rng(number).standard_normal(size_of(node))
             outputs.append(tensors[place])
-            seeds.append(model.as_tensor(as_traced(seed.reshape(node.spec.shape), node)))
+            seeds.append(model.as_tensor(as_traced(seed.reshape(shape_of(node)), node)))
     found = {key: np.zeros(tuple(leaf.shape), np.float32) for key, leaf in leaves.items()}
     if outputs and leaves:
         gradients = framework.training.gradients(outputs, seeds, list(leaves.values()))
@@ -93,21 +96,21 @@ def _gradients(
 class _Recorder:
     def __init__(self, side: AnchoredGraph, found: Backward) -> None:
         self._flat, self._framework, self._found = side.flat, side.model.live, found
-        self._tracked = {x for x in side.flat.graph.inputs if x.spec.dtype in dtypes.FLOATS}
+        self._tracked = {x for x in side.flat.graph.inputs if x.tensor_spec.dtype in dtypes.FLOATS}
         for written in side.model.written.graph.placeholders:
             nodes = self._tracked.intersection(self._nodes_of(written))
             found.written.update(dict.fromkeys(nodes, written))
 
     def record(self, written: Node, node: Node, tensor: Any) -> None:
         found, training = self._found, self._framework.training
-        if node.spec.dtype not in dtypes.FLOATS:
+        if node.tensor_spec.dtype not in dtypes.FLOATS:
             return
         if not training.is_tracked(tensor):
             self._note_stop(written, node)
             return
         self._tracked.add(node)
         if node in self._flat.input_dependent and node not in found.written:
-            found.written[node], found.nodes[node] = written, np.zeros(node.spec.shape, np.float32)
+            found.written[node], found.nodes[node] = (written, np.zeros(shape_of(node), np.float32))
             training.watch(tensor, functools.partial(self._keep, node))
 
     def _keep(self, node: Node, gradient: Any) -> None:

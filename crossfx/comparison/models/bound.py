@@ -16,11 +16,12 @@ from crossfx.api.inputs import as_call, is_example, random_arrays
 from crossfx.api.tracing import Traced, capture_of, trace
 from crossfx.comparison.graph.run import as_traced
 from crossfx.comparison.graph.slots import Slot, WeightSet
-from crossfx.errors import CrossfxError, CrossfxWarning, InputError, TraceError
+from crossfx.errors import CrossfxError, InputError, TraceError
 from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical.graph import CanonicalGraph, Weight
 from crossfx.ir.canonical.rewrite import specialise
+from crossfx.ir.interception import UnusedRuleWarning
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import frameworks
@@ -66,17 +67,19 @@ class Example:
 
 
 class BoundModel:
-    """`order` gives, for each input of `graph`, its place among the example's arrays."""
+    """A model, a trace or a compiled model, with its graph at the sizes of the example.
+
+    `order` gives, for each input of `graph`, its place among the example's arrays. A loaded graph
+    has no `capture`, and so no tensors to lend weights to.
+    """
 
     def __init__(self, model: Any, example: Example, role: str, intercept: Any = ()) -> None:
         self.example, self.role = example, role
-        model = model.module() if isinstance(model, Traced) and _lacks_shapes(model) else model
-        self.compiled = model if isinstance(model, Compiled) else None
-        self.recipe = recipe_of(model) if self.compiled else None
-        self._model = None if isinstance(model, Traced | Compiled) else model
+        self.given = model.module() if isinstance(model, Traced) and _lacks_shapes(model) else model
+        recipe = recipe_of(model) if isinstance(model, Compiled) else None
         with self.blaming("cannot be compared", CrossfxError):
-            self.traced = self.recipe.traced if self.recipe else self._trace(model, intercept)
-            graph = self.recipe.graph if self.recipe else self.traced.canonical
+            self.traced = recipe.traced if recipe else self._trace(self.given, intercept)
+            graph = recipe.graph if recipe else self.traced.canonical
             arrays, sizes = Interface.of(graph).match(*example.arguments(lambda array: array))
         places = {id(array): place for place, array in enumerate(example.arrays)}
         self.order = [places[id(array)] for array in arrays]
@@ -96,8 +99,9 @@ class BoundModel:
     @functools.cached_property
     def module(self) -> Any:
         """What runs eagerly: the model itself, or a trace as it now stands."""
-        is_exported = self._model is not None and self.live.example_call(self._model) is not None
-        return self.traced.module() if self._model is None or is_exported else self._model
+        if isinstance(self.given, Traced | Compiled) or self.live.example_call(self.given):
+            return self.written.eager()
+        return self.given
 
     def tensor(self, name: str) -> Any:
         """The live tensor behind a weight."""
@@ -159,16 +163,6 @@ class BoundModel:
             result = as_arrays(framework.runnable(node.target.subject)(*args, **kwargs))
             return nest.map_leaves(np.array, result, np.ndarray)
 
-    def run(self, example: Example, staged: Mapping[str, np.ndarray]) -> Any:
-        """The result of the real thing, as a nest of arrays."""
-        with self.holding(staged), self.blaming("failed on these inputs"):
-            if self.compiled:
-                args, kwargs = example.arguments(np.array)
-                return as_arrays(self.compiled(*args, **kwargs))
-            args, kwargs = example.arguments(self.as_tensor)
-            result = as_arrays(self.live.runnable(self.module)(*args, **kwargs))
-            return nest.map_leaves(np.array, result, np.ndarray)
-
     @property
     def written(self) -> Capture:
         """The frontend's side of the trace, for what cannot be done without one."""
@@ -216,7 +210,7 @@ class BoundModel:
         args, kwargs = self.example.arguments(np.array)
         with warnings.catch_warnings():
             # A rule may well name the layers of only one of the two models.
-            warnings.filterwarnings("ignore", ".*intercept", CrossfxWarning)
+            warnings.simplefilter("ignore", UnusedRuleWarning)
             return trace(model, kwargs or args, intercept=intercept)
 
     @contextlib.contextmanager
@@ -227,9 +221,7 @@ class BoundModel:
         except InputError as error:
             raise InputError(f"the {self.role} model {what}: {error}") from error
         except CrossfxError as error:
-            hint = "\nTo compare a layer as a black box, pass intercept=[TheLayer]."
-            hint = hint if "intercept" in str(error) else ""
-            raise TraceError(f"the {self.role} model {what}: {error}{hint}") from error
+            raise TraceError(f"the {self.role} model {what}: {error}") from error
         except expected as error:
             raise InputError(
                 f"the {self.role} model {what}: {type(error).__name__}: {error}\n"

@@ -2,35 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
+import attrs
 import numpy as np
 
-from crossfx.comparison.graph.flat import FlatGraph, is_tensor, is_view, op_name
+from crossfx.comparison.graph.flat import FlatGraph, is_tensor, is_view, shape_of, size_of
 from crossfx.comparison.graph.slots import WeightSet
-from crossfx.comparison.models.anchored import AnchoredGraph
-from crossfx.comparison.models.bound import Example
+from crossfx.comparison.models.pair import ModelPair
+from crossfx.comparison.models.runners import Outputs, Runner
 from crossfx.comparison.numerics.tolerance import Tolerance, is_float, largest, relative_difference
+from crossfx.comparison.report.sides import Both, Side
 from crossfx.errors import CrossfxError
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 
+_PRODUCTS = (ops.linear, ops.matmul, ops.attention)
+_ALONG_THE_LAST_AXIS = (*_PRODUCTS, ops.softmax, ops.log_softmax, ops.layer_norm, ops.cumsum)
 _NEAR_ZERO = 1e-5
 _MIN_SENSITIVITY = 1e-4
 _REMEDY = (
     "Load trained weights, or calibrate the BatchNorm statistics and fill weights that are zero."
 )
 
-Outputs = Sequence[np.ndarray | None]
 
+@attrs.frozen
+class RealOutputs:
+    """The outputs of both real models, and how far `rounding` alone may set them apart."""
 
-def real_outputs(
-    side: AnchoredGraph, weights: WeightSet, example: Example | None = None
-) -> Outputs:
-    """From the framework or the compiled code, or for a loaded graph from the NumPy reference."""
-    model = side.model
-    if model.compiled or model.capture:
-        return side.paired_outputs(model.run(example or model.example, weights.staged))
-    return side.results(side.run(weights, wide=False, example=example))
+    values: Both[Outputs]
+    tolerance: Tolerance
+    rounding: float
+
+    @classmethod
+    def of(cls, pair: ModelPair, right_weights: WeightSet, tolerance: Tolerance) -> RealOutputs:
+        """Those of models without data are unknown."""
+        values = Both[Outputs]([None], [None])
+        if pair.has_data:
+            values = Both(
+                pair.real_outputs(Side.LEFT), pair.real_outputs(Side.RIGHT, right_weights)
+            )
+        return cls(values, tolerance, max(expected_rounding(x.flat, tolerance) for x in pair.sides))
+
+    def with_right(self, outputs: Outputs) -> RealOutputs:
+        return attrs.evolve(self, values=Both(self.values.left, outputs))
+
+    @property
+    def is_whole(self) -> bool:
+        return all(output is not None for outputs in self.values for output in outputs)
+
+    @property
+    def error(self) -> float | None:
+        return largest_difference(*self.values)
+
+    @property
+    def allowed(self) -> float:
+        return self.tolerance.allowed(self.rounding)
+
+    @property
+    def differ(self) -> bool:
+        """Also if they cannot be compared."""
+        pairs = comparable(*self.values)
+        return pairs is None or any(self.tolerance.exceeds(*pair, self.rounding) for pair in pairs)
 
 
 def comparable(left: Outputs, right: Outputs) -> list[tuple[np.ndarray, np.ndarray]] | None:
@@ -52,11 +83,6 @@ def largest_difference(left: Outputs, right: Outputs) -> float | None:
     )
 
 
-def differ(left: Outputs, right: Outputs, tolerance: Tolerance, rounding: float) -> bool:
-    pairs = comparable(left, right)
-    return pairs is None or any(tolerance.exceeds(*pair, rounding) for pair in pairs)
-
-
 def expected_rounding(flat: FlatGraph, tolerance: Tolerance) -> float:
     """From the lengths of the sums along the longest path."""
     paths: dict[Node, tuple[int, int]] = {}
@@ -68,19 +94,19 @@ def expected_rounding(flat: FlatGraph, tolerance: Tolerance) -> float:
 
 def _terms(node: Node) -> int:
     """How many terms go into each element of the result."""
-    name, tensors = op_name(node), [x.spec for x in node.all_input_nodes if is_tensor(x)]
-    if not tensors:
+    operands = list(filter(is_tensor, node.all_input_nodes))
+    if not operands:
         return 0
-    if name in ("conv", "conv_transpose"):
-        return node.args[1].spec.size // max(node.spec.shape[1], 1)
-    if name in ("linear", "matmul", "attention", "softmax", "log_softmax", "layer_norm", "cumsum"):
-        return tensors[0].shape[-1] if tensors[0].shape else 1
+    if node.target in (ops.conv, ops.conv_transpose):
+        return size_of(node.args[1]) // max(shape_of(node)[1], 1)
+    if node.target in _ALONG_THE_LAST_AXIS:
+        return (1, *shape_of(operands[0]))[-1]
     if not is_tensor(node):
-        return max(spec.size // max(min(spec.shape, default=1), 1) for spec in tensors)
-    return tensors[0].size // max(node.spec.size, 1)
+        return max(size_of(x) // max(min(shape_of(x), default=1), 1) for x in operands)
+    return size_of(operands[0]) // max(size_of(node), 1)
 
 
-def weak_match_warnings(side: AnchoredGraph, weights: WeightSet, outputs: Outputs) -> list[str]:
+def weak_match_warnings(runner: Runner, weights: WeightSet, outputs: Outputs) -> list[str]:
     """Why a match of these outputs would prove little."""
     arrays = [array for array in outputs if array is not None and array.size]
     floats = [array for array in arrays if is_float(array)]
@@ -92,16 +118,14 @@ def weak_match_warnings(side: AnchoredGraph, weights: WeightSet, outputs: Output
         return [
             f"The outputs are near zero (at most {size:.1e}), so a match proves nothing. {_REMEDY}"
         ]
-    example = side.model.example
+    example = runner.side.model.example
     others = [_disturbed(array) for array in example.arrays]
     if all(map(np.array_equal, others, example.arrays)):
         return []
     try:
-        change = largest_difference(
-            outputs, real_outputs(side, weights, example.with_arrays(others))
-        )
-    except CrossfxError:
-        return []
+        change = largest_difference(outputs, runner.outputs(weights, example.with_arrays(others)))
+    except CrossfxError as error:
+        return [f"Whether the outputs depend on the input is not known: with other values, {error}"]
     if change is not None and change < _MIN_SENSITIVITY:
         return [
             f"The outputs hardly depend on the input (other inputs move them by {change:.1e}), "

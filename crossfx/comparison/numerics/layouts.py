@@ -19,7 +19,7 @@ Shape = tuple[int, ...]
 
 @attrs.frozen
 class LayoutMap:
-    """With their axes in these orders, two tensors list their elements alike.
+    """How two layouts relate: with their axes in these orders, tensors list their elements alike.
 
     Axes of size one are left out, and None keeps the order as it is.
     """
@@ -43,9 +43,8 @@ class LayoutMap:
     def sample(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A few elements of each that correspond, without copying either."""
         positions = _positions(left.size)
-        return _ordered(left, self.left).flat[positions], _ordered(right, self.right).flat[
-            positions
-        ]
+        ours, theirs = _ordered(left, self.left), _ordered(right, self.right)
+        return ours.flat[positions], theirs.flat[positions]
 
 
 PLAIN = LayoutMap()

@@ -17,7 +17,7 @@ from crossfx.errors import InputError
 from crossfx.ir import dtypes
 
 # Values this far below zero stand for minus infinity in a mask, and say nothing of the scale.
-_MASKED = -1e4
+MASKED = -1e4
 # For each dtype: the bar for agreement, and the bar for a difference that has no visible cause.
 _BARS = {
     "bfloat16": (8e-3, 3e-2),
@@ -36,7 +36,7 @@ def _check_bound(instance: object, field: attrs.Attribute[float | None], bound: 
 
 @attrs.frozen
 class Tolerance:
-    """`rtol` and `atol` are the user's, for the outputs. Without `wide`, float64 is not used."""
+    """The bars for one dtype. `rtol` and `atol` are the user's. With `wide`, runs use float64."""
 
     dtype: str = "float32"
     rtol: float | None = attrs.field(default=None, validator=_check_bound)
@@ -116,7 +116,7 @@ def difference(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def relative_difference(left: np.ndarray, right: np.ndarray) -> float:
-    """The largest difference over the largest value."""
+    """The largest difference over the largest value of `left`."""
     gap = difference(left, right)
     if not gap.any():
         return 0.0
@@ -125,7 +125,7 @@ def relative_difference(left: np.ndarray, right: np.ndarray) -> float:
 
 def _scales(array: np.ndarray, scale: float) -> np.ndarray | float:
     """An element that stands for minus infinity is rounded at its own size."""
-    if _wide(array).min(initial=0) > _MASKED:
+    if _wide(array).min(initial=0) > MASKED:
         return scale
     return np.maximum(np.abs(_finite(array)), scale)
 
@@ -143,11 +143,11 @@ def typical_size(array: np.ndarray) -> float:
 
 def _unmasked(array: np.ndarray) -> np.ndarray:
     values = _finite(array)
-    if values.min(initial=0) > _MASKED:
+    if values.min(initial=0) > MASKED:
         return values
-    kept = np.where(values > _MASKED, values, 0)
+    kept = np.where(values > MASKED, values, 0)
     # Where large values come with both signs, or alone, they are the data.
-    return kept if 0 < np.abs(kept).max() < -_MASKED / 10 else values
+    return kept if 0 < np.abs(kept).max() < -MASKED / 10 else values
 
 
 def _finite(array: np.ndarray) -> np.ndarray:
@@ -158,3 +158,8 @@ def _finite(array: np.ndarray) -> np.ndarray:
 
 def _wide(array: np.ndarray) -> np.ndarray:
     return np.asarray(array, np.float64)
+
+
+def varies(array: np.ndarray) -> bool:
+    """A tensor of one repeated value, such as zeros, matches others by chance."""
+    return bool(array.any() if array.size == 1 else array.size and (array != array.flat[0]).any())

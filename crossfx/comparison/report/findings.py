@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import attrs
 
+from crossfx.comparison.report.sides import Both
 from crossfx.errors import CrossfxError
 from crossfx.ir.node import Node
 from crossfx.ir.source import Source
@@ -42,6 +43,9 @@ class Place:
         return self.module_path or "(top level)"
 
 
+TOP_LEVEL = Both(Place(""), Place(""))
+
+
 @attrs.frozen
 class Finding:
     """One difference, with its cause and its place in each model."""
@@ -56,7 +60,7 @@ class Finding:
         cls, kind: Kind, message: str, side: int, place: Place | None, other: Place | None
     ) -> Finding:
         """With `place` on the left for side 0, and on the right for side 1."""
-        return cls(kind, message, other, place) if side else cls(kind, message, place, other)
+        return cls(kind, message, *Both.sided(side, place, other))
 
     @property
     def title(self) -> str:
