@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from crossfx.errors import CrossfxError, CrossfxWarning
+from crossfx.frontends.common import scalars
 from crossfx.frontends.paddle.fake import numbers
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical import reference
@@ -22,6 +23,9 @@ from crossfx.ir.canonical.graph import Opaque
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY
+
+# A size times a multiple of one over this is exact in float32.
+_EXACT_IN_FLOAT32 = 256
 
 
 class NeedsData(CrossfxError):
@@ -61,9 +65,8 @@ def as_dim(size: Any) -> Dim:
         size = elements(size, "a size").item()
     if isinstance(size, float):
         size = math.trunc(size)
-    if isinstance(size, numbers.SymbolicInt):
-        return size.dim
-    return size if isinstance(size, SymDim) else int(size)
+    size = numbers.unwrap(size)
+    return scalars.as_dim(size) if isinstance(size, scalars.Symbolic) else int(size)
 
 
 def as_dims(sizes: Any) -> list[Dim]:
@@ -75,11 +78,11 @@ def as_dims(sizes: Any) -> list[Dim]:
 
 
 def as_int(number: Any) -> int:
-    return numbers.pinned(as_dim(number))
+    return scalars.specialise(as_dim(number))
 
 
 def as_ints(sizes: Any) -> list[int]:
-    return [numbers.pinned(size) for size in as_dims(sizes)]
+    return [scalars.specialise(size) for size in as_dims(sizes)]
 
 
 def as_number(number: Any) -> Any:
@@ -88,7 +91,7 @@ def as_number(number: Any) -> Any:
         number = fixed_elements(number, "a scalar argument")
     if isinstance(number, np.ndarray | np.generic):
         return number.item()
-    return numbers.pinned(number) if isinstance(number, SymDim) else numbers.fixed(number)
+    return scalars.specialise(numbers.unwrap(number))
 
 
 def _ancestors(last: Node, roles: tuple[str, ...]) -> list[Node] | None:
@@ -126,7 +129,9 @@ def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return _settled(result, node.spec.dtype)
     specs = iter([used.spec for used in nest.leaves(node.args, Node)])
     args = nest.map_leaves(lambda array: _fixed(array, next(specs).dtype), args, np.ndarray)
-    return reference.evaluate(node.target, *nest.map_leaves(numbers.pinned, (args, kwargs), SymDim))
+    return reference.evaluate(
+        node.target, *nest.map_leaves(scalars.specialise, (args, kwargs), SymDim)
+    )
 
 
 def _is_symbolic(leaf: Any) -> bool:
@@ -149,20 +154,21 @@ def _evaluate_symbolically(node: Node, args: tuple[Any, ...], kwargs: dict[str, 
     operands = [np.array(numbers.wrap(x), object) for x in args]
     result = np.array(np.frompyfunc(function, len(args), 1)(*operands), object)
     # Without a ratio a float32 would be rounded otherwise than Paddle rounds it.
-    if any(isinstance(x, numbers.SymbolicNumber) and x.ratio is None for x in result.flat):
+    symbolic = [x.number for x in result.flat if isinstance(x, numbers.SymbolicScalar)]
+    if not all(scalars.exact_ratio(number, _EXACT_IN_FLOAT32) for number in symbolic):
         return None
     return np.broadcast_to(result, spec.shape)
 
 
 def _settled(array: np.ndarray, dtype: str) -> np.ndarray:
-    is_symbolic = any(isinstance(x, numbers.SymbolicNumber) for x in array.flat)
+    is_symbolic = any(isinstance(x, numbers.SymbolicScalar) for x in array.flat)
     return array if is_symbolic else array.astype(dtypes.to_numpy(dtype))
 
 
 def _fixed(array: np.ndarray, dtype: str) -> np.ndarray:
     if array.dtype != object:
         return array
-    plain = [numbers.fixed(x) for x in array.flat]
+    plain = [as_number(x) for x in array.flat]
     return np.array(plain, dtypes.to_numpy(dtype)).reshape(array.shape)
 
 

@@ -334,10 +334,10 @@ def _symbolic(value: Any) -> list[SymbolicTensor]:
 
 
 def _operand(leaf: Any) -> Any:
-    kind = type(leaf)
-    if kind is SymbolicTensor:
+    if type(leaf) is SymbolicTensor:
         return leaf.read()
-    return leaf.dim if issubclass(kind, numbers.SymbolicInt) else leaf
+    number = numbers.unwrap(leaf)
+    return number if isinstance(number, SymDim) else leaf
 
 
 def _specs(value: Any) -> Any:

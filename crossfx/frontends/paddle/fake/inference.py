@@ -14,8 +14,8 @@ import paddle
 from paddle.base import core
 
 from crossfx.errors import INTERCEPT_REMEDY
+from crossfx.frontends.common import scalars
 from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.fake import numbers
 from crossfx.frontends.paddle.fake.const_eval import NeedsData
 from crossfx.frontends.paddle.trace import patches
 from crossfx.ir import dims, nest
@@ -107,7 +107,7 @@ def at_any_size(infer: Callable[[Any], Spec], arguments: Any) -> Spec:
         return _generalise([spec, *others], [examples, *trials], varying)
     except (ValueError, RuntimeError, AssertionError, LookupError):
         for size in varying:
-            numbers.pinned(size)
+            scalars.specialise(size)
         return spec
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from crossfx.errors import Unsupported
-from crossfx.frontends.paddle.fake import const_eval, indexing, numbers
+from crossfx.frontends.paddle.fake import const_eval, indexing
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.ir import dtypes, ops
 from crossfx.ir.proxy import BRANCH_REMEDY
@@ -40,9 +39,7 @@ def _bool(machine: Machine, x: SymbolicTensor) -> bool:
 
 
 def _int(machine: Machine, x: SymbolicTensor) -> int:
-    return numbers.fixed(
-        math.trunc(const_eval.elements(x.read(), "use as a Python integer").item())
-    )
+    return int(const_eval.elements(x.read(), "use as a Python integer").item())
 
 
 def _float(machine: Machine, x: SymbolicTensor) -> float:

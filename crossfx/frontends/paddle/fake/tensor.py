@@ -12,6 +12,7 @@ from paddle.base import core
 from paddle.base.dygraph.math_op_patch import TensorSize
 
 from crossfx.errors import TraceError
+from crossfx.frontends.common import scalars
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.fake import layout, numbers
 from crossfx.frontends.paddle.trace import patches
@@ -32,7 +33,7 @@ class Shape(list[Any]):
         return Shape(item) if isinstance(index, slice) else item
 
 
-class SymbolicSize(numbers.SymbolicInt):
+class SymbolicSize(numbers.SymbolicScalar):
     """``x.size``: the number of elements, which can also be called as in Torch."""
 
     def __init__(self, dim: dims.SymDim, shape: Shape) -> None:
@@ -108,7 +109,7 @@ class SymbolicTensor:
         size = self.spec.size
         if isinstance(size, dims.SymDim):
             return SymbolicSize(size, self.shape)
-        return TensorSize([numbers.pinned(dim) for dim in self.spec.shape])
+        return TensorSize([scalars.specialise(dim) for dim in self.spec.shape])
 
     @property
     def dtype(self) -> Any:
@@ -150,7 +151,7 @@ class SymbolicTensor:
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("len() of a 0-D tensor")
-        return numbers.pinned(self.spec.shape[0])
+        return scalars.specialise(self.spec.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))  # type: ignore[index]

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import paddle
 
-from crossfx.frontends.paddle.fake.numbers import SymbolicInt, SymbolicNumber
+from crossfx.frontends.common import scalars
+from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.ir import nest
+from crossfx.ir.dims import SymDim
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.specs import DimSpec, Spec
 
-Symbolic = SymbolicTensor | SymbolicNumber
-_LEAVES = (SymbolicTensor, SymbolicNumber, Proxy, paddle.Tensor, np.ndarray, paddle.dtype)
+Symbolic = SymbolicTensor | SymbolicScalar
+_LEAVES = (SymbolicTensor, SymbolicScalar, Proxy, paddle.Tensor, np.ndarray, paddle.dtype)
 
 
 def pack(value: Any) -> Any:
@@ -25,7 +27,7 @@ def spec_of(value: Any) -> Spec:
     def describe(leaf: Symbolic) -> Spec:
         if isinstance(leaf, SymbolicTensor):
             return leaf.spec
-        return DimSpec(leaf.dim) if isinstance(leaf, SymbolicInt) else None
+        return DimSpec(leaf.number) if isinstance(leaf.number, SymDim) else None
 
     return nest.map_leaves(describe, value, Symbolic)
 
@@ -36,6 +38,6 @@ def canonical(value: Any) -> Any:
     def convert(leaf: Symbolic) -> Any:
         if isinstance(leaf, SymbolicTensor):
             return leaf.read()
-        return leaf.dim if isinstance(leaf, SymbolicInt) else leaf.fixed()
+        return leaf.number if isinstance(leaf.number, SymDim) else scalars.specialise(leaf.number)
 
     return nest.map_leaves(convert, value, Symbolic)

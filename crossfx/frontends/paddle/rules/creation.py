@@ -30,7 +30,7 @@ from crossfx.ir.dims import SymDim
 
 def literal(data: Any, dtype: str | None = None) -> Value:
     """What `paddle.to_tensor` makes of numbers, arrays, tensors and lists of them."""
-    if nest.leaves(data, Value | SymDim | numbers.SymbolicFloat):
+    if nest.leaves(data, Value | SymDim | numbers.SymbolicScalar):
         return _assembled(data, dtype or _natural_dtype(nest.leaves(data)))
     with patches.handled_by(None):
         array = bridge.to_numpy(paddle.to_tensor(data, dtype))

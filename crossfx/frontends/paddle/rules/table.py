@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from paddle.base import core
 
+from crossfx.frontends.common import scalars
 from crossfx.frontends.common.rules import Aliasing as Aliasing, Rule as Rule, RuleTable
 from crossfx.frontends.paddle.bridge import dtype_name
 from crossfx.frontends.paddle.fake.const_eval import as_ints, as_number
-from crossfx.frontends.paddle.fake.numbers import SymbolicFloat
+from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import normalise_axis, require
@@ -45,8 +46,8 @@ def as_float(x: Value) -> Value:
 
 def scalar_for(number: Any, dtype: str) -> Any:
     """A scalar argument, which may be a tensor of one element, as an operand beside `dtype`."""
-    if isinstance(number, SymbolicFloat):
-        number = number.as_value()
+    if isinstance(number, SymbolicScalar):
+        number = scalars.as_value(number.number)
     if isinstance(number, Value):
         return ops.cast(ops.reshape(number, shape=()), dtype=dtype)
     if isinstance(number, SymDim):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import paddle
 
+from crossfx.frontends.common.scalars import Function, Number
+from crossfx.frontends.common.scalars.faces import SymbolicNumber
+from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.frontends.paddle.fake.tensor import routed_member
 from crossfx.frontends.paddle.trace import patches
 from crossfx.ir.node import Node
@@ -48,48 +50,15 @@ class PaddleProxy(Proxy):
         self.tracer.refuse(cause, remedy)
 
 
-class SizeProxy(PaddleProxy):
-    """An int or float that depends on symbolic dims. A plain number made from it gets a guard."""
+class SizeProxy(SymbolicNumber, PaddleProxy):
+    """An int or float that depends on symbolic dims. Arithmetic on it is recorded."""
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self.symbolic.__class__
+    def __init__(self, node: Node, tracer: Tracer, symbolic: SymbolicScalar) -> None:
+        super().__init__(node, tracer, symbolic)
+        self.number = symbolic.number
 
-    def __bool__(self) -> bool:
-        return bool(self.symbolic)
-
-    def __int__(self) -> int:
-        return int(self.symbolic)
-
-    def __index__(self) -> int:
-        return operator.index(self.symbolic)
-
-    def __float__(self) -> float:
-        return float(self.symbolic)
-
-    def __hash__(self) -> int:
-        return hash(self.symbolic)
-
-    def __floor__(self) -> Any:
-        return self.apply_operator(math.floor, self)
-
-    def __ceil__(self) -> Any:
-        return self.apply_operator(math.ceil, self)
-
-    def __trunc__(self) -> Any:
-        return self.apply_operator(math.trunc, self)
-
-    def __round__(self, *digits: int) -> Any:
-        return self.apply_operator(round, self, *digits)
-
-    def __divmod__(self, other: Any) -> Any:
-        return self // other, self % other
-
-    def __deepcopy__(self, memo: object) -> SizeProxy:
-        return self
-
-    def __repr__(self) -> str:
-        return repr(self.symbolic)
+    def derive(self, function: Function, operands: tuple[Any, ...], result: Number) -> Any:
+        return self.apply_operator(function, *operands)
 
     # NumPy takes an object that has none of these for a scalar, as np.prod(x.shape) needs.
     __getitem__ = __iter__ = None  # type: ignore[assignment]

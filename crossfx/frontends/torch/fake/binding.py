@@ -3,43 +3,24 @@
 from __future__ import annotations
 
 import functools
-import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from crossfx.errors import Unsupported
+from crossfx.frontends.common import scalars
 from crossfx.frontends.common.rules import Rule
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Result
-from crossfx.frontends.torch.fake.numbers import Datum, Formula
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.rules.complex_numbers import complex_rule
-from crossfx.frontends.torch.rules.operands import ComputedScalar, as_tensor
+from crossfx.frontends.torch.rules.operands import ComputedScalar
 from crossfx.frontends.torch.rules.table import rule_for
-from crossfx.ir import dtypes, nest, ops
+from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import SymDim
 from crossfx.ir.ops import Complex
-
-_ON_VALUES: dict[Callable[..., Any], Callable[..., Value]] = {
-    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)},
-    operator.neg: operator.neg,
-    operator.abs: operator.abs,
-    operator.floordiv: ops.floor_divide,
-    operator.mod: ops.remainder,
-    float: lambda x: x,
-    min: ops.minimum,
-    max: ops.maximum,
-    math.sqrt: ops.sqrt,
-    math.floor: ops.floor,
-    math.ceil: ops.ceil,
-    math.trunc: ops.trunc,
-    round: ops.round,
-}
 
 
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -78,9 +59,10 @@ def refuse_needed_data(op: Any, arguments: dict[str, Any]) -> None:
     rule = rule_for(op)
     for name, value in arguments.items():
         for number in nest.leaves(value, numbers.DISGUISES):
-            for datum in numbers.data_in(numbers.reveal(number)):
-                if rule is None or not rule.admits(name, ComputedScalar):
-                    datum.refuse()
+            if scalars.items_in(number.node.number) and not (
+                rule and rule.admits(name, ComputedScalar)
+            ):
+                scalars.specialise(number.node.number)
 
 
 @functools.cache
@@ -105,17 +87,8 @@ def _convert(rule: Rule, name: str, leaf: Any) -> Any:
         return leaf
     if isinstance(number, SymDim) and rule.admits(name, SymDim):
         return number
-    if isinstance(number, Formula | Datum) and rule.admits(name, ComputedScalar):
-        return ComputedScalar(_compute(number).node)
-    return numbers.pin(number)
-
-
-def _compute(number: Any) -> Value:
-    """A 0-d tensor with the precision of Python's own numbers."""
-    dtype = {float: "float64", int: "int64", bool: "bool"}[type(numbers.example(number))]
-    if isinstance(number, Datum):
-        return ops.cast(ops.reshape(number.tensor.cell.read(), shape=()), dtype=dtype)
-    if isinstance(number, Formula) and number.function in _ON_VALUES:
-        operands = [as_tensor(_compute(operand), "float64") for operand in number.operands]
-        return ops.cast(_ON_VALUES[number.function](*operands), dtype=dtype)
-    return ops.scalar(numbers.as_dim(number), dtype)
+    if isinstance(number, scalars.ScalarExpr | scalars.TensorItem) and rule.admits(
+        name, ComputedScalar
+    ):
+        return ComputedScalar(scalars.as_value(number).node)
+    return scalars.specialise(number)

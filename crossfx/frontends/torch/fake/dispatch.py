@@ -11,6 +11,7 @@ from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from crossfx.errors import INTERCEPT_REMEDY, ShapeError, Unsupported
+from crossfx.frontends.common import scalars
 from crossfx.frontends.torch.fake import binding, layout, numbers, selections, variants
 from crossfx.frontends.torch.fake.canonicalize import Lowerer
 from crossfx.frontends.torch.fake.layout import Result
@@ -287,8 +288,9 @@ class FakeDispatch(TorchDispatchMode):
             self._expand(lambda: torch._assert_async(~fake, message), (), {})
             return False
         if real is None:
-            refuse = functools.partial(self._refuse_data, f"a value of {fake.spec}")
-            return numbers.disguise(numbers.Datum(fake, refuse))
+            kind = float if fake.is_floating_point() else bool if fake.dtype == torch.bool else int
+            item = scalars.TensorItem(kind, fake.cell and fake.cell.read(), fake)
+            return numbers.to_symint(item)
         with eagerly():
             return real.item()
 

@@ -1,170 +1,48 @@
-"""Python numbers that depend on symbolic sizes, and their disguise as Torch's SymInt family."""
+"""Symbolic numbers as Torch takes them: a SymInt, SymFloat or SymBool around our own node."""
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any
 
-import attrs
 import torch
 
-from crossfx.ir import dims
-from crossfx.ir.dims import Condition, Dim, ShapeEnv, SymDim
+from crossfx.frontends.common.scalars import (
+    Number,
+    ScalarExpr,
+    Symbolic,
+    TensorItem,
+    apply,
+    as_dim,
+    example,
+    items_in,
+    kind_of,
+    prove,
+    specialise,
+)
+from crossfx.ir.dims import SymDim
 
-if TYPE_CHECKING:
-    from crossfx.frontends.torch.fake.tensor import Fake
-
-
-@attrs.frozen
-class Formula:
-    """``function(*operands)`` where that is no dim and no comparison of dims: ``n ** -0.5``."""
-
-    function: Callable[..., Any]
-    operands: tuple[Number, ...]
-
-
-@attrs.frozen(eq=False)
-class Datum:
-    """The element of a tensor that Torch unpacks to pass it on, as in ``x.clamp(max=t)``.
-
-    `refuse` raises the error for code that needs to know it.
-    """
-
-    tensor: Fake
-    refuse: Callable[[], NoReturn]
+SYM_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-Number: TypeAlias = bool | int | float | SymDim | Condition | Formula | Datum
-SYMBOLIC = (SymDim, Condition, Formula, Datum)
-DISGUISES = (torch.SymInt, torch.SymFloat, torch.SymBool)
-
-_ON_DIMS: dict[Callable[..., Any], Callable[..., Any]] = {
-    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)},
-    **{f: f for f in (operator.neg, operator.lt, operator.le, operator.gt, operator.ge)},
-    **dict.fromkeys((operator.pos, math.floor, math.ceil, math.trunc, round), lambda a: a),
-    operator.eq: lambda a, b: Condition(a, "==", b),
-    operator.ne: lambda a, b: Condition(a, "!=", b),
-    operator.abs: lambda a: dims.maximum(a, -a),
-    min: dims.minimum,
-    max: dims.maximum,
-}
-_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
-_ROUNDINGS: dict[Callable[..., Any], Callable[[Dim, Dim], Dim]] = {
-    math.floor: operator.floordiv,
-    math.ceil: dims.ceil_divide,
-    math.trunc: lambda a, b: a // b if a >= 0 else -(-a // b),
-}
-
-
-def apply(function: Callable[..., Any], *operands: Any) -> Number:
-    """``function(*operands)``, as a plain number or a dim where it is one."""
-    if not any(isinstance(operand, SYMBOLIC) for operand in operands):
-        return function(*operands)
-    if all(isinstance(operand, int | SymDim) for operand in operands):
-        if function in _ON_DIMS:
-            return _ON_DIMS[function](*operands)
-        if function is operator.pow and isinstance(operands[1], int) and operands[1] >= 0:
-            return dims.product([operands[0]] * operands[1])
-    if function in _ROUNDINGS and (ratio := _exact_ratio(operands[0])):
-        return _ROUNDINGS[function](*ratio)
-    if function in _COMPARISONS and all(ratios := list(map(_exact_ratio, operands))):
-        (a, b), (c, d) = ratios  # type: ignore[misc]
-        return apply(function, a * d, c * b)
-    if function is operator.not_ and isinstance(operands[0], Condition):
-        return operands[0].negated()
-    return Formula(function, operands)
-
-
-def example(number: Any) -> Any:
-    """The value at the example's sizes. A Datum has none, and any one of its type stands in."""
-    match number:
-        case SymDim():
-            return ShapeEnv.current().example(number)
-        case Condition():
-            return number.holds(ShapeEnv.current().examples)
-        case Formula():
-            return number.function(*map(example, number.operands))
-        case Datum():
-            dtype = number.tensor.example.dtype
-            return 1.0 if dtype.is_floating_point else False if dtype == torch.bool else 0
-    return number
-
-
-def pin(number: Any) -> Any:
-    """The value at the example's sizes, and a guard that it stays so."""
-    match number:
-        case SymDim():
-            dims.equal(number, example(number))
-        case Condition():
-            return bool(number)
-        case Formula(function=operator.and_, operands=(a, b)) if _is_truth(a):
-            return pin(a) and pin(b)
-        case Formula(function=operator.or_, operands=(a, b)) if _is_truth(a):
-            return pin(a) or pin(b)
-        case Formula():
-            return number.function(*map(pin, number.operands))
-        case Datum():
-            number.refuse()
-    return example(number)
-
-
-def as_dim(number: Number) -> Dim:
-    return number if isinstance(number, SymDim) else pin(number)
-
-
-def prove(truth: Any) -> bool | None:
-    """True or False if that is so for every size, and otherwise None."""
-    if isinstance(truth, Condition):
-        return truth.prove()
-    if isinstance(truth, Formula) and truth.function in (operator.and_, operator.or_):
-        decisive = truth.function is operator.or_
-        verdicts = set(map(prove, truth.operands))
-        return decisive if decisive in verdicts else None if None in verdicts else not decisive
-    return None if isinstance(truth, SYMBOLIC) else bool(truth)
-
-
-def data_in(number: Any) -> list[Datum]:
-    if isinstance(number, Formula):
-        return [datum for operand in number.operands for datum in data_in(operand)]
-    return [number] if isinstance(number, Datum) else []
-
-
-def disguise(number: Any) -> Any:
-    """`number` as Torch takes it."""
-    if not isinstance(number, SYMBOLIC):
+def to_symint(number: Any) -> Any:
+    """`number` as Torch takes it. A plain one stays as it is."""
+    if not isinstance(number, Symbolic):
         return number
     node = SymNode(number)
     return {int: torch.SymInt, float: torch.SymFloat, bool: torch.SymBool}[node.pytype](node)
 
 
-def reveal(value: Any) -> Any:
+def from_symint(value: Any) -> Any:
     """The number behind a SymInt, SymFloat or SymBool. Anything else is returned as it is."""
-    return value.node.number if isinstance(value, DISGUISES) else value
+    return value.node.number if isinstance(value, SYM_TYPES) else value
 
 
-def _is_truth(number: Number) -> bool:
-    return isinstance(example(number), bool)
-
-
-def _exact_ratio(number: Number) -> tuple[Dim, Dim] | None:
-    """`number` as a fraction, if floating point cannot move it across a whole number."""
-
-    def exact(operand: Number) -> tuple[Dim, Dim] | None:
-        if isinstance(operand, Formula) and operand.function is float:
-            return exact(operand.operands[0])
-        if isinstance(operand, float) and (operand * 1024).is_integer():
-            return operand.as_integer_ratio()
-        return (operand, 1) if isinstance(operand, int | SymDim) else None
-
-    if not isinstance(number, Formula) or number.function not in (operator.mul, operator.truediv):
-        return exact(number)
-    left, right = map(exact, number.operands)
-    if left is None or right is None:
-        return None
-    numerator, denominator = right if number.function is operator.mul else right[::-1]
-    return (left[0] * numerator, left[1] * denominator) if denominator > 0 else None
+DISGUISES, disguise, reveal, pin = SYM_TYPES, to_symint, from_symint, specialise  # OLD
+Formula, Datum, data_in, _old = ScalarExpr, TensorItem, items_in, as_dim  # OLD
 
 
 def _operation(function: Callable[..., Any]) -> Callable[..., SymNode]:
@@ -176,9 +54,9 @@ class SymNode:
 
     _hint = constant = None
 
-    def __init__(self, number: Number, pytype: type | None = None) -> None:
+    def __init__(self, number: Number) -> None:
         self.number = number
-        self.pytype = pytype or type(example(number))
+        self.pytype = kind_of(number)
 
     add = _operation(operator.add)
     sub = _operation(operator.sub)
@@ -208,14 +86,17 @@ class SymNode:
     ceil = _operation(math.ceil)
     trunc = _operation(math.trunc)
 
+    def sym_sum(self, nodes: list[SymNode]) -> SymNode:
+        return functools.reduce(SymNode.add, nodes)
+
     def _wrap(self, number: Number) -> SymNode:
         return SymNode(number)
 
-    def _pin(self, *place: object) -> Any:
-        return pin(self.number)
+    def _specialise(self, *place: object) -> Any:
+        return specialise(self.number)
 
     wrap_int = wrap_float = wrap_bool = _wrap
-    int_ = bool_ = guard_int = guard_float = guard_bool = guard_size_oblivious = _pin
+    int_ = bool_ = guard_int = guard_float = guard_bool = guard_size_oblivious = _specialise
 
     def clone(self) -> SymNode:
         return self
@@ -236,14 +117,14 @@ class SymNode:
         return isinstance(self.number, int)
 
     def has_hint(self) -> bool:
-        return not data_in(self.number)
+        return not items_in(self.number)
 
     def maybe_as_int(self) -> int | None:
         return self.number if isinstance(self.number, int) else None
 
     def expect_true(self, *place: object) -> bool:
         # Torch bounds an index this way, which the op that takes it checks at run time.
-        return bool(data_in(self.number)) or pin(self.number)
+        return bool(items_in(self.number)) or specialise(self.number)
 
     # Torch asks these to choose a shortcut, and the other way is right for every size.
     def guard_or_false(self, *place: object) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 
-from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.common import scalars
 from crossfx.frontends.torch.rules.operands import Operand, as_operand, as_tensor
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dims, dtypes, ops
@@ -55,8 +55,8 @@ def arange(
         sign = 1 if step > 0 else -1
         size = dims.ceil_divide((end - start) * sign, step * sign)
     else:
-        span = numbers.apply(operator.truediv, numbers.apply(operator.sub, end, start), step)
-        size = numbers.as_dim(numbers.apply(math.ceil, span))
+        span = scalars.apply(operator.truediv, scalars.apply(operator.sub, end, start), step)
+        size = scalars.as_dim(scalars.apply(math.ceil, span))
     if result_dtype not in dtypes.FLOATS:
         start, step = as_operand(start, "int64"), as_operand(step, "int64")
     return ops.arange(start, step, size, result_dtype)

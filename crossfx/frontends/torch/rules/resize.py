@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from crossfx.errors import Unsupported
-from crossfx.frontends.torch.fake import numbers
+from crossfx.frontends.common import scalars
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.canonical.builder import Value
@@ -79,7 +79,7 @@ def _upsampling(names: list[str], mode: str, coordinates: str, antialias: bool =
 
 
 def _scaled(length: Dim, factor: float | None) -> Dim:
-    return numbers.as_dim(numbers.apply(math.floor, numbers.apply(operator.mul, length, factor)))
+    return scalars.as_dim(scalars.apply(math.floor, scalars.apply(operator.mul, length, factor)))
 
 
 _upsampling([f"upsample_nearest{rank}d" for rank in (1, 2, 3)], "nearest", "asymmetric")

@@ -3,36 +3,42 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
+from crossfx.frontends.common import scalars
+from crossfx.frontends.common.scalars import Function, Number
+from crossfx.frontends.common.scalars.faces import SymbolicNumber, TrackedNumber
 from crossfx.frontends.torch.fake import numbers
-from crossfx.ir.dims import SymDim
 from crossfx.ir.node import Node
 
+# Python's own functions would specialise a SymInt when the graph is replayed.
+_SYM_FUNCTIONS: dict[Function, Function] = {
+    max: torch.sym_max,
+    min: torch.sym_min,
+    float: torch.sym_float,
+    math.sqrt: torch.sym_sqrt,
+}
 
-class Tracer(Protocol):
-    def derive(self, function: Callable[..., Any], operands: tuple[Any, ...], number: Any) -> Any:
+
+class ArithmeticRecorder(Protocol):
+    def derive(self, function: Function, operands: tuple[Any, ...], number: Number) -> Any:
         """The result of ``function(*operands)``, which is `number`, for the model to go on with."""
 
 
-class TracedNumber:
-    """`number` is the value, perhaps symbolic, and `written` is the node that computes it."""
+class TracedNumber(TrackedNumber):
+    """A size, or what is computed from sizes. `written` is the node that computes it."""
 
-    number: Any
     written: Node
-    tracer: Tracer
+    tracer: ArithmeticRecorder
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        value = numbers.pin(self.number)
-        return type(value), (value,)
+    def derive(self, function: Function, operands: tuple[Any, ...], result: Number) -> Any:
+        return self.tracer.derive(_SYM_FUNCTIONS.get(function, function), operands, result)
 
-    def __deepcopy__(self, memo: Any) -> TracedNumber:
-        return self
+    def unwrap(self, operand: object) -> object:
+        return numbers.from_symint(super().unwrap(operand))
 
 
 class _StaticInt(TracedNumber, int):
@@ -43,30 +49,9 @@ class _StaticFloat(TracedNumber, float):
     pass
 
 
-class _Symbolic(TracedNumber):
-    """Whatever needs a plain number gets the example's, under a guard."""
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self.node.pytype  # type: ignore[attr-defined]
-
-    def __bool__(self) -> bool:
-        return self != 0
-
-    def __float__(self) -> float:
-        return float(numbers.pin(self.number))
-
-    def __int__(self) -> int:
-        return int(numbers.pin(self.number))
-
+class _Symbolic(TracedNumber, SymbolicNumber):
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(numbers.pin(self.number), dtype)
-
-    def __hash__(self) -> int:
-        raise TypeError(f"the size `{self}` varies, so it cannot be a key. Make that axis static")
-
-    def __format__(self, format_spec: str) -> str:
-        return format(numbers.example(self.number), format_spec) if format_spec else repr(self)
+        return np.array(scalars.specialise(self.number), dtype)
 
 
 class _SymbolicInt(_Symbolic, torch.SymInt):
@@ -77,9 +62,9 @@ class _SymbolicFloat(_Symbolic, torch.SymFloat):
     pass
 
 
-def traced_number(number: Any, written: Node, tracer: Tracer) -> TracedNumber:
+def traced_number(number: Any, written: Node, tracer: ArithmeticRecorder) -> TracedNumber:
     traced: TracedNumber
-    if isinstance(number, numbers.SYMBOLIC):
+    if isinstance(number, scalars.Symbolic):
         node = numbers.SymNode(number)
         traced = (_SymbolicInt if node.is_int() else _SymbolicFloat)(node)
     else:
@@ -88,43 +73,5 @@ def traced_number(number: Any, written: Node, tracer: Tracer) -> TracedNumber:
     return traced
 
 
-def _number(operand: Any) -> Any:
-    if isinstance(operand, TracedNumber):
-        return operand.number
-    return operand.item() if isinstance(operand, np.number) else numbers.reveal(operand)
-
-
-def _method(function: Callable[..., Any], reflected: bool = False, in_graph: Any = None) -> Any:
-    def method(self: TracedNumber, *others: Any) -> Any:
-        operands = (*others, self) if reflected else (self, *others)
-        values = [_number(operand) for operand in operands]
-        if not all(isinstance(value, (int, float, *numbers.SYMBOLIC)) for value in values):
-            return NotImplemented
-        result = numbers.apply(function, *values)
-        if not isinstance(result, SymDim) and type(numbers.example(result)) not in (int, float):
-            return numbers.pin(result)
-        return self.tracer.derive(in_graph or function, operands, result)
-
-    return method
-
-
-def _install() -> None:
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-        setattr(TracedNumber, f"__{name}__", _method(getattr(operator, name)))
-        setattr(TracedNumber, f"__r{name}__", _method(getattr(operator, name), reflected=True))
-    unary: list[Any] = [operator.neg, operator.abs, round, math.floor, math.ceil, math.trunc]
-    for function in unary:
-        setattr(TracedNumber, f"__{function.__name__}__", _method(function))
-    for name in ("eq", "ne", "lt", "le", "gt", "ge"):
-        setattr(_Symbolic, f"__{name}__", _method(getattr(operator, name)))
-    helpers: dict[str, Any] = {
-        "sym_max": max,
-        "sym_min": min,
-        "sym_float": float,
-        "sym_sqrt": math.sqrt,
-    }
-    for name, function in helpers.items():
-        setattr(_Symbolic, f"__{name}__", _method(function, in_graph=getattr(torch, name)))
-
-
-_install()
+for _builtin, _function in _SYM_FUNCTIONS.items():
+    setattr(_Symbolic, f"__sym_{_builtin.__name__}__", lambda *x, f=_builtin: x[0].operate(f, *x))

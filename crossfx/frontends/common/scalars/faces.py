@@ -1,0 +1,142 @@
+"""The objects that pass for an int or a float in Python, while their value is symbolic."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, Self
+
+import numpy as np
+
+from crossfx.frontends.common import scalars
+from crossfx.frontends.common.scalars import Function, Number
+from crossfx.ir import dims
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_UFUNCS = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.true_divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+}
+
+
+class TrackedNumber:
+    """A number whose arithmetic is followed. Each frontend says in `derive` what a result is."""
+
+    number: Number
+
+    def derive(self, function: Function, operands: tuple[Any, ...], result: Number) -> Any:
+        """What ``function(*operands)`` gives, whose value is `result`."""
+        raise NotImplementedError
+
+    def decide(self, function: Function, operands: tuple[Any, ...], truth: Number) -> bool:
+        """What a comparison gives."""
+        return scalars.specialise(truth)
+
+    def operate(self, function: Function, *operands: Any) -> Any:
+        values = [self.unwrap(operand) for operand in operands]
+        if any(isinstance(value, np.generic | complex) for value in values):
+            return function(*map(scalars.specialise, values))
+        if not all(isinstance(value, Number) for value in values):
+            return NotImplemented
+        result = scalars.apply(function, *values)
+        is_truth = scalars.kind_of(result) is bool
+        return (self.decide if is_truth else self.derive)(function, operands, result)
+
+    def unwrap(self, operand: object) -> object:
+        if isinstance(operand, TrackedNumber):
+            return operand.number
+        return operand.item() if isinstance(operand, np.integer | np.float64) else operand
+
+    def __divmod__(self, other: object) -> tuple[Any, Any]:
+        return operator.floordiv(self, other), operator.mod(self, other)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = scalars.specialise(self.number)
+        return type(value), (value,)
+
+
+class SymbolicNumber(TrackedNumber):
+    """Whatever needs the plain number gets the example's, under a guard."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return scalars.kind_of(self.number)
+
+    def __bool__(self) -> bool:
+        return self.operate(operator.ne, self, 0)
+
+    def __int__(self) -> int:
+        return scalars.specialise(scalars.apply(math.trunc, self.number))
+
+    def __index__(self) -> int:
+        return operator.index(scalars.specialise(self.number))
+
+    def __float__(self) -> float:
+        return float(scalars.specialise(self.number))
+
+    def __hash__(self) -> int:
+        # A key may outlive the trace, in a cache, and must still compare then.
+        self.number = scalars.specialise(self.number)
+        return hash(self.number)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or (not hasattr(int, name) and not hasattr(float, name)):
+            raise AttributeError(name)
+        return getattr(scalars.specialise(self.number), name)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        values = [self.unwrap(operand) for operand in inputs]
+        is_plain_call = method == "__call__" and not options and ufunc in _UFUNCS
+        if is_plain_call and all(isinstance(value, Number) for value in values):
+            return self.operate(_UFUNCS[ufunc], *inputs)
+        return getattr(ufunc, method)(*map(scalars.specialise, values), **options)
+
+    def __repr__(self) -> str:
+        is_size = isinstance(self.number, dims.SymDim)
+        return str(self.number) if is_size else f"<traced {self.__class__.__name__}>"
+
+
+def _operator(function: Function, is_reflected: bool = False) -> Function:
+    def method(self: TrackedNumber, *others: Any) -> Any:
+        return self.operate(function, *((*others, self) if is_reflected else (self, *others)))
+
+    return method
+
+
+def _specialising(name: str) -> Function:
+    def method(self: SymbolicNumber, *others: object) -> Any:
+        plain = [scalars.specialise(self.unwrap(operand)) for operand in (self, *others)]
+        return getattr(plain[0], name)(*plain[1:])
+
+    return method
+
+
+def _install_operators() -> None:
+    for name in _ARITHMETIC:
+        setattr(TrackedNumber, f"__{name}__", _operator(getattr(operator, name)))
+        setattr(TrackedNumber, f"__r{name}__", _operator(getattr(operator, name), True))
+    unary: list[Function] = [
+        operator.neg,
+        operator.pos,
+        operator.abs,
+        round,
+        math.floor,
+        math.ceil,
+        math.trunc,
+    ]
+    for function in unary:
+        setattr(TrackedNumber, f"__{function.__name__}__", _operator(function))
+    for function in scalars.COMPARISONS:
+        setattr(SymbolicNumber, f"__{function.__name__}__", _operator(function))
+    bitwise = ("and", "or", "xor", "lshift", "rshift")
+    for name in (*bitwise, *(f"r{name}" for name in bitwise), "invert", "rdivmod"):
+        setattr(SymbolicNumber, f"__{name}__", _specialising(f"__{name}__"))
+
+
+_install_operators()
