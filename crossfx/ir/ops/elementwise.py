@@ -286,6 +286,20 @@ def isfinite(x: Value) -> Value:
     return abs(x) < math.inf if x.dtype in FLOATS else equal(x, x)
 
 
+def fmax(x: Value, y: Value) -> Value:
+    """`maximum`, passing over NaN."""
+    return where(isnan(x), y, where(isnan(y), x, maximum(x, y)))
+
+
+def fmin(x: Value, y: Value) -> Value:
+    return where(isnan(x), y, where(isnan(y), x, minimum(x, y)))
+
+
+def angle(x: Value) -> Value:
+    """Of a real number, in the complex plane."""
+    return where(isnan(x), x, cast(x < 0, dtype=x.dtype) * math.pi)
+
+
 @composite
 @in_float32
 def remainder(x: Value, y: Value) -> Value:

@@ -24,9 +24,9 @@ from crossfx.ir.canonical.op import (
 )
 from crossfx.ir.dims import Dim
 from crossfx.ir.ops import elementwise as el
-from crossfx.ir.ops.creation import scalar
+from crossfx.ir.ops.creation import positions, scalar
 from crossfx.ir.ops.indexing import take_along
-from crossfx.ir.ops.shape import reshape, slice_
+from crossfx.ir.ops.shape import pad_or_crop, replaced, reshape, roll, slice_, stack
 from crossfx.ir.specs import Shaped, TensorSpec
 
 Axes = Sequence[int]
@@ -183,6 +183,39 @@ def vector_norm(
     if math.isinf(order):
         return (max_ if order > 0 else min_)(abs(x), axes=axes, keepdims=keepdims)
     return total(abs(x) ** order) ** (1 / order)
+
+
+def running_extreme(x: Value, axis: int, largest: bool) -> tuple[Value, Value]:
+    """The extreme so far and its index. Ties go to the last."""
+    mirror = (
+        (lambda y: y) if largest else el.negative if x.dtype in dtypes.FLOATS else el.bitwise_not
+    )
+    values = mirror(cummax(mirror(x), axis=axis))
+    is_record = (x == values) | el.isnan(x)
+    return values, cummax(el.where(is_record, positions(x.shape, axis), 0), axis=axis)
+
+
+def mode(x: Value, axis: int, keepdims: bool) -> tuple[Value, Value]:
+    """The least of the commonest values, and where it last occurs."""
+    axis, places = axis % x.ndim, positions(x.shape, axis)
+    values, indices = sort(x, axis=axis)
+    starts = cummax(el.where(values != roll(values, 1, axis), places, 0), axis=axis)
+    end = argmax(places - starts, axis=axis, keepdims=True)
+    shape = end.shape if keepdims else replaced(x.shape, axis)
+    value, index = (reshape(take_along(part, end, axis), shape=shape) for part in (values, indices))
+    return value, index
+
+
+@in_float32
+def logcumsumexp(x: Value, *, axis: int) -> Value:
+    """A scan by doubling, since one shift for the whole axis would underflow its first terms."""
+    axis, length = axis % x.ndim, dims.ShapeEnv.current().example(x.shape[axis])
+    rounds = max(length - 1, 0).bit_length()
+    require(x.shape[axis] <= 2**rounds, "the axis is too long")
+    for shift in (2**power for power in range(rounds)):
+        widths = replaced([(0, 0)] * x.ndim, axis, (shift, -shift))
+        x = logsumexp(stack([x, pad_or_crop(x, widths, -math.inf)]), axes=[0])
+    return x
 
 
 def _count(x: Value, axes: Axes | None) -> Dim:

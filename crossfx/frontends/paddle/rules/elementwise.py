@@ -61,10 +61,6 @@ def _divide(x: Value, y: Value) -> Value:
     return as_float(x) / as_float(y)
 
 
-def _skipping_nan(function: Binary) -> Binary:
-    return lambda x, y: ops.where(ops.isnan(x), y, ops.where(ops.isnan(y), x, function(x, y)))
-
-
 _FLOAT_FUNCTIONS: dict[str, Unary] = {
     **{
         name: getattr(ops, name)
@@ -75,6 +71,7 @@ _FLOAT_FUNCTIONS: dict[str, Unary] = {
     },
     "log2": lambda x: ops.log(x) / math.log(2),
     "log10": lambda x: ops.log(x) / math.log(10),
+    "angle": ops.angle,
     "reciprocal": lambda x: 1 / x,
 }
 _UNARY: dict[str, Unary] = {
@@ -104,8 +101,8 @@ BINARY: dict[str, Binary] = {
     "elementwise_pow": ops.power,
     "maximum": ops.maximum,
     "minimum": ops.minimum,
-    "fmax": _skipping_nan(ops.maximum),
-    "fmin": _skipping_nan(ops.minimum),
+    "fmax": ops.fmax,
+    "fmin": ops.fmin,
     "copysign": ops.copysign,
     "heaviside": lambda x, y: ops.where(x == 0, y, ops.cast(x > 0, dtype=x.dtype)),
     "equal": ops.equal,
@@ -264,12 +261,6 @@ def bitwise_right_shift(x: Value, y: Value, is_arithmetic: bool = True) -> Value
         return x >> y
     # Once one zero has been shifted in, an arithmetic shift does the rest.
     return ops.where(y == 0, x, ((x >> 1) & dtypes.highest(x.dtype)) >> (y - 1))
-
-
-@KERNELS.rule()
-def angle(x: Value) -> Value:
-    x = as_float(x)
-    return ops.where(ops.isnan(x), x, ops.cast(x < 0, dtype=x.dtype) * math.pi)
 
 
 @KERNELS.rule()

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import paddle
 
 from crossfx.frontends.paddle.bridge import dtype_name
-from crossfx.frontends.paddle.fake.const_eval import as_dim, as_int, as_ints
+from crossfx.frontends.paddle.fake.const_eval import as_dim, as_ints
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
@@ -146,22 +145,8 @@ def cumprod(x: Value, dim: int, exclusive: bool = False, reverse: bool = False) 
 
 
 def _running_extreme(x: Value, axis: int, dtype: Any, largest: bool) -> tuple[Value, Value]:
-    """Ties go to the last."""
-
-    def scan(x: Value, axis: int) -> tuple[Value, Value]:
-        mirror = (
-            (lambda x: x)
-            if largest
-            else operator.neg
-            if x.dtype in dtypes.FLOATS
-            else ops.bitwise_not
-        )
-        values = mirror(ops.cummax(mirror(x), axis=axis))
-        is_record = (x == values) | ops.isnan(x)
-        indices = ops.cummax(ops.where(is_record, ops.positions(x.shape, axis), 0), axis=axis)
-        return values, ops.cast(indices, dtype=dtype_name(dtype))
-
-    return along_axis(x, axis, scan)
+    values, indices = along_axis(x, axis, lambda x, axis: ops.running_extreme(x, axis, largest))
+    return values, ops.cast(indices, dtype=dtype_name(dtype))
 
 
 @KERNELS.rule()
@@ -224,30 +209,13 @@ def reduce_as(x: Value, target: Value) -> Value:
 
 @KERNELS.rule()
 def logcumsumexp(x: Value, axis: Any, flatten: bool, exclusive: bool, reverse: bool) -> Value:
-    def by_doubling(x: Value, axis: int) -> Value:
-        """One shift for the whole axis would underflow its first terms."""
-        for power in range(max(as_int(x.shape[axis]) - 1, 0).bit_length()):
-            widths = ops.replaced([(0, 0)] * x.ndim, axis, (2**power, -(2**power)))
-            x = ops.logsumexp(ops.stack([x, ops.pad_or_crop(x, widths, -math.inf)]), axes=[0])
-        return x
-
     x = as_float(ops.flatten(x) if flatten else x)
-    return _scan(x, axis, exclusive, reverse, by_doubling, -math.inf)
+    return _scan(x, axis, exclusive, reverse, ops.logcumsumexp, -math.inf)
 
 
 @KERNELS.rule()
 def mode(x: Value, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
-    """The least of the commonest values, and where it last occurs."""
-
-    def pick(x: Value, axis: int) -> tuple[Value, ...]:
-        values, indices = ops.sort(x, axis=axis)
-        places = ops.positions(x.shape, axis)
-        starts = ops.cummax(ops.where(values != ops.roll(values, 1, axis), places, 0), axis=axis)
-        end = ops.argmax(places - starts, axis=axis, keepdims=True)
-        picked = [ops.take_along(part, end, axis) for part in (values, indices)]
-        return tuple(part if keepdim else ops.squeeze(part, [axis]) for part in picked)
-
-    return along_axis(x, axis, pick)
+    return along_axis(x, axis, lambda x, axis: ops.mode(x, axis, keepdim))
 
 
 @KERNELS.rule()

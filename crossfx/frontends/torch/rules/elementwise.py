@@ -65,10 +65,6 @@ def _floor_divide(x: Value, y: Value) -> Value:
     return ops.floor_divide(x, ops.nonzero_divisor(y))
 
 
-def _ignoring_nan(extreme: Function) -> Function:
-    return lambda x, y: ops.where(ops.isnan(x), y, ops.where(ops.isnan(y), x, extreme(x, y)))
-
-
 for _name in (
     *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf", "abs", "sign", "bitwise_not"),
     *("sin", "cos", "tan", "asin", "acos", "atan"),
@@ -81,7 +77,7 @@ unary("reciprocal", lambda x: 1 / x)
 unary("exp2", lambda x: ops.power(2, x))
 unary("log2", in_float32(lambda x: ops.log(x) / math.log(2)))
 unary("log10", in_float32(lambda x: ops.log(x) / math.log(10)))
-unary("angle", lambda x: ops.where(ops.isnan(x), x, ops.cast(x < 0, dtype=x.dtype) * math.pi))
+unary("angle", ops.angle)
 unary("logical_not", ops.bitwise_not)
 
 _rounding("floor", ops.floor)
@@ -108,8 +104,8 @@ on_tensors("floor_divide", _floor_divide)
 on_tensors("remainder", lambda x, y: ops.remainder(x, ops.nonzero_divisor(y)))
 on_tensors("fmod", lambda x, y: ops.fmod(x, ops.nonzero_divisor(y)))
 on_tensors("copysign", ops.copysign)
-on_tensors("fmax", _ignoring_nan(ops.maximum))
-on_tensors("fmin", _ignoring_nan(ops.minimum))
+on_tensors("fmax", ops.fmax)
+on_tensors("fmin", ops.fmin)
 
 _comparison("eq", ops.equal)
 _comparison("ne", ops.not_equal)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from crossfx.frontends.torch.rules.operands import on_scalars_too
 from crossfx.frontends.torch.rules.table import decomposition, rule
-from crossfx.ir import dtypes, ops
+from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim
 
@@ -60,14 +60,11 @@ def _scan(name: str, function: Function) -> None:
         return function(ops.cast(self, dtype=result_dtype), axis=dim)
 
 
-def _running_extreme(name: str, order: Callable[[Value], Value]) -> None:
+def _running_extreme(name: str, largest: bool) -> None:
     @rule(name)
     @on_scalars_too
     def apply(self: Value, dim: int) -> tuple[Value, Value]:
-        values = order(ops.cummax(order(self), axis=dim))
-        is_record = (self == values) | ops.isnan(self)
-        records = ops.where(is_record, ops.positions(self.shape, dim), 0)
-        return values, ops.cummax(records, axis=dim)
+        return ops.running_extreme(self, dim, largest)
 
 
 _reduction(["sum"], ops.sum, ops.any)
@@ -82,8 +79,9 @@ _extreme("max", ops.max, ops.argmax)
 _extreme("min", ops.min, ops.argmin)
 _scan("cumsum", ops.cumsum)
 _scan("cumprod", ops.cumprod)
-_running_extreme("cummax", lambda x: x)
-_running_extreme("cummin", lambda x: -x if x.dtype in dtypes.FLOATS else ~x)
+_scan("logcumsumexp", ops.logcumsumexp)
+_running_extreme("cummax", largest=True)
+_running_extreme("cummin", largest=False)
 
 
 @rule("var.correction")
@@ -161,25 +159,7 @@ def histc(x: Tensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Tensor:
     return x.new_zeros(bins).index_add(0, position.clamp(max=bins - 1), inside.to(x.dtype))
 
 
-@decomposition("mode")
-def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
-    """The least of the commonest values, and the last place where it occurs."""
-
-    def end_of_longest_run(x: Tensor) -> Tensor:
-        ordered = x.sort(dim=dim).values.movedim(dim, -1)
-        steps = torch.arange(ordered.shape[-1])
-        starts = torch.where(ordered != ordered.roll(1, -1), steps, 0).cummax(-1).values
-        return (steps - starts).argmax(-1, keepdim=True).movedim(-1, dim)
-
-    return _ranked(x, dim, keepdim, end_of_longest_run)
-
-
-@decomposition("logcumsumexp")
-def logcumsumexp(x: Tensor, dim: int) -> Tensor:
-    """A scan by doubling, since one shift for the whole axis would underflow its first terms."""
-    total = x.to(torch.promote_types(x.dtype, torch.float32), copy=True)
-    length = int(x.shape[dim]) if x.ndim else 0
-    for shift in (2**power for power in range(max(length - 1, 0).bit_length())):
-        head, tail = total.split([shift, length - shift], dim)
-        total = torch.cat([head, tail.logaddexp(total.narrow(dim, 0, length - shift))], dim)
-    return total.to(x.dtype)
+@rule("mode")
+@on_scalars_too
+def mode(self: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
+    return ops.mode(self, dim, keepdim)
