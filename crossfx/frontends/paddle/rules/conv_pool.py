@@ -77,8 +77,8 @@ def _parsed_padding(padding: Any, data_format: str, rank: int) -> tuple[list[int
     return paddle_conv._update_padding_nd(padding, data_format.endswith("C"), rank)
 
 
-@FUNCTIONS.rule(F.conv1d)
-def _conv1d(
+@FUNCTIONS.rule(F.conv1d, F.conv2d)
+def _functional_conv(
     x: Value,
     weight: Value,
     bias: Value | None,
@@ -88,7 +88,9 @@ def _conv1d(
     groups: int,
     data_format: str,
 ) -> Value:
-    padding, algorithm = _parsed_padding(padding, data_format, 1)
+    if bias is not None and (bias.shape, bias.dtype) != (weight.shape[:1], x.dtype):
+        return NotImplemented
+    padding, algorithm = _parsed_padding(padding, data_format, weight.ndim - 2)
     return _conv(x, weight, bias, stride, padding, algorithm, dilation, groups, data_format)
 
 
