@@ -10,7 +10,7 @@ import attrs
 
 from crossfx.errors import GraphError, describe_place
 from crossfx.ir import nest
-from crossfx.ir.source import Origin, Source
+from crossfx.ir.source import Frame, Origin, Source
 from crossfx.ir.specs import Spec, TensorSpec
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ class Node:
 
     `role` is "parameter", "buffer" or "constant" for a get_attr node. `parameter_count` counts
     the elements of the parameters that the node fetches, or that its layer holds. `origins` are
-    the written nodes behind a canonical node.
+    the written nodes behind a canonical node. `scope` has the layer calls that were running
+    when a written node was recorded.
     """
 
     graph: Graph
@@ -44,6 +45,7 @@ class Node:
     role: str = ""
     parameter_count: int = 0
     origins: tuple[Origin, ...] = ()
+    scope: tuple[Frame, ...] = ()
     _args: tuple[Any, ...] = attrs.field(init=False, default=())
     _kwargs: dict[str, Any] = attrs.field(init=False, factory=dict)
     _inputs: dict[Node, None] = attrs.field(init=False, factory=dict)

@@ -11,10 +11,10 @@ import attrs
 from crossfx.errors import FileFormatError
 from crossfx.ir import dims, nest
 from crossfx.ir.canonical.builder import Builder, Value
-from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Signature, Weight
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Signature, Weight, sizes_bound_by
 from crossfx.ir.canonical.op import OPS, Body, HigherOrder
 from crossfx.ir.node import Node
-from crossfx.ir.source import Origin, Source
+from crossfx.ir.source import Frame, Origin, Source
 from crossfx.ir.specs import TensorSpec
 from crossfx.storage import opset
 from crossfx.storage.values import Codec
@@ -57,6 +57,7 @@ def encode_graph(graph: CanonicalGraph) -> dict[str, Any]:
             for name, weight in graph.weights.items()
         },
         "origins": [_encode_origin(origin) for origin in origins],
+        "scopes": [_encode_scope(origin) for origin in origins],
         "nodes": nodes,
         "results": encode(graph.results),
     }
@@ -73,7 +74,7 @@ def decode_graph(document: opset.Document, arrays: Mapping[str, Any]) -> Canonic
     }
     decoder = _Decoder(
         {name: _decode_weight(name, plain(w), arrays) for name, w in document["weights"].items()},
-        [_decode_origin(*origin) for origin in document["origins"]],
+        _with_scopes([_decode_origin(*o) for o in document["origins"]], document.get("scopes")),
     )
     framework = _typed(document["framework"], str)
     with Builder(dims.ShapeEnv(examples, guards), framework=framework) as builder:
@@ -130,9 +131,9 @@ class _Decoder:
             return nest.item(*args)
         if op == "intercepted":
             names = (_typed(name, str) for name in entry["target"][1:])
-            return builder.emit(
-                Opaque((_typed(entry["target"][0], str), *names)), args, kwargs, spec
-            )
+            is_checked = _typed(entry.get("checked", False), bool)
+            target = Opaque((_typed(entry["target"][0], str), *names), is_checked=is_checked)
+            return builder.emit(target, args, kwargs, spec)
         if op not in OPS:
             raise FileFormatError(
                 f"the graph uses the op {op!r}, which is unknown. Upgrade crossfx."
@@ -145,7 +146,11 @@ def _encode_target(node: Node) -> dict[str, Any]:
     if node.op == "get_attr":
         return {"op": node.op, "target": node.target}
     if isinstance(node.target, Opaque):
-        return {"op": "intercepted", "target": list(node.target.names)}
+        return {
+            "op": "intercepted",
+            "target": [*node.target.names],
+            "checked": node.target.is_checked,
+        }
     if node.op == "call_function":
         return {"op": "getitem" if node.target is operator.getitem else node.target.name}
     return {"op": node.op}
@@ -163,6 +168,27 @@ def _decode_origin(node: Any, module_path: Any, label: Any, *place: Any) -> Orig
         file, line, text = place
         source = Source(_typed(file, str), _typed(line, int), _typed(text, str))
     return Origin(_typed(node, str), _typed(module_path, str), source, _typed(label, str))
+
+
+def _encode_scope(origin: Origin) -> list[object]:
+    return [origin.grad_enabled, *([frame.path, frame.kind, frame.call] for frame in origin.scope)]
+
+
+def _with_scopes(origins: list[Origin], scopes: list[Any] | None) -> list[Origin]:
+    """The first release wrote no scopes."""
+    if scopes is None:
+        return origins
+    return [
+        attrs.evolve(
+            origin,
+            grad_enabled=_typed(grad_enabled, bool),
+            scope=tuple(
+                Frame(_typed(path, str), _typed(kind, str), _typed(call, int))
+                for path, kind, call in frames
+            ),
+        )
+        for origin, (grad_enabled, *frames) in zip(origins, scopes, strict=True)
+    ]
 
 
 def _decode_weight(name: str, facts: Any, arrays: Mapping[str, Any]) -> Weight:
@@ -185,6 +211,7 @@ def _check_interface(graph: CanonicalGraph) -> None:
     if any(sorted(axes) != list(range(inputs[n].ndim)) for n, axes in graph.layouts.items()):
         raise ValueError("a layout does not fit its input")
     bound = {dims.symbol_name(size) for spec in inputs.values() for size in spec.shape}
+    bound = bound.union(*map(sizes_bound_by, graph.walk()))
     specs = [spec for node in graph.walk() for spec in nest.leaves(node.spec, TensorSpec)]
     sizes = [size for spec in specs for size in spec.shape]
     sizes += [size for node in graph.walk() for size in nest.leaves(node.arguments, dims.SymDim)]

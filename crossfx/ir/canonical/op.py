@@ -241,7 +241,7 @@ def in_float32(definition: Callable[P, R]) -> Callable[P, R]:
 
 def require(condition: Any, complaint: str) -> None:
     """For shape rules. A condition on symbolic dims becomes a guard."""
-    if not condition:
+    if not dims.expect(condition):
         raise ShapeError(complaint)
 
 
