@@ -202,7 +202,7 @@ def inverse_permutation(order: Sequence[int]) -> list[int]:
 
 def _require_entries(length: Dim, index: Shaped) -> None:
     """Clamping keeps an index inside an axis only if that is not empty, or there is no index."""
-    require(dims.expect(dims.minimum(index.size, 1) <= length), "there is nothing to index")
+    require(dims.minimum(index.size, 1) <= length, "there is nothing to index")
 
 
 def _offsets_along(shape: Sequence[Dim], index: Value, axis: int) -> Value:

@@ -164,6 +164,10 @@ class Machine:
             result = self._apply(name, rule, args, kwargs)
         except Unsupported as cause:
             result = self._stand_in(kernel, cause, args, kwargs, target)
+        if name.endswith(("batch_norm", "batch_norm_")) and result[1] is not None:
+            # The kernel overwrites its running statistics.
+            for running, updated in zip(args[1:3], result[1:3], strict=True):
+                self.write(name, running, updated.read())
         if target is None:
             return result
         if rule is not None and rule.memory is not Aliasing.FRESH:
