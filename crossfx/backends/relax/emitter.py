@@ -13,8 +13,9 @@ from tvm.te import Tensor
 from crossfx.backends.relax import scalar
 from crossfx.ir import dims, nest
 from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.dims import Dim, SymDim
+from crossfx.ir.dims import Condition, Dim, SymDim
 from crossfx.ir.dtypes import Scalar
+from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import TensorSpec
@@ -56,7 +57,7 @@ class Emitter:
         self.messages: list[str] = []
         self.flags: list[relax.Var] = []
         self._origins = origins
-        self._symbols = {name: tirx.Var(name, "int64") for name in _symbol_names(graph)}
+        self._symbols: dict[str, tirx.Var] = {}
         self._dims: dict[Dim, tirx.Expr] = {}
         self._types: dict[TensorSpec, relax.TensorType] = {}
         self._kernels: dict[Any, Callable[[Sequence[relax.Var]], relax.Expr]] = {}
@@ -82,7 +83,15 @@ class Emitter:
 
     @property
     def symbols(self) -> list[tirx.Var]:
+        """Those that the function has bound so far."""
         return list(self._symbols.values())
+
+    def symbols_beside(self, tensors: Sequence[Tensor | tirx.Buffer]) -> list[tirx.Var]:
+        """The node's symbols that are no axis of `tensors`, and so must be passed to its kernel."""
+        axes = [size for tensor in tensors for size in tensor.shape]
+        names = sorted(symbols_in((self.operands, self.node.spec, self.node.arguments[1])))
+        symbols = self.shape([*map(dims.symbol, names)])
+        return [symbol for symbol in symbols if not any(map(symbol.same_as, axes))]
 
     @property
     def spec(self) -> TensorSpec:
@@ -97,7 +106,10 @@ class Emitter:
         return self._operands
 
     def dim(self, size: Dim) -> tirx.Expr:
+        """The first type that has a symbol as an axis binds it: a parameter's, or a `conform`."""
         if size not in self._dims:
+            for name in sorted(dims.symbols_of(size) - self._symbols.keys()):
+                self._symbols[name] = tirx.Var(name, "int64")
             self._dims[size] = _int64(dims.evaluate(size, self._symbols, _DIM_FUNCTIONS))
         return self._dims[size]
 
@@ -167,9 +179,7 @@ class Emitter:
             for index, value in enumerate(values)
         ]
         output = compute(*inputs)
-        # A symbol that is no axis of a buffer cannot be read from one, and is passed beside them.
-        axes = [size for tensor in (*inputs, output) for size in tensor.shape]
-        symbols = [s for s in self.symbols if not any(map(s.same_as, axes))]
+        symbols = self.symbols_beside([*inputs, output])
         function = te.create_prim_func([*inputs, *symbols, output]).without_attr("global_symbol")
         if any(str(tensor.dtype) == "bfloat16" for tensor in inputs):
             # Inside a fused kernel TVM stores bfloat16 as float32, and `scalar` reads its bits.
@@ -183,6 +193,8 @@ def _int64(value: Any) -> tirx.Expr:
     return tirx.IntImm("int64", value) if isinstance(value, int) else value
 
 
-def _symbol_names(graph: CanonicalGraph) -> list[str]:
-    sizes = (size for node in graph.inputs for size in node.tensor_spec.shape)
-    return sorted(set().union(*map(dims.symbols_of, sizes)))
+def symbols_in(value: Nest) -> set[str]:
+    """The names in the dims and specs of a nest."""
+    sizes = [size for spec in nest.leaves(value, TensorSpec) for size in spec.shape]
+    sizes += [side for c in nest.leaves(value, Condition) for side in (c.left, c.right)]
+    return set().union(*map(dims.symbols_of, [*sizes, *nest.leaves(value, SymDim)]))

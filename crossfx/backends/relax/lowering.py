@@ -12,18 +12,20 @@ import attrs
 import tvm
 from tvm import relax
 
-from crossfx.backends.relax import tensors
+from crossfx.backends.relax import loops, tensors
 from crossfx.backends.relax.converters import Converters
-from crossfx.backends.relax.emitter import Emitter
+from crossfx.backends.relax.emitter import Emitter, symbols_in
 from crossfx.backends.relax.rules import RULES, control, creation
 from crossfx.backends.relax.table import RuleSet
 from crossfx.errors import Refusal, Unsupported, UnsupportedOpError
-from crossfx.ir import nest, ops
+from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.evaluate import Evaluator
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight
-from crossfx.ir.canonical.op import Composite, HigherOrder
+from crossfx.ir.canonical.op import Composite
+from crossfx.ir.dims import Shape
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
+from crossfx.ir.ops import selection
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import TensorSpec, tensor_specs
 
@@ -62,6 +64,7 @@ def lower(
     """
     converters = converters or Converters(None)
     converters.require_all(graph)
+    graph = loops.normalise(graph)
     program = _Program(graph, [*rules, RULES], converters)
     main = _Function(program, params)
     with _builder_stack, graph.shapes.copy().activate():
@@ -104,7 +107,7 @@ class _Function(Evaluator[relax.Expr]):
         inputs = self.declare_inputs(graph)
         for weight in graph.weights.values():
             self.declare_weight(weight)
-        with self.scope("main", attrs={"num_input": len(inputs)}):
+        with self.scope("main", graph, attrs={"num_input": len(inputs)}):
             if standalone:
                 control.enforce_guards(self.emit)
             with self.block(graph) as export:
@@ -118,17 +121,18 @@ class _Function(Evaluator[relax.Expr]):
                 control.raise_unless(builder, self.emit.messages, flags)
             builder.emit_func_output(result)
 
-    def define_body(self, graph: CanonicalGraph) -> control.Subroutine:
+    def define_body(self, graph: CanonicalGraph, sizes: Shape) -> control.Subroutine:
         emit = self.emit
-        if emit.symbols:
-            self.parameters.append(relax.Var("sizes", relax.ShapeType(emit.symbols)))
+        if sizes:
+            self.parameters.append(relax.Var("sizes", relax.ShapeType(emit.shape(sizes))))
         inputs = self.declare_inputs(graph)
         # The builder would merge bodies that differ only in their origins.
         label = f"body_{next(self.program.body_numbers)}"
-        with self.scope(label, attrs={"crossfx.body": label}, private=True):
+        with self.scope(label, graph, attrs={"crossfx.body": label}, private=True):
             with self.block(graph) as export:
                 result = export([*self.outputs(graph, inputs), *emit.flags], "output")
-            return control.Subroutine(self.builder.emit_func_output(result), emit.messages)
+            function = self.builder.emit_func_output(result)
+        return control.Subroutine(function, sizes, len(inputs), emit.messages)
 
     def declare_inputs(self, graph: CanonicalGraph) -> list[relax.Var]:
         inputs = [
@@ -138,9 +142,9 @@ class _Function(Evaluator[relax.Expr]):
         return inputs
 
     @contextlib.contextmanager
-    def scope(self, name: str, **options: Any) -> Iterator[None]:
+    def scope(self, name: str, graph: CanonicalGraph, **options: Any) -> Iterator[None]:
         # The builder keeps `parameters` itself, to which definitions may yet add their literals.
-        with self.builder.function(name, self.parameters, **options):
+        with self.builder.function(name, self.parameters, pure=not _asserts(graph), **options):
             try:
                 yield
             except BaseException:
@@ -149,7 +153,7 @@ class _Function(Evaluator[relax.Expr]):
 
     @contextlib.contextmanager
     def block(self, graph: CanonicalGraph) -> Iterator[Callable[..., relax.Var]]:
-        """A dataflow block, unless an If forbids it. Yields the way to bind its results."""
+        """A dataflow block, where control flow allows one. Yields the way to bind its results."""
         if _has_control_flow(graph):
             yield self.builder.emit
         else:
@@ -162,7 +166,9 @@ class _Function(Evaluator[relax.Expr]):
     def body(self, graph: CanonicalGraph) -> control.Subroutine:
         function = _Function(self.program, "constants")
         function.subject = self.subject
-        return function.define_body(graph)
+        used = set().union(*(symbols_in((node.spec, node.arguments)) for node in graph.walk()))
+        sizes = [dims.symbol(symbol.name) for symbol in self.emit.symbols if symbol.name in used]
+        return function.define_body(graph, tuple(sizes))
 
     def call(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
         emit, op = self.emit, node.target
@@ -178,7 +184,7 @@ class _Function(Evaluator[relax.Expr]):
             return tuple(map(emit.conform, result, tensor_specs(node.spec)))
         if not isinstance(op, Composite):
             raise self.refusal(Unsupported("the Relax backend has no rule for it"))
-        definition = op.definition(emit.operands, kwargs)
+        definition = loops.normalise(op.definition(emit.operands, kwargs))
         outer, self.subject = self.subject, emit.subject
         result = self.result(definition, nest.leaves(args, relax.Expr))
         self.subject = outer
@@ -215,7 +221,11 @@ class _Function(Evaluator[relax.Expr]):
 
 
 def _has_control_flow(graph: CanonicalGraph) -> bool:
-    return any(isinstance(node.target, HigherOrder) for node in graph.nodes)
+    return _asserts(graph) or any(node.target is ops.cond for node in graph.nodes)
+
+
+def _asserts(graph: CanonicalGraph) -> bool:
+    return any(node.target is selection.assert_size for node in graph.walk())
 
 
 def _is_empty(node: Node) -> bool:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import collections
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import attrs
 import tvm
@@ -26,60 +25,69 @@ class KernelTime:
 
 @attrs.frozen
 class Site:
-    """A place in the program that calls a kernel."""
+    """A place in a Relax function that calls a kernel."""
 
+    function: str
     kernel: str
     origins: tuple[Origin, ...]
 
 
-@attrs.frozen
-class BranchSite:
-    when_true: Sequence[Site | BranchSite]
-    when_false: Sequence[Site | BranchSite]
+BranchSite = Site
 
 
-def find_sites(
-    module: tvm.IRModule, origins: Mapping[str, tuple[Origin, ...]]
-) -> list[Site | BranchSite]:
+def find_sites(module: tvm.IRModule, origins: Mapping[str, tuple[Origin, ...]]) -> list[Site]:
     """The kernel calls of a legalized module, in order. `origins` is keyed by variable name."""
     call_tir = tvm.ir.Op.get("relax.call_tir")
-
-    def walk(body: relax.SeqExpr) -> Iterator[Site | BranchSite]:
-        for binding in (binding for block in body.blocks for binding in block.bindings):
-            value = binding.value
-            if isinstance(value, relax.If):
-                yield BranchSite([*walk(value.true_branch)], [*walk(value.false_branch)])
-            elif isinstance(value, relax.Call) and value.op.same_as(call_tir):
-                yield Site(value.args[0].name_hint, origins.get(binding.var.name, ()))
-            elif isinstance(value, relax.Call) and isinstance(value.op, relax.GlobalVar):
-                yield from walk(module[value.op].body)
-
-    return list(walk(module["main"].body))
+    return [
+        Site(name.name_hint, binding.value.args[0].name_hint, origins.get(binding.var.name, ()))
+        for name, function in module.functions_items()
+        if isinstance(function, relax.Function)
+        for block in function.body.blocks
+        for binding in block.bindings
+        if isinstance(binding.value, relax.Call) and binding.value.op.same_as(call_tir)
+    ]
 
 
 class Stopwatch:
     """An instrument for the virtual machine, which calls it before and after each instruction."""
 
-    def __init__(self, sites: Sequence[Site | BranchSite], device: tvm.runtime.Device) -> None:
-        self.times: list[KernelTime] = []
-        self._ahead = collections.deque(sites)
+    def __init__(self, sites: Sequence[Site], device: tvm.runtime.Device) -> None:
+        self._sites = sites
         self._device = device
         self._start = 0.0
+        # For each Relax function that is running, the positions of the sites still to come.
+        self._stack = [self._sites_of("main")]
+        self._times: dict[object, KernelTime] = {}
 
-    def __call__(self, function: Any, name: str, before: bool, result: Any, *args: Any) -> None:
+    @property
+    def times(self) -> list[KernelTime]:
+        """The steps of a loop add up to one entry for each of its sites."""
+        return list(self._times.values())
+
+    def __call__(
+        self, function: object, name: str, before: bool, result: object, *args: object
+    ) -> None:
         self._device.sync()
-        if not isinstance(function, tvm_ffi.Function):
-            return  # A Relax function, whose own instructions are timed.
-        if before:
+        if isinstance(function, tvm_ffi.Function):
+            if not before:
+                self._record(name, time.perf_counter() - self._start)
             self._start = time.perf_counter()
+        elif before:
+            self._stack.append(self._sites_of(name))
+        else:
+            self._stack.pop()
+
+    def _sites_of(self, function: str) -> collections.deque[int]:
+        return collections.deque(i for i, s in enumerate(self._sites) if s.function == function)
+
+    def _record(self, name: str, seconds: float) -> None:
+        ahead = self._stack[-1]
+        if ahead and self._sites[ahead[0]].kernel == name:
+            key: object = ahead[0]
+            origins = self._sites[ahead.popleft()].origins
+        elif name.startswith(("vm.builtin.", "shape_func", "compute_symbolic_expr")):
             return
-        seconds = time.perf_counter() - self._start
-        upcoming = self._ahead[0] if self._ahead else None
-        if isinstance(upcoming, BranchSite) and name == "vm.builtin.read_if_cond":
-            self._ahead.popleft()
-            self._ahead.extendleft(reversed(upcoming.when_true if result else upcoming.when_false))
-        elif isinstance(upcoming, Site) and name == upcoming.kernel:
-            self._ahead.popleft()
-            self.times.append(KernelTime(name, seconds, upcoming.origins))
-        elif not name.startswith(("vm.builtin.", "shape_func", "compute_symbolic_expr")):
-            self.times.append(KernelTime(name, seconds, ()))
+        else:
+            key, origins = name, ()
+        earlier = self._times[key].seconds if key in self._times else 0.0
+        self._times[key] = KernelTime(name, earlier + seconds, origins)

@@ -5,13 +5,31 @@ variables, and Python scalars and dims as they are. It returns the result, or a 
 None to decline: then the next table is asked, and at last a composite is expanded.
 """
 
+from __future__ import annotations
+
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import attrs
+
 from crossfx.ir.canonical.op import Op
+from crossfx.ir.specs import TensorSpec
 
 Rule = Callable[..., Any]
 Function = TypeVar("Function", bound=Rule)
+
+
+@attrs.frozen(eq=False, repr=False)
+class PrivateOp(Op):
+    """An op that no graph of a user holds. Its result's spec is one of its attributes."""
+
+    @classmethod
+    def from_signature(cls, function: Callable[..., Any]) -> PrivateOp:
+        return cls(function.__name__, "relax", inspect.signature(function))
+
+    def infer(self, *operands: Any, **attributes: Any) -> TensorSpec:
+        return attributes["spec"]
 
 
 class RuleSet(dict[Op, Rule]):

@@ -2,6 +2,7 @@
 
 from tvm.target import Target
 
+from crossfx.backends.relax import loops
 from crossfx.backends.relax.cpu import definitions
 from crossfx.backends.relax.cpu.launch import RULES
 from crossfx.backends.relax.cpu.planner import plan
@@ -15,4 +16,4 @@ __all__ = ["RULES", "host_target", "prepare"]
 def prepare(graph: CanonicalGraph, target: Target) -> CanonicalGraph:
     """An equivalent graph of fused kernels, which `RULES` lowers, and of what they do not cover."""
     graph = passes.fold_scales(passes.simplify(graph, definitions.redefine))
-    return plan(graph, Processor.of(target))
+    return plan(loops.normalise(graph), Processor.of(target))

@@ -9,24 +9,13 @@ from typing import Any
 import attrs
 import numpy as np
 
+from crossfx.backends.relax.table import PrivateOp
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import Composite, Op, in_float32
 from crossfx.ir.dims import Shape
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
-
-
-@attrs.frozen(eq=False, repr=False)
-class PrivateOp(Op):
-    """An op that no graph of a user holds. Its result's spec is one of its attributes."""
-
-    @classmethod
-    def from_signature(cls, function: Callable[..., Any]) -> PrivateOp:
-        return cls(function.__name__, "cpu", inspect.signature(function))
-
-    def infer(self, *operands: Any, **attributes: Any) -> TensorSpec:
-        return attributes["spec"]
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -10,11 +10,10 @@ import attrs
 from tvm import tirx
 
 from crossfx.backends.relax.codegen import SCHEDULED
-from crossfx.backends.relax.cpu.definitions import PrivateOp
 from crossfx.backends.relax.cpu.kernels.code import Code
 from crossfx.backends.relax.cpu.kernels.template import Access, Axis, Extent, Size, Template
 from crossfx.backends.relax.cpu.views import View, typical
-from crossfx.backends.relax.table import RuleSet
+from crossfx.backends.relax.table import PrivateOp, RuleSet
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape

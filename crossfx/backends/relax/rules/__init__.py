@@ -12,6 +12,7 @@ from crossfx.backends.relax.rules import (
     elementwise,
     indexing,
     linalg,
+    loops,
     reduction,
     shape,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "elementwise",
     "indexing",
     "linalg",
+    "loops",
     "reduction",
     "shape",
 ]

@@ -1,14 +1,17 @@
-"""Branches on data, and raising from compiled code."""
+"""Branches and sizes that depend on data, and raising from compiled code."""
 
 from collections.abc import Sequence
 
 import attrs
 from tvm import relax, tirx
 
+from crossfx.backends.relax import scalar
 from crossfx.backends.relax.emitter import Emitter
+from crossfx.backends.relax.rules.common import map_elements
 from crossfx.backends.relax.table import RULES
 from crossfx.ir import dims, ops
-from crossfx.ir.dims import Condition
+from crossfx.ir.dims import Condition, Shape, SymDim
+from crossfx.ir.ops import selection
 from crossfx.ir.specs import tensor_specs
 
 _RELATIONS = {"==": tirx.EQ, "!=": tirx.NE, "<": tirx.LT, "<=": tirx.LE}
@@ -23,7 +26,13 @@ class Subroutine:
     """
 
     function: relax.GlobalVar
+    sizes: Shape
+    arity: int
     messages: list[str]
+
+    def call(self, emit: Emitter, operands: Sequence[relax.Expr]) -> relax.Expr:
+        sizes = [relax.ShapeExpr(emit.shape(self.sizes))] if self.sizes else []
+        return relax.Call(self.function, [*sizes, *operands])
 
 
 @RULES.rule(ops.cond)
@@ -35,12 +44,11 @@ def cond(
     otherwise: Subroutine,
 ) -> list[relax.Expr]:
     arms, count = (then, otherwise), len(tensor_specs(emit.node.spec))
-    sizes = [relax.ShapeExpr(emit.symbols)] if emit.symbols else []
     messages = [message for arm in arms for message in arm.messages]
     passed = emit(relax.op.ones((), "bool")) if messages else None
 
     def body(taken: Subroutine) -> relax.Expr:
-        call = relax.Call(taken.function, [*sizes, *operands])
+        call = taken.call(emit, operands)
         if not messages:
             return call
         own = (relax.TupleGetItem(call, index) for index in range(count + len(taken.messages)))
@@ -54,14 +62,36 @@ def cond(
     return [relax.TupleGetItem(chosen, index) for index in range(count)]
 
 
+@RULES.rule(selection.dynamic_iota)
+def dynamic_iota(emit: Emitter, count: relax.Expr, *, size: SymDim) -> relax.Expr:
+    zero = scalar.literal(0, "int64")
+    count = map_elements(emit, lambda n: scalar.apply(ops.maximum, n, zero), count, name="count")
+    shape = relax.op.call_pure_packed(
+        "vm.builtin.tensor_to_shape", relax.op.reshape(count, [1]), ty_args=relax.ShapeType(ndim=1)
+    )
+    emit.builder.match_cast(emit(shape), relax.ShapeType(emit.shape([size])))
+    return emit.compute(lambda index: scalar.opaque(index[0]))
+
+
+@RULES.rule(selection.assert_size)
+def assert_size(emit: Emitter, *, condition: Condition) -> tuple[()]:
+    """Raises at once, unlike `check`: the kernels that follow rely on it to stay within memory."""
+    place = f"\n  {emit.subject.place}" if emit.subject.origins else ""
+    assert_condition(emit, condition, dims.failure_message(condition) + place)
+    return ()
+
+
 def enforce_guards(emit: Emitter) -> None:
     """Assert that the sizes are ones for which the graph is right."""
     positive = {Condition(0, "<", dims.symbol(symbol.name)): "" for symbol in emit.symbols}
+    positive = {guard: "" for guard in positive if guard.prove()}
     for guard, place in {**positive, **emit.graph.shapes.guards}.items():
-        holds = _RELATIONS[guard.relation](emit.dim(guard.left), emit.dim(guard.right))
-        raise_unless(
-            emit.builder, [f"the trace holds only when {guard}\n  {place}".strip()], [holds]
-        )
+        assert_condition(emit, guard, f"the trace holds only when {guard}\n  {place}".strip())
+
+
+def assert_condition(emit: Emitter, condition: Condition, message: str) -> None:
+    holds = _RELATIONS[condition.relation](emit.dim(condition.left), emit.dim(condition.right))
+    raise_unless(emit.builder, [message], [holds])
 
 
 def raise_unless(
