@@ -70,7 +70,9 @@ class SavedModel(SavedLayer):
         simplify(program)
         runner = ProgramRunner(file)
         scopes.outline_layers(program)
-        super().__init__(program, runner, set())
+        # Each new layer takes a number, which would otherwise shift the names of the user's.
+        with paddle.utils.unique_name.guard():
+            super().__init__(program, runner, set())
         names = Namespace()
         self.inputs = {names.claim(variable.name): variable for variable in program.parameters}
         self.runner = runner

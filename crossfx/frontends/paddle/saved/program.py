@@ -32,7 +32,8 @@ class Operation:
     """One op, with its operands and attributes by name.
 
     Each of `results` is a Variable, a list of them, or None. `scope` names the layers that were
-    running when the model was saved, and `position` counts the ops of the file.
+    running when the model was saved. `position` counts the ops of the file, and `saved_as` is the
+    name there.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Operation:
     results: list[Variable | list[Variable] | None]
     scope: tuple[str, ...] = ()
     position: int = 0
+    saved_as: str = ""
     blocks: list[Block] = attrs.Factory(list)
 
     @property

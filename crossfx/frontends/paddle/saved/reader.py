@@ -100,7 +100,7 @@ class _Reader:
         struct_name = op.str_attr("struct_name") if op.has_attr("struct_name") else ""
         scope = tuple(filter(None, struct_name.split("/")))
         results = [_declared(value) for value in op.results()]
-        operation = Operation(name.removeprefix("pd_op."), {}, list(results), scope, position)
+        operation = Operation(name.removeprefix("pd_op."), {}, [*results], scope, position, name)
         if op.num_regions():
             operation.arguments["operands"] = nest.leaves(operands, Variable)
             self._read_blocks(op, operation, bindings)

@@ -38,8 +38,7 @@ class ProgramRunner:
 
     def source_of(self, operation: Operation) -> Source:
         """The op's position in the file stands for its line."""
-        name = operation.name if "." in operation.name else f"pd_op.{operation.name}"
-        return Source(self.file, operation.position, name)
+        return Source(self.file, operation.position, operation.saved_as)
 
     def run(
         self, block: Block, inputs: Sequence[object], outer: Values | None = None
@@ -147,7 +146,8 @@ def _check_against_file(spec: TensorSpec, stated: Variable) -> None:
         ours == theirs or -1 in (ours, theirs)
         for ours, theirs in zip(shape, stated.shape, strict=True)
     )
-    if spec.dtype != stated.dtype or not (fits or is_single):
+    # For `all` and `any` a file states the dtype of the operand.
+    if spec.dtype not in (stated.dtype, "bool") or not (fits or is_single):
         raise ShapeError(f"the result is {spec.dtype}{shape}, where the file states {stated}")
 
 

@@ -6,6 +6,8 @@ import itertools
 import re
 from collections import Counter
 
+import attrs
+
 from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
 
 # The op that stands for a layer. Its one block takes the op's operands.
@@ -71,6 +73,13 @@ def _outline(block: Block, scope: tuple[str, ...]) -> None:
         _outline(body, scope + child)
         arguments: dict[str, object] = {"operands": body.parameters}
         operations.append(
-            Operation(LAYER, arguments, list(results), scope + child, run[0].position, [body])
+            attrs.evolve(
+                run[0],
+                name=LAYER,
+                arguments=arguments,
+                results=[*results],
+                scope=scope + child,
+                blocks=[body],
+            )
         )
     block.operations = operations

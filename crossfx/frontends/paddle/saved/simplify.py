@@ -105,6 +105,9 @@ def _fuse_biases(block: Block, uses: Counter[Variable]) -> None:
         elif main.name in _CONVOLUTIONS and (bias := _channel_bias(main, producers.get(term))):
             add.name = "biased_conv_transpose" if "transpose" in main.name else "biased_conv"
             add.arguments = {**main.arguments, "bias": bias}
+        else:
+            continue
+        add.position, add.saved_as = main.position, main.saved_as
 
 
 def _is_linear(matmul: Operation, bias: Variable) -> bool:
@@ -127,6 +130,6 @@ def _channel_bias(conv: Operation, reshape: Operation | None) -> Variable | None
     bias, (result,) = reshape.reads[0], conv.defines
     if bias.weight is None or bias.dtype != result.dtype or not bias.shape or not result.shape:
         return None
-    axis = 1 if str(conv.arguments["data_format"]).startswith("NC") else len(result.shape) - 1
+    axis = len(result.shape) - 1 if str(conv.arguments["data_format"]).endswith("C") else 1
     along = tuple(size if each == axis else 1 for each, size in enumerate(result.shape))
     return bias if reshape.defines[0].shape == along and bias.shape == (along[axis],) else None

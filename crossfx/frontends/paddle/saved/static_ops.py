@@ -50,7 +50,9 @@ def _biased_conv(
 ) -> Tensor:
     conv = F.conv2d if len(strides) == 2 else F.conv3d
     padding = paddings if padding_algorithm == "EXPLICIT" else padding_algorithm
-    return conv(input, filter, bias, strides, padding, dilations, groups, data_format)
+    return conv(
+        input, filter, bias, strides, padding, dilations, groups, _layout(data_format, strides)
+    )
 
 
 @_op("biased_conv_transpose")
@@ -75,8 +77,14 @@ def _biased_conv_transpose(
         dilation=dilations,
         groups=groups,
         output_size=output_size if has_size else None,
-        data_format=data_format,
+        data_format=_layout(data_format, strides),
     )
+
+
+def _layout(data_format: str, strides: list[int]) -> str:
+    """A file may say NCHW of three spatial axes, or AnyLayout."""
+    spatial = "DHW"[-len(strides) :]
+    return f"N{spatial}C" if data_format.endswith("C") else f"NC{spatial}"
 
 
 @_op("write_back")
@@ -143,6 +151,11 @@ def _arg_reduction(name: str) -> Callable[..., Tensor]:
 
 
 STATIC_OPS.update({name: _arg_reduction(name) for name in ("argmax", "argmin")})
+
+
+@_op("expand_as")
+def _expand_as(x: Tensor, y: Tensor | None, target_shape: list[int]) -> Tensor:
+    return _C_ops.expand(x, target_shape) if y is None else _C_ops.expand_as(x, y)
 
 
 @_op("matmul_with_flatten")

@@ -10,6 +10,7 @@ import attrs
 import torch
 from torch import fx
 from torch.export import ExportedProgram
+from torch.export.pt2_archive._package import load_pt2
 from torch.utils import _pytree as pytree
 
 from crossfx.errors import FileFormatError, InputError
@@ -21,13 +22,29 @@ from crossfx.ir.specs import TensorSpec
 
 
 def open_program(path: Path) -> ExportedProgram:
-    """The program in a `.pt2` file. Torch may unpickle parts of it, which can run code."""
-    if not zipfile.is_zipfile(path):
+    """The program in a `.pt2` file. Torch unpickles and evaluates parts, which can run code."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+    except zipfile.BadZipFile:
+        members = []
+    if "version" in members:  # The layout of Torch 2.7 and before.
+        return torch.export.load(path)
+    if not any(member.endswith("/models/model.json") for member in members):
         raise FileFormatError(
-            f"{path} is cut short, or is not an exported program. Copy it again, or write it with "
-            "torch.export.save."
+            f"{path} is cut short, or holds no exported program; a checkpoint or an AOTInductor "
+            "package will not do. Copy it again, or write it with torch.export.save."
         )
-    return torch.export.load(path)
+    try:
+        # `torch.export.load` would log the cause of a failure, and raise without it.
+        with path.open("rb") as file:
+            return load_pt2(file).exported_programs["model"]
+    except (RuntimeError, ValueError) as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise FileFormatError(
+            f"Torch {torch.__version__} cannot read {path}: {cause}\nUpgrade Torch if a newer one "
+            "saved it, import the packages that define its custom ops, or copy it again."
+        ) from error
 
 
 def module_of(program: ExportedProgram) -> fx.GraphModule:

@@ -1,0 +1,291 @@
+"""Programs from `paddle.jit.save`, as models like any other."""
+
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+
+import crossfx
+from crossfx import CrossfxError, TensorSpec
+from crossfx.frontends.paddle.saved import static_ops
+from crossfx.ir import ops
+from tests.support import oracle
+from tests.support.saving import predictor, save
+
+
+class Stage(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2D(4, 4, 3, padding=1), nn.BatchNorm2D(4)
+
+    def forward(self, x):
+        return x + nn.functional.relu(self.norm(self.conv(x)))
+
+
+class Net(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.stages = nn.Conv2D(3, 4, 3, 2), nn.Sequential(Stage(), Stage())
+        self.head = nn.Linear(4, 5)
+
+    def forward(self, image):
+        features = self.stages(self.stem(image))
+        rows = features.reshape([features.shape[0], 4, -1]).transpose([0, 2, 1])
+        return self.head(rows), features.mean([2, 3])
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """The eager model, and the folder to which a twin of it was saved with open sizes."""
+    paddle.seed(0)
+    folder, x = tmp_path_factory.mktemp("net"), paddle.randn([2, 3, 9, 9])
+    model, twin = oracle.randomise_weights(Net(), x), Net()
+    twin.set_state_dict(model.state_dict())
+    save(twin, folder, x, varying=[(0, 2, 3)])
+    return (model, folder)
+
+
+def as_list(model):
+    return lambda *inputs: list(model(*inputs))
+
+
+def test_each_open_size_varies(saved):
+    model, folder = saved
+    traced = crossfx.load(folder)
+    assert traced.graph.nodes[0].spec == TensorSpec(("batch", 3, "height", "width"))
+    compiled, predict = crossfx.compile(traced), predictor(folder / "inference.json")
+    for shape in [(1, 3, 3, 3), (3, 3, 12, 7)]:
+        x = paddle.randn(shape)
+        oracle.assert_runs_like(compiled, as_list(model), x)
+        oracle.assert_runs_like(traced.module(), as_list(model), x)
+        oracle.assert_same(compiled(x.numpy()), predict(x.numpy()))
+
+
+def test_sizes_can_be_fixed_or_renamed(saved):
+    model, folder = saved
+    x = paddle.randn([2, 3, 7, 8])
+    traced = crossfx.load(folder, {"image": x}, dynamic={"image": {0: "n"}})
+    assert traced.graph.nodes[0].spec == TensorSpec(("n", 3, 7, 8))
+    oracle.assert_runs_like(oracle.runner(traced, "reference"), as_list(model), x[:1])
+    for unfit in (TensorSpec((2, 4, 7, 8)), TensorSpec((2, 3, 7, 8), "float64")):
+        with pytest.raises(CrossfxError, match=r"was saved for float32\[-1, 3, -1, -1\]"):
+            crossfx.load(folder, unfit)
+
+
+def test_layers_keep_their_paths_and_their_biases(saved):
+    traced = crossfx.load(saved[1])
+    calls = {(node.module_path, node.target) for node in traced.canonical.nodes}
+    assert calls >= {("Sequential.Stage_1.Conv2D", ops.conv), ("Linear", ops.linear)}
+    assert not calls & {("Sequential.Stage_1.Conv2D", ops.add), ("Linear", ops.add)}
+    roles = {name: weight.role for name, weight in traced.canonical.weights.items()}
+    assert roles["Sequential.Stage.BatchNorm2D.weight"] == "parameter"
+    assert roles["Sequential.Stage.BatchNorm2D._variance"] == "buffer"
+    assert "inference.json:" in traced.canonical.nodes[-2].place
+
+
+def test_a_layer_can_be_intercepted_by_its_class(saved):
+    model, folder = saved
+    traced = crossfx.load(folder, intercept=["Stage"])
+    whole = [node.target for node in traced.graph.nodes if node.intercepted]
+    assert whole == ["Sequential.Stage", "Sequential.Stage_1"]
+    oracle.assert_runs_like(traced.module(), as_list(model), paddle.randn([1, 3, 5, 6]))
+
+
+def test_it_is_saved_again_as_a_graph(saved, tmp_path):
+    model, folder = saved
+    crossfx.load(folder).save(tmp_path / "graph.json")
+    run = oracle.runner(crossfx.load(tmp_path / "graph.json"), "reference")
+    oracle.assert_runs_like(run, as_list(model), paddle.randn([1, 3, 5, 6]))
+
+
+def test_what_jit_load_returns_is_traced_before_and_after_it_has_run(saved):
+    loaded, x = paddle.jit.load(str(saved[1] / "inference")), paddle.randn([2, 3, 5, 6])
+    for _ in range(2):
+        oracle.assert_faithful(loaded, x)
+    assert crossfx.trace(loaded).graph.nodes[0].spec.shape[1:2] == (3,)
+
+
+def test_it_compares_with_its_source_and_shows_a_changed_weight(saved):
+    (model, folder), x = saved, paddle.randn([2, 3, 9, 9])
+    crossfx.compare(model, crossfx.load(folder), x).raise_if_different()
+    other = Net()
+    other.set_state_dict(model.state_dict())
+    other.eval()
+    other.stages[1].conv.bias.set_value(other.stages[1].conv.bias + 1)
+    report = crossfx.compare(other, crossfx.load(folder), x)
+    assert not report.ok
+    assert "Stage_1.Conv2D" in str(report)
+    crossfx.compare(other, crossfx.load(folder), x, weights="copy").raise_if_different()
+
+
+def test_a_comparison_runs_the_file_in_paddle_itself(saved, monkeypatch):
+    """If the program were misread, its trace and its `.module()` would agree with each other."""
+    misread = lambda x, weight, bias: nn.functional.linear(x, weight, bias) * 2  # noqa: E731
+    monkeypatch.setitem(static_ops.STATIC_OPS, "linear", misread)
+    traced = crossfx.load(saved[1])
+    assert not crossfx.compare(traced, traced.module(), paddle.randn([2, 3, 9, 9])).ok
+
+
+def test_an_edit_reaches_the_comparison(saved):
+    (model, folder), x = saved, paddle.randn([2, 3, 9, 9])
+    traced = crossfx.load(folder)
+    next(node for node in traced.graph.nodes if node.name == "relu").target = paddle.tanh
+    assert not crossfx.compare(model, traced, x).ok
+
+
+class Function(nn.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, y):
+        return self.function(x, y)
+
+
+def check(function, folder, calls, varying=(), route="reference"):
+    """Saved for the first call's shapes, and run on each against the function's own code."""
+    calls = [[paddle.to_tensor(np.asarray(value)) for value in call] for call in calls]
+    traced = crossfx.load(save(Function(function), folder, *calls[0], varying=varying))
+    for run in (oracle.runner(traced, route), traced.module()):
+        for call in calls:
+            oracle.assert_runs_like(run, function, *call)
+    return traced
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+def test_sizes_that_must_agree_get_one_name(tmp_path):
+    calls = [(normal(2, 3), normal(2, 3)), (normal(1, 5), normal(1, 5))]
+    traced = check(lambda x, y: x * y, tmp_path, calls, [(0, 1), (0, 1)])
+    assert {node.spec for node in traced.graph.placeholders} == {TensorSpec(("batch", "length"))}
+
+
+def test_sizes_that_need_not_agree_keep_two(tmp_path):
+    calls = [(normal(2, 3), normal(2, 3)), (normal(1, 3), normal(4, 3))]
+    check(lambda x, y: x @ y.T, tmp_path, calls, [(0,), (0,)])
+
+
+def test_an_example_is_found_for_a_model_that_takes_one_height(tmp_path):
+    def recognise(x, y):
+        return nn.functional.avg_pool2d(x, [32, 2]).squeeze(2).transpose([0, 2, 1]) * y
+
+    calls = [(normal(2, 3, 32, 8), normal(3)), (normal(1, 3, 48, 20), normal(3))]
+    check(recognise, tmp_path, calls, [(0, 2, 3)])
+
+
+def branch_on_data(x, y):
+    if x.sum() > 0:
+        x, y = x * 2, y + x
+    elif y.sum() > 0:
+        x = x - y
+    return [x, y]
+
+
+def branch_on_a_size(x, y):
+    if x.shape[0] > 2:
+        y = y * 3
+    return x + y
+
+
+def write_in_a_branch(x, y):
+    z = x + 1
+    if y.sum() > 0:
+        z[0] = 5.0
+    return z * y
+
+
+def loop_on_data(x, y):
+    steps = paddle.zeros([], "int64")
+    while x.abs().sum() < 50:
+        x = x * 2 if x.sum() > 0 else x * 3 + y
+        steps += 1
+    return [x, steps]
+
+
+def loop_over_rows(x, y):
+    total = paddle.zeros([3])
+    for row in range(x.shape[0]):
+        total = total * y + x[row]
+    return total
+
+
+def write_in_a_loop(x, y):
+    z = paddle.zeros_like(x)
+    for row in range(x.shape[0]):
+        z[row] = x[row] * y + z.sum()
+    return z
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        branch_on_data,
+        branch_on_a_size,
+        write_in_a_branch,
+    ],
+)
+def test_control_flow_holds_for_other_data_and_sizes(function, tmp_path):
+    row = abs(normal(3))
+    calls = [(abs(normal(2, 3)), row), (-abs(normal(4, 3)), row), (-abs(normal(1, 3)), -row)]
+    if function is branch_on_data:
+        calls = [(x, y * np.ones_like(x)) for x, y in calls]
+    varying = [(0,), (0,) if function is branch_on_data else ()]
+    check(
+        function,
+        tmp_path,
+        calls,
+        varying,
+        "compiled" if "data" in function.__name__ else "reference",
+    )
+
+
+def arms_of_two_shapes(x, y):
+    if x.shape[0] > 3:
+        x = x[:3]
+    return x * y
+
+
+def test_arms_of_two_shapes_are_chosen_under_a_guard(tmp_path):
+    calls = [(normal(2, 3), normal(3)), (normal(3, 3), normal(3))]
+    traced = check(arms_of_two_shapes, tmp_path, calls, [(0,)])
+    with pytest.raises(CrossfxError, match="holds only when"):
+        oracle.runner(traced, "reference")(normal(5, 3), normal(3))
+
+
+def collect_steps(x, y):
+    steps, count = [], paddle.full([], 3, "int64")
+    for _ in range(count):
+        x = x * y
+        steps.append(x)
+    return paddle.stack(steps)
+
+
+def test_a_list_that_grows_in_a_loop(tmp_path):
+    check(collect_steps, tmp_path, [(normal(2, 3), normal(3)), (normal(4, 3), normal(3))], [(0,)])
+
+
+def write_to_an_input(x, y):
+    x[0] = y
+    return x.sum()
+
+
+def test_a_write_to_an_input_reaches_the_caller(tmp_path):
+    check(write_to_an_input, tmp_path, [(normal(2, 3), normal(3))])
+
+
+class Counter(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", paddle.zeros([1]))
+
+    def forward(self, x):
+        self.calls[0] = self.calls[0] + 1
+        return x + self.calls
+
+
+def test_a_program_that_keeps_state_is_refused(tmp_path):
+    path = save(Counter(), tmp_path, paddle.ones([2]))
+    with pytest.raises(CrossfxError, match="state"):
+        crossfx.compile(crossfx.load(path))
