@@ -6,6 +6,7 @@ import contextlib
 import os
 import secrets
 import stat
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -50,6 +51,18 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="crossfx-", ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise CrossfxError(
+            f"cannot write a temporary file: {error.strerror or error}. "
+            "Set TMPDIR to a writable folder that has room."
+        ) from error
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tvm
 
-from crossfx.backends.relax import build, load_library, to_relax
+from crossfx.backends.relax import build, load_library, thread_pool, to_relax
 from crossfx.errors import CrossfxError, FileFormatError, InputError
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Builder
@@ -113,17 +113,18 @@ def test_builds_from_several_threads():
 def test_threads_are_used_and_affinity_and_environment_are_left_alone(product):
     graph, x, expected = product
 
-    def run_in_a_fresh_thread():
+    def run():
         before = os.sched_getaffinity(0), dict(os.environ)
         for threads in (1, 2, 1):
             np.testing.assert_allclose(
                 build(graph, threads=threads).run([x])[0], expected, atol=1e-3
             )
-            assert tvm.runtime.num_threads() == threads
+            assert thread_pool.run(threads, tvm.runtime.num_threads) == threads
         assert (os.sched_getaffinity(0), dict(os.environ)) == before
 
+    run()
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(run_in_a_fresh_thread).result()
+        pool.submit(run).result()
 
 
 def test_a_forked_child_does_not_wait_for_its_parents_threads(product):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ import tvm
 from tvm.runtime.vm import VirtualMachine
 
 from crossfx.backends.relax import library, tensors, thread_pool
-from crossfx.backends.relax.profiling import BranchSite, KernelTime, Site, Stopwatch
+from crossfx.backends.relax.profiling import KernelTime, Site, Stopwatch
 from crossfx.backends.relax.requirements import Requirements
 from crossfx.errors import CrossfxError, InputError
 
@@ -24,7 +23,7 @@ _PROFILED_RUNS = 3
 class Executable:
     """Runs ``main(*inputs, *weights)``, whose results are the outputs and then a flag per check.
 
-    It may be called from several threads at once: each gets a virtual machine of its own.
+    It may be called from several threads at once: each call has a virtual machine to itself.
     """
 
     def __init__(
@@ -34,7 +33,7 @@ class Executable:
         checks: Sequence[str],
         requirements: Requirements,
         thread_count: int,
-        sites: Sequence[Site | BranchSite] = (),
+        sites: Sequence[Site] = (),
     ) -> None:
         self.threads = thread_count
         self._code = code
@@ -42,15 +41,23 @@ class Executable:
         self._checks = list(checks)
         self._requirements = requirements
         self._sites = sites
-        self._local = threading.local()
+        self._idle: list[_Session] = []
         self._last_shapes: list[tuple[int, ...]] | None = None
         weakref.finalize(self, _release_pooled_memory).atexit = False
 
+    @property
+    def runs_here(self) -> bool:
+        return self._requirements.is_met_here()
+
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The graph's outputs for its inputs, whose shapes and dtypes the caller has checked."""
-        if not hasattr(self._local, "session"):
-            self._local.session = self._open_session()
-        return self._run(self._local.session, arrays)
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            session = self._open_session()
+        outputs = self._run(session, arrays)
+        self._idle.append(session)
+        return outputs
 
     def profile(self, arrays: Sequence[np.ndarray]) -> list[KernelTime]:
         """Each kernel call of a run, in order, with the least time that it took in a few runs."""
@@ -74,25 +81,27 @@ class Executable:
 
     def _open_session(self) -> _Session:
         device = self._requirements.device()
-        machine = VirtualMachine(self._code.runnable, device)
-        machine.save_function("main", "main_with_weights", *self._weights)
-        return _Session(machine, machine["main_with_weights"], device)
+        with thread_pool.fork_guard:
+            machine = VirtualMachine(self._code.runnable, device)
+            machine.save_function("main", "main_with_weights", *self._weights)
+            return _Session(machine, machine["main_with_weights"], device)
 
     def _run(self, session: _Session, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         shapes = [array.shape for array in arrays]
         if self._last_shapes not in (None, shapes):
             _release_pooled_memory()
         self._last_shapes = shapes
-        thread_pool.use(self.threads)
         try:
-            results = session.main(*[tensors.borrow(array, session.device) for array in arrays])
+            outputs = thread_pool.run(self.threads, lambda: session.run(arrays))
+        except AssertionError as error:  # A requirement on a size that depends on the data.
+            raise InputError(str(error)) from None
         except (RuntimeError, ValueError, TypeError, MemoryError) as error:
             raise CrossfxError(
                 f"the compiled model failed in TVM: {str(error) or type(error).__name__}\n"
                 "Check the sizes of the inputs, and that each converter returns the traced shape."
             ) from error
-        # Copies, since a result may be an input, a weight or another result.
-        outputs = list(map(tensors.to_array, results))
+        if not self._checks:
+            return outputs
         count = len(outputs) - len(self._checks)
         for message, passed in zip(self._checks, outputs[count:], strict=True):
             if not passed:
@@ -106,7 +115,8 @@ def load_library(
     """Load what `Executable.export` wrote. Other data may follow it in the file."""
     requirements = Requirements(**description["requirements"])
     requirements.check_processor()
-    code, weights = library.read(path, library.FileLayout(**description["layout"]))
+    with thread_pool.fork_guard:
+        code, weights = library.read(path, library.FileLayout(**description["layout"]))
     return Executable(
         code, weights, description["checks"], requirements, thread_pool.resolve(threads)
     )
@@ -118,7 +128,13 @@ class _Session:
     main: Callable[..., Any]
     device: tvm.runtime.Device
 
+    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        results = self.main(*[tensors.borrow(array, self.device) for array in arrays])
+        # Copies, since a result may be an input, a weight or another result.
+        return list(map(tensors.to_array, results))
+
 
 def _release_pooled_memory() -> None:
     """TVM's pool reuses a block only for the same size, so it would grow with each new shape."""
-    tvm.get_global_func("vm.builtin.memory_manager.clear")()
+    with thread_pool.fork_guard:
+        tvm.get_global_func("vm.builtin.memory_manager.clear")()

@@ -27,6 +27,7 @@ from crossfx.ir import dtypes
 
 _COMPILERS = ("cc", "gcc", "clang", "c++", "g++", "clang++")
 _LINKERS = ("ld.lld", "ld", "ld.gold")
+_ROOM_FOR_BYTECODE = 2**20
 
 
 @attrs.frozen
@@ -116,8 +117,22 @@ def _link(module: tvm.runtime.Module) -> bytes:
 
     with tempfile.TemporaryDirectory(prefix="crossfx-") as folder:
         output = Path(folder, "model.so")
+        _require_room(output, module)
         module.export_library(str(output), fcompile=link, workspace_dir=folder)
         return output.read_bytes()
+
+
+def _require_room(path: Path, module: tvm.runtime.Module) -> None:
+    """LLVM ends the process if it cannot write an object file, which its IR outweighs."""
+    sources = [part.inspect_source() for part in module.imports if part.kind == "llvm"]
+    try:
+        path.write_bytes(bytes(sum(map(len, sources)) + _ROOM_FOR_BYTECODE))
+        path.unlink()
+    except OSError as error:
+        raise CrossfxError(
+            f"cannot write temporary files in {path.parents[1]}: {error.strerror}. "
+            "Set TMPDIR to a writable folder that has room."
+        ) from error
 
 
 def _link_command() -> list[str]:

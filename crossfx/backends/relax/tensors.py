@@ -2,10 +2,12 @@
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm.runtime import Device, Tensor
 
 CPU = tvm.cpu()
-# Kernels assume this alignment of every buffer, and TVM crashes on a DLPack import without it.
+# Kernels assume this alignment of every buffer, and TVM crashes if asked to require it of an array
+# that lacks it.
 _ALIGNMENT = 64
 
 
@@ -23,21 +25,20 @@ def copy(array: np.ndarray, device: Device = CPU) -> Tensor:
 
 def borrow(array: np.ndarray, device: Device = CPU) -> Tensor:
     """A tensor for kernels to read. It shares `array`'s memory if it can."""
-    is_shareable = (
-        _suits_dlpack(array, device)
-        and array.flags.c_contiguous
-        and array.flags.writeable  # DLPack has no way to hand over the others.
-        and array.dtype.isnative
-        and array.ctypes.data % _ALIGNMENT == 0
-    )
-    return tvm.runtime.from_dlpack(array) if is_shareable else copy(array, device)
+    flags = array.flags
+    # DLPack has no way to hand over a read-only array.
+    if _suits_dlpack(array, device) and flags.c_contiguous and flags.writeable:
+        tensor = tvm_ffi.from_dlpack(array) if array.dtype.isnative and flags.aligned else None
+        if tensor is not None and tensor.data_ptr() % _ALIGNMENT == 0:
+            return tensor
+    return copy(array, device)
 
 
 def to_array(tensor: Tensor) -> np.ndarray:
     """A copy."""
     if tensor.device != CPU or tensor.dtype == "bfloat16" or 0 in tensor.shape:
         return tensor.numpy()
-    return np.array(np.from_dlpack(tensor))
+    return np.from_dlpack(tensor).copy()
 
 
 def _suits_dlpack(array: np.ndarray, device: Device) -> bool:

@@ -1,28 +1,67 @@
-"""Sizing TVM's thread pool without touching the caller's CPU affinity.
+"""The threads that kernels run on, and keeping them safe across a fork.
 
 TVM keeps one pool per calling thread. A pool's capacity is fixed when it is made, and making or
-resizing one pins the caller to a core unless ``TVM_BIND_THREADS`` says otherwise.
+resizing one pins the caller to a core unless ``TVM_BIND_THREADS`` says otherwise. Its workers spin
+for a good while before they notice that their caller has gone, so a server with a thread for each
+request would pile them up. Only the main thread therefore has workers of its own. Other threads
+hand a call that needs workers to one of a few long-lived runners.
 """
+
+from __future__ import annotations
 
 import os
 import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import tvm
 
 from crossfx.errors import InputError
+
+T = TypeVar("T")
 
 _SHARE_ALL_CORES = -3  # TVM's ThreadGroup::kSpecifyThreadShareAllCore
 _BINDING_VARIABLE = "TVM_BIND_THREADS"
 
 
 class _Pool(threading.local):
-    """What is known of the calling thread's pool."""
+    """What is known of the calling thread's pool. Its capacity is 0 until it is made."""
 
-    workers: int | None = None
-    lost_in_fork = False
+    capacity = 0
+    workers = 0
 
 
+class ForkGuard:
+    """A fork waits for the threads that are in this block, whose locks the child could not free."""
+
+    def __init__(self) -> None:
+        self._door = threading.RLock()
+        self._inside: list[int] = []
+
+    def __enter__(self) -> None:
+        thread = threading.get_ident()
+        if thread in self._inside:  # A finalizer can run at any point.
+            self._inside.append(thread)
+            return
+        with self._door:
+            self._inside.append(thread)
+
+    def __exit__(self, *exception: object) -> None:
+        self._inside.remove(threading.get_ident())
+
+    def close(self) -> None:
+        self._door.acquire()
+        while set(self._inside) - {threading.get_ident()}:
+            time.sleep(0.0005)
+
+    def open(self) -> None:
+        self._door.release()
+
+
+fork_guard = ForkGuard()
 _pool = _Pool()
 _environment_lock = threading.Lock()
 
@@ -36,16 +75,36 @@ def resolve(threads: int | None) -> int:
     return min(threads, len(_usable_cpus()))
 
 
-def use(threads: int) -> None:
-    """Make kernels launched from the calling thread run on `threads` threads."""
-    if _pool.lost_in_fork:
-        threads = 1  # The workers stayed in the parent; waiting for them would never end.
-    if _pool.workers == threads:
-        return
-    if _pool.workers is None:
-        _configure(len(_usable_cpus()))  # Leaves room for a later, larger request.
-    _configure(threads)
-    _pool.workers = threads
+def run(threads: int, task: Callable[[], T]) -> T:
+    """The result of `task`, whose kernels run on `threads` threads."""
+    with fork_guard:
+        if not _pool.capacity:
+            is_main = threading.current_thread() is threading.main_thread()
+            _make_pool(len(_usable_cpus()) if is_main else 1)
+        if threads <= _pool.capacity:
+            return _run_here(threads, task)
+        try:
+            pending = _runners.submit(_run_here, threads, task)
+        except RuntimeError:  # No thread may start once the main thread has ended.
+            return _run_here(_pool.capacity, task)
+        return pending.result()
+
+
+def _run_here(threads: int, task: Callable[[], T]) -> T:
+    if _pool.workers != threads:
+        _configure(threads)
+    return task()
+
+
+def _make_pool(capacity: int) -> None:
+    _configure(capacity)
+    _pool.capacity = capacity
+
+
+def _make_runners() -> ThreadPoolExecutor:
+    """They start as they are needed."""
+    cpus = len(_usable_cpus())
+    return ThreadPoolExecutor(cpus, "crossfx", _make_pool, (cpus,))
 
 
 def _configure(workers: int) -> None:
@@ -58,6 +117,7 @@ def _configure(workers: int) -> None:
         finally:
             if not chosen_by_user:
                 del os.environ[_BINDING_VARIABLE]
+    _pool.workers = workers
 
 
 def _usable_cpus() -> list[int]:
@@ -85,8 +145,15 @@ def _from_environment() -> int | None:
 
 
 def _after_fork() -> None:
-    _pool.lost_in_fork = _pool.workers is not None
+    """The workers and the runners stayed in the parent, and waiting for them would never end."""
+    global _runners
+    _runners = _make_runners()
+    _pool.capacity = min(_pool.capacity, 1)
+    fork_guard.open()
 
 
+_runners = _make_runners()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(
+        before=fork_guard.close, after_in_parent=fork_guard.open, after_in_child=_after_fork
+    )
