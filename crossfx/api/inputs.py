@@ -14,6 +14,7 @@ import numpy as np
 from crossfx.errors import InputError
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.ir import dims, dtypes, nest
+from crossfx.ir.convention import name_arguments
 from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import frameworks
 
@@ -118,14 +119,7 @@ def _name_arguments(
             f"{error}. A tuple is passed by position and a dict by keyword; wrap either in a tuple "
             "to pass it as one argument."
         ) from None
-    named: dict[str, Any] = {}
-    for name, value in bound.arguments.items():
-        kind = signature.parameters[name].kind
-        if kind is inspect.Parameter.VAR_POSITIONAL:
-            named.update({f"{name}_{index}": item for index, item in enumerate(value)})
-        else:
-            named.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
-    return named
+    return name_arguments(bound)
 
 
 def _key_among(keys: list[Any], key: Any) -> Any:

@@ -10,8 +10,9 @@ import collections
 import contextlib
 import dataclasses
 import enum
+import functools
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 import attrs
@@ -19,6 +20,7 @@ import attrs
 from crossfx.errors import InputError
 
 MAX_DEPTH = 32
+_Lazy = types.GeneratorType | map | zip | filter
 
 T = TypeVar("T")
 # A nest has the structure that the user's model gave it, which no static type can describe. Its
@@ -28,63 +30,139 @@ Arguments: TypeAlias = tuple[Nest, ...]
 Keywords: TypeAlias = dict[str, Nest]
 
 
+Form: TypeAlias = Literal["tuple", "mapping", "object"]
+
+
 @attrs.frozen
 class Record:
-    """A named tuple, mapping or other object, taken apart.
+    """A named tuple or other sequence, a mapping or an object, taken apart.
 
     `kind` is the class, or only its name in a loaded file, which never imports anything.
     """
 
     kind: type | str
-    form: Literal["tuple", "mapping", "object"]
+    form: Form
     fields: dict[Any, Any]
 
     @property
     def name(self) -> str:
-        return self.kind if isinstance(self.kind, str) else self.kind.__name__
+        return str(self.kind) if isinstance(self.kind, str) else self.kind.__name__
 
-    def build(self) -> Any:
+    @property
+    def unset(self) -> Mapping[str, Nest]:
+        """The fields of a dataclass that it leaves out of its mapping, such as a loss of None."""
+        if not dataclasses.is_dataclass(self.kind):
+            return getattr(self.kind, "unset", {}) if isinstance(self.kind, str) else {}
+        absent = (f for f in dataclasses.fields(self.kind) if f.name not in self.fields)
+        return {field.name: None for field in absent if field.default is None}
+
+    def build(self) -> Nest:
         kind: Any = self.kind
         if isinstance(kind, str):
-            return self._stand_in()
-        if self.form == "tuple":
-            values = tuple(self.fields.values())
-            return kind._make(values) if hasattr(kind, "_make") else kind(values)
-        if self.form == "mapping":
-            if dataclasses.is_dataclass(kind):
-                return kind(**self.fields)  # type: ignore[operator]
+            return self._stand_in(kind)
+        if self.form == "object":
+            instance = kind.__new__(kind)
+            for name, value in self.fields.items():
+                object.__setattr__(instance, name, value)
+            return instance
+        try:
+            if self.form == "tuple":
+                return getattr(kind, "_make", kind)(tuple(self.fields.values()))
+            if hasattr(kind, "__dataclass_fields__"):
+                return kind(**self.fields)
             leading = (None,) if issubclass(kind, collections.defaultdict) else ()
             return kind(*leading, self.fields)
-        instance = kind.__new__(kind)
-        for name, value in self.fields.items():
-            object.__setattr__(instance, name, value)
-        return instance
+        except TypeError as error:
+            raise InputError(
+                f"a {self.name} cannot be made from its items ({error}). "
+                "Pass and return a plain dict, list or dataclass in its place."
+            ) from error
 
-    def _stand_in(self) -> Any:
-        if self.form == "tuple":
-            named = collections.namedtuple("Record", self.fields, rename=True)  # type: ignore[misc]
-            return named._make(self.fields.values())
-        return Fields(self.fields)
+    def _stand_in(self, kind: str) -> Nest:
+        if self.form != "tuple":
+            return Fields(Record(kind, self.form, self.fields))
+        if 0 in self.fields:
+            return list(self.fields.values())
+        return _named_tuple(str(kind), tuple(self.fields))._make(self.fields.values())
 
 
-@attrs.frozen(repr=False)
+class ClassName(str):
+    """The `kind` of a Record from a file, with what was `Record.unset` in its class."""
+
+    unset: Mapping[str, Nest] = types.MappingProxyType({})
+
+
+@attrs.frozen(repr=False, eq=False)
 class Described:
-    """A constant that a file could hold only as text, such as a framework's dtype."""
+    """A constant that a file could hold only as text, such as a framework's dtype.
+
+    It equals a value that prints as that text, and reads as its plain `attributes` did.
+    """
 
     text: str
+    attributes: Mapping[str, Nest] = attrs.Factory(dict)
 
     def __repr__(self) -> str:
         return self.text
 
+    def __eq__(self, other: object) -> bool:
+        return self.text == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __getattr__(self, name: str) -> Nest:
+        if name == "attributes" or name not in self.attributes:
+            raise AttributeError(name)
+        return self.attributes[name]
+
 
 class Fields(dict[Any, Any]):
-    """Stands in for a class that is known only by name. Reads by key or by attribute."""
+    """Stands in for a class that is known only by name. Reads by key, attribute or position."""
 
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
+    def __init__(self, record: Record) -> None:
+        super().__init__(record.fields)
+        # An object's attributes hide the dict's methods: a cache has `keys` and `values`.
+        vars(self).update(record.fields if record.form == "object" else record.unset)
+        vars(self)["<class>"] = record.kind, record.form
+
+    def __getattr__(self, name: str) -> Nest:
+        if name not in self:
+            raise AttributeError(f"a loaded model's result has {list(self)}, and no {name!r}")
+        return self[name]
+
+    def __setattr__(self, name: str, value: Nest) -> None:
+        self[name] = value
+
+    def __setitem__(self, key: object, value: Nest) -> None:
+        super().__setitem__(key, value)
+        if isinstance(key, str) and key in vars(self):
+            vars(self)[key] = value
+
+    def __getitem__(self, key: object) -> Nest:
+        if isinstance(key, int | slice) and all(isinstance(own, str) for own in self):
+            return self.to_tuple()[key]
+        return super().__getitem__(key)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Fields, (_record_of(self, dict(dict.items(self))),)
+
+    def to_tuple(self) -> tuple[Nest, ...]:
+        return tuple(dict.values(self))
+
+
+def _record_of(stand_in: Fields, fields: dict[Any, Any]) -> Record:
+    kind, form = vars(stand_in)["<class>"]
+    return Record(kind, form, fields)
+
+
+@functools.lru_cache(maxsize=256)
+def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    def reduce(self: tuple[Nest, ...]) -> tuple[object, ...]:
+        return Record.build, (Record(name, "tuple", dict(zip(fields, self, strict=True))),)
+
+    base = collections.namedtuple("Record", fields, rename=True)  # type: ignore[misc]
+    return type(name, (base,), {"__slots__": (), "__reduce__": reduce})
 
 
 @overload
@@ -185,20 +263,34 @@ def _pack(
         inside = (*enclosing, id(value))
         return {key: _pack(item, is_leaf, inside, constants) for key, item in items}
 
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | MappingView):
         items = list(packed(enumerate(value)).values())
         names = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
         if names and len(names) == len(items):
             return Record(type(value), "tuple", dict(zip(names, items, strict=True)))
         return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, collections.deque | collections.UserList | set | frozenset):
+        fields = packed(enumerate(value))
+        if not any(map(is_leaf, leaves(fields))):
+            return value
+        # A set of tensors is ordered by their addresses, and a bounded deque drops items.
+        if isinstance(value, set | frozenset) or getattr(value, "maxlen", None):
+            raise _not_a_container(value)
+        return Record(type(value), "tuple", fields)
+    if isinstance(value, _Lazy):
+        raise _not_a_container(value)
+    if isinstance(value, Fields):
+        return _record_of(value, packed(dict.items(value)))
     if isinstance(value, Mapping):
         fields = packed(value.items())
         return fields if type(value) is dict else Record(type(value), "mapping", fields)
-    if callable(value) or isinstance(value, Record | enum.Enum | types.ModuleType):
+    if callable(value) or isinstance(value, Record | Described | enum.Enum | types.ModuleType):
         return value
     # Loggers and the like refer back to themselves, and are constants all the same.
     with contextlib.suppress(_TooDeep):
-        fields = packed(_attributes(value).items())
+        attributes = _attributes(value)
+        constants.update({id(x): x for x in attributes.values() if isinstance(x, _Lazy)})
+        fields = packed(attributes.items())
         if any(map(is_leaf, leaves(fields))):
             return Record(type(value), "object", fields)
     constants[id(value)] = value
@@ -207,6 +299,13 @@ def _pack(
 
 class _TooDeep(InputError):
     pass
+
+
+def _not_a_container(value: object) -> InputError:
+    return InputError(
+        f"tensors cannot be followed through a {type(value).__name__}. "
+        "Pass and return a list or a tuple in its place."
+    )
 
 
 def _attributes(value: object) -> dict[str, Any]:

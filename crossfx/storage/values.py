@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import enum
 import json
 import math
+import types
 from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature
 from typing import Any
 
 import attrs
@@ -12,6 +16,8 @@ import numpy as np
 
 from crossfx.errors import FileFormatError
 from crossfx.ir import dims, nest
+from crossfx.ir.convention import VARIATIONS, Convention
+from crossfx.ir.nest import Nest
 from crossfx.ir.specs import DimSpec, TensorSpec
 from crossfx.ir.tables import describe_value
 
@@ -19,6 +25,7 @@ MAX_JSON_BYTES = 96 * 2**20
 MAX_NESTING = 128
 MAX_RANK = 64
 MAX_DIM_FACTORS = 256
+_PLAIN = (type(None), bool, int, float, str)
 
 
 def dump_json(document: Any) -> str:
@@ -75,7 +82,14 @@ class Codec:
             case slice():
                 return {"slice": self.encode([value.start, value.stop, value.step])}
             case nest.Record():
-                return {"record": self.encode([value.name, value.form, value.fields])}
+                unset = [dict(value.unset)] if value.unset else []
+                return {"record": self.encode([value.name, value.form, value.fields, *unset])}
+            case bytes():
+                return {"bytes": value.hex()}
+            case complex():
+                return {"complex": self.encode([value.real, value.imag])}
+            case set() | frozenset() if all(type(item) in _PLAIN for item in value):
+                return {"set": self.encode(sorted(value, key=repr))}
             case TensorSpec():
                 return {"tensor": self.encode([value.dtype, *value.shape])}
             case DimSpec():
@@ -88,7 +102,11 @@ class Codec:
                 return self.encode([value.function, value.left, value.right])
             case dims.Condition():
                 return {"condition": self.encode([value.left, value.relation, value.right])}
-        return self.encode_other(value) or {"described": describe_value(value)}
+        return self.encode_other(value) or self._describe(value)
+
+    def _describe(self, value: object) -> dict[str, object]:
+        text, attributes = describe_value(value), _plain_attributes(value)
+        return {"described": self.encode([text, attributes]) if attributes else text}
 
     def decode(self, data: Any) -> Any:
         if isinstance(data, list):
@@ -109,6 +127,16 @@ class Codec:
                 return slice(start, stop, step)
             case "record", [str(name), "tuple" | "mapping" | "object" as form, dict(fields)]:
                 return nest.Record(name, form, fields)
+            case "record", [str(name), "mapping" | "object" as form, dict(fields), dict(unset)]:
+                kind = nest.ClassName(name)
+                kind.unset = unset
+                return nest.Record(kind, form, fields)
+            case "bytes", str(digits):
+                return bytes.fromhex(digits)
+            case "complex", [float(real), float(imaginary)]:
+                return complex(real, imaginary)
+            case "set", list(items):
+                return frozenset(items)
             case "tensor", [str(dtype), *shape] if len(shape) <= MAX_RANK:
                 return TensorSpec(tuple(map(_dim, shape)), dtype)
             case "size", size:
@@ -119,7 +147,58 @@ class Codec:
                 return dims.Condition(_dim(left), relation, _dim(right))
             case "described", str(text):
                 return nest.Described(text)
+            case "described", [str(text), dict(attributes)]:
+                return nest.Described(text, attributes)
         raise ValueError(f"a malformed {tag!r}")
+
+
+def encode_convention(convention: Convention) -> object:
+    if convention.signature is None:
+        return None
+    return {
+        "parameters": [
+            [p.name, p.kind.name.lower(), None if p.default is p.empty else p.default]
+            for p in convention.signature.parameters.values()
+        ],
+        "constants": dict(convention.constants),
+        "optional": sorted(convention.optional or ()),
+        "ignores": [variation for variation in VARIATIONS if convention.ignores(variation)],
+    }
+
+
+def decode_convention(data: Nest) -> Convention:
+    """Files of format version 1 have none."""
+    if data is None:
+        return Convention()
+    parameters = [
+        Parameter(name, getattr(Parameter, kind.upper()), default=default or Parameter.empty)
+        for name, kind, default in data["parameters"]
+    ]
+    return Convention(
+        Signature(parameters),
+        dict(data["constants"]),
+        frozenset(data["optional"]),
+        {variation: variation in data["ignores"] for variation in VARIATIONS},
+    )
+
+
+def _plain_attributes(value: object) -> dict[str, Nest]:
+    """Only of what is plain data by its class: other objects may hold paths, keys and tokens."""
+    if isinstance(value, nest.Described):
+        return dict(value.attributes)
+    if isinstance(value, enum.Enum):
+        found = {"name": value.name, "value": value.value}
+    elif isinstance(value, types.SimpleNamespace):
+        found = vars(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        found = {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value) if f.repr}
+    else:
+        return {}
+    return {
+        name: item
+        for name, item in found.items()
+        if all(type(leaf) in _PLAIN for leaf in nest.leaves(item))
+    }
 
 
 def _dim(value: Any) -> dims.Dim:

@@ -137,7 +137,7 @@ def test_one_interception_policy(framework, rule):
     x = framework.randn([4, 2])
     with pytest.warns(CrossfxWarning, match="'Missing' matched nothing") as caught:
         traced = crossfx.trace(model, x, intercept=[Block if rule == "class" else rule, "Missing"])
-    assert len([warning for warning in caught if warning.category is CrossfxWarning]) == 1
+    assert sum(issubclass(warning.category, CrossfxWarning) for warning in caught) == 1
     kept = traced.graph.nodes[-2]
     assert (kept.target, kept.spec) == (halve if rule is halve else "1", TensorSpec((4, 3)))
     assert_same(traced.module()(x + 1), model(x + 1))

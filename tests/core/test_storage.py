@@ -160,9 +160,9 @@ def forge(saved, text, version="1"):
 def test_newer_versions_ask_for_an_upgrade(saved, exported):
     content = exported.read_bytes()
     newer = exported.with_name("newer.so")
-    newer.write_bytes(content[:-20] + (2).to_bytes(4, "little") + content[-16:])
-    for path in (forge(saved, "{}", version="2"), newer):
-        with pytest.raises(CrossfxError, match=r"version 2.*Upgrade crossfx"):
+    newer.write_bytes(content[:-20] + (99).to_bytes(4, "little") + content[-16:])
+    for path in (forge(saved, "{}", version="99"), newer):
+        with pytest.raises(CrossfxError, match=r"version 99.*Upgrade crossfx"):
             crossfx.load(path)
 
 
