@@ -46,15 +46,16 @@ def disagreements(actual: Any, expected: Any) -> list[str]:
     found, wanted = (dict(nest.paths(as_arrays(result))) for result in (actual, expected))
     if found.keys() != wanted.keys():
         return [f"the result has the parts {list(found)} instead of {list(wanted)}"]
-    faults = {path: _fault(found[path], wanted[path]) for path in wanted}
+    faults = {path: fault(found[path], wanted[path]) for path in wanted}
     return [
-        f"result{''.join(f'[{key!r}]' for key in path)} {fault}"
-        for path, fault in faults.items()
-        if fault
+        f"result{''.join(f'[{key!r}]' for key in path)} {text}"
+        for path, text in faults.items()
+        if text
     ]
 
 
-def _fault(actual: Any, expected: Any) -> str | None:
+def fault(actual: Any, expected: Any) -> str | None:
+    """How one leaf of a result differs, if it does."""
     spec, expected_spec = frameworks.spec_of(actual), frameworks.spec_of(expected)
     if spec != expected_spec:
         return f"is {spec or actual} instead of {expected_spec or expected}"

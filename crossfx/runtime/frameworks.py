@@ -6,7 +6,7 @@ import functools
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -25,6 +25,7 @@ def named(name: str) -> Framework:
     return load_part(name).FRAMEWORK
 
 
+@functools.lru_cache(maxsize=1024)
 def _owner_of_class(cls: type) -> str | None:
     packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__)
     return next((package for package in packages if package in NAMES), None)
@@ -63,6 +64,15 @@ def to_numpy(tensor: Any) -> np.ndarray:
     if framework:
         return framework.to_numpy(tensor)
     return np.asarray(tensor, tensor.dtype.newbyteorder("="))
+
+
+@functools.lru_cache(maxsize=1024)
+def converter_for(cls: type) -> Callable[[Any], np.ndarray] | None:
+    """`to_numpy` for an array, or for a tensor of a framework's own class and not a subclass."""
+    if cls is np.ndarray:
+        return lambda array: array if array.dtype.isnative else to_numpy(array)
+    name = _owner_of_class(cls)
+    return named(name).to_numpy if name and cls is sys.modules[name].Tensor else None
 
 
 def of_model(model: Any, tensors: Iterable[Any] = ()) -> Framework:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from crossfx.errors import InputError
-from crossfx.ir import nest
+from crossfx.frontends.common.protocol import Framework
+from crossfx.ir import dims, nest
 from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.canonical.rewrite import fix_sizes
 from crossfx.ir.contract import CallContract
+from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import frameworks
 
 Run = Callable[[list[np.ndarray]], Sequence[np.ndarray]]
+
+_PLAIN = (type(None), bool, int, str)
+_PLANS_KEPT = 256
 
 
 @attrs.frozen
@@ -30,9 +34,10 @@ class Interface:
     """
 
     contract: CallContract
-    result: Any
+    result: Nest
     writes: tuple[int, ...]
     layouts: Mapping[int, tuple[int, ...]]
+    _plans: dict[Hashable, _Plan] = attrs.field(factory=dict, init=False, eq=False, repr=False)
 
     @classmethod
     def of(cls, graph: CanonicalGraph) -> Interface:
@@ -42,31 +47,131 @@ class Interface:
         return cls(graph.contract, result, tuple(map(names.index, graph.writes)), layouts)
 
     def match(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[list[Any], dict[str, int]]:
+        self, args: Sequence[Nest], kwargs: Mapping[str, Nest]
+    ) -> tuple[list[Nest], dict[str, int]]:
         """The call's tensors in the order of the graph's inputs, and the size of each symbol."""
         return self.contract.match(self.contract.bind(args, kwargs), frameworks.spec_of)
 
-    def call(self, run: Run, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call(self, run: Run, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> Nest:
         """Check the call, `run` it on arrays, and return the kind of tensor that was given."""
-        tensors, sizes = self.match(args, kwargs)
-        framework = frameworks.of_tensors(tensors)
-        arrays = [frameworks.to_numpy(tensor) for tensor in tensors]
+        call = _FlatCall(args, kwargs)
+        plan = self._plans.get(call.key)
+        if plan is None:
+            tensors, plan = self._plan(call, args, kwargs)
+            arrays = [frameworks.to_numpy(tensor) for tensor in tensors]
+        else:
+            tensors = [call.tensors[place] for place in plan.order]
+            arrays = [call.arrays[place] for place in plan.order]
         for position in self.writes:
             _check_writable(position, tensors, arrays)
         for position, order in self.layouts.items():
             _check_layout(position, arrays[position], order)
-        outputs = list(run(arrays))
-        count = len(outputs) - len(self.writes)
-        # An output that is an input must not change when that input is written to.
-        results = [array.copy() for array in outputs] if self.writes else outputs
-        for position, array in zip(self.writes, results[count:], strict=True):
-            _assign(tensors[position], array)
-        values = map(framework.from_numpy, results) if framework else results
-        return nest.unpack(nest.fill(fix_sizes(self.result, sizes), values, TensorSpec))
+        results = run(arrays)
+        if self.writes:
+            # An output that is an input must not change when that input is written to.
+            results = [array.copy() for array in results]
+            for position, array in zip(self.writes, results[-len(self.writes) :], strict=True):
+                _assign(tensors[position], array)
+        return plan.result_from(results)
+
+    def _plan(
+        self, call: _FlatCall, args: Sequence[Nest], kwargs: Mapping[str, Nest]
+    ) -> tuple[list[Nest], _Plan]:
+        tensors, sizes = self.match(args, kwargs)
+        places = {id(tensor): place for place, tensor in enumerate(call.tensors)}
+        order = [places[id(tensor)] for tensor in tensors if id(tensor) in places]
+        result = _with_sizes(self.result, sizes)
+        plan = _Plan(order, frameworks.of_tensors(tensors), result)
+        # A constant that the call leaves out may change unseen, unless it is a plain one.
+        if call.key is not None and len(order) == len(tensors) and self._has_plain_constants:
+            if len(self._plans) >= _PLANS_KEPT:
+                self._plans.clear()
+            self._plans[call.key] = plan
+        return tensors, plan
+
+    @functools.cached_property
+    def _has_plain_constants(self) -> bool:
+        leaves = nest.leaves(dict(self.contract.specs))
+        return all(type(leaf) in (*_PLAIN, float, TensorSpec) for leaf in leaves)
 
 
-def _check_writable(position: int, tensors: Sequence[Any], arrays: Sequence[np.ndarray]) -> None:
+class _FlatCall:
+    """A call's tensors and their arrays, with a `key` that is equal for calls that check alike.
+
+    The key holds all that the contract looks at: the nesting, the keys and their order, constants,
+    shapes, dtypes, and which tensors are one. It is None for a call that holds any other object.
+    """
+
+    __slots__ = ("_places", "arrays", "key", "tensors")
+
+    def __init__(self, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> None:
+        self.tensors: list[Nest] = []
+        self.arrays: list[np.ndarray] = []
+        self._places: dict[int, int] = {}
+        try:
+            self.key: Hashable = (
+                *map(self._key_of, args),
+                self._key_of(kwargs) if kwargs else None,
+            )
+        except (InputError, RecursionError):
+            self.key = None
+
+    def _key_of(self, value: Nest) -> Hashable:
+        kind: type = type(value)
+        if to_numpy := frameworks.converter_for(kind):
+            place = self._places.setdefault(id(value), len(self.tensors))
+            if place < len(self.tensors):
+                return place
+            array = to_numpy(value)
+            self.tensors.append(value)
+            self.arrays.append(array)
+            return kind, array.dtype, array.shape
+        if kind in _PLAIN:
+            return kind, value
+        if kind is float:
+            return kind, value.hex()
+        if kind is tuple or kind is list:
+            return kind, *map(self._key_of, value)
+        if kind is dict:
+            return kind, tuple(value), *map(self._key_of, value.values())
+        raise InputError("only the contract can tell")
+
+
+@attrs.frozen
+class _Plan:
+    """What checking a call has found: its inputs' places among its tensors, and what to return."""
+
+    order: list[int]
+    framework: Framework | None
+    result: Nest
+
+    def result_from(self, arrays: Sequence[np.ndarray]) -> Nest:
+        values = map(self.framework.from_numpy, arrays) if self.framework else iter(arrays)
+        if type(self.result) is TensorSpec:
+            return next(values)
+        result = self.result
+        if self._returns_counts:
+            specs = nest.leaves(result, TensorSpec)
+            sizes = {
+                name: size
+                for spec, array in zip(specs, arrays, strict=False)
+                for dim, size in zip(spec.shape, array.shape, strict=True)
+                if (name := dims.symbol_name(dim))
+            }
+            result = _with_sizes(result, sizes)
+        return nest.unpack(nest.fill(result, values, TensorSpec))
+
+    @functools.cached_property
+    def _returns_counts(self) -> bool:
+        """Whether the result holds a size that depends on the data, and so on an output's axis."""
+        return bool(nest.leaves(self.result, dims.SymDim))
+
+
+def _with_sizes(result: Nest, sizes: Mapping[str, int]) -> Nest:
+    return nest.map_leaves(lambda dim: dims.substitute(dim, sizes), result, dims.SymDim)
+
+
+def _check_writable(position: int, tensors: Sequence[Nest], arrays: Sequence[np.ndarray]) -> None:
     written = arrays[position]
     fault = None
     if isinstance(tensors[position], np.ndarray) and not written.flags.writeable:
@@ -93,7 +198,7 @@ def _check_layout(position: int, array: np.ndarray, order: tuple[int, ...]) -> N
         )
 
 
-def _assign(tensor: Any, array: np.ndarray) -> None:
+def _assign(tensor: Nest, array: np.ndarray) -> None:
     framework = frameworks.of_tensor(tensor)
     if framework:
         framework.assign(tensor, array)

@@ -14,11 +14,14 @@ from crossfx.frontends.paddle.trace import patches
 from crossfx.ir import dtypes
 from crossfx.ir.specs import TensorSpec
 
+# Asking one of these for its name takes as long as a small model's kernels.
+_NAMES = {int(dtype): name.lower() for name, dtype in core.DataType.__members__.items()}
+
 
 def dtype_name(dtype: Any) -> str:
     """The name of anything that Paddle takes as a dtype. It spells bfloat16 as uint16, too."""
     if isinstance(dtype, core.DataType):
-        return dtype.name.lower()
+        return _NAMES[int(dtype)]
     name = convert_dtype(paddle.base.framework.convert_np_dtype_to_dtype_(dtype))
     return "bfloat16" if name == "uint16" else name
 
@@ -71,7 +74,7 @@ class _Memory:
 
 def from_numpy(array: np.ndarray) -> Any:
     with patches.handled_by(None):
-        if array.dtype.name == "bfloat16":
+        if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
             array = array.view(np.uint16)
         return paddle.to_tensor(np.asarray(array, order="C"))
 

@@ -21,22 +21,26 @@ def spec_of(tensor: torch.Tensor) -> TensorSpec:
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
-    if tensor.is_meta:
-        raise InputError("got a tensor on the meta device, which has no data. Pass a real one.")
-    if tensor.dtype == torch.bfloat16:
-        bits = tensor.detach().resolve_neg().view(torch.int16)
-        return bits.numpy(force=True).view(dtypes.to_numpy("bfloat16"))
-    return tensor.numpy(force=True)
+    try:
+        if tensor.dtype is torch.bfloat16:
+            bits = tensor.detach().resolve_neg().view(torch.int16)
+            return bits.numpy(force=True).view(dtypes.to_numpy("bfloat16"))
+        return tensor.numpy(force=True)
+    except (TypeError, RuntimeError) as error:
+        if tensor.is_meta:
+            raise InputError(
+                "got a tensor on the meta device, which has no data. Pass a real one."
+            ) from None
+        raise InputError(
+            f"got a {spec_of(tensor)} tensor whose data cannot be read: {error}\n"
+            "Pass a plain tensor."
+        ) from error
 
 
 def from_numpy(array: np.ndarray) -> torch.Tensor:
-    is_shareable = (
-        array.flags.writeable
-        and array.dtype.isnative
-        and all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
-    )
-    if not is_shareable:
-        array = np.array(array, array.dtype.newbyteorder("="), order="C")
-    if array.dtype.name == "bfloat16":
+    flags, dtype = array.flags, array.dtype
+    if not (flags.writeable and flags.aligned and dtype.isnative) or min((0, *array.strides)) < 0:
+        array = np.array(array, dtype.newbyteorder("="), order="C")
+    if dtype.kind == "V" and dtype.name == "bfloat16":  # The name is slow to get.
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
