@@ -11,7 +11,8 @@ import crossfx
 from benchmarks.measuring import in_fresh_process, peak_memory, resident_megabytes, timed
 from benchmarks.models import MODELS, STACK_WIDTH, residual_stack
 from benchmarks.tables import Options, Row, Table
-from crossfx.comparison.models.bound import BoundModel, Example
+from crossfx.comparison.models.bound import BoundModel
+from crossfx.comparison.models.example import Example
 from crossfx.comparison.models.pair import ModelPair
 from crossfx.comparison.report.progress import Progress
 from crossfx.comparison.report.sides import Both

@@ -34,7 +34,7 @@ def report():
 
 
 def test_text_has_the_summary_first_and_both_source_lines(report):
-    summary, epsilon, activation = str(report).split("\n\n")
+    summary, activation, epsilon = str(report).split("\n\n")
     assert summary.startswith("The models differ: 2 findings")
     assert "epsilon is 1e-05 in Torch and 0.001 in Paddle" in epsilon
     assert [line.split()[0] for line in epsilon.splitlines()] == ["attribute", "torch", "paddle"]
@@ -67,9 +67,9 @@ def test_the_page_in_a_browser(report, tmp_path):
 
         assert page.title() != "run" and page.locator("img, script").count() == 0
         assert MARKUP in page.inner_text("table")
-        assert "<script>" in page.inner_text("#finding-1 .marked")
+        assert "<script>" in page.inner_text("#finding-2 .marked")
 
-        page.click("#finding-1 a")
+        page.click("#finding-2 a")
         assert "LayerNorm" in page.inner_text("tr:target")
         page.click("tr:target a")
         assert "epsilon" in page.inner_text("article:target")
@@ -141,3 +141,33 @@ def test_the_command_saves_a_checkpoint_in_the_destinations_format(cli):
 
     cli("pair.py:port pair.py:original -i 2x4 --save-weights original.pt", 0)
     models["original"].load_state_dict(torch.load("original.pt"))
+
+
+def tower(kit, epsilon):
+    class Storey(kit.Module):
+        def __init__(self):
+            super().__init__()
+            self.parts = kit.nn.Sequential(
+                kit.linear(4, 4),
+                kit.nn.LayerNorm(4, epsilon),
+            )
+
+        def forward(self, x):
+            return self.parts(x)
+
+    return model_of(kit, lambda self, x: self.all(x), all=kit.nn.Sequential(Storey(), Storey()))
+
+
+def test_a_setting_leads_to_where_its_layer_is_built_and_repeats_count_once(tmp_path):
+    report = crossfx.compare(tower(TORCH, 1e-5), tower(PADDLE, 1e-3), normal(2, 4), weights="copy")
+    built = "kit.nn.LayerNorm(4, epsilon),"
+    assert [finding.right.built.text for finding in report.findings] == [built] * 2
+    assert str(report).count(built) == 2 and "and in all.1.parts.1" in str(report)
+    report.save_html(tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text().count("<article") == 1
+
+
+def test_no_finding_points_at_the_call_of_compare():
+    pair = torch.nn.Sequential(torch.nn.ReLU()), paddle.nn.Sequential(paddle.nn.Tanh())
+    report = crossfx.compare(*pair, normal(2, 4))
+    assert not report and "crossfx.compare(" not in str(report) + report.to_json()

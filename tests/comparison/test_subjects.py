@@ -28,7 +28,7 @@ def test_a_copy_leaves_both_models_and_the_inputs_as_they_were():
         return self.fc(x.mul_(2))
 
     original = model_of(TORCH, overwrites, fc=TORCH.linear(4, 2))
-    port = model_of(PADDLE, lambda self, x: self.fc(x * 2), fc=PADDLE.linear(4, 2))
+    port = model_of(PADDLE, lambda self, x: self.fc(x.scale_(2)), fc=PADDLE.linear(4, 2))
     before, x = [state_of(original), state_of(port)], torch.tensor(ROWS)
     assert_same(crossfx.compare(original, port, x, weights="copy", gradients=True))
     np.testing.assert_equal([state_of(original), state_of(port)], before)
@@ -144,7 +144,7 @@ def test_models_without_weights_compare_by_structure(fault, is_large, monkeypatc
     if fault:
         assert_one(report, fault.kind, fault.path, fault.word)
     else:
-        assert_same(report)
+        assert report.ok and not report and "same" not in report.verdict, str(report)
 
 
 def test_a_model_too_large_to_load():

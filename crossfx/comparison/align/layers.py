@@ -12,6 +12,7 @@ from crossfx.comparison.align.anchors import Anchor
 from crossfx.comparison.graph.flat import (
     RECURRENT,
     FlatGraph,
+    OutputPicker,
     family,
     is_tensor,
     is_view,
@@ -34,6 +35,8 @@ def find_layers(flat: FlatGraph, slots_inside: Callable[[Node], dict[str, Slot]]
     """`slots_inside` gives the weights of an intercepted layer."""
     finder = _Finder(flat)
     for node in flat.nodes:
+        if isinstance(node.target, OutputPicker):
+            continue
         if isinstance(node.target, Opaque):
             finder.add("opaque", node, slots_inside(node))
         elif node not in flat.weight_only and not flat.weight_only.isdisjoint(node.all_input_nodes):

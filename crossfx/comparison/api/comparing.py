@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from crossfx.api.compiling import Compiled, recipe_of
+from crossfx.comparison.api.finishing import Ignore, finished, rules_of
 from crossfx.comparison.checks.lockstep import Settings
 from crossfx.comparison.checks.verdict import judge
 from crossfx.comparison.models.anchored import Hints
-from crossfx.comparison.models.bound import BoundModel, Example
+from crossfx.comparison.models.bound import BoundModel, OutputsFunction
+from crossfx.comparison.models.example import Example, examples_for
 from crossfx.comparison.models.outputs import RealOutputs, expected_rounding, weak_match_warnings
 from crossfx.comparison.models.pair import ModelPair, fit_tolerance
 from crossfx.comparison.numerics.tolerance import Tolerance
@@ -34,6 +37,9 @@ def compare(
     rtol: float | None = None,
     atol: float | None = None,
     progress: bool | None = None,
+    right_inputs: object = None,
+    outputs: OutputsFunction | Sequence[OutputsFunction | None] | None = None,
+    ignore: Ignore = (),
 ) -> Report:
     """Find every difference between two models, with its place and its cause.
 
@@ -48,19 +54,40 @@ def compare(
         rtol: How far the outputs may differ, relative to their largest value.
         atol: How far they may differ on top of that.
         progress: Whether to show progress on stderr. By default a long run on a terminal does.
+        right_inputs: The right model's own inputs, if it takes them under other names, in another
+            layout or in another form.
+        outputs: A function, or one for each model, from a model's result to what is compared.
+        ignore: Globs over module paths, or predicates over a `Finding`. What they match is a note.
     """
     _check_arguments(left, right, weights, gradients)
     tolerance, bar = Tolerance(rtol=rtol, atol=atol), Progress(progress)
-    example = Example.of(inputs, (left, right))
+    given, picks, rules = Both(left, right), _for_each_side(outputs), rules_of(ignore)
+    examples = examples_for(given, inputs, right_inputs)
+
+    def bind(side: Side) -> BoundModel:
+        return BoundModel(given[side], examples[side], side.name.lower(), intercept, picks[side])
+
     if isinstance(right, Compiled) and recipe_of(right) is None:
-        return _against_library(BoundModel(left, example, "left", intercept), right, tolerance)
-    given = bar.over([("left", left), ("right", right)], "tracing")
-    models = Both(*(BoundModel(model, example, role, intercept) for role, model in given))
-    pair = ModelPair.of(models, _names_of(models), hints, bar)
-    return judge(pair, Settings(fit_tolerance(tolerance, pair.sides), weights == "copy"), gradients)
+        model = bind(Side.LEFT)
+        report = _against_library(model, right, examples.right, picks.right, tolerance)
+        return finished(report, Both(model, model), rules)
+    models = Both(*map(bind, bar.over(Side, "tracing")))
+    pair = ModelPair.of(models, names_of(models), hints, bar)
+    settings = Settings(fit_tolerance(tolerance, pair.sides), copy=weights == "copy")
+    return finished(judge(pair, settings, gradients), models, rules)
 
 
-def _check_arguments(left: Any, right: Any, weights: Any, gradients: bool) -> None:
+def names_of(models: Both[BoundModel]) -> Both[str]:
+    """What a report calls the two models."""
+
+    def name_of(model: BoundModel) -> str:
+        return "TVM" if isinstance(model.given, Compiled) else model.graph.framework.title()
+
+    names = models.map(name_of)
+    return names if all(names) and names.left != names.right else Both("left", "right")
+
+
+def _check_arguments(left: object, right: object, weights: object, gradients: bool) -> None:
     if not isinstance(weights, str) or weights not in ("own", "copy"):
         raise InputError(f'weights is {weights!r}. Choose "own" or "copy".')
     if isinstance(left, Compiled):
@@ -72,30 +99,46 @@ def _check_arguments(left: Any, right: Any, weights: Any, gradients: bool) -> No
         )
 
 
-def _names_of(models: Both[BoundModel]) -> Both[str]:
-    names = models.map(
-        lambda x: "TVM" if isinstance(x.given, Compiled) else x.graph.framework.title()
-    )
-    return names if all(names) and names.left != names.right else Both("left", "right")
+def _for_each_side(outputs: object) -> Both[OutputsFunction | None]:
+    functions = outputs if isinstance(outputs, tuple | list) else (outputs, outputs)
+    if len(functions) != 2 or not all(x is None or callable(x) for x in functions):
+        raise InputError(
+            f"outputs is {outputs!r}. Give a function of a model's result, such as "
+            "lambda result: result[0], or a pair of them."
+        )
+    return Both(*functions)
 
 
-def _against_library(left: BoundModel, library: Compiled, tolerance: Tolerance) -> Report:
+def _against_library(
+    left: BoundModel,
+    library: Compiled,
+    example: Example,
+    pick: OutputsFunction | None,
+    tolerance: Tolerance,
+) -> Report:
     """An exported library holds no graph, so only its outputs can be compared."""
     if not left.has_data:
         raise InputError("the left model has no weights, and a library no structure. Load them.")
-    pair = ModelPair.of(
-        Both(left, left), Both(left.graph.framework.title() or "left", "TVM"), None, Progress(False)
+    names = Both(left.graph.framework.title() or "left", "TVM")
+    pair = ModelPair.of(Both(left, left), names, None, Progress(False))
+    side, tolerance = pair.sides.left, fit_tolerance(tolerance, pair.sides)
+    args, kwargs = example.arguments(np.array)
+    result = library(*args, **kwargs)
+    theirs = nest.leaves(as_arrays(left.picked_by(pick, result)), np.ndarray)
+    # The inputs follow, as each model has left them.
+    ours, given = (
+        list(pair.real_outputs(Side.LEFT)),
+        nest.leaves(as_arrays((args, kwargs)), np.ndarray),
     )
-    ours, tolerance = pair.real_outputs(Side.LEFT), fit_tolerance(tolerance, pair.sides)
-    args, kwargs = left.example.arguments(np.array)
-    theirs = nest.leaves(as_arrays(library(*args, **kwargs)), np.ndarray)
-    real = RealOutputs(
-        Both(ours, theirs), tolerance, expected_rounding(pair.sides.left.flat, tolerance)
-    )
-    warnings = weak_match_warnings(pair.runners.left, pair.weights.left, ours)
+    places = dict(zip(side.flat.graph.inputs, left.order, strict=True))
+    written = [places[node] for node in side.flat.writes]
+    changed = [at for at, x in enumerate(given) if x.tobytes() != example.arrays[at].tobytes()]
+    theirs += [given[at] for at in dict.fromkeys([*written, *changed]) if at < len(given)]
+    real = RealOutputs(Both(ours, theirs), tolerance, expected_rounding(side.flat, tolerance))
     message = (
         "the outputs differ, and an exported library holds no layers to point at. "
         "Compare with the result of compile(), or with the saved graph."
     )
     findings = [Finding("value", message)] if real.differ else []
-    return Report(pair.labels.names, findings, [], warnings, [], real.error, real.allowed)
+    warnings = weak_match_warnings(pair.runners.left, pair.weights.left, ours)
+    return Report(names, findings, [], warnings, [], real.error, real.allowed, real.has_numbers)

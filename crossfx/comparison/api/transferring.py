@@ -14,7 +14,8 @@ from crossfx.comparison.checks.pairing import ambiguities
 from crossfx.comparison.explain.weights import WeightComparison, unmatched_finding
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models.anchored import Hints
-from crossfx.comparison.models.bound import BoundModel, Example
+from crossfx.comparison.models.bound import BoundModel
+from crossfx.comparison.models.example import examples_for
 from crossfx.comparison.models.outputs import RealOutputs, weak_match_warnings
 from crossfx.comparison.models.pair import ModelPair, fit_tolerance
 from crossfx.comparison.numerics.tolerance import Tolerance
@@ -44,9 +45,9 @@ def transfer_weights(
     """
     if isinstance(source, Compiled) or isinstance(destination, Compiled):
         raise InputError("a compiled model's weights are fixed in its code. Pass the model itself.")
-    example = Example.of(inputs, (source, destination))
-    giver = BoundModel(source, example, "source", intercept)
-    taker = BoundModel(destination, example, "destination", intercept)
+    examples = examples_for(Both(source, destination), inputs)
+    giver = BoundModel(source, examples.left, "source", intercept)
+    taker = BoundModel(destination, examples.right, "destination", intercept)
     if taker.capture is None:
         raise InputError("the destination is a loaded graph, which cannot change. Pass the model.")
     names = Both("the source", "the destination")

@@ -16,12 +16,13 @@ from crossfx.comparison.explain.places import place_of_layer
 from crossfx.comparison.graph.flat import shape_of, viewed
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models.backward import Backward, backward
-from crossfx.comparison.models.bound import Example
+from crossfx.comparison.models.example import Example
 from crossfx.comparison.models.pair import ModelPair
 from crossfx.comparison.numerics.tolerance import epsilon, is_float
 from crossfx.comparison.report.findings import Finding, Place, listed
 from crossfx.comparison.report.sides import Side
 from crossfx.errors import InputError
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 from crossfx.ir.written.regions import Region
 
@@ -53,6 +54,9 @@ def gradient_findings(
             parted = {pair: error for pair, error in parted.items() if pair not in pairs}
             message = f"{tie.message}, so their gradients differ"
             findings.append(Finding("gradient", message, tie.left, tie.right))
+    for pair, finding in list(gradients.padding_rows(parted)):
+        del parted[pair]
+        findings.append(finding)
     if parted:
         findings += list(gradients.stopped(parted)) or [gradients.first_parting(parted)]
     return findings
@@ -63,8 +67,8 @@ class _Gradients:
 
     def __init__(self, models: ModelPair, diff: GraphDiff, bar: float) -> None:
         self._sides, self._diff, self._bar = models.sides, diff, bar
-        self._weights, self._names = diff.weights, models.labels.names
-        self._example = models.sides.left.model.example
+        self._weights, self._labels, self._names = diff.weights, models.labels, models.labels.names
+        self._examples = models.sides.map(lambda side: side.model.example)
 
     def frozen(self) -> Iterator[Finding]:
         for pair in self._diff.alignment.layer_pairs:
@@ -89,17 +93,30 @@ class _Gradients:
         A value that rounding puts on the other side of a kink, such as ReLU's, changes a gradient
         by far more than rounding. But that comes and goes when the inputs are nudged.
         """
-        first = self._run_both(self._example)
+        first = self._first
         errors = self._errors(*first)
         for seed in range(_NUDGES):
             if max(errors.values(), default=0) <= self._bar:
                 break
-            nudged = self._run_both(_nudged(self._example, seed))
+            nudged = self._run_both([_nudged(example, seed) for example in self._examples])
             errors = {pair: min(errors[pair], x) for pair, x in self._errors(*nudged).items()}
             floor, weights = _floor(first[0]), first[0].weights.items()
             noise = [_error(gradient, nudged[0].weights[name], floor) for name, gradient in weights]
             self._bar = max(self._bar, min(2 * max(noise, default=0), _MOST_NOISE))
         return {pair: error for pair, error in errors.items() if error > self._bar}
+
+    def padding_rows(self, parted: Iterable[Pair]) -> Iterator[tuple[Pair, Finding]]:
+        """Embeddings whose gradients differ only in a row that one of them keeps fixed."""
+        for pair in parted:
+            rows = [layer.head.kwargs.get("padding_idx") for layer in pair]
+            if rows[0] != rows[1] and all(layer.head.target is ops.embedding for layer in pair):
+                ours, theirs = (pair[x].main_slot.read(self._sets(self._first)[x]) for x in Side)
+                others = np.delete(np.stack([ours, theirs]), [x for x in rows if x is not None], 1)
+                if _error(others[0], others[1]) <= self._bar:
+                    message = self._labels.contrast(
+                        "padding_idx, the row that gets no gradient,", *rows
+                    )
+                    yield pair, Finding("gradient", message, *map(place_of_layer, pair))
 
     def stopped(self, affected: Iterable[Pair]) -> Iterator[Finding]:
         """Values that one model cuts off from the gradient, and the other does not."""
@@ -144,12 +161,20 @@ class _Gradients:
         return Finding("gradient", message, *map(place_of_layer, pair))
 
     @functools.cached_property
-    def _watched(self) -> list[Backward]:
-        return self._run_both(self._example, watch=True)
+    def _first(self) -> list[Backward]:
+        return self._run_both(self._examples)
 
-    def _run_both(self, example: Example, watch: bool = False) -> list[Backward]:
-        sides = zip(self._sides, self._weights, strict=True)
-        return [backward(side, weights, example, watch) for side, weights in sides]
+    def _sets(self, runs: Sequence[Backward]) -> list[WeightSet]:
+        """A weight's gradient is laid out as the weight is, so the same expressions read it."""
+        both = zip(self._weights, runs, strict=True)
+        return [WeightSet(x.weights, x.filled(0.0).staged | run.weights) for x, run in both]
+
+    @functools.cached_property
+    def _watched(self) -> list[Backward]:
+        return self._run_both(self._examples, watch=True)
+
+    def _run_both(self, examples: Sequence[Example], watch: bool = False) -> list[Backward]:
+        return [backward(self._sides[x], self._weights[x], examples[x], watch) for x in Side]
 
     def _trains(self, side: Side, names: Sequence[str]) -> bool:
         return any(self._weights[side].weights[name].trainable for name in names)
@@ -172,28 +197,31 @@ class _Gradients:
         return twins
 
     def _errors(self, ours: Backward, theirs: Backward) -> dict[Pair, float]:
-        """A weight's gradient is laid out as the weight is, so the same expressions read it."""
-        errors, floor = {}, _floor(ours)
-        runs = zip(self._weights, (ours, theirs), strict=True)
-        sets = [WeightSet(x.weights, x.filled(0.0).staged | run.weights) for x, run in runs]
+        errors, floor, sets = {}, _floor(ours), self._sets((ours, theirs))
         for pair in self._diff.alignment.pairs:
-            if pair[0].kind == "input" and pair[0].node in ours.nodes:
-                errors[pair] = _error(ours.nodes[pair[0].node], theirs.nodes[pair[1].node])
+            left, right = pair[0].node, pair[1].node
+            if pair[0].kind == "input" and left in ours.nodes and right in theirs.nodes:
+                if layout := self._diff.right.layout_between(left, right):
+                    gradient = layout.to_right(ours.nodes[left], shape_of(right))
+                    errors[pair] = _error(gradient, theirs.nodes[right], floor * _FLOOR)
             elif pair not in self._diff.walk.compared.mismatches:
                 found = [
-                    _error(right.fitted(left.read(sets[0])), right.read(sets[1]), floor)
-                    for _, left, right in slot_pairs(*pair)
-                    if all(map(self._trains, Side, (left.names, right.names)))
+                    (slots[1].fitted(slots[0].read(sets[0])), slots[1].read(sets[1]))
+                    for _, *slots in slot_pairs(*pair)
+                    if all(self._trains(side, slots[side].names) for side in Side)
                 ]
-                errors[pair] = max(found, default=0.0)
+                # A bias ahead of a norm gets only the rounding of sums as large as its weight's.
+                scale = max([floor, *(_size(gradient) for gradient, _ in found)])
+                errors[pair] = max((_error(*both, scale) for both in found), default=0.0)
         return errors
 
 
 def _nudged(example: Example, seed: int) -> Example:
-    rng = np.random.default_rng(seed)
+    """The same value gets the same nudge, so two examples in different layouts stay equal."""
 
     def nudge(array: np.ndarray) -> np.ndarray:
-        factors = 1 + 8 * epsilon(array.dtype.name) * rng.standard_normal(array.shape)
+        noise = np.sin(np.frexp(np.nan_to_num(array.astype(float)))[0] * 1e6 + 2 * seed)
+        factors = 1 + 12 * epsilon(array.dtype.name) * noise
         return np.asarray(array.astype(float) * factors).astype(array.dtype)
 
     return example.with_arrays([nudge(x) if is_float(x) else x for x in example.arrays])

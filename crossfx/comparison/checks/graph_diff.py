@@ -13,7 +13,7 @@ from crossfx.comparison.align.weight_map import is_learned, unmatched
 from crossfx.comparison.checks.lockstep import Lockstep, Settings, checkpoints
 from crossfx.comparison.explain.latent import latent_differences
 from crossfx.comparison.explain.places import place_of_layer
-from crossfx.comparison.explain.weights import unmatched_finding
+from crossfx.comparison.explain.weights import WeightComparison, unmatched_finding
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.locate.matching import MatchedRun, TensorIndex
@@ -102,11 +102,14 @@ def _walk(
     weights = (
         pair.weights._replace(right=pair.copied(alignment, buffers)) if is_copied else pair.weights
     )
+    compared = WeightComparison(alignment, weights, pair.labels, settings.outputs_agree)
     free = _run_of(pair, Side.RIGHT, weights.right.copy(), settings)
+    for weight in compared.rounded:
+        weight.right.write(free.weights, weight.left.read(weights.left))
     right = MatchedRun(free, index, settings.tolerance)
     _evaluated(pair, Side.RIGHT, right)
     outputs = Both[Outputs](pair.sides.left.results(right.left), pair.sides.right.results(right))
-    rows, lockstep = _rows(alignment, right), Lockstep(right, alignment, pair.labels, settings)
+    rows, lockstep = _rows(alignment, right), Lockstep(right, compared, pair.labels, settings)
     for _ in pair.progress.over(lockstep.steps(), "comparing layers", len(checkpoints(alignment))):
         pass
     findings, notes = _findings_and_notes(pair, alignment, lockstep, settings)

@@ -31,12 +31,19 @@ _SUBSTITUTIONS_PER_LAYER = 8
 
 @attrs.frozen
 class Settings:
-    """How to compare. With `copy`, the right model is taken to have the left one's weights."""
+    """How to compare. With `copy`, the right model is taken to have the left one's weights.
+
+    The other flags say what the real models' outputs have shown.
+    """
 
     tolerance: Tolerance
     copy: bool
     outputs_uninformative: bool = False
-    within_user_tolerance: bool = False
+    outputs_agree: bool = False
+
+    @property
+    def within_user_tolerance(self) -> bool:
+        return self.outputs_agree and self.tolerance.is_overridden
 
 
 def checkpoints(alignment: Alignment) -> list[Checkpoint]:
@@ -82,11 +89,9 @@ class Lockstep:
     """
 
     def __init__(
-        self, right: MatchedRun, alignment: Alignment, labels: Labels, settings: Settings
+        self, right: MatchedRun, compared: WeightComparison, labels: Labels, settings: Settings
     ) -> None:
-        self.compared = WeightComparison(
-            alignment, (right.left.weights, right.weights.copy()), labels
-        )
+        self.compared, alignment = compared, compared.alignment
         self.explainer = Explainer(right, labels)
         self.findings: list[Finding] = []
         self.notes: list[Finding] = []
@@ -113,12 +118,15 @@ class Lockstep:
             if self._narrower.is_repeated(*checkpoint[1:]):
                 self._narrower.settled.update(checkpoint[1:])
             yield
+        self.findings += self.explainer.wiring.moved_outputs()
         for checkpoint in _arms_of_branches(self._right):
             if not self._narrower.agree(checkpoint):
                 self.notes += self.explainer.explain(self._next_divergence(checkpoint)).findings
 
     def _settle(self, checkpoint: Checkpoint) -> None:
         pair = checkpoint[0]
+        if pair[0].kind == "output" and self._is_only_another_form(checkpoint):
+            return
         is_table = pair[0].kind == "table" and pair[0].key == pair[1].key
         if is_table and self._right[checkpoint[2]] is None and pair not in self._differing:
             # A table may be looked up or added as it is, which only values could show to be equal.
@@ -140,6 +148,13 @@ class Lockstep:
             if divergence.layers is not None:
                 self.overridden.add(pair)
                 break
+
+    def _is_only_another_form(self, checkpoint: Checkpoint) -> bool:
+        """Whether an output holds the right values, in another layout or at another place."""
+        others = [x.right for x in self._checkpoints if x.layers[0].kind == "output"]
+        found = self.explainer.wiring.other_output(checkpoint.left, checkpoint.right, others)
+        self.findings += found or []
+        return found is not None
 
     def _next_divergence(self, at: Checkpoint, made: Collection[Substitution] = ()) -> Divergence:
         """The narrowest, unless one cause explains more: a wrong scale may stand anywhere."""

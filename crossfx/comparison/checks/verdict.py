@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import attrs
 import numpy as np
 
 from crossfx.comparison.align.matcher import Alignment
 from crossfx.comparison.checks.audit import audit
+from crossfx.comparison.checks.form import differences_in_form, lone_writes
 from crossfx.comparison.checks.gradients import gradient_findings
 from crossfx.comparison.checks.graph_diff import GraphDiff, diff_graphs
 from crossfx.comparison.checks.lockstep import Settings
@@ -16,9 +15,8 @@ from crossfx.comparison.checks.pairing import ambiguities, pairing_notes, unrela
 from crossfx.comparison.graph.flat import viewed
 from crossfx.comparison.models.outputs import RealOutputs, largest_difference, weak_match_warnings
 from crossfx.comparison.models.pair import ModelPair
-from crossfx.comparison.report.findings import TOP_LEVEL, Finding, Place, Report
+from crossfx.comparison.report.findings import Finding, Place, Report
 from crossfx.comparison.report.sides import Both, Side
-from crossfx.ir import nest
 
 # How many times the measured effect of rounding still counts as rounding, and the most that does.
 _NOISE_MARGIN, _MOST_NOISE = 16, 0.1
@@ -44,17 +42,21 @@ def judge(pair: ModelPair, settings: Settings, gradients: bool) -> Report:
     diff, real = evidence.diff, evidence.real
     if finding := unrelated(pair, diff.alignment, diff.findings):
         return Report(names, [finding], error=real.error)
-    findings = [*_differences_in_form(pair), *evidence.findings, *diff.findings]
+    writes = dict(lone_writes(pair, diff))
+    findings = [*differences_in_form(pair), *evidence.findings, *diff.findings]
     if gradients:
         findings += gradient_findings(pair, diff, real.rounding, is_parted=bool(findings))
+    findings += [finding for finding, changes_it in writes.items() if changes_it]
+    notes = [*diff.notes, *pairing_notes(pair, diff.alignment), *writes]
     return Report(
         names,
         findings,
-        notes=[*diff.notes, *pairing_notes(pair, diff.alignment)],
+        notes=[note for note in notes if note not in findings],
         warnings=[*evidence.warnings, *diff.warnings, *ambiguities(diff.alignment)],
         rows=diff.rows,
         error=real.error,
         tolerance=real.allowed,
+        conclusive=real.is_whole and real.has_numbers,
     )
 
 
@@ -75,12 +77,12 @@ def _from_values(
     settings = attrs.evolve(
         settings,
         outputs_uninformative=bool(warnings),
-        within_user_tolerance=settings.tolerance.is_overridden and not real.differ,
+        outputs_agree=not real.differ,
     )
     if not real.is_whole:
         warnings.append("Part of a loaded graph cannot run, and was compared by structure.")
     if is_doubted and not settings.copy and (finding := untransferred(pair, alignment)):
-        as_if_copied = attrs.evolve(settings, copy=True, within_user_tolerance=False)
+        as_if_copied = attrs.evolve(settings, copy=True, outputs_agree=False)
         return Evidence(diff_graphs(pair, alignment, as_if_copied), real, [finding], warnings)
     diff = diff_graphs(pair, alignment, settings)
     if diff.alignment is not alignment or diff.copied_buffers:
@@ -131,14 +133,3 @@ def _value_findings(pair: ModelPair, real: RealOutputs, diff: GraphDiff) -> list
     ends = [viewed(side.flat.outputs[side.outputs[0]]) for side in pair.sides]
     message = "the outputs differ by more than rounding explains, though no single layer does"
     return [Finding("value", message, *map(Place.of, ends))]
-
-
-def _differences_in_form(pair: ModelPair) -> Iterator[Finding]:
-    """What the results differ in beside the values of their tensors."""
-    flats, contrast = pair.sides.map(lambda side: side.flat), pair.labels.contrast
-    counts = flats.map(lambda flat: len(flat.outputs))
-    if counts.left != counts.right:
-        yield Finding("structure", contrast("the number of output tensors", *counts), *TOP_LEVEL)
-    ours, theirs = (tuple(nest.leaves(flat.graph.result, int | float)) for flat in flats)
-    if len(ours) == len(theirs) and not np.allclose(ours, theirs, 1e-6, 0, equal_nan=True):
-        yield Finding("value", contrast("a returned number", ours, theirs), *TOP_LEVEL)

@@ -37,7 +37,7 @@ class Explainer:
     def __init__(self, right: MatchedRun, labels: Labels) -> None:
         self.structure = Structure(labels)
         self._right, self._labels = right, labels
-        self._sizes, self._wiring = Sizes(labels), wiring.Wiring(right, labels)
+        self._sizes, self.wiring = Sizes(labels), wiring.Wiring(right, labels)
 
     def explain(self, divergence: Divergence) -> Explanation:
         if not divergence.is_known:
@@ -67,7 +67,7 @@ class Explainer:
 
     def _proven(self, divergence: Divergence, steps: Steps) -> list[Finding] | None:
         """The causes whose repair ends the divergence. Lone weights are reported elsewhere."""
-        if heads := self._wiring.other_heads(steps.pairs):
+        if heads := self.wiring.other_heads(steps.pairs):
             return [heads]
         repairs = Repairs(divergence, self._right.tolerance)
         if steps.changes and repairs.suffice(steps.changes):
@@ -95,7 +95,7 @@ class Explainer:
         return [*self._attribute_findings(found), *leftover]
 
     def _without_values(self, divergence: Divergence, steps: Steps) -> Explanation:
-        if plain := self._sizes.finding(divergence) or self._wiring.other_heads(steps.pairs):
+        if plain := self._sizes.finding(divergence) or self.wiring.other_heads(steps.pairs):
             return Explanation([plain])
         steps = _with_one_padding(steps) or _with_one_factor(divergence, steps) or steps
         findings = self._attribute_findings(static.certain_changes(divergence, steps))
@@ -122,7 +122,7 @@ class Explainer:
             if attributes.constants_differ(runs, *pair, self._right.tolerance):
                 message = f"{describe(flat, pair[:1])} takes a constant tensor with other values"
                 return [Finding("attribute", message, *map(Place.of, pair))]
-        miswired = self._wiring.findings(divergence, steps.pairs)
+        miswired = self.wiring.findings(divergence, steps.pairs)
         if miswired is not None:
             return miswired
         if unsure := [

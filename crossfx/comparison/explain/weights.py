@@ -13,12 +13,21 @@ from crossfx.comparison.align.matcher import Alignment, Pair
 from crossfx.comparison.explain.places import place_of_layer
 from crossfx.comparison.explain.wording import Labels, sentences
 from crossfx.comparison.graph.slots import Slot, WeightSet
-from crossfx.comparison.numerics.tolerance import coarsest, difference, epsilon, largest
+from crossfx.comparison.numerics.tolerance import (
+    coarsest,
+    difference,
+    epsilon,
+    largest,
+    typical_size,
+)
 from crossfx.comparison.report.findings import Finding, listed
 from crossfx.comparison.report.sides import Side
 from crossfx.ir import dtypes
 
 _SAMPLES = 4096
+# How many units in the last place equal weights may be apart, and how many if the outputs agree.
+# Each step of an optimizer rounds anew.
+_ULPS, _ULPS_IF_HARMLESS = 8, 128
 
 
 @attrs.frozen(eq=False)
@@ -36,42 +45,66 @@ def digest(layer: Anchor, weights: WeightSet) -> Hashable:
     return frozenset(_extremes(slot.read(weights)) for slot in layer.slots.values())
 
 
-def are_equal(left: np.ndarray, right: np.ndarray) -> bool:
-    """But for the rounding to the coarser dtype."""
-    if left.__array_interface__ == right.__array_interface__ or np.array_equal(left, right):
+def are_equal(left: np.ndarray, right: np.ndarray, ulps: float = _ULPS) -> bool:
+    """But for rounding in the coarser dtype, of each element or of an update of typical size."""
+    if _are_identical(left, right):
         return True
     dtype = coarsest({left.dtype.name, right.dtype.name})
+    bar = ulps * epsilon(dtypes.widened(dtype))
     smallest = float(dtypes.finfo(dtype).smallest_subnormal)
     for part in (np.s_[:_SAMPLES], ...):
         ours, theirs = (x.flat[part] for x in (left, right))
-        if (
-            difference(ours, theirs)
-            > 2 * epsilon(dtype) * np.abs(np.nan_to_num(ours.astype(float))) + smallest
-        ).any():
+        sizes = np.abs(np.nan_to_num(ours.astype(float)))
+        allowed = max(bar, 2 * epsilon(dtype)) * sizes + bar * typical_size(ours) + smallest
+        if (difference(ours, theirs) > allowed).any():
             return False
     return True
 
 
-class WeightComparison:
-    """The weights of paired layers, compared. `mismatches` holds those that fit but differ."""
+def _are_identical(left: np.ndarray, right: np.ndarray) -> bool:
+    return left.__array_interface__ == right.__array_interface__ or np.array_equal(left, right)
 
-    def __init__(self, alignment: Alignment, weights: Sequence[WeightSet], labels: Labels) -> None:
-        self._alignment, self._weights, self._labels = alignment, weights, labels
+
+class WeightComparison:
+    """The weights of paired layers, compared.
+
+    `mismatches` holds those that fit but differ, and `rounded` those that differ only by rounding.
+    """
+
+    def __init__(
+        self,
+        alignment: Alignment,
+        weights: Sequence[WeightSet],
+        labels: Labels,
+        outputs_agree: bool = False,
+    ) -> None:
+        self.alignment, self._weights, self._labels = alignment, weights, labels
         self.mismatches: dict[Pair, list[Mismatch]] = {}
-        verdicts: dict[Hashable, bool] = {}
+        self.rounded: list[Mismatch] = []
+        ulps, verdicts = _ULPS_IF_HARMLESS if outputs_agree else _ULPS, dict[Hashable, bool]()
         for pair in alignment.layer_pairs:
             for role, left, right in slot_pairs(*pair):
                 mismatch, key = Mismatch(pair, role, left, right), (left.identity, right.identity)
                 if key not in verdicts:
-                    # Without data the report says that only the structure was compared.
-                    has_data = weights[0].has_data(left.names) and weights[1].has_data(right.names)
-                    verdicts[key] = not has_data or are_equal(*self._arrays(mismatch))
+                    verdicts[key] = self._is_equal(mismatch, ulps)
                 if not verdicts[key]:
                     self.mismatches.setdefault(pair, []).append(mismatch)
 
+    def _is_equal(self, mismatch: Mismatch, ulps: float) -> bool:
+        """Without data nothing differs, and the report says that only structure was compared."""
+        slots = zip(self._weights, (mismatch.left, mismatch.right), strict=True)
+        if not all(weights.has_data(slot.names) for weights, slot in slots):
+            return True
+        arrays = self._arrays(mismatch)
+        if _are_identical(*arrays):
+            return True
+        if is_equal := are_equal(*arrays, ulps):
+            self.rounded.append(mismatch)
+        return is_equal
+
     def are_unrelated(self) -> bool:
         """Whether nearly all the matrices are other ones altogether, as before a transfer."""
-        matrices = [p for p in self._alignment.layer_pairs if p[0].kind in ("matrix", "recurrent")]
+        matrices = [p for p in self.alignment.layer_pairs if p[0].kind in ("matrix", "recurrent")]
         others = [self.mismatches[pair][0] for pair in matrices if pair in self.mismatches]
         if len(others) < max(3, 0.8 * len(matrices)):
             return False
@@ -107,7 +140,7 @@ class WeightComparison:
         if not mismatches:
             return {}
         by_extremes = collections.defaultdict(list)
-        for pair in self._alignment.layer_pairs:
+        for pair in self.alignment.layer_pairs:
             known = {mismatch.role: mismatch for mismatch in mismatches if mismatch.pair == pair}
             for role, left, right in slot_pairs(*pair):
                 entry = known.get(role) or Mismatch(pair, role, left, right)

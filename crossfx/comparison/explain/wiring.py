@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from crossfx.comparison.explain.wording import Labels, describe, sentences
+from crossfx.comparison.explain.wording import PICK_OUTPUTS, Labels, describe, sentences
 from crossfx.comparison.graph.flat import RECURRENT, is_tensor, is_view, shape_of, viewed
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.numerics.layouts import squeezed
+from crossfx.comparison.numerics.tolerance import varies
 from crossfx.comparison.report.findings import Finding, Place
 from crossfx.comparison.report.sides import Side
 from crossfx.ir import nest, ops
@@ -30,6 +31,34 @@ class Wiring:
         self._right, self._labels = right, labels
         self._flats = (right.left.flat, right.flat)
         self._relaid: set[object] = set()
+        self._moved: list[tuple[str, str]] = []
+
+    def other_output(
+        self, left: Node, right: Node, outputs: Sequence[Node]
+    ) -> list[Finding] | None:
+        """None unless the values of the output `left` are in `right`, or in one of `outputs`."""
+        found = next((x for x in (right, *outputs) if self._right.layout_between(left, x)), None)
+        if found is None or not varies(self._right[found]):
+            return None
+        ends = zip(self._flats, (left, found), strict=True)
+        ours, theirs = (flat.output_name(flat.outputs.index(node)) for flat, node in ends)
+        if found is not right:
+            self._moved.append((ours, theirs))
+            return []
+        places = [Place.of(node) for node in (left, right)]
+        if (places[1].module_path, places[1].source) in self._relaid:
+            return []
+        shapes = [list(shape_of(node)) for node in (left, right)]
+        how = (
+            self._labels.contrast("its shape", *shapes)
+            if shapes[0] != shapes[1]
+            else "its axes are transposed"
+        )
+        message = f"{ours} holds the same values in another layout: {how}"
+        return [Finding("structure", sentences(message, PICK_OUTPUTS), *places)]
+
+    def moved_outputs(self) -> list[Finding]:
+        return [self._labels.reordered_outputs(self._moved)] if self._moved else []
 
     def other_heads(self, pairs: Sequence[Twins]) -> Finding | None:
         """Attention over the same data, cut into another number of heads."""

@@ -7,9 +7,9 @@ from typing import Any
 
 import attrs
 
-from crossfx.comparison.graph.flat import FlatGraph, family, op_name
+from crossfx.comparison.graph.flat import FlatGraph, OutputPicker, family, op_name
 from crossfx.comparison.numerics.tolerance import MASKED
-from crossfx.comparison.report.findings import Place, listed
+from crossfx.comparison.report.findings import TOP_LEVEL, Finding, Place, listed
 from crossfx.comparison.report.sides import Side
 from crossfx.ir import ops
 from crossfx.ir.canonical.graph import Opaque
@@ -85,6 +85,7 @@ _PADDLE_NOTES = {
     "embedding": "Paddle zeroes the output at padding_idx, where Torch returns the stored row. "
     "Set padding_idx=None in Paddle, or zero that row.",
 }
+PICK_OUTPUTS = "If that is meant, pass outputs= to bring the results to one form."
 _AFFINE = (
     "InstanceNorm has weights by default in Paddle and not in Torch: set affine=True in Torch, "
     "or weight_attr=False and bias_attr=False in Paddle."
@@ -126,6 +127,14 @@ class Labels:
         are_defaults = (given.get("torch"), given.get("paddle")) == _DEFAULTS.get(name)
         start = "The frameworks' defaults differ: set" if are_defaults else "Set"
         return f"{start} {', or '.join(choices)}." if choices else ""
+
+    def reordered_outputs(self, moved: Sequence[tuple[str, str]]) -> Finding:
+        """`moved` has the two names of each output that stands elsewhere."""
+        pairs = [
+            f"{ours} in {self.names[0]} is {theirs} in {self.names[1]}" for ours, theirs in moved
+        ]
+        message = f"the outputs are in another order: {listed(pairs, 4)}"
+        return Finding("structure", sentences(message, PICK_OUTPUTS), *TOP_LEVEL)
 
     def affine(self, node: Node) -> str:
         """Why only one side's normalisation has weights."""
@@ -192,7 +201,7 @@ def _describe_call(flat: FlatGraph, nodes: Sequence[Node]) -> str:
 def _describe_op(flat: FlatGraph, node: Node) -> str:
     op, name = node.target, op_name(node)
     if isinstance(op, Opaque):
-        return str(node.target)
+        return "the outputs function" if isinstance(op, OutputPicker) else str(op)
     if op is ops.cast:
         return f"a cast to {node.tensor_spec.dtype}"
     if op is ops.where and any(isinstance(x, float) and x <= MASKED for x in node.args):

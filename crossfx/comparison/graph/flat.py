@@ -23,10 +23,15 @@ RECURRENT = (ops.rnn, ops.gru, ops.lstm)
 _OFTEN_SPELLED_OUT = ((ops.attention,), RECURRENT)
 
 
+class OutputPicker(Opaque):
+    """The target of a call of the user's `outputs` function. Its subject takes and gives arrays."""
+
+
 class FlatGraph:
     """A graph without subgraphs, and what its nodes depend on.
 
     `weight_only` nodes only rearrange weights, and `input_dependent` nodes depend on the inputs.
+    `outputs` has the `returned` tensors, and then the last values of the inputs in `writes`.
     `idle` holds, for a value, the user's calls that returned it unchanged, such as a dropout.
     """
 
@@ -34,7 +39,9 @@ class FlatGraph:
         self.graph = graph
         self.nodes = [node for node in graph.nodes if node.op != "output"]
         self.position = {node: index for index, node in enumerate(self.nodes)}
-        self.outputs: list[Node] = nest.leaves(graph.result, Node)
+        self.outputs, self.returned = graph.outputs, len(nest.leaves(graph.result, Node))
+        inputs = {node.name: node for node in graph.inputs}
+        self.writes = {inputs[name]: node for name, node in graph.writes.items()}
         self.idle: dict[Node, list[Place]] = {}
         self.weight_only: set[Node] = set()
         self.input_dependent: set[Node] = set()
@@ -48,6 +55,12 @@ class FlatGraph:
                 and self.weight_only.issuperset(operands)
             ):
                 self.weight_only.add(node)
+
+    def output_name(self, place: int) -> str:
+        if place >= self.returned:
+            return f"the overwritten input {[*self.writes][place - self.returned].name}"
+        paths = [path for path, leaf in nest.paths(self.graph.result) if isinstance(leaf, Node)]
+        return "output" + "".join(f"[{key!r}]" for key in paths[place])
 
     def users(self, node: Node) -> list[Node]:
         return [user for user in node.users if user.op != "output"]
@@ -99,9 +112,8 @@ def op_name(node: Node) -> str:
     """For messages and hashes. Ops are told apart by their identity."""
     if isinstance(node.target, Op):
         return node.target.name
-    return (
-        "opaque" if isinstance(node.target, Opaque) else getattr(node.target, "__name__", node.op)
-    )
+    is_opaque = isinstance(node.target, Opaque)
+    return "opaque" if is_opaque else getattr(node.target, "__name__", node.op)
 
 
 def family(node: Node) -> str:
@@ -157,7 +169,6 @@ def common_level(left: CanonicalGraph, right: CanonicalGraph) -> tuple[FlatGraph
 
 def flatten(graph: CanonicalGraph, spelled_out: Collection[Op] = ()) -> FlatGraph:
     """A cond becomes both of its arms and a choice, so that the layers of each are paired."""
-
     spelled_out = (*spelled_out, ops.dropout, ops.stop_gradient)
 
     def visit(node: Node, args: Arguments, kwargs: Keywords) -> Nest:

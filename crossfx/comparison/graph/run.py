@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from crossfx.comparison.graph.flat import FlatGraph, is_tensor, loses_precision, shape_of
+from crossfx.comparison.graph.flat import (
+    FlatGraph,
+    OutputPicker,
+    is_tensor,
+    loses_precision,
+    shape_of,
+)
 from crossfx.comparison.graph.slots import WeightSet, read, sources
 from crossfx.comparison.numerics.tolerance import is_float
 from crossfx.errors import CrossfxError
@@ -131,6 +137,8 @@ class Run:
         op = node.target
         if op is operator.getitem:
             return (nest.children(args[0]) or {})[args[1]]
+        if isinstance(op, OutputPicker):
+            return op(*map(as_traced, args, node.args))
         if isinstance(op, Opaque):
             return self.call_opaque(node, args, kwargs, self.weights)
         if op is ops.bitcast:

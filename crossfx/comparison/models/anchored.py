@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,25 +27,33 @@ from crossfx.comparison.graph.flat import (
 )
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.graph.slots import WeightSet
-from crossfx.comparison.models.bound import BoundModel, Example
+from crossfx.comparison.models.bound import BoundModel
+from crossfx.comparison.models.example import Example, input_numbers
 from crossfx.comparison.report.findings import Place
-from crossfx.comparison.report.sides import Both
+from crossfx.comparison.report.sides import Both, Side
 from crossfx.errors import InputError
 from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.graph import Weight
+from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
+from crossfx.runtime.agreement import as_arrays
 
 Hints = Mapping[str, str]
 
 
 @attrs.frozen(eq=False)
 class AnchoredGraph:
-    """One side of a comparison. `outputs` are the places of the result's paired tensors."""
+    """One side of a comparison.
+
+    `outputs` are the places, among the flat graph's outputs, of those that have a partner. `moved`
+    names those whose partner stands elsewhere.
+    """
 
     model: BoundModel
     flat: FlatGraph
     anchors: list[Anchor]
     outputs: list[int]
+    moved: list[str]
 
     @property
     def layers(self) -> list[Anchor]:
@@ -64,9 +73,13 @@ class AnchoredGraph:
     def run(self, weights: WeightSet, wide: bool = True, example: Example | None = None) -> Run:
         return Run(self.flat, weights, self.inputs(example), self.model.call_opaque, wide)
 
-    def paired_outputs(self, result: Any) -> list[np.ndarray]:
-        arrays = nest.leaves(result, np.ndarray)
-        return [arrays[place] for place in self.outputs]
+    def paired_outputs(self, result: Nest, call: Nest) -> list[np.ndarray]:
+        """From what a real model returned, and its arguments as it left them."""
+        given = nest.leaves(as_arrays(call), np.ndarray)
+        places = dict(zip(self.flat.graph.inputs, self.model.order, strict=True))
+        arrays = nest.leaves(as_arrays(self.model.picked(result)), np.ndarray)
+        arrays += [given[places[node]] for node in self.flat.writes]
+        return [np.array(arrays[place]) for place in self.outputs]
 
     def results(self, run: Run) -> list[np.ndarray | None]:
         return [run[self.flat.outputs[place]] for place in self.outputs]
@@ -84,15 +97,20 @@ class AnchoredGraph:
 
 
 def both_sides(models: Both[BoundModel], hints: Hints | None) -> Both[AnchoredGraph]:
-    flats = common_level(models.left.graph, models.right.graph)
+    flats = Both(*common_level(models.left.graph, models.right.graph))
     found = [find_layers(flat, x.slots_inside) for flat, x in zip(flats, models, strict=True)]
     _apply_hints(found, {} if hints is None else hints)
     sides = []
-    parts = zip(models, flats, unpack(flats, found), _pair_outputs(*flats), strict=True)
-    for model, flat, layers, outputs in parts:
+    numbers = input_numbers(models.map(lambda model: model.example))
+    orders = Both.of(lambda side: [numbers[side][place] for place in models[side].order])
+    ends, moved = _pair_outputs(flats)
+    ends += _pair_writes(flats, orders)
+    for side, model, flat, layers in zip(Side, models, flats, unpack(flats, found), strict=True):
         flat.idle.update(_idle_calls(model, flat))
-        anchors = linked(flat, layers, model.order, [flat.outputs[place] for place in outputs])
-        sides.append(AnchoredGraph(model, flat, anchors, outputs))
+        outputs = [pair[side] for pair in ends]
+        anchors = linked(flat, layers, orders[side], [flat.outputs[place] for place in outputs])
+        names = [flat.output_name(pair[side]) for pair in moved]
+        sides.append(AnchoredGraph(model, flat, anchors, outputs, names))
         if models.left.has_data and models.right.has_data:
             for layer in layers:
                 layer.digest = digest(layer, WeightSet(model.weights))
@@ -111,17 +129,37 @@ def _idle_calls(model: BoundModel, flat: FlatGraph) -> dict[Node, list[Place]]:
     return idle
 
 
-def _pair_outputs(left: FlatGraph, right: FlatGraph) -> tuple[list[int], list[int]]:
-    """By key where the results are mappings with keys in common, and otherwise in order."""
-    paths = [
-        [path for path, leaf in nest.paths(flat.graph.result) if isinstance(leaf, Node)]
-        for flat in (left, right)
-    ]
-    shared = [path for path in paths[0] if path in paths[1]]
-    if len(shared) == min(map(len, paths)):
-        return [paths[0].index(path) for path in shared], [paths[1].index(path) for path in shared]
-    in_order = list(range(min(map(len, paths))))
-    return in_order, in_order
+def _pair_outputs(flats: Both[FlatGraph]) -> tuple[list[Both[int]], list[Both[int]]]:
+    """The places of the returned tensors that correspond, and of those that have moved.
+
+    They pair by key where the results have keys in common, and otherwise in order, unless only
+    another order makes their sizes agree.
+    """
+    ours, theirs = flats.map(
+        lambda flat: [path for path, x in nest.paths(flat.graph.result) if isinstance(x, Node)]
+    )
+    pairs = [Both(ours.index(path), theirs.index(path)) for path in ours if path in theirs]
+    if len(pairs) < min(len(ours), len(theirs)):
+        pairs = [Both(place, place) for place in range(min(len(ours), len(theirs)))]
+    sizes = flats.map(lambda flat: [size_of(node) for node in flat.outputs[: flat.returned]])
+    kept = [pair for pair in pairs if sizes.left[pair.left] == sizes.right[pair.right]]
+    moved: list[Both[int]] = []
+    for pair in itertools.starmap(Both, itertools.product(range(len(ours)), range(len(theirs)))):
+        is_free = all(pair.left != x.left and pair.right != x.right for x in (*kept, *moved))
+        if len(kept) < len(pairs) and is_free and sizes.left[pair.left] == sizes.right[pair.right]:
+            moved.append(pair)
+    return (sorted(kept + moved), moved) if len(kept + moved) == len(pairs) else (pairs, [])
+
+
+def _pair_writes(flats: Both[FlatGraph], orders: Both[list[int]]) -> list[Both[int]]:
+    """The places, among the outputs, of the inputs that both models overwrite."""
+
+    def places(side: Side) -> dict[int, int]:
+        numbers = dict(zip(flats[side].graph.inputs, orders[side], strict=True))
+        return {numbers[x]: at for at, x in enumerate(flats[side].writes, flats[side].returned)}
+
+    ours, theirs = Both.of(places)
+    return [Both(ours[number], theirs[number]) for number in ours if number in theirs]
 
 
 def _apply_hints(layers: Sequence[Sequence[Anchor]], hints: Hints) -> None:

@@ -13,9 +13,10 @@ from crossfx.comparison.graph.flat import shape_of, size_of
 from crossfx.comparison.graph.run import as_traced
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models.anchored import AnchoredGraph
-from crossfx.comparison.models.bound import Example
+from crossfx.comparison.models.example import Example
 from crossfx.comparison.models.runners import Watcher
 from crossfx.comparison.numerics.tolerance import is_float
+from crossfx.errors import InputError
 from crossfx.ir import dtypes, nest
 from crossfx.ir.node import Node
 from crossfx.ir.written.regions import Region
@@ -61,7 +62,7 @@ def backward(
             result = Watcher(side, _Recorder(side, found).record).call(args, kwargs)
         else:
             result = model.module(*args, **kwargs)
-        for key, gradient in _gradients(side, result, leaves).items():
+        for key, gradient in _gradients(side, model.picked(result), leaves).items():
             if isinstance(key, str):
                 found.weights[key] = gradient
             else:
@@ -75,7 +76,9 @@ def _gradients(
     model, framework = side.model, side.model.live
     tensors = list(filter(framework.is_tensor, nest.leaves(nest.pack(result, framework.is_tensor))))
     outputs, seeds = [], []
-    for number, place in enumerate(side.outputs):
+    if len(tensors) < side.flat.returned:
+        raise InputError("outputs returned arrays, which have no gradients. Return tensors.")
+    for number, place in enumerate(x for x in side.outputs if x < len(tensors)):
         node = side.flat.outputs[place]
         if node.tensor_spec.dtype in dtypes.FLOATS and framework.training.is_tracked(
             tensors[place]

@@ -5,65 +5,30 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 
 from crossfx.api.compiling import Compiled, recipe_of
-from crossfx.api.inputs import as_call, is_example, random_arrays
 from crossfx.api.tracing import Traced, capture_of, trace
 from crossfx.comparison.graph.run import as_traced
 from crossfx.comparison.graph.slots import Slot, WeightSet
+from crossfx.comparison.models.example import Example, lacks_shapes
+from crossfx.comparison.models.picking import with_picked_result
 from crossfx.errors import CrossfxError, InputError, TraceError
 from crossfx.frontends.common.protocol import Capture, Framework
-from crossfx.ir import dims, dtypes, nest
+from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.graph import CanonicalGraph, Weight
 from crossfx.ir.canonical.rewrite import specialise
 from crossfx.ir.interception import UnusedRuleWarning
+from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
-from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import as_arrays
 from crossfx.runtime.interface import Interface
 
-_UNNAMED_SIZE = 32
-
-
-@attrs.frozen
-class Example:
-    """The call that both models get: a nest ``(args, kwargs)`` whose tensors are `arrays`."""
-
-    call: Any
-    arrays: list[np.ndarray]
-
-    @classmethod
-    def of(cls, inputs: Any, models: Sequence[Any]) -> Example:
-        """Tensors of either framework become arrays, and specs random arrays."""
-        if inputs is None:
-            raise InputError(
-                "there are no inputs to run the models on. Pass tensors, arrays or TensorSpecs."
-            )
-        call = nest.pack(as_call(inputs), is_example)
-        symbols = {
-            symbol: _UNNAMED_SIZE
-            for spec in nest.leaves(call, TensorSpec)
-            for size in spec.shape
-            for symbol in dims.symbols_of(size)
-        }
-        for model in models:
-            if isinstance(model, Traced) and not _lacks_shapes(model):
-                symbols.update(model.canonical.shapes.examples)
-        call = nest.map_leaves(_own_array, random_arrays(call, symbols))
-        return cls(call, nest.leaves(call, np.ndarray))
-
-    def with_arrays(self, arrays: Sequence[np.ndarray]) -> Example:
-        return Example(nest.fill(self.call, arrays, np.ndarray), list(arrays))
-
-    def arguments(self, convert: Callable[[np.ndarray], Any]) -> Any:
-        """``(args, kwargs)`` with ``convert(array)`` for each tensor."""
-        return nest.unpack(nest.map_leaves(convert, self.call, np.ndarray))
+OutputsFunction = Callable[[Nest], object]
 
 
 class BoundModel:
@@ -73,9 +38,16 @@ class BoundModel:
     has no `capture`, and so no tensors to lend weights to.
     """
 
-    def __init__(self, model: Any, example: Example, role: str, intercept: Any = ()) -> None:
-        self.example, self.role = example, role
-        self.given = model.module() if isinstance(model, Traced) and _lacks_shapes(model) else model
+    def __init__(
+        self,
+        model: Any,
+        example: Example,
+        role: str,
+        intercept: Any = (),
+        outputs: OutputsFunction | None = None,
+    ) -> None:
+        self.example, self.role, self._outputs = example, role, outputs
+        self.given = model.module() if isinstance(model, Traced) and lacks_shapes(model) else model
         recipe = recipe_of(model) if isinstance(model, Compiled) else None
         with self.blaming("cannot be compared", CrossfxError):
             self.traced = recipe.traced if recipe else self._trace(self.given, intercept)
@@ -85,6 +57,10 @@ class BoundModel:
         self.order = [places[id(array)] for array in arrays]
         self.graph: CanonicalGraph = specialise(graph, sizes) if sizes else graph
         self.capture = capture_of(self.traced)
+        if outputs is not None:
+            self.graph = with_picked_result(
+                self.graph, lambda x: as_arrays(self.picked(nest.unpack(x)))
+            )
         self.weights = dict(self.graph.weights)
         self._hidden: dict[str, Any] = {}
 
@@ -102,6 +78,26 @@ class BoundModel:
         if isinstance(self.given, Traced | Compiled) or self.live.example_call(self.given):
             return self.written.eager()
         return self.given
+
+    def picked(self, result: Nest) -> Nest:
+        """What is compared of this model's result."""
+        return self.picked_by(self._outputs, result)
+
+    def picked_by(self, outputs: OutputsFunction | None, result: Nest) -> Nest:
+        """The user's function gets the framework's tensors, wherever there is a framework."""
+        if outputs is None:
+            return result
+        packed = nest.pack(result, frameworks.is_tensor)
+        if self.capture and nest.leaves(packed, np.ndarray):
+            result = nest.unpack(nest.map_leaves(self.as_tensor, packed, np.ndarray))
+        try:
+            return outputs(result)
+        except Exception as error:
+            raise InputError(
+                f"the outputs function failed on the {self.role} model's result, a "
+                f"{type(result).__name__}: {type(error).__name__}: {error}\n"
+                "If the two results have different forms, pass a function for each."
+            ) from error
 
     def tensor(self, name: str) -> Any:
         """The live tensor behind a weight."""
@@ -227,12 +223,3 @@ class BoundModel:
                 f"the {self.role} model {what}: {type(error).__name__}: {error}\n"
                 "Pass inputs that both models accept."
             ) from error
-
-
-def _lacks_shapes(traced: Traced) -> bool:
-    capture = capture_of(traced)
-    return capture is not None and capture.inputs is None
-
-
-def _own_array(leaf: Any) -> Any:
-    return np.array(frameworks.to_numpy(leaf), order="C") if frameworks.is_tensor(leaf) else leaf

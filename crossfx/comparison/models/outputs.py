@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import attrs
 import numpy as np
 
@@ -48,6 +50,10 @@ class RealOutputs:
     @property
     def is_whole(self) -> bool:
         return all(output is not None for outputs in self.values for output in outputs)
+
+    @property
+    def has_numbers(self) -> bool:
+        return not _are_all_nan([output for output in self.values.left if output is not None])
 
     @property
     def error(self) -> float | None:
@@ -112,7 +118,7 @@ def weak_match_warnings(runner: Runner, weights: WeightSet, outputs: Outputs) ->
     floats = [array for array in arrays if is_float(array)]
     if not arrays:
         return []
-    if floats and not any(np.isfinite(array.astype(float)).any() for array in floats):
+    if _are_all_nan(arrays):
         return ["The outputs are all NaN or infinite, so a match proves nothing. Try other inputs."]
     if len(floats) == len(arrays) and (size := max(map(largest, floats))) < _NEAR_ZERO:
         return [
@@ -132,6 +138,12 @@ def weak_match_warnings(runner: Runner, weights: WeightSet, outputs: Outputs) ->
             f"so a match proves nothing. {_REMEDY}"
         ]
     return []
+
+
+def _are_all_nan(arrays: Sequence[np.ndarray]) -> bool:
+    """Or infinite, of those that hold floating-point numbers."""
+    floats = [array for array in arrays if is_float(array) and array.size]
+    return bool(floats) and not any(np.isfinite(array.astype(float)).any() for array in floats)
 
 
 def _disturbed(array: np.ndarray) -> np.ndarray:

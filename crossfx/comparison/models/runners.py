@@ -12,13 +12,12 @@ from crossfx.api.compiling import Compiled, Recipe, recipe_of
 from crossfx.comparison.graph.flat import is_tensor
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models.anchored import AnchoredGraph
-from crossfx.comparison.models.bound import Example
+from crossfx.comparison.models.example import Example
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.rewrite import replay
 from crossfx.ir.node import Node
 from crossfx.ir.written.interpreter import Interpreter
-from crossfx.runtime.agreement import as_arrays
 from crossfx.runtime.extras import load_part
 
 # The paired outputs of one model. One is None if it cannot be computed.
@@ -54,8 +53,8 @@ class EagerRunner:
         model = self.side.model
         with model.holding(weights.staged), model.blaming("failed on these inputs"):
             args, kwargs = example.arguments(model.as_tensor)
-            result = as_arrays(model.live.runnable(model.module)(*args, **kwargs))
-            return [np.array(array) for array in self.side.paired_outputs(result)]
+            result = model.live.runnable(model.module)(*args, **kwargs)
+            return self.side.paired_outputs(result, (args, kwargs))
 
     def observe(self, weights: WeightSet) -> dict[Node, np.ndarray]:
         model, observed = self.side.model, dict[Node, np.ndarray]()
@@ -80,7 +79,7 @@ class CompiledRunner:
     def outputs(self, weights: WeightSet, example: Example) -> Outputs:
         with self.side.model.blaming("failed on these inputs"):
             args, kwargs = example.arguments(np.array)
-            return self.side.paired_outputs(as_arrays(self.compiled(*args, **kwargs)))
+            return self.side.paired_outputs(self.compiled(*args, **kwargs), (args, kwargs))
 
     def observe(self, weights: WeightSet) -> dict[Node, np.ndarray]:
         """Builds the model again, with the result of every written node and layer as an output."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 import math
 import os
@@ -28,11 +29,15 @@ class ModelsDifferError(CrossfxError):
 
 @attrs.frozen
 class Place:
-    """Somewhere in one model. `label` is what its author would call the operation there."""
+    """Somewhere in one model. `label` is what its author would call the operation there.
+
+    `source` is the line that runs it, and `built` the one that builds its layer, where known.
+    """
 
     module_path: str
     source: Source | None = None
     label: str = ""
+    built: Source | None = attrs.field(default=None, eq=False)
 
     @classmethod
     def of(cls, node: Node) -> Place:
@@ -84,9 +89,13 @@ class Row:
 class Report:
     """The result of `crossfx.compare`.
 
-    `notes` are differences that have no effect on the given inputs. `warnings` say why a match may
-    prove less than it seems to. `error` is the largest difference between the outputs, relative to
-    the largest output; it is None when the models could not be run or the shapes differ.
+    `notes` are differences that have no effect on the given inputs, and those that were `accepted`
+    with ``ignore``. `warnings` say why a match may prove less than it seems to. `error` is the
+    largest difference between the outputs, relative to the largest output; it is None when the
+    models could not be run or the shapes differ.
+
+    A report is `ok` if it has no findings. It is true if it is also `conclusive`, which it is not
+    when there were no values to compare.
     """
 
     names: tuple[str, str]
@@ -96,6 +105,8 @@ class Report:
     rows: list[Row] = attrs.Factory(list)
     error: float | None = None
     tolerance: float | None = None
+    conclusive: bool = True
+    accepted: list[Finding] = attrs.Factory(list)
 
     @property
     def ok(self) -> bool:
@@ -103,6 +114,12 @@ class Report:
 
     @property
     def verdict(self) -> str:
+        if self.ok and not self.conclusive:
+            return (
+                "The comparison is inconclusive: it found no difference, but had no values to test."
+            )
+        if self.ok and self.accepted:
+            return f"The models differ only in {counted(len(self.accepted), 'accepted way')}."
         if self.ok:
             return "The models are the same."
         kinds = [finding.kind for finding in self.findings]
@@ -138,14 +155,27 @@ class Report:
 
         save_page(self, path)
 
+    def __bool__(self) -> bool:
+        return self.ok and self.conclusive
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's styles do not reach the notebook."""
+        from crossfx.comparison.report.page import render_page
+
+        style = "width: 100%; height: 32rem; border: 0"
+        return (
+            f'<iframe sandbox srcdoc="{html.escape(render_page(self))}" style="{style}"></iframe>'
+        )
+
     def __str__(self) -> str:
-        notes = list(self._entries(self.notes, "note"))
+        notes = list(self._entries([x for x in self.notes if x not in self.accepted], "note"))
         if len(notes) > _NOTES_SHOWN:
             notes[_NOTES_SHOWN:] = [f"The JSON and HTML reports list all {len(self.notes)} notes."]
         paragraphs = [
             f"{self.verdict}\n{self.summary}".strip(),
             *(f"warning    {warning}" for warning in self.warnings),
             *self._entries(self.findings),
+            *self._entries(self.accepted, "accepted"),
             *notes,
         ]
         return "\n\n".join(paragraphs)
@@ -154,12 +184,7 @@ class Report:
         return f"<Report: {self.verdict}>"
 
     def _entries(self, findings: Iterable[Finding], heading: str = "") -> Iterator[str]:
-        """One paragraph for each line of code at fault, however many layers run that line."""
-        groups: dict[Any, list[Finding]] = {}
-        for finding in findings:
-            sources = [place and place.source for place in (finding.left, finding.right)]
-            groups.setdefault((finding.kind, finding.message, *sources), []).append(finding)
-        for first, *repeats in groups.values():
+        for first, *repeats in grouped(findings):
             lines = [f"{first.title}   {first.message}".strip(), *self._source_lines(first)]
             if repeats:
                 lines.append(f"and in {listed([f.title for f in repeats], _REPEATS_NAMED)}")
@@ -167,12 +192,39 @@ class Report:
 
     def _source_lines(self, finding: Finding) -> Iterator[str]:
         places = zip(self.names, (finding.left, finding.right), strict=True)
-        sources = {name: place.source for name, place in places if place and place.source}
-        name_width = max(map(len, self.names))
-        brief_width = max((len(source.brief) for source in sources.values()), default=0)
-        for name, source in sources.items():
-            line = f"{name.lower():<{name_width}} {source.brief:<{brief_width}}   {source.text}"
-            yield line.rstrip()
+        lines = [
+            (heading, source)
+            for name, place in places
+            for heading, source in sources_of(finding, place, name.lower())
+        ]
+        widths = [
+            max(map(len, column), default=0)
+            for column in ([x for x, _ in lines], [x.brief for _, x in lines])
+        ]
+        for heading, source in lines:
+            yield f"{heading:<{widths[0]}} {source.brief:<{widths[1]}}   {source.text}".rstrip()
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """One group for each line of code at fault, however many layers run that line.
+
+    Structure comes first, since mending it may change the rest.
+    """
+    groups: dict[object, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda finding: finding.kind != "structure"):
+        sources = [place and place.source for place in (finding.left, finding.right)]
+        groups.setdefault((finding.kind, finding.message, *sources), []).append(finding)
+    return list(groups.values())
+
+
+def sources_of(finding: Finding, place: Place | None, name: str) -> list[tuple[str, Source]]:
+    """The lines to show, with a heading each. A setting is mended where its layer is built."""
+    if place is None:
+        return []
+    lines = [(name, place.source)] if place.source else []
+    if place.built and place.built != place.source and (finding.kind == "attribute" or not lines):
+        lines.append((f"{name}, built at", place.built))
+    return lines
 
 
 def counted(count: int, noun: str) -> str:

@@ -10,7 +10,7 @@ import os
 import attrs
 import jinja2
 
-from crossfx.comparison.report.findings import Finding, Place, Report, Row
+from crossfx.comparison.report.findings import Finding, Place, Report, Row, grouped, sources_of
 from crossfx.ir.source import Source, shared_depth
 from crossfx.storage.files import replacing
 
@@ -41,10 +41,14 @@ class _Line:
         return None if self.row.error is None else _height_of(self.row.error)
 
 
-@attrs.define
+@attrs.define(eq=False)
 class _Entry:
+    """A finding or a note with its `repeats`, under a `heading`. `line` is its first row."""
+
     id: str
+    heading: str
     finding: Finding
+    repeats: list[Finding]
     is_note: bool
     line: _Line | None = None
 
@@ -56,14 +60,23 @@ def save_page(report: Report, path: str | os.PathLike[str]) -> None:
 
 def render_page(report: Report) -> str:
     lines = [_Line(number, row) for number, row in enumerate(report.rows, 1)]
+    sections = {
+        "finding": ("Findings", report.findings),
+        "accepted": ("Accepted differences", report.accepted),
+        "note": (
+            "Differences with no effect on these inputs",
+            [note for note in report.notes if note not in report.accepted],
+        ),
+    }
     entries = [
-        _Entry(f"{prefix}-{number}", finding, is_note=prefix == "note")
-        for prefix, findings in (("finding", report.findings), ("note", report.notes))
-        for number, finding in enumerate(findings, 1)
+        _Entry(f"{prefix}-{number}", heading, first, repeats, is_note=prefix != "finding")
+        for prefix, (heading, findings) in sections.items()
+        for number, (first, *repeats) in enumerate(grouped(findings), 1)
     ]
     for entry in entries:
-        entry.line = _line_for(entry.finding, lines)
-        entry.line.entries.append(entry)
+        for finding in reversed([entry.finding, *entry.repeats]):
+            entry.line = _line_for(finding, lines)
+            entry.line.entries += [] if entry in entry.line.entries else [entry]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -86,6 +99,7 @@ def render_page(report: Report) -> str:
         threshold=report.tolerance and _height_of(report.tolerance),
         plot={"width": _WIDTH, "height": _HEIGHT, "left": _LEFT_MARGIN},
         excerpt=_excerpt,
+        sources_of=sources_of,
     )
 
 
