@@ -7,7 +7,6 @@ from tvm import relax, tirx
 
 from crossfx.backends.relax import scalar
 from crossfx.backends.relax.emitter import Emitter
-from crossfx.backends.relax.rules.common import map_elements
 from crossfx.backends.relax.table import RULES
 from crossfx.ir import dims, ops
 from crossfx.ir.dims import Condition, Shape, SymDim
@@ -64,8 +63,7 @@ def cond(
 
 @RULES.rule(selection.dynamic_iota)
 def dynamic_iota(emit: Emitter, count: relax.Expr, *, size: SymDim) -> relax.Expr:
-    zero = scalar.literal(0, "int64")
-    count = map_elements(emit, lambda n: scalar.apply(ops.maximum, n, zero), count, name="count")
+    count = relax.op.maximum(count, relax.const(0, "int64"))
     shape = relax.op.call_pure_packed(
         "vm.builtin.tensor_to_shape", relax.op.reshape(count, [1]), ty_args=relax.ShapeType(ndim=1)
     )
