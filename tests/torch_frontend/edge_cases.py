@@ -382,6 +382,10 @@ MATHEMATICS = {
         WIDE_RANGE,
     ),
     "gamma": (lambda x: (x.lgamma(), x.digamma().atan(), x.hypot(x * 1e30)), WIDE_RANGE),
+    "an axis that is not resized": (
+        lambda x: F.interpolate(x, size=(2, 2), mode="bilinear"),
+        T([[[[1.0, NAN]]]]),
+    ),
     "mode": (lambda x: x.mode(1).values, ints(4, 9, low=0, high=3)),
 }
 

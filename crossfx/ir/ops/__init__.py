@@ -88,6 +88,7 @@ from crossfx.ir.ops.elementwise import (
     less_equal,
     log,
     log1p,
+    logarithm,
     maximum,
     minimum,
     multiply,

@@ -89,19 +89,23 @@ def hardswish(x: Value) -> Value:
 
 @composite
 @in_float32
-def softmax(x: Value, *, axis: int) -> Value:
+def softmax(x: Value, *, axis: int, floor: float | None = None) -> Value:
+    """`floor` bounds how far below the largest value any other counts, as in Paddle."""
     if x.size == 0:
         return x
-    powers = el.exp(x - max_(x, axes=[axis], keepdims=True))
+    powers = el.exp(_below_peak(x, axis, floor))
     return powers / sum_(powers, axes=[axis], keepdims=True)
 
 
 @composite
 @in_float32
 def log_softmax(x: Value, *, axis: int, floor: float | None = None) -> Value:
-    """`floor` bounds how far below the largest value any other counts, as in Paddle."""
     if x.size == 0:
         return x
-    shifted = x - max_(x, axes=[axis], keepdims=True)
-    shifted = shifted if floor is None else el.maximum(shifted, floor)
+    shifted = _below_peak(x, axis, floor)
     return shifted - el.log(sum_(el.exp(shifted), axes=[axis], keepdims=True))
+
+
+def _below_peak(x: Value, axis: int, floor: float | None) -> Value:
+    shifted = x - max_(x, axes=[axis], keepdims=True)
+    return shifted if floor is None else el.maximum(shifted, floor)

@@ -286,6 +286,15 @@ def isfinite(x: Value) -> Value:
     return abs(x) < math.inf if x.dtype in FLOATS else equal(x, x)
 
 
+def logarithm(x: Value, base: int) -> Value:
+    """A whole number for a power of `base`, which a quotient of logarithms alone would miss."""
+    quotient = log(cast(x, dtype="float64")) / math.log(base)
+    if x.dtype != "float64":
+        return cast(quotient, dtype=x.dtype)
+    whole = round_(quotient)
+    return where(power(base, whole) == x, whole, quotient)
+
+
 def fmax(x: Value, y: Value) -> Value:
     """`maximum`, passing over NaN."""
     return where(isnan(x), y, where(isnan(y), x, maximum(x, y)))

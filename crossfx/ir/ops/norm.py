@@ -1,4 +1,4 @@
-"""Normalisation layers, for inference. Half-precision inputs may come with float32 weights."""
+"""Normalisation layers. Half-precision inputs may come with float32 weights."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from crossfx.ir.ops.shape import along, reshape
 @in_float32
 def batch_norm(
     x: Value,
-    mean: Value,
-    variance: Value,
+    mean: Value | None,
+    variance: Value | None,
     weight: Value | None = None,
     bias: Value | None = None,
     *,
@@ -23,7 +23,13 @@ def batch_norm(
     axis: int = 1,
     momentum: float | None = None,
 ) -> Value:
-    """`momentum`, where known, is the share of each training batch in the running statistics."""
+    """Without `mean` and `variance` it uses those of the batch.
+
+    `momentum`, where known, is the share of each training batch in the running statistics.
+    """
+    if mean is None or variance is None:
+        others = [each for each in range(x.ndim) if each != axis]
+        return _per_channel(_standardise(x, others, epsilon), weight, bias, axis)
     scale = el.rsqrt(variance + epsilon)
     scale = scale if weight is None else scale * weight
     return _per_channel(x - along(mean, axis, x.ndim), scale, bias, axis)

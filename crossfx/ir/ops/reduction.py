@@ -36,6 +36,11 @@ def _widened(x: np.ndarray) -> np.ndarray:
     return x.astype(dtypes.widened(x.dtype.name), copy=False)
 
 
+def scan_dtype(dtype: str) -> str:
+    """The type of a running total. Torch keeps that of a float32 in float64."""
+    return "float64" if dtype == "float32" else dtypes.widened(dtype)
+
+
 def _reduced(x: Shaped, axes: Axes | None, keepdims: bool, dtype: str) -> TensorSpec:
     sizes, axes = enumerate(x.shape), axes or ()
     return TensorSpec([1 if a in axes else s for a, s in sizes if keepdims or a not in axes], dtype)
@@ -85,12 +90,12 @@ def argmin(x: Shaped, *, axis: int, keepdims: bool = False) -> TensorSpec:
     return _extreme(x, [axis], keepdims, "int64")
 
 
-@primitive(lambda x, *, axis: np.add.accumulate(_widened(x), axis))
+@primitive(lambda x, *, axis: np.add.accumulate(x, axis, scan_dtype(x.dtype.name)))
 def cumsum(x: Shaped, *, axis: int) -> TensorSpec:
     return TensorSpec(x.shape, el.common_dtype([x], dtypes.NUMBERS))
 
 
-@primitive(lambda x, *, axis: np.multiply.accumulate(_widened(x), axis))
+@primitive(lambda x, *, axis: np.multiply.accumulate(x, axis, scan_dtype(x.dtype.name)))
 def cumprod(x: Shaped, *, axis: int) -> TensorSpec:
     return TensorSpec(x.shape, el.common_dtype([x], dtypes.NUMBERS))
 

@@ -47,6 +47,8 @@ def resize(
     dtype = "float32" if mode == "nearest" else x.dtype
     for axis in range(-1, -len(size) - 1, -1):
         length, count, given = x.shape[axis], size[axis], ratios[axis] if ratios else None
+        if mode == "linear" and length == count and given is None:
+            continue  # Weighting a neighbour by 0 would let its NaN in.
         if coordinates == "align_corners":
             ratio = (
                 scalar(length - 1, dtype) / dims.maximum(count - 1, 1) * dims.minimum(count - 1, 1)

@@ -11,6 +11,27 @@ from tests.paddle_frontend.tensors import flags, ints, of, positive, rand
 
 CONV_POOL = {
     "conv1d": layer(nn.Conv1D(4, 6, 3, 2, [1, 2], 2, 2), rand(2, 4, 9)),
+    "a window larger than the input": (
+        lambda x: [
+            (
+                F.max_pool2d(x, *sizes, return_mask=True, ceil_mode=ceil),
+                F.avg_pool2d(x, *sizes, ceil_mode=ceil),
+                F.avg_pool2d(x, *sizes, ceil_mode=ceil, exclusive=False),
+            )
+            for *sizes, ceil in [
+                (3, 2, 0, False),
+                (4, 3, 0, False),
+                (5, 2, 1, False),
+                (4, 2, 0, True),
+                (7, 7, 0, False),
+            ]
+        ],
+        rand(1, 2, 2, 5),
+    ),
+    "a scale that is recomputed with the channels last": (
+        partial(F.interpolate, scale_factor=2, recompute_scale_factor=True, data_format="NHWC"),
+        rand(1, 2, 4, 6),
+    ),
     "conv1d channels last": layer(
         nn.Conv1D(4, 2, 2, padding="SAME", data_format="NLC"), rand(2, 5, 4)
     ),

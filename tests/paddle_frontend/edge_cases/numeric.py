@@ -343,6 +343,11 @@ LINALG = {
         rand(4),
     ),
     "integer matmul": (lambda x: x @ x, ints(3, 3)),
+    "einsum with capitals": (lambda x: paddle.einsum("Ba", x), rand(3, 4)),
+    "sum in Torch's order": (
+        lambda x: (x.sum(1, True), paddle.sum(x, 1, True, "float64")),
+        rand(2, 3),
+    ),
     "einsum": (
         lambda x, y: (
             paddle.einsum("bij,jk->bik", x, y),

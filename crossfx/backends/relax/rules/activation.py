@@ -22,8 +22,8 @@ def gelu(emit: Emitter, x: relax.Expr, *, approximate: bool) -> relax.Expr | Non
 
 
 @RULES.rule(ops.softmax)
-def softmax(emit: Emitter, x: relax.Expr, *, axis: int) -> relax.Expr | None:
-    return relax.op.nn.softmax(x, axis) if _suits_relax(emit) else None
+def softmax(emit: Emitter, x: relax.Expr, *, axis: int, floor: float | None) -> relax.Expr | None:
+    return relax.op.nn.softmax(x, axis) if floor is None and _suits_relax(emit) else None
 
 
 def _suits_relax(emit: Emitter) -> bool:

@@ -22,6 +22,7 @@ from crossfx.backends.relax.rules.common import (
 )
 from crossfx.backends.relax.table import RULES
 from crossfx.ir import dims, dtypes, ops
+from crossfx.ir.ops.reduction import scan_dtype
 
 Axes = tuple[int, ...]
 
@@ -78,7 +79,7 @@ def position_of_extreme(emit: Emitter, x: relax.Expr, *, axis: int, keepdims: bo
 def scan(emit: Emitter, x: relax.Expr, *, axis: int) -> relax.Expr:
     op, spec = emit.node.target, emit.spec
     length = spec.shape[axis]
-    x = convert(emit, x, accumulator(spec.dtype, length if op is ops.cumsum else 1))
+    x = convert(emit, x, dtypes.widened(spec.dtype) if op is ops.cummax else scan_dtype(spec.dtype))
     # Relax's scans write their first element whether or not there is one.
     if op is ops.cumsum and not may_be_empty(length):
         return convert(emit, relax.op.cumsum(x, axis), spec.dtype)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import paddle.nn.functional as F
+
 from crossfx.errors import EVAL_REMEDY, Unsupported
 from crossfx.frontends.paddle.rules.table import (
+    FUNCTIONS,
     KERNELS,
     along_axis,
     as_float,
@@ -17,8 +20,8 @@ from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
 
-# On the CPU, Paddle's log-softmax counts no logit as lying further than this below the largest.
-LOG_SOFTMAX_FLOOR = -64.0
+# On the CPU, Paddle's softmax counts no logit as lying further than this below the largest.
+SOFTMAX_FLOOR = -64.0
 
 
 @KERNELS.rule("relu", "legacy.relu")
@@ -171,12 +174,12 @@ def maxout(x: Value, groups: int, axis: int = 1) -> Value:
 
 @KERNELS.rule("softmax", "legacy.softmax")
 def softmax(x: Value, axis: int = -1) -> Value:
-    return along_axis(x, axis, lambda x, axis: ops.softmax(x, axis=axis))
+    return along_axis(x, axis, lambda x, a: ops.softmax(x, axis=a, floor=SOFTMAX_FLOOR))
 
 
 @KERNELS.rule()
 def log_softmax(x: Value, axis: int = -1) -> Value:
-    return along_axis(x, axis, lambda x, a: ops.log_softmax(x, axis=a, floor=LOG_SOFTMAX_FLOOR))
+    return along_axis(x, axis, lambda x, a: ops.log_softmax(x, axis=a, floor=SOFTMAX_FLOOR))
 
 
 @KERNELS.rule()
@@ -185,4 +188,12 @@ def dropout(
 ) -> Value:
     if not is_test:
         raise Unsupported("it is random in training mode", EVAL_REMEDY)
+    x = x if isinstance(p, Value) else ops.maybe_dropout(x, p)
     return x if mode == "upscale_in_train" else x * (1 - scalar_for(p, x.dtype))
+
+
+@FUNCTIONS.rule(F.dropout2d, F.dropout3d)
+def _channel_dropout(x: Value, p: float, training: bool, data_format: str) -> Value:
+    """In eval mode Paddle's code calls no kernel, and the rate would be lost."""
+    is_plain = not training and data_format.startswith("NC") and x.ndim == len(data_format)
+    return ops.maybe_dropout(x, p, "channel") if is_plain and p else NotImplemented

@@ -69,8 +69,8 @@ _FLOAT_FUNCTIONS: dict[str, Unary] = {
             *("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
         )
     },
-    "log2": lambda x: ops.log(x) / math.log(2),
-    "log10": lambda x: ops.log(x) / math.log(10),
+    "log2": lambda x: ops.logarithm(x, 2),
+    "log10": lambda x: ops.logarithm(x, 10),
     "angle": ops.angle,
     "reciprocal": lambda x: 1 / x,
 }

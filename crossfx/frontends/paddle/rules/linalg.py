@@ -75,8 +75,8 @@ def einsum(x: Sequence[Value], equation: str) -> tuple[Value, None, None]:
 
 @FUNCTIONS.rule(paddle.einsum)
 def _einsum(equation: str, operands: Sequence[Value]) -> Value:
-    """Paddle's code plans the contraction at fixed sizes."""
-    return ops.einsum(equation, operands)
+    """Paddle's code plans the contraction at fixed sizes. It knows no capital letters."""
+    return ops.einsum(equation.lower(), operands)
 
 
 @KERNELS.rule()

@@ -9,7 +9,7 @@ import numpy as np
 import paddle.nn.functional as F
 
 from crossfx.frontends.paddle.fake.const_eval import as_int
-from crossfx.frontends.paddle.rules.activation import LOG_SOFTMAX_FLOOR
+from crossfx.frontends.paddle.rules.activation import SOFTMAX_FLOOR
 from crossfx.frontends.paddle.rules.promotion import promote
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
@@ -34,7 +34,7 @@ def cross_entropy_with_softmax(
     """The labels and the losses keep the class axis."""
     axis = axis_of(input, axis)
     if use_softmax:
-        logs = ops.log_softmax(input, axis=axis, floor=LOG_SOFTMAX_FLOOR)
+        logs = ops.log_softmax(input, axis=axis, floor=SOFTMAX_FLOOR)
     else:
         logs = ops.clip(ops.log(input), low=-1e20)
     probabilities = ops.softmax(input, axis=axis) if use_softmax else input
@@ -43,7 +43,7 @@ def cross_entropy_with_softmax(
     target = ops.reshape(label, shape=ops.replaced(input.shape, axis))
     options = {"axis": axis, "ignore_index": ignore_index, "reduction": "none"}
     if use_softmax:
-        losses = ops.cross_entropy(input, target, **options, floor=LOG_SOFTMAX_FLOOR)
+        losses = ops.cross_entropy(input, target, **options, floor=SOFTMAX_FLOOR)
     else:
         losses = ops.nll_loss(logs, target, **options)
     return probabilities, ops.unsqueeze(losses, axis)

@@ -1,10 +1,9 @@
-"""Normalisation, as it is in inference."""
+"""Normalisation."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from crossfx.errors import EVAL_REMEDY, Unsupported
 from crossfx.frontends.paddle.fake.const_eval import as_dims
 from crossfx.frontends.paddle.rules.table import (
     KERNELS,
@@ -12,7 +11,7 @@ from crossfx.frontends.paddle.rules.table import (
     channels_first,
 )
 from crossfx.ir import dtypes, ops
-from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.builder import Value
 
 
 @KERNELS.rule("batch_norm", "sync_batch_norm_")
@@ -23,19 +22,28 @@ def batch_norm(
     scale: Value | None,
     bias: Value | None,
     is_test: bool,
-    _momentum: float,
+    momentum: float,
     epsilon: float,
     data_format: str,
     use_global_stats: bool,
     trainable_statistics: bool,
 ) -> tuple[Value | None, ...]:
-    """The other results serve only the gradient."""
-    if not use_global_stats and (trainable_statistics or not is_test):
-        remedy = "Leave use_global_stats at its default." if is_test else EVAL_REMEDY
-        cause = Unsupported("it uses and updates the statistics of the batch", remedy)
-        Builder.current().refuse("pd_op.batch_norm", cause)
-    axis = 1 if data_format.startswith("NC") else -1
-    return ops.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon, axis=axis), *[None] * 5
+    """The next two results are the running statistics, if they change. The rest serve gradients."""
+    axis = 1 if data_format.startswith("NC") else x.ndim - 1
+    is_global = use_global_stats or (is_test and not trainable_statistics)
+    statistics = (mean, variance) if is_global else (None, None)
+    # Paddle's momentum is the share that the running statistics keep.
+    share = round(1 - momentum, 7)
+    y = ops.batch_norm(x, *statistics, scale, bias, epsilon=epsilon, axis=axis, momentum=share)
+    # A layer with use_global_stats=False updates them in eval mode too, but never reads them.
+    if is_global or (is_test and mean.node.op == "get_attr"):
+        return y, *[None] * 5
+    wide, others = ops.cast(x, dtype=mean.dtype), [each for each in range(x.ndim) if each != axis]
+    found = ops.mean(wide, axes=others), ops.variance(wide, axes=others)
+    updated = (
+        old * momentum + new * share for old, new in zip((mean, variance), found, strict=True)
+    )
+    return y, *updated, None, None, None
 
 
 @KERNELS.rule()

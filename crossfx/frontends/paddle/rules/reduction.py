@@ -53,6 +53,8 @@ def frobenius_norm(x: Value, axis: Any, keep_dim: bool, reduce_all: bool) -> Val
 
 @KERNELS.rule()
 def sum_(x: Value, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Value:
+    if isinstance(dtype, bool):  # Paddle also takes these two in Torch's order.
+        dtype, keepdim = None if keepdim is False else keepdim, dtype
     dtype = optional_dtype(dtype, "int64" if x.dtype in ("bool", "int32") else x.dtype)
     reduce = ops.any if dtype == "bool" else ops.sum
     return reduce(ops.cast(x, dtype=dtype), axes=_axes(x, axis), keepdims=keepdim)

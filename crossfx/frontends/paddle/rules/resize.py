@@ -114,7 +114,9 @@ def _interpolate(
 ) -> Value:
     """Paddle's code makes plain numbers of the sizes. It is left to reject what is not valid."""
     is_valid = x.ndim in _RANKS.get(mode.lower(), ()) and (size is None) != (scale_factor is None)
-    if not is_valid or antialias or (align_corners and mode.lower() == "nearest"):
+    # For these Paddle takes the sizes from the wrong axes, as its own code then does here.
+    is_misread = recompute_scale_factor and (data_format or "").upper().endswith("C")
+    if not is_valid or is_misread or antialias or (align_corners and mode.lower() == "nearest"):
         return NotImplemented
 
     def resize(x: Value) -> Value:

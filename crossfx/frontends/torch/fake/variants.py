@@ -52,4 +52,6 @@ def functional_variant(op: Any) -> Any:
 
 
 def _inputs(op: Any) -> list[tuple[str, str]]:
-    return [(a.name, str(a.type)) for a in op._schema.arguments if not a.is_out]
+    """``dropout_`` calls its tensor `self`, and ``dropout`` calls it `input`."""
+    arguments = [a for a in op._schema.arguments if not a.is_out]
+    return [("self" if a.name == "input" else a.name, str(a.type)) for a in arguments]

@@ -10,6 +10,7 @@ from crossfx.frontends.torch.rules.operands import as_operand, on_scalars_too
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
+from crossfx.ir.ops.training import DropoutKind
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -83,10 +84,19 @@ def hardtanh(self: Value, min_val: float, max_val: float) -> Value:
     return ops.clip(self, low=as_operand(min_val, self.dtype), high=as_operand(max_val, self.dtype))
 
 
-@rule("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
-def dropout(input_: Value, p: float, train: bool) -> Value:
-    refuse_training(train and p > 0)
-    return input_
+def _dropout(name: str, kind: DropoutKind) -> Callable[[Value, float, bool], Value]:
+    @rule(name)
+    def apply(input_: Value, p: float, train: bool) -> Value:
+        refuse_training(train and p > 0)
+        return ops.maybe_dropout(input_, p, kind)
+
+    return apply
+
+
+dropout = _dropout("dropout", "element")
+_dropout("feature_dropout", "channel")
+_dropout("alpha_dropout", "alpha")
+_dropout("feature_alpha_dropout", "channel_alpha")
 
 
 @rule("native_dropout")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +18,6 @@ from crossfx.frontends.torch.rules.operands import (
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.canonical.op import in_float32
 
 Function = Callable[..., Value]
 
@@ -75,8 +73,8 @@ unary("sgn", ops.sign)
 unary("neg", ops.negative)
 unary("reciprocal", lambda x: 1 / x)
 unary("exp2", lambda x: ops.power(2, x))
-unary("log2", in_float32(lambda x: ops.log(x) / math.log(2)))
-unary("log10", in_float32(lambda x: ops.log(x) / math.log(10)))
+unary("log2", lambda x: ops.logarithm(x, 2))
+unary("log10", lambda x: ops.logarithm(x, 10))
 unary("angle", ops.angle)
 unary("logical_not", ops.bitwise_not)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import in_float32
+from crossfx.ir.dims import Shape
 
 _REDUCTIONS: Any = ("none", "mean", "sum")
 
@@ -53,3 +55,32 @@ def _by_probability(
     if weight is not None:
         terms = terms * ops.along(weight, axis, logits.ndim)
     return ops.reduce_loss(-ops.sum(terms, axes=[axis]), _REDUCTIONS[reduction])
+
+
+@rule("ctc_loss")
+def ctc_loss(
+    log_probs: Value,
+    targets: Value,
+    input_lengths: Value | Shape,
+    target_lengths: Value | Shape,
+    blank: int,
+    reduction: int,
+    zero_infinity: bool,
+) -> Value:
+    """`targets` has a padded row for each sequence, or all their labels end to end."""
+    steps, counts = (_as_vector(lengths) for lengths in (input_lengths, target_lengths))
+    logs = log_probs if log_probs.ndim == 3 else ops.unsqueeze(log_probs, 1)
+    if targets.ndim == 1:
+        starts = ops.unsqueeze(ops.cumsum(counts, axis=0) - counts, 1)
+        targets = ops.take(targets, starts + ops.iota(size=targets.size), axis=0)
+    losses = ops.ctc_loss(logs, targets, steps, counts, blank)
+    losses = ops.where(losses == math.inf, 0, losses) if zero_infinity else losses
+    if _REDUCTIONS[reduction] == "mean":
+        losses = losses / ops.cast(ops.maximum(counts, 1), dtype=losses.dtype)
+    return ops.reduce_loss(ops.reshape(losses, shape=log_probs.shape[1:-1]), _REDUCTIONS[reduction])
+
+
+def _as_vector(lengths: Value | Shape) -> Value:
+    if isinstance(lengths, Value):
+        return ops.cast(ops.flatten(lengths), dtype="int64")
+    return ops.stack([ops.scalar(length, "int64") for length in lengths])

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from crossfx.frontends.torch.rules.activation import refuse_training
-from crossfx.frontends.torch.rules.table import rule
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Shape
@@ -11,39 +16,30 @@ from crossfx.ir.dims import Shape
 Results = tuple[Value | None, ...]
 
 
-@rule("batch_norm", ignores=("momentum", "cudnn_enabled"))
+@rule("batch_norm", ignores=("cudnn_enabled",))
 def batch_norm(
     input_: Value,
     weight: Value | None,
     bias: Value | None,
-    running_mean: Value | None,
-    running_var: Value | None,
-    training: bool,
     eps: float,
-) -> Value:
-    if training:
-        # A layer that keeps no statistics uses the batch's own in evaluation too.
-        refuse_training(running_mean is not None or running_var is not None)
-        running_mean, running_var = _statistics(input_, [0, *range(2, input_.ndim)], False)
-    return ops.batch_norm(input_, running_mean, running_var, weight, bias, epsilon=eps)
-
-
-@rule(
-    "native_batch_norm",
-    "_native_batch_norm_legit.no_stats",
-    "_native_batch_norm_legit_no_training",
-    ignores=("momentum",),
-)
-def native_batch_norm(
-    input_: Value,
-    weight: Value | None,
-    bias: Value | None,
-    eps: float,
+    momentum: float,
     running_mean: Value | None = None,
     running_var: Value | None = None,
     training: bool = False,
-) -> Results:
-    return batch_norm(input_, weight, bias, running_mean, running_var, training, eps), None, None
+) -> Value:
+    """In training `_with_updates` has written to the running statistics, and left them out."""
+    if input_.size == 0:
+        return input_
+    statistics = (None, None) if training else (running_mean, running_var)
+    return ops.batch_norm(input_, *statistics, weight, bias, epsilon=eps, momentum=momentum)
+
+
+@rule(
+    "native_batch_norm", "_native_batch_norm_legit.no_stats", "_native_batch_norm_legit_no_training"
+)
+@functools.wraps(batch_norm)
+def native_batch_norm(**arguments: Any) -> Results:
+    return batch_norm(**arguments), None, None
 
 
 @rule("instance_norm", ignores=("momentum", "cudnn_enabled"))
@@ -56,10 +52,43 @@ def instance_norm(
     use_input_stats: bool,
     eps: float,
 ) -> Value:
-    if not use_input_stats:
-        return ops.batch_norm(input_, running_mean, running_var, weight, bias, epsilon=eps)
-    refuse_training(running_mean is not None or running_var is not None)
-    return ops.instance_norm(input_, weight, bias, epsilon=eps)
+    if use_input_stats:
+        return ops.instance_norm(input_, weight, bias, epsilon=eps)
+    return ops.batch_norm(input_, running_mean, running_var, weight, bias, epsilon=eps)
+
+
+def _with_updates(name: str, first_axes: list[int]) -> None:
+    """These ops write to the running statistics, though their schemas do not say so."""
+
+    @decomposition(name)
+    def apply(
+        x: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        mean: Tensor | None,
+        variance: Tensor | None,
+        training: bool,
+        momentum: float,
+        *others: object,
+    ) -> object:
+        if not training or (mean is None and variance is None):
+            return NotImplemented
+        axes, wide = (
+            [*first_axes, *range(2, x.ndim)],
+            x.to(torch.promote_types(x.dtype, torch.float32)),
+        )
+        for running, found in (
+            (mean, wide.mean(axes, True)),
+            (variance, wide.var(axes, keepdim=True)),
+        ):
+            if running is not None and x.numel() != 0:
+                running.copy_(running * (1 - momentum) + found.mean(0).flatten() * momentum)
+        return getattr(torch.ops.aten, name)(x, weight, bias, None, None, True, momentum, *others)
+
+
+_with_updates("batch_norm", [0])
+_with_updates("native_batch_norm", [0])
+_with_updates("instance_norm", [])
 
 
 @rule("layer_norm", ignores=("cudnn_enable",))
@@ -76,8 +105,9 @@ def native_layer_norm(
     result = layer_norm(input_, normalized_shape, weight, bias, eps)
     if input_.dtype in dtypes.HALVES or 0 in normalized_shape:
         return result, None, None
-    mean, variance = _statistics(input_, list(range(-len(normalized_shape), 0)), True)
-    return result, mean, ops.rsqrt(variance + eps)
+    axes = range(-len(normalized_shape), 0)
+    variance = ops.variance(input_, axes=axes, keepdims=True)
+    return result, ops.mean(input_, axes=axes, keepdims=True), ops.rsqrt(variance + eps)
 
 
 @rule("group_norm", ignores=("cudnn_enabled",))
@@ -103,6 +133,11 @@ def rms_norm(
     return ops.rms_norm(input_, weight, axes=range(-len(normalized_shape), 0), epsilon=eps)
 
 
-def _statistics(x: Value, axes: list[int], keepdims: bool) -> tuple[Value, Value]:
-    x = ops.cast(x, dtype=dtypes.widened(x.dtype))
-    return ops.mean(x, axes=axes, keepdims=keepdims), ops.variance(x, axes=axes, keepdims=keepdims)
+@rule("embedding_renorm")
+def embedding_renorm(self: Value, indices: Value, max_norm: float, norm_type: float) -> Value:
+    """Shortens the rows that are looked up, as an embedding with `max_norm` first does."""
+    named = ops.checked_index(ops.flatten(indices), size=self.shape[0], wrap=True)
+    found = ops.take(self, named, axis=0)
+    norms = ops.vector_norm(found, order=norm_type, axes=[1], keepdims=True)
+    shortened = ops.where(norms > max_norm, found * (max_norm / (norms + 1e-7)), found)
+    return ops.scatter(self, named, shortened)

@@ -17,7 +17,12 @@ from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
 
 
-@rule("alias", "detach", "clone", "contiguous", "lift_fresh_copy")
+@rule("detach")
+def detach(self: Value) -> Value:
+    return ops.detach(self)
+
+
+@rule("alias", "clone", "contiguous", "lift_fresh_copy")
 def identity(self: Value) -> Value:
     return self
 
