@@ -14,6 +14,7 @@ import attrs
 from crossfx.errors import GraphError
 from crossfx.ir import nest, tables
 from crossfx.ir.node import OPCODES, Node
+from crossfx.ir.written import regions
 from crossfx.ir.written.effects import has_side_effect
 
 _FACTS = ("spec", "module_path", "source", "intercepted", "role", "parameter_count", "origins")
@@ -180,17 +181,13 @@ class Graph:
                 changed = True
         return changed
 
-    def outline(self, nodes: Iterable[Node], region: Any = None) -> Node:
+    def outline(self, nodes: Iterable[Node], region: regions.Region | None = None) -> Node:
         """Move a run of consecutive nodes into a subgraph, and return the node that calls it."""
-        from crossfx.ir.written.regions import outline
-
-        return outline(self, [self._own(node) for node in nodes], region)
+        return regions.outline(self, [self._own(node) for node in nodes], region)
 
     def inline(self, node: Node) -> list[Node]:
         """Replace a region's node by the nodes of its subgraph, and return them."""
-        from crossfx.ir.written.regions import inline
-
-        return inline(self, self._own(node))
+        return regions.inline(self, self._own(node))
 
     def copy(self, parent: Graph | None = None) -> Graph:
         """An independent graph with the same nodes and names."""

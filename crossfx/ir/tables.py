@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import operator
 import re
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,6 +11,7 @@ from tabulate import tabulate
 
 from crossfx.errors import InputError
 from crossfx.ir import nest
+from crossfx.ir.names import import_path
 from crossfx.ir.node import Node
 from crossfx.ir.specs import DimSpec, Spec, TensorSpec
 
@@ -28,16 +27,8 @@ def describe_target(target: Any) -> str:
     name = getattr(target, "__name__", None)
     if name is None or type(target).__str__ is not object.__str__:
         return _without_address(str(target))
-    if getattr(operator, name, None) is target:
-        return f"operator.{name}"
-    module = getattr(target, "__module__", None) or ""
-    package = module.partition(".")[0]
-    for home in (package, f"{package}.nn.functional", f"{package}._C_ops"):
-        members = getattr(sys.modules.get(home), "__dict__", {})
-        for spelling in (name.lstrip("_"), name):
-            if members.get(spelling) is target:
-                return spelling if home == "builtins" else f"{home}.{spelling}"
-    return f"{module}.{name}" if module else name
+    module = getattr(target, "__module__", None)
+    return import_path(target) or (f"{module}.{name}" if module else name)
 
 
 def describe_value(value: Any) -> str:

@@ -10,14 +10,16 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import attrs
 
 from crossfx.errors import GraphError
 from crossfx.ir import nest
-from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node
+
+if TYPE_CHECKING:
+    from crossfx.ir.graph import Graph
 
 
 class _HigherOrder:
@@ -81,7 +83,7 @@ def outline(graph: Graph, nodes: Sequence[Node], region: Region | None = None) -
     operands = _free_values(run)
     results = [node for node in run if not inside.issuperset(node.users)]
     specs = _none_one_or_tuple([node.spec for node in results])
-    body = Graph(graph)
+    body = type(graph)(graph)
     place: dict[str, Any] = {"module_path": _common_path(run), "source": run[0].source}
     with graph.inserting_before(run[0]):
         call = graph.call_function(
@@ -110,7 +112,7 @@ def branch(
     operands = list(
         dict.fromkeys(used for arm in arms.values() for used in _free_values(arm[0], arm[1]))
     )
-    bodies = {name: Graph(graph) for name in arms}
+    bodies = {name: type(graph)(graph) for name in arms}
     for name, (nodes, result) in arms.items():
         escaped = [node for node in nodes if not set(nodes).issuperset(node.users)]
         if escaped:
