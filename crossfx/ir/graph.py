@@ -4,33 +4,66 @@ from __future__ import annotations
 
 import contextlib
 import keyword
-import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from crossfx.errors import GraphError
-from crossfx.ir import nest, tables
+from crossfx.errors import CrossfxError, GraphError
+from crossfx.ir import drawing, nest, tables
 from crossfx.ir.node import OPCODES, Node
 from crossfx.ir.written import regions
 from crossfx.ir.written.effects import has_side_effect
 
-_FACTS = ("spec", "module_path", "source", "intercepted", "role", "parameter_count", "origins")
+_FACTS = (
+    "spec",
+    "module_path",
+    "source",
+    "intercepted",
+    "role",
+    "parameter_count",
+    "origins",
+    "scope",
+)
 
 
 @attrs.define
 class Namespace:
-    """What a graph shares with its subgraphs: the names in use, and a count of edits."""
+    """What a graph shares with its subgraphs: the names in use, a count of edits, and its hooks.
+
+    A trace sets `replay`, which gives each node its spec and returns the flops of each.
+    `specs_version` is the version at which the specs were last brought up to date.
+    """
 
     taken: set[str] = attrs.Factory(set)
     suffixes: Counter[str] = attrs.Factory(Counter)
     version: int = 0
+    resolve: Callable[[str], Any] | None = None
+    mutates: Callable[[Node], bool] | None = None
+    replay: Callable[[], tables.Flops] | None = None
+    specs_version: int = 0
+
+    def update_specs(self) -> None:
+        """A graph in the middle of an edit may not run. Its new nodes then stay without specs."""
+        if self.replay and self.specs_version != self.version:
+            self.flops()
+
+    def flops(self) -> tables.Flops | None:
+        replay, self.replay = self.replay, None  # It reads the specs that it is about to set.
+        try:
+            return replay() if replay else None
+        except CrossfxError:
+            return None
+        finally:
+            self.replay, self.specs_version = replay, self.version
 
     def claim(self, wanted: str) -> str:
-        stem = re.sub(r"\W", "_", wanted) or "node"
-        name = stem = f"_{stem}" if stem[0].isdigit() else stem
+        stem = unicodedata.normalize("NFKC", wanted) or "node"  # As Python reads a name.
+        if not stem.isidentifier():
+            stem = "".join(c if f"_{c}".isidentifier() else "_" for c in stem)
+        name = stem = stem if stem.isidentifier() else f"_{stem}"
         while name in self.taken or keyword.iskeyword(name):
             self.suffixes[stem] += 1
             name = f"{stem}_{self.suffixes[stem]}"
@@ -48,10 +81,24 @@ class Graph:
 
     def __init__(self, parent: Graph | None = None) -> None:
         self.namespace: Namespace = parent.namespace if parent else Namespace()
-        self.resolve: Callable[[str], Any] | None = parent.resolve if parent else None
-        self.mutates: Callable[[Node], bool] | None = parent.mutates if parent else None
         self._root = Node(self, "", "root", None)
         self._cursor: Node | None = None
+
+    @property
+    def resolve(self) -> Callable[[str], Any] | None:
+        return self.namespace.resolve
+
+    @resolve.setter
+    def resolve(self, resolve: Callable[[str], Any] | None) -> None:
+        self.namespace.resolve = resolve
+
+    @property
+    def mutates(self) -> Callable[[Node], bool] | None:
+        return self.namespace.mutates
+
+    @mutates.setter
+    def mutates(self, mutates: Callable[[Node], bool] | None) -> None:
+        self.namespace.mutates = mutates
 
     @property
     def nodes(self) -> list[Node]:
@@ -176,7 +223,7 @@ class Graph:
         for node in reversed(self.nodes):
             for subgraph in subgraphs(node).values():
                 changed |= subgraph.eliminate_dead_code()
-            if not node.users and node.op not in ("placeholder", "output") and not _writes(node):
+            if not node.users and node.op not in ("placeholder", "output") and not writes(node):
                 self.erase_node(node)
                 changed = True
         return changed
@@ -206,7 +253,48 @@ class Graph:
         return graph
 
     def lint(self) -> None:
-        """Raise GraphError unless the graph is well formed."""
+        """Raise GraphError unless the graph is well formed. Brings specs up to date with edits."""
+        self._check()
+        self.namespace.update_specs()
+
+    def tabular(self, columns: Sequence[str] | None = None) -> str:
+        """The graph as a table. `columns` are from `crossfx.ir.tables.COLUMN_NAMES`, or "all"."""
+        return self._table(columns, "simple")
+
+    def print_tabular(self, columns: Sequence[str] | None = None) -> None:
+        print(self.tabular(columns))
+
+    def to_dot(self, depth: int | None = None) -> str:
+        """The graph for Graphviz. A module that lies `depth` levels down is drawn as one box.
+
+        By default the depth is the greatest at which the picture fits on a page.
+        """
+        return drawing.to_dot(list(self._rows(0)), self.namespace.flops() or {}, depth)
+
+    def _repr_html_(self) -> str:
+        return self._table(None, "html")
+
+    def __str__(self) -> str:
+        return self.tabular()
+
+    def __repr__(self) -> str:
+        return f"<{len(self.nodes)} nodes>"
+
+    def _table(self, columns: Sequence[str] | None, style: str) -> str:
+        def count() -> tables.Flops:
+            calls = (node for node in self.walk() if node.op.startswith("call"))
+            return self.namespace.flops() or dict.fromkeys(calls)
+
+        self.namespace.update_specs()
+        return tables.render(list(self._rows(0)), columns, count, style)
+
+    def _rows(self, depth: int) -> Iterator[tables.Row]:
+        for node in self.nodes:
+            yield depth, node
+            for subgraph in subgraphs(node).values():
+                yield from subgraph._rows(depth + 1)
+
+    def _check(self) -> None:
         defined: set[Node] = set()
         names: set[str] = set()
         for node in self.nodes:
@@ -216,27 +304,8 @@ class Graph:
             defined.add(node)
             names.add(node.name)
             for subgraph in subgraphs(node).values():
-                subgraph.lint()
+                subgraph._check()
         _ = self.output_node
-
-    def tabular(self, columns: Sequence[str] | None = None) -> str:
-        """The graph as a table. `columns` are names from `crossfx.ir.tables.COLUMNS`, or "all"."""
-        return tables.render(self._rows(0), columns)
-
-    def print_tabular(self, columns: Sequence[str] | None = None) -> None:
-        print(self.tabular(columns))
-
-    def __str__(self) -> str:
-        return self.tabular()
-
-    def __repr__(self) -> str:
-        return f"<{len(self.nodes)} nodes>"
-
-    def _rows(self, depth: int) -> Iterator[tuple[int, Node]]:
-        for node in self.nodes:
-            yield depth, node
-            for subgraph in subgraphs(node).values():
-                yield from subgraph._rows(depth + 1)
 
     def _fault(self, node: Node, defined: set[Node], names: set[str]) -> str | None:
         if node.op not in OPCODES:
@@ -293,14 +362,15 @@ def subgraphs(node: Node) -> dict[str, Graph]:
 
 def facts_of(node: Node) -> dict[str, Any]:
     """What a copy of `node` keeps besides its call, as keywords for `create_node`."""
-    return {name: getattr(node, name) for name in _FACTS}
+    return {name: getattr(node, name) for name in _FACTS} | {"meta": dict(node.meta)}
 
 
-def _writes(node: Node) -> bool:
+def writes(node: Node) -> bool:
+    """Whether a node may do more than return a value."""
     mutates = node.graph.mutates
     if has_side_effect(node) or (mutates is not None and mutates(node)):
         return True
-    return any(_writes(inner) for graph in subgraphs(node).values() for inner in graph.nodes)
+    return any(writes(inner) for graph in subgraphs(node).values() for inner in graph.nodes)
 
 
 def _unlink(node: Node) -> None:

@@ -15,7 +15,12 @@ def import_path(target: object) -> str | None:
     package = "operator" if module == "_operator" else module.partition(".")[0]
     for home in _homes(package, module):
         # A function written in C may have its module's name in front, as fft_rfft has.
-        for spelling in (name.lstrip("_"), name, name.removeprefix(home.rpartition(".")[2] + "_")):
+        for spelling in (
+            name.strip("_"),
+            name.lstrip("_"),
+            name,
+            name.removeprefix(home.rpartition(".")[2] + "_"),
+        ):
             if _members(home).get(spelling) is target:
                 return f"{home}.{spelling}".removeprefix("builtins.")
     return None
@@ -24,7 +29,9 @@ def import_path(target: object) -> str | None:
 def _homes(package: str, module: str) -> Iterator[str]:
     """Where to look, best first. Both frameworks keep the functions of layers in nn.functional."""
     yield from (package, f"{package}.nn.functional")
-    children = [name for name, value in _members(package).items() if issubclass(type(value), ModuleType)]
+    children = [
+        name for name, value in _members(package).items() if issubclass(type(value), ModuleType)
+    ]
     for name in sorted(children, key=lambda name: (name.startswith("_"), name)):
         yield f"{package}.{name}"
     yield module

@@ -31,14 +31,14 @@ class Node:
     `role` is "parameter", "buffer" or "constant" for a get_attr node. `parameter_count` counts
     the elements of the parameters that the node fetches, or that its layer holds. `origins` are
     the written nodes behind a canonical node. `scope` has the layer calls that were running
-    when a written node was recorded.
+    when a written node was recorded. `meta` is for the user's own notes.
     """
 
     graph: Graph
     name: str = attrs.field(on_setattr=_edit)
     op: str = attrs.field(on_setattr=_edit)
     target: Any = attrs.field(on_setattr=_edit)
-    spec: Spec = None
+    _spec: Spec = None
     module_path: str = ""
     source: Source | None = None
     intercepted: bool = False
@@ -46,6 +46,7 @@ class Node:
     parameter_count: int = 0
     origins: tuple[Origin, ...] = ()
     scope: tuple[Frame, ...] = ()
+    meta: dict[str, object] = attrs.Factory(dict)
     _args: tuple[Any, ...] = attrs.field(init=False, default=())
     _kwargs: dict[str, Any] = attrs.field(init=False, factory=dict)
     _inputs: dict[Node, None] = attrs.field(init=False, factory=dict)
@@ -53,6 +54,17 @@ class Node:
     next: Node = attrs.field(init=False, default=attrs.Factory(lambda self: self, takes_self=True))
     prev: Node = attrs.field(init=False, default=attrs.Factory(lambda self: self, takes_self=True))
     erased: bool = attrs.field(init=False, default=False)
+
+    @property
+    def spec(self) -> Spec:
+        """What is known of the value. A node that an edit added gets it on first use."""
+        if self._spec is None:
+            self.graph.namespace.update_specs()
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: Spec) -> None:
+        self._spec = spec
 
     @property
     def args(self) -> tuple[Any, ...]:

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
 
 from crossfx.errors import InputError
 from crossfx.ir import nest
+from crossfx.ir.dims import Dim
 from crossfx.ir.names import import_path
 from crossfx.ir.node import Node
+from crossfx.ir.source import path_parts
 from crossfx.ir.specs import DimSpec, Spec, TensorSpec
+
+# A node, with the depth of its subgraph.
+Row = tuple[int, Node]
+# None is a count that is not known, such as that of an intercepted layer.
+Flops = Mapping[Node, Dim | None]
 
 _LONGEST_CONSTANT = 60
 
@@ -88,23 +95,54 @@ COLUMNS: dict[str, Callable[[Node], str]] = {
     "module_path": lambda node: node.module_path,
     "source": lambda node: node.source.brief if node.source else "",
 }
+COLUMN_NAMES = (*COLUMNS, "flops")
 _ALIASES = {"op": "opcode", "parameters": "params", "module": "module_path"}
 _FX_COLUMNS = ("opcode", "name", "target", "args", "kwargs")
 
 
-def render(rows: Iterable[tuple[int, Node]], columns: Sequence[str] | None = None) -> str:
-    """A table of nodes, each given with the depth of its subgraph."""
-    rows = list(rows)
+def render(
+    rows: Sequence[Row], columns: Sequence[str] | None, count: Callable[[], Flops], style: str
+) -> str:
+    """A table of nodes in one of tabulate's styles. With flops, their totals follow it."""
     if columns is None:
         has_specs = any(COLUMNS["shape"](node) for _, node in rows)
         columns = (*_FX_COLUMNS, "shape", "dtype") if has_specs else _FX_COLUMNS
     elif isinstance(columns, str):
-        columns = list(COLUMNS) if columns == "all" else re.split(r"\s*,\s*", columns)
-    unknown = [column for column in columns if _ALIASES.get(column, column) not in COLUMNS]
+        columns = COLUMN_NAMES if columns == "all" else re.split(r"\s*,\s*", columns)
+    unknown = [column for column in columns if _ALIASES.get(column, column) not in COLUMN_NAMES]
     if unknown or not columns:
-        raise InputError(f"there are no columns {unknown}. Choose from {', '.join(COLUMNS)}.")
-    cells = [COLUMNS[_ALIASES.get(column, column)] for column in columns]
+        raise InputError(f"there are no columns {unknown}. Choose from {', '.join(COLUMN_NAMES)}.")
+    flops = count() if "flops" in columns else {}
+    cell_of = {**COLUMNS, "flops": lambda node: _describe_flops([flops.get(node, 0)])}
+    cells = [cell_of[_ALIASES.get(column, column)] for column in columns]
     table = [
         ["  " * depth + cells[0](node), *(cell(node) for cell in cells[1:])] for depth, node in rows
     ]
-    return tabulate(table, headers=list(columns), disable_numparse=True, preserve_whitespace=True)
+    tables = [(columns, table), *([_totals(flops)] if "flops" in columns else [])]
+    return "\n\n".join(
+        tabulate(body, list(headers), style, disable_numparse=True, preserve_whitespace=True)
+        for headers, body in tables
+    )
+
+
+def total_flops(counts: Iterable[Dim | None]) -> tuple[Dim, bool]:
+    """The sum of the counts that are known, and whether that is all of them."""
+    counts = list(counts)
+    known = [count for count in counts if count is not None]
+    return sum(known, 0), len(known) == len(counts)
+
+
+def _describe_flops(counts: Iterable[Dim | None]) -> str:
+    total, is_whole = total_flops(counts)
+    return " + ".join(([] if total == 0 else [str(total)]) + ([] if is_whole else ["?"]))
+
+
+def _totals(flops: Flops) -> tuple[Sequence[str], list[list[str]]]:
+    """A layer that is one row of the table above gets no total."""
+    by_module: dict[str, list[Dim | None]] = {}
+    for node, count in flops.items():
+        parts = path_parts(node.module_path)[: -1 if node.op == "call_module" else None]
+        for length in range(1, len(parts) + 1) if count != 0 else ():
+            by_module.setdefault(".".join(parts[:length]), []).append(count)
+    rows = [[path, _describe_flops(counts)] for path, counts in by_module.items()]
+    return ("module", "flops"), [*rows, ["total", _describe_flops(flops.values()) or "0"]]
