@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import base64
+import functools
 import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from crossfx.api.inputs import as_call, bind_inputs, is_example
-from crossfx.errors import InputError
+from crossfx.errors import CrossfxError, InputError
 from crossfx.frontends.common.protocol import Capture
 from crossfx.frontends.common.randomness import without_host_randomness
-from crossfx.ir import nest
+from crossfx.ir import drawing, nest
 from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.dims import Dim
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
+from crossfx.ir.passes.flops import count_flops
+from crossfx.ir.tables import Flops, total_flops
+from crossfx.ir.written.code import write_code
 from crossfx.runtime import frameworks
 from crossfx.storage.graph_file import save_graph
 
@@ -25,6 +31,9 @@ class Traced:
     def __init__(self, source: Capture | CanonicalGraph) -> None:
         self._source = source
         self._canonical: tuple[int, CanonicalGraph] | None = None
+        # What `trace` was given as model and rules, and the graph's version before any edit.
+        self._origin: tuple[object, object, int] | None = None
+        _attach_replay(source)
 
     @property
     def graph(self) -> Graph:
@@ -38,24 +47,116 @@ class Traced:
             return canonicalize(self)
         return self._canonical[1]
 
+    @property
+    def code(self) -> str:
+        """`graph` as it now stands, as the source of a ``forward`` method."""
+        capture = written_capture(self, "code")
+        self.graph.lint()
+        return write_code(self.graph, capture.framework.dialect).source
+
     def module(self) -> Any:
         """An ``fx.GraphModule`` or ``paddle.nn.Layer`` that runs `graph` as it now stands.
 
-        It shares the model's weights, and trains.
+        It shares the model's weights, and trains. Replacing a layer in it leaves the model alone.
         """
-        if not isinstance(self._source, Capture):
-            raise InputError(
-                "a loaded graph has no framework code to run. Compile it, or trace the model."
-            )
+        capture = written_capture(self, "module()")
         self.graph.lint()
-        return self._source.module()
+        return capture.module()
+
+    def get_submodule(self, path: str) -> Any:
+        """The layer at a dotted path: one that `add_submodule` added, or else the model's own."""
+        try:
+            layer = written_capture(self, "get_submodule()").fetch(path)
+        except AttributeError:
+            layer = None
+        if not _is_layer(layer):
+            raise _NoSuchLayerError(
+                f"there is no layer at {path!r}. Give a path from the table's module_path column."
+            )
+        return layer
+
+    def add_submodule(self, path: str, layer: object) -> bool:
+        """Give a layer a path, for ``graph.call_module``. The model is not changed.
+
+        A path that is taken now leads to `layer`, so the nodes that name it call that instead.
+        """
+        capture = written_capture(self, "add_submodule()")
+        if not isinstance(path, str) or not all(path.split(".")):
+            raise InputError(f"{path!r} is not a path. Give a name such as 'head' or 'body.extra'.")
+        if not _is_layer(layer) or frameworks.of_model(layer) is not capture.framework:
+            raise InputError(
+                f"cannot add a {type(layer).__name__} to a {capture.framework.name.title()} trace. "
+                "Pass a module or layer of that framework."
+            )
+        for node in self.graph.walk():
+            if node.op == "call_module" and path.startswith(f"{node.target}."):
+                raise InputError(
+                    f"{path} lies inside {node.target}, which the graph calls as a whole. "
+                    f"Change a copy of that layer, and add the copy as {node.target!r}."
+                )
+        capture.add(path, layer)
+        self.graph.touch()
+        return True
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the canonical graph and its weights to one file, for `load`."""
         save_graph(canonicalize(self), path)
 
+    def _repr_html_(self) -> str:
+        """For notebooks: the picture, where Graphviz is installed, above the table."""
+        table = self.graph._repr_html_()
+        try:
+            picture = base64.b64encode(drawing.render(self.graph.to_dot(), "svg")).decode()
+        except CrossfxError:
+            return table
+        image = f'<img alt="the graph" src="data:image/svg+xml;base64,{picture}">'
+        return f"{image}<details><summary>{len(self.graph.nodes)} nodes</summary>{table}</details>"
+
     def __repr__(self) -> str:
         return f"<Traced: {len(self.graph.nodes)} nodes>"
+
+
+class _NoSuchLayerError(InputError, AttributeError):
+    """Also what torch.fx raises."""
+
+
+def _is_layer(value: object) -> bool:
+    return (
+        hasattr(value, "state_dict") and hasattr(value, "forward") and not isinstance(value, type)
+    )
+
+
+def _attach_replay(source: Capture | CanonicalGraph) -> None:
+    """Lets a graph work out its flops, and its specs after an edit."""
+    if isinstance(source, CanonicalGraph):
+        source.namespace.replay = functools.partial(count_flops, source)
+    elif source.inputs is not None:
+        source.graph.namespace.replay = functools.partial(_written_flops, source)
+        source.graph.namespace.specs_version = source.graph.version
+
+
+def _written_flops(capture: Capture) -> Flops:
+    capture.graph.lint()
+    counts: dict[str, list[Dim | None]] = {}
+    for node, count in count_flops(capture.canonicalize()).items():
+        if node.origins:
+            counts.setdefault(node.origins[0].node, []).append(count)
+    totals = {node: total_flops(counts.get(node.name, ())) for node in capture.graph.walk()}
+    return {node: total if is_whole else None for node, (total, is_whole) in totals.items()}
+
+
+def written_capture(traced: Traced, purpose: str) -> Capture:
+    """The frontend's side of a trace, for what a loaded graph cannot do."""
+    if not isinstance(traced, Traced):
+        raise InputError(
+            f"{purpose} got a {type(traced).__name__}. Pass it crossfx.trace(model, inputs)."
+        )
+    if not isinstance(traced._source, Capture):
+        raise InputError(
+            f"a loaded graph has no framework code, which {purpose} needs. "
+            "Compile it, or trace the model."
+        )
+    return traced._source
 
 
 def capture_of(traced: Traced) -> Capture | None:
@@ -75,6 +176,7 @@ def canonicalize(traced: Traced) -> CanonicalGraph:
         )
     capture.graph.lint()
     graph = capture.canonicalize()
+    _attach_replay(graph)
     traced._canonical = (capture.graph.version, graph)
     return graph
 
@@ -90,13 +192,15 @@ def trace(
 
     Args:
         model: A ``torch.nn.Module``, ``fx.GraphModule``, ``ExportedProgram``, ``paddle.nn.Layer``,
-            or a function of either framework's tensors.
+            or a function of either framework's tensors. Or a `Traced`, to trace its model anew.
         inputs: One value, a tuple (positional) or a dict (keywords) of tensors, NumPy arrays,
             TensorSpecs, containers and constants. Without it the graph has no specs.
         intercept: Layer classes, class names, module-path globs, functions or `where` rules. A
             match stays one opaque node.
         dynamic: ``{input position or name: {axis: "name"}}``, for the sizes that vary.
     """
+    if isinstance(model, Traced):
+        model, intercept = _model_behind(model, intercept)
     interception = Interception(intercept)
     call = None if inputs is None else as_call(inputs)
     framework = frameworks.of_model(model, nest.leaves(nest.pack(call, is_example)))
@@ -110,5 +214,13 @@ def trace(
 
     home = os.path.dirname(sys.modules[framework.name].__file__ or "") + os.sep
     traced = Traced(without_host_randomness(capture, lambda file: file.startswith(home)))
+    traced._origin = (model, interception.rules, traced.graph.version)
     interception.warn_about_unused_rules()
     return traced
+
+
+def _model_behind(traced: Traced, intercept: object) -> tuple[object, object]:
+    written_capture(traced, "trace()")
+    if traced._origin is None or traced._origin[2] != traced.graph.version:
+        raise InputError("the graph has been edited since it was traced. Trace its .module().")
+    return traced._origin[0], intercept or traced._origin[1]

@@ -10,9 +10,7 @@ import os
 import re
 from collections.abc import Callable
 
-from crossfx.api.compiling import Compiled
-from crossfx.api.loading import load
-from crossfx.api.tracing import Traced
+from crossfx.api.loading import load, open_model
 from crossfx.cli.importing import import_object, running_user_code
 from crossfx.errors import InputError
 from crossfx.storage.checkpoints import SUFFIXES, load_checkpoint
@@ -46,8 +44,8 @@ def load_target(text: str, arg_texts: list[str], checkpoint: str | None, side: s
     """A model, a `Traced` or a `Compiled`."""
     prefix = f"--{side}-" if side else "--"
     keywords = dict(_parse_keyword(arg, f"{prefix}arg") for arg in arg_texts)
-    model = _load_file(text, prefix) if ":" not in text or os.path.exists(text) else None
-    model = import_object(text) if model is None else model
+    is_file = ":" not in text or os.path.exists(text)
+    model = _load_file(text, prefix) if is_file else import_object(text)
     if callable(model) and _is_factory(model, bool(keywords or checkpoint)):
         model = _build(text, model, keywords, f"{prefix}arg")
     elif keywords:
@@ -55,7 +53,7 @@ def load_target(text: str, arg_texts: list[str], checkpoint: str | None, side: s
             f"{text} is a model already, so {prefix}arg has nothing to go to. "
             "Name the class or function that builds it."
         )
-    if checkpoint and isinstance(model, Traced | Compiled):
+    if checkpoint and is_file:
         raise InputError(f"{text} holds its own weights. Leave out {prefix}checkpoint.")
     if checkpoint:
         load_checkpoint(model, os.path.expanduser(checkpoint))
@@ -63,6 +61,9 @@ def load_target(text: str, arg_texts: list[str], checkpoint: str | None, side: s
 
 
 def _load_file(text: str, prefix: str) -> object:
+    text = os.path.expanduser(text)
+    if (saved := open_model(text)) is not None:
+        return saved
     if text.endswith(".py") or not os.path.exists(text):
         raise InputError(f"{text} names no model. Give {TARGET_HELP}.")
     if text.lower().endswith(SUFFIXES):

@@ -1,95 +1,237 @@
-"""A written graph as a `paddle.nn.Layer`."""
+"""A written graph as a `paddle.nn.Layer` that runs generated code."""
 
 from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Sequence
-from typing import Any
+import types
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
+import attrs
 import paddle
+from paddle.base.framework import EagerParamBase
 
-from crossfx.errors import InputError
+from crossfx.errors import CrossfxWarning, InputError
+from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.rebuilding import LayerTables, Numbered, install_members
 from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.model import Members, follow
-from crossfx.frontends.paddle.trace.calls import callee_of
-from crossfx.frontends.paddle.trace.patches import Args, Kwargs
-from crossfx.ir import nest
+from crossfx.frontends.paddle.model import follow
+from crossfx.frontends.paddle.trace.calls import PyLayerCall, callee_of
+from crossfx.ir import dims, nest
 from crossfx.ir.contract import CallContract
 from crossfx.ir.graph import Graph, subgraphs
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
+from crossfx.ir.written.code import Code, Dialect, bind_call, defaults_of, signature_of, write_code
 from crossfx.ir.written.interpreter import Interpreter
+
+_TABLES = LayerTables(
+    paddle.nn.Layer,
+    paddle.Tensor,
+    "_sub_layers",
+    "_non_persistable_buffer_names_set",
+    lambda member: isinstance(member, EagerParamBase),
+)
+# The key in a layer's __dict__, which no sublayer can have taken.
+_PROGRAM = "<program>"
+
+
+def _spell(value: object) -> str | None:
+    if isinstance(value, paddle.base.core.DataType) and hasattr(paddle, value.name.lower()):
+        return f"paddle.{value.name.lower()}"
+    is_cpu = isinstance(value, paddle.base.core.Place) and value.is_cpu_place()
+    return "paddle.CPUPlace()" if is_cpu or isinstance(value, paddle.CPUPlace) else None
+
+
+DIALECT = Dialect(
+    "paddle",
+    "paddle.static.nn.cond",
+    _TABLES.sublayers,
+    _spell,
+    lambda target: target.py_layer.apply if isinstance(target, PyLayerCall) else target,
+)
 
 
 class GraphRunner(Interpreter):
     """Runs a graph so that a trace sees all of it: kernels, and both arms of a branch."""
 
-    def run_node(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
+    def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> object:
         if node.op == "call_function" and not subgraphs(node):
             return callee_of(node.op, node.target, self.fetch)(*args, **kwargs)
         return super().run_node(node, args, kwargs)
 
     def run_branch(
-        self, node: Node, predicate: Any, then: Graph, otherwise: Graph, operands: Sequence[Any]
-    ) -> Any:
+        self,
+        node: Node,
+        predicate: object,
+        then: Graph,
+        otherwise: Graph,
+        operands: Sequence[object],
+    ) -> object:
         return paddle.static.nn.cond(
             predicate, lambda: self.run(then, operands), lambda: self.run(otherwise, operands)
         )
 
 
-class GraphLayer(paddle.nn.Layer):
-    """Holds the model's own sublayers and tensors, under the same names.
+class _PlaceKeepingRunner(GraphRunner):
+    """Gives a trace of the module the model's own module paths and lines."""
+
+    def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> object:
+        place = TraceLocation.current()
+        assert place is not None
+        outer, place.replayed = place.replayed, node.source
+        try:
+            with place.inside(node.module_path):
+                return super().run_node(node, args, kwargs)
+        finally:
+            place.replayed = outer
+
+
+@attrs.frozen
+class _Program:
+    """What a GraphLayer runs, and for which calls that holds.
+
+    With `takes_any_size`, the contract is checked as if each size were 1. A copy has no `graph`.
+    """
+
+    code: Code
+    signature: inspect.Signature
+    contract: CallContract | None
+    takes_any_size: bool
+    graph: Graph | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Program, (self.code, self.signature, self.contract, self.takes_any_size)
+
+
+class _Forward:
+    """A layer's own generated function. As with a method, `to_static` can put another over it."""
+
+    def __get__(self, layer: GraphLayer | None, owner: type) -> object:
+        if layer is None:
+            return self
+        graph, place = vars(layer)[_PROGRAM].graph, TraceLocation.current()
+        if graph is None or place is None or place.module_path:
+            return types.MethodType(vars(layer)["<forward>"], layer)
+        return lambda *args: _PlaceKeepingRunner(lambda path: follow(layer, path)).run(graph, args)
+
+
+class Holder(Numbered, paddle.nn.Layer):
+    """Stands where the model has a layer that was traced through, and holds what that used."""
+
+
+class _Indexed(Protocol):
+    root: object
+
+
+class GraphLayer(Numbered, paddle.nn.Layer):
+    """Runs the code of a graph on the model's weights, which it holds under the same names.
 
     It takes any sizes, unless the model's code read them while it was traced.
     """
 
+    forward = _Forward()
+
     def __init__(
-        self, graph: Graph, members: Members, inputs: Inputs | None, reads_sizes: bool
+        self, graph: Graph, model: _Indexed, inputs: Inputs | None, reads_sizes: bool
     ) -> None:
         super().__init__()
-        # Past Layer.__setattr__, and under names that no sublayer can have taken.
-        self.__dict__.update({"<graph>": graph, "<contract>": _contract(inputs, reads_sizes)})
-        root = members.root
-        if root is not None:
-            self.training = root.training
-            for table in _TABLES:
-                getattr(self, table).update(getattr(root, table))
-        for name, outsider in members.outsiders.items():
-            setattr(self, name, outsider)
+        self.training = getattr(model.root, "training", True)
+        install_members(self, graph, model.root, _TABLES, Holder)
+        signature = signature_of(graph.placeholders, defaults_of(graph))
+        contract, takes_any_size = None, False
+        if inputs and list(inputs.specs) == [node.target for node in graph.placeholders]:
+            takes_any_size = not reads_sizes and not inputs.shapes.examples
+            contract = _of_any_size(inputs.contract) if takes_any_size else inputs.contract
+        self._load(_Program(write_code(graph, DIALECT), signature, contract, takes_any_size, graph))
 
     def call_signature(self) -> inspect.Signature:
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        names = [node.target for node in vars(self)["<graph>"].placeholders]
-        return inspect.Signature([inspect.Parameter(name, kind) for name in names])
+        return self._program().signature
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        graph, contract = vars(self)["<graph>"], vars(self)["<contract>"]
-        if contract is not None and list(contract.specs) == list(self.call_signature().parameters):
+    def check_call(self, args: Arguments, kwargs: Keywords) -> list[object]:
+        """A value for each placeholder. Raises InputError if the trace does not hold for them."""
+        contract, signature = self._program().contract, self._program().signature
+        if contract is not None:
             arguments = contract.bind(args, kwargs)
-            contract.match(arguments, _spec_of)
-        else:
-            try:
-                arguments = self.call_signature().bind(*args, **kwargs).arguments
-            except TypeError as error:
-                raise InputError(f"{error}. Pass {self.call_signature()}, as traced.") from None
-        return GraphRunner(lambda path: follow(self, path)).run(graph, list(arguments.values()))
+            if paddle.in_dynamic_mode():
+                contract.match(arguments, self._describer())
+            return list(arguments.values())
+        return bind_call(signature, args, kwargs)
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        return super().__call__(*self.check_call(args, kwargs))
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the function, or what `to_static` made of it, since neither can be pickled."""
+        state = {key: x for key, x in vars(self).items() if key not in ("<forward>", "forward")}
+        return {**state, "_original_funcs": {}}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._load(self._program())
+
+    def _program(self) -> _Program:
+        return vars(self)[_PROGRAM]
+
+    def _load(self, program: _Program) -> None:
+        forward = program.code.starting_with("check_if_static", _check_if_static).compile()
+        vars(self).update({_PROGRAM: program, "<forward>": forward})
+        if "code" not in self._sub_layers | self._parameters | self._buffers:
+            vars(self)["code"] = program.code.source
+
+    def _describer(self) -> Callable[[object], TensorSpec | None]:
+        takes_any_size = self._program().takes_any_size
+
+        def describe(value: object) -> TensorSpec | None:
+            if not isinstance(value, paddle.Tensor | paddle.pir.Value):
+                return None
+            if takes_any_size:
+                return TensorSpec([1] * value.ndim, bridge.dtype_name(value.dtype))
+            return bridge.spec_of(value)
+
+        return describe
 
 
-_TABLES = ("_sub_layers", "_parameters", "_buffers", "_non_persistable_buffer_names_set")
+@paddle.jit.not_to_static
+def _check_if_static(layer: GraphLayer, *values: object) -> None:
+    """`paddle.jit.save` calls only `forward`, and the program that it writes checks nothing."""
+    if paddle.in_dynamic_mode():
+        return
+    contract = layer._program().contract
+    if contract is None:
+        return
+    if layer._program().takes_any_size:
+        contract.match(dict(zip(contract.specs, values, strict=True)), layer._describer())
+        return
+    given = nest.leaves(nest.pack(values, _is_static), paddle.pir.Value)
+    traced = nest.leaves(dict(contract.specs), TensorSpec)
+    for value, spec in zip(given, traced, strict=False):
+        pairs = list(zip(value.shape, spec.shape, strict=False))
+        fits = all(size == dim or dims.symbol_name(dim) for size, dim in pairs)
+        if not fits or value.ndim != spec.ndim or bridge.dtype_name(value.dtype) != spec.dtype:
+            raise InputError(
+                f"an input is declared as {bridge.dtype_name(value.dtype)}{value.shape}, but the "
+                f"trace holds only for {spec}. Declare that, or trace with dynamic=."
+            )
+    if contract.guards:
+        guards = " and ".join(map(str, contract.guards))
+        message = f"the trace holds only when {guards}, which a static program will not check."
+        warnings.warn(message, CrossfxWarning, stacklevel=2)
 
 
-def _spec_of(value: Any) -> TensorSpec | None:
-    return bridge.spec_of(value) if isinstance(value, paddle.Tensor) else None
+def _is_static(value: object) -> bool:
+    return isinstance(value, paddle.pir.Value)
 
 
-def _contract(inputs: Inputs | None, reads_sizes: bool) -> CallContract | None:
-    if inputs is None or reads_sizes or inputs.shapes.examples:
-        return inputs.contract if inputs else None
+def _of_any_size(contract: CallContract) -> CallContract:
     names = (f"size{index}" for index in itertools.count())
 
     def of_any_size(spec: TensorSpec) -> TensorSpec:
-        return TensorSpec([size and next(names) for size in spec.shape], spec.dtype)
+        return TensorSpec([next(names) for _ in spec.shape], spec.dtype)
 
-    return CallContract(nest.map_leaves(of_any_size, dict(inputs.specs), TensorSpec), {})
+    specs = nest.map_leaves(of_any_size, dict(contract.specs), TensorSpec)
+    return attrs.evolve(contract, specs=specs, guards={})

@@ -29,7 +29,7 @@ class Interpreter:
         for node in nodes:
             if node.op == "placeholder":
                 continue
-            args, kwargs = _substitute(node.arguments, values)
+            args, kwargs = substitute(node.arguments, values)
             if node.op == "output":
                 return args[0]
             values[node] = self.run_node(node, args, kwargs)
@@ -61,17 +61,17 @@ class Interpreter:
         return self.run(then if predicate else otherwise, operands)
 
 
-def _substitute(value: Any, values: dict[Node, Any]) -> Any:
+def substitute(value: Any, values: dict[Node, Any]) -> Any:
     """Containers that are values of nodes pass through as they are, so their identity is kept."""
     container = type(value)
     if container is Node:
         return values[value]
     if container is tuple or container is list:
-        return container([_substitute(item, values) for item in value])
+        return container([substitute(item, values) for item in value])
     if container is dict:
-        return {key: _substitute(item, values) for key, item in value.items()}
+        return {key: substitute(item, values) for key, item in value.items()}
     if container is slice:
-        return slice(*_substitute((value.start, value.stop, value.step), values))
+        return slice(*substitute((value.start, value.stop, value.step), values))
     if container is nest.Record:
-        return nest.Record(value.kind, value.form, _substitute(value.fields, values)).build()
+        return nest.Record(value.kind, value.form, substitute(value.fields, values)).build()
     return value

@@ -2,101 +2,93 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import fx, nn
 
-from crossfx.frontends.torch.model import Model
-from crossfx.frontends.torch.trace import patches
+from crossfx.frontends.common.rebuilding import LayerTables, install_members
+from crossfx.frontends.torch.fx.modules import Block, Holder, TracedGraphModule, stand_in
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, subgraphs
+from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
-from crossfx.ir.specs import tensor_specs
-from crossfx.ir.written.regions import Branch, Region
+from crossfx.ir.source import path_parts
+from crossfx.ir.specs import DimSpec
+from crossfx.ir.written.code import defaults_of
+from crossfx.ir.written.operators import as_operator
 
 # What fx can spell in the code that it generates.
 _LITERALS = (
     *(type(None), type(...), bool, int, float, complex, str),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
+_TABLES = LayerTables(
+    nn.Module,
+    torch.Tensor,
+    "_modules",
+    "_non_persistent_buffers_set",
+    lambda member: isinstance(member, nn.Parameter),
+)
 
 
-class Block(nn.Module):
-    """Runs a region or a branch. The layers in its bodies are registered at their own paths."""
-
-    def __init__(
-        self, target: Region | Branch, bodies: dict[str, fx.GraphModule], module_path: str
-    ) -> None:
-        super().__init__()
-        self.target, self.bodies, self.module_path = target, bodies, module_path
-
-    def forward(self, *operands: Any) -> Any:
-        if isinstance(self.target, Region):
-            with self.target.context():
-                return self.bodies["body"](*operands)
-        predicate, *rest = operands
-        then, otherwise = (functools.partial(body, *rest) for body in self.bodies.values())
-        session = patches.ACTIVE.get()
-        if session is not None:
-            return session.cond(predicate, then, otherwise)
-        return then() if predicate else otherwise()
+class _Indexed(Protocol):
+    root: nn.Module
 
 
-def export_module(graph: Graph, model: Model) -> fx.GraphModule:
-    """The layers and weights are the model's own."""
-    module = _Exporter(model).export(graph)
+def export_module(graph: Graph, model: _Indexed) -> fx.GraphModule:
+    """The weights, and the layers that hold no others, are the model's own."""
+    module = TracedGraphModule(nn.Module(), fx.Graph())
     module.training = model.root.training
-    return module
+    install_members(module, graph, model.root, _TABLES, Holder)
+    return _Exporter(module, module).export(graph, defaults_of(graph))
 
 
 class _Exporter:
-    def __init__(self, model: Model, root: nn.Module | None = None) -> None:
-        self._model = model
-        self._module = fx.GraphModule(nn.Module(), fx.Graph())
-        self._root = root or self._module
+    """Writes one graph or body into `module`. All of them keep their members in `root`."""
+
+    def __init__(self, module: fx.GraphModule, root: fx.GraphModule) -> None:
+        self._module, self._root = module, root
         self._graph = fx.Graph()
         self._values: dict[Node, fx.Node] = {}
 
-    def export(self, graph: Graph) -> fx.GraphModule:
-        paths = {node.target for node in graph.walk() if node.op in ("get_attr", "call_module")}
-        for node in graph.walk():
-            if node.op in ("get_attr", "call_module") and not _has_ancestor_in(paths, node.target):
-                self._install(node.target, self._model.fetch(node.target))
-        defaults = _defaults(graph) if self._root is self._module else {}
+    def export(self, graph: Graph, defaults: dict[Node, object]) -> fx.GraphModule:
         for node in graph.nodes:
             self._values[node] = self._copy(node, defaults)
+            _describe(self._values[node], node)
         self._module.graph = self._graph
         return self._module
 
-    def _copy(self, node: Node, defaults: dict[Node, tuple[Any]]) -> fx.Node:
-        op, target = node.op, node.target
-        args = defaults.get(node) or self._argument(node.args)
-        bodies = {
-            name: _Exporter(self._model, self._root).export(body)
-            for name, body in subgraphs(node).items()
-        }
-        kwargs = {} if bodies else self._argument(dict(node.kwargs))
-        if bodies:
-            op, target = (
-                "call_module",
-                self._add(node.name, Block(target, bodies, node.module_path)),
-            )
+    def _copy(self, node: Node, defaults: dict[Node, object]) -> fx.Node:
+        op, target, args, kwargs = node.op, node.target, node.args, dict(node.kwargs)
+        kind = None
+        if node in defaults:
+            args, kind = (defaults[node],), None if node.users else type(defaults[node])
+        elif op == "placeholder" and isinstance(node.spec, DimSpec):
+            kind = int
+        elif subgraphs(node):
+            bodies = {name: self._body(body) for name, body in subgraphs(node).items()}
+            block = Block(target, bodies, node.module_path)
+            op, target, kwargs = "call_module", self._add(node.name, block), {}
+        elif called := as_operator(node):  # TorchScript knows 1 - x, and not x.__rsub__(1).
+            op, (target, args) = "call_function", called
         elif op == "call_function":
             target = _spellable(target)
-        copy = self._graph.create_node(op, target, args, kwargs, name=node.name)
-        if node.module_path:
-            copy.meta["nn_module_stack"] = {node.module_path: (node.module_path, None)}
-        if node.source:
-            file, line, text = node.source.file, node.source.line, node.source.text
-            copy.stack_trace = f'  File "{file}", line {line}, in forward\n    {text}\n'
-        return copy
+        args, kwargs = self._argument((args, kwargs))
+        kind = kind if kind in (bool, int, float, str) else None
+        return self._graph.create_node(op, target, args, kwargs, node.name, kind)
 
-    def _argument(self, value: Any) -> Any:
+    def _body(self, graph: Graph) -> fx.GraphModule:
+        """With the root's own tables, so that it sees a layer that is replaced there."""
+        body = TracedGraphModule(nn.Module(), fx.Graph())
+        for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+            vars(body)[table] = vars(self._root)[table]
+        return _Exporter(body, self._root).export(graph, {})
+
+    def _argument(self, value: Nest) -> Nest:
         if isinstance(value, Node):
             return self._values[value]
         if type(value) in (tuple, list):
@@ -112,7 +104,7 @@ class _Exporter:
             return value
         return self._graph.create_node("get_attr", self._add("_constant", value))
 
-    def _add(self, stem: str, value: Any) -> str:
+    def _add(self, stem: str, value: object) -> str:
         """An attribute that the root has too, so that one path serves in every body."""
         names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
         name = next(name for name in names if not hasattr(self._root, name))
@@ -120,45 +112,32 @@ class _Exporter:
             setattr(owner, name, value)
         return name
 
-    def _install(self, path: str, value: Any) -> None:
-        *parents, name = path.split(".")
-        owner = self._module
-        for parent in parents:
-            if parent not in owner._modules:
-                owner.add_module(parent, nn.Module())
-            owner = owner._modules[parent]
-        attribute = self._model.attribute(value)
-        if isinstance(value, torch.Tensor) and not isinstance(value, nn.Parameter):
-            owner.register_buffer(
-                name, value, persistent=attribute is not None and attribute.role == "buffer"
-            )
-        else:
-            setattr(owner, name, value)
 
-
-def build(kind: type, form: Any, fields: dict[Any, Any]) -> Any:
+def build(kind: type, form: Nest, fields: dict[object, object]) -> object:
     """A named tuple, a dataclass or another object, from its fields."""
     return nest.Record(kind, form, dict(fields)).build()
 
 
-def _has_ancestor_in(paths: set[str], path: str) -> bool:
-    parts = path.split(".")
-    return any(".".join(parts[:length]) in paths for length in range(1, len(parts)))
+def _describe(copy: fx.Node, node: Node) -> None:
+    """Where the node came from, as torch.export and the importer read it."""
+    copy.meta.update(node.meta)
+    if node.module_path and node.op not in ("placeholder", "output"):
+        paths = itertools.accumulate(path_parts(node.module_path), "{}.{}".format)
+        copy.meta["nn_module_stack"] = {path: (path, _class_name(node, path)) for path in paths}
+    if node.source:
+        file, line, text = node.source.file, node.source.line, node.source.text
+        copy.stack_trace = f'  File "{file}", line {line}, in forward\n    {text}\n'
 
 
-def _defaults(graph: Graph) -> dict[Node, tuple[Any]]:
-    """Constants that end the arguments may be left out."""
-    defaults = {}
-    for node in reversed(graph.placeholders):
-        is_traced = graph.output_node.spec is not None and not tensor_specs(node.spec)
-        if node.args or node.users or not is_traced or type(node.spec) not in _LITERALS:
-            break
-        defaults[node] = (node.spec,)
-    return defaults
+def _class_name(node: Node, path: str) -> str:
+    try:
+        kind = type(node.graph.resolve(path)) if node.graph.resolve else nn.Module
+    except AttributeError:
+        kind = nn.Module
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
-@functools.cache
-def _spellable(function: Callable[..., Any]) -> Callable[..., Any]:
+def _spellable(function: Callable[..., object]) -> Callable[..., object]:
     """fx calls Torch's functions by a dotted name, which not all of them answer to."""
     if isinstance(function, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
         return function
@@ -168,10 +147,4 @@ def _spellable(function: Callable[..., Any]) -> Callable[..., Any]:
             return function
     except (AttributeError, RuntimeError):
         pass
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    call.__name__ = call.__qualname__ = getattr(function, "__name__", "call")
-    call.subject = function  # type: ignore[attr-defined]
-    return call
+    return stand_in(function)

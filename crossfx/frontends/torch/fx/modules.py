@@ -1,0 +1,187 @@
+"""The modules that a written graph becomes, and how they are copied, pickled and scripted."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Callable
+
+import attrs
+import torch
+from torch import fx, nn
+
+from crossfx.frontends.common.rebuilding import Numbered
+from crossfx.frontends.torch.trace import patches
+from crossfx.ir.graph import Graph
+from crossfx.ir.names import import_path
+from crossfx.ir.nest import Arguments, Keywords, Nest
+from crossfx.ir.specs import DimSpec
+from crossfx.ir.written.code import Dialect, write_code
+from crossfx.ir.written.regions import Branch, Region
+
+
+def _spell(value: object) -> str | None:
+    if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return f"torch.ops.{value}"
+    if isinstance(value, torch.device):
+        return f"torch.device({str(value)!r})"
+    is_named = isinstance(value, torch.dtype | torch.layout | torch.memory_format)
+    return str(value) if is_named else None
+
+
+def _callee(target: object) -> object:
+    subject = getattr(target, "subject", target)
+    return subject.apply if isinstance(subject, torch.autograd.function.FunctionMeta) else subject
+
+
+DIALECT = Dialect("torch", None, "_modules", _spell, _callee)
+
+
+class Holder(Numbered, nn.Module):
+    """Stands where the model has a module that was traced through, and holds what that used."""
+
+
+class Block(nn.Module):
+    """Runs a region or a branch. The layers in its bodies are registered at their own paths."""
+
+    def __init__(
+        self, target: Region | Branch, bodies: dict[str, fx.GraphModule], module_path: str
+    ) -> None:
+        super().__init__()
+        self.target, self.bodies, self.module_path = target, bodies, module_path
+
+    def forward(self, *operands: object) -> object:
+        if isinstance(self.target, Region):
+            with self.target.context():
+                return self.bodies["body"](*operands)
+        predicate, *rest = operands
+        then, otherwise = (functools.partial(body, *rest) for body in self.bodies.values())
+        session = patches.ACTIVE.get()
+        if session is not None:
+            return session.cond(predicate, then, otherwise)
+        if torch.compiler.is_compiling():
+            return torch.cond(predicate, lambda: then(), lambda: otherwise())
+        return then() if predicate else otherwise()
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """TorchScript needs the ``with`` or ``if`` written out, and each operand named."""
+        graph = Graph()
+        inputs = next(iter(self.bodies.values())).graph.find_nodes(op="placeholder")
+        leading = [graph.placeholder("predicate") for _ in range(self.target.leading_operands)]
+        operands = [graph.placeholder(x.name, spec=DimSpec(1) if x.type else None) for x in inputs]
+        bodies = {role: Graph(graph) for role in self.bodies}
+        for role, body in bodies.items():
+            body.output(body.call_module(role, [body.placeholder(x.name) for x in operands]))
+        graph.output(graph.call_function(self.target, [*leading, *operands], bodies))
+        forward = write_code(graph, DIALECT).compile()
+        scriptable = type("Block", (nn.Module,), {"forward": forward})()
+        for role, module in self.bodies.items():
+            scriptable.add_module(role, module.__prepare_scriptable__())
+        return scriptable
+
+
+class TracedGraphModule(Numbered, fx.GraphModule):
+    """A GraphModule whose copies keep their nodes and hooks.
+
+    fx's own pickle traces the code again, which runs any call without tensor arguments for good,
+    and its deepcopy drops the hook that checks a call.
+    """
+
+    def check_call(self, args: Arguments, kwargs: Keywords) -> None:
+        """Raises InputError if the trace does not hold for these arguments."""
+        for hook in self._forward_pre_hooks.values():
+            hook(self, args, kwargs)
+
+    def __prepare_scriptable__(self) -> fx.GraphModule:
+        """Without the hook, which is Python."""
+        plain = fx.GraphModule(self, copy.deepcopy(self.graph))
+        for path, holder in plain.named_modules():
+            holder._non_persistent_buffers_set |= self.get_submodule(
+                path
+            )._non_persistent_buffers_set
+        return plain
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _blank, (), self.__getstate__()
+
+    def __getstate__(self) -> Keywords:
+        nodes = [
+            (x.op, _portable(x.target), *fx.map_arg((x.args, x.kwargs), _Ref.to), x.name, x.type)
+            for x in self.graph.nodes
+        ]
+        kept = ("nn_module_stack", "stack_trace")
+        metas = [{key: x.meta[key] for key in kept if key in x.meta} for x in self.graph.nodes]
+        state = {key: value for key, value in vars(self).items() if key not in _REGENERATED}
+        return {**state, "_graph": (nodes, metas)}
+
+    def __setstate__(self, state: Keywords) -> None:
+        graph, made = fx.Graph(), {}
+
+        def resolve(leaf: object) -> object:
+            return made[leaf.name] if isinstance(leaf, _Ref) else leaf
+
+        for (op, target, args, kwargs, name, kind), meta in zip(*state.pop("_graph"), strict=True):
+            args, kwargs = fx.node.map_aggregate((args, kwargs), resolve)
+            made[name] = graph.create_node(op, target, args, kwargs, name, kind)
+            made[name].meta = meta
+        vars(self).update(state)
+        self.graph = graph
+
+    def __deepcopy__(self, memo: dict[int, object]) -> TracedGraphModule:
+        twin = memo[id(self)] = _blank()
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+
+_REGENERATED = ("_code", "_lineno_map", "_prologue_start", "_in_spec", "_out_spec")
+
+
+@attrs.frozen
+class _Ref:
+    """A node among the arguments of a pickled one."""
+
+    name: str
+
+    @classmethod
+    def to(cls, node: fx.Node) -> _Ref:
+        return cls(node.name)
+
+
+@attrs.frozen
+class _Reduced:
+    """Unpickles, and copies, as ``function(argument)``."""
+
+    function: Callable[[Nest], object]
+    argument: object
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self.function, (self.argument,)
+
+
+def _blank() -> TracedGraphModule:
+    return TracedGraphModule(nn.Module(), fx.Graph())
+
+
+def _portable(target: object) -> object:
+    """Many of Torch's functions cannot be pickled, though they can be found by name."""
+    if getattr(target, "is_stand_in", False):
+        return _Reduced(stand_in, _portable(vars(target)["subject"]))
+    path = _spell(target) or import_path(target) or ""
+    return _Reduced(_in_torch, path.removeprefix("torch.")) if path.startswith("torch.") else target
+
+
+def _in_torch(path: str) -> object:
+    return operator.attrgetter(path)(torch)
+
+
+@functools.cache
+def stand_in(function: Callable[..., object]) -> Callable[..., object]:
+    """A plain function that calls `function`, for fx to hold among the globals of its code."""
+
+    def call(*args: object, **kwargs: object) -> object:
+        return function(*args, **kwargs)
+
+    call.__name__ = call.__qualname__ = getattr(function, "__name__", "call")
+    vars(call).update(subject=function, is_stand_in=True)
+    return call
