@@ -79,7 +79,7 @@ def render(dot: str, file_format: str) -> bytes:
 
 
 class _Picture:
-    """Weights, sizes, the inputs of bodies and the picking of one result get no box of their own."""
+    """Weights, sizes, the inputs of bodies and the picking of one result get no box."""
 
     def __init__(self, rows: Sequence[Row], flops: Flops) -> None:
         self._flops = flops
