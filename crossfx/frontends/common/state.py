@@ -1,22 +1,36 @@
-"""Puts a model's attributes back as they were before its code ran, and says what had changed."""
+"""Copies the Python state that a model's code can change, says what has changed, and undoes it."""
 
 from __future__ import annotations
 
+import argparse
+import array
 import collections
-import logging
+import contextlib
+import functools
+import itertools
 import random
+import sys
 import types
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import attrs
 import numpy as np
 
-_DEPTH = 4
+from crossfx.frontends.common.patching import MISSING, unpatched, write
+from crossfx.frontends.common.reachability import names_in
+from crossfx.ir import nest
+from crossfx.ir.source import is_internal
+
+_DEPTH = 6
+_MOST_ITEMS = 1000
 _LARGEST_ARRAY = 2**16
-_NOT_STATE = (type, types.ModuleType, types.FunctionType, logging.Logger)
-_GONE = object()
-_PLAIN = frozenset((type(None), bool, int, float, str))
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes))
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+_SEQUENCES = (list, set, collections.deque, bytearray, array.array)
+_RECORDS = (types.SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
+# The entries of these go by the path of their layer.
+_TABLES = frozenset(("_parameters", "_buffers", "_modules", "_sub_layers"))
 
 
 @attrs.frozen
@@ -24,117 +38,268 @@ class Change:
     """`path` held `before`, and the model's code left `after` there."""
 
     path: str
-    before: Any
-    after: Any
+    before: object
+    after: object
+    is_random_draw: bool = False
 
-    @property
-    def is_random_draw(self) -> bool:
-        return isinstance(self.after, _GENERATORS)
+
+@attrs.frozen
+class _Saved:
+    """The `contents` that `holder` had. `names` limits a namespace to some of its variables."""
+
+    path: str
+    holder: Any
+    contents: Any
+    is_own: bool
+    names: tuple[str, ...] | None = None
 
 
 class Snapshot:
-    """Shallow copies of each layer's attributes, and of the containers and objects among them.
+    """Shallow copies of whatever can be reached from some layers, functions or other values.
 
-    Instances of `opaque`, a framework's tensors and layers, are not looked into.
+    Tensors are not looked into, nor are classes and functions of files that are not `is_users`.
+    `iterators` are those that were found, by id, with their paths: their state cannot be copied.
     """
 
-    def __init__(self, opaque: tuple[type, ...]) -> None:
-        self._opaque = (*opaque, *_NOT_STATE)
-        self._saved: dict[int, tuple[str, Any, Any]] = {}
+    def __init__(
+        self, opaque: tuple[type, ...], is_users: Callable[[str], bool] = lambda file: False
+    ) -> None:
+        self._opaque, self._is_users = opaque, is_users
+        self._saved: dict[object, _Saved] = {}
+        self._seen: dict[int, object] = {}
+        self._is_own = True
+        self.iterators: dict[int, str] = {}
 
-    def include(self, path: str, layer: Any) -> None:
-        self._save(path, vars(layer), 0)
+    def include(self, path: str, owner: object) -> None:
+        """A layer's attributes and those of its class, or anything else that is the model's own."""
+        self._is_own = True
+        self._look_into(path, owner, 0)
 
-    def changed_attributes(self, layer: Any) -> list[str]:
+    def include_variables(self, function: types.FunctionType) -> None:
+        """What a function keeps or shares between calls."""
+        self._is_own = False
+        code = unpatched(function, "__code__")
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self._save(name, cell, 0, ("cell_contents",))
+        for part in (vars(function), function.__defaults__, function.__kwdefaults__):
+            self._visit(function.__name__, part, 1)
+        # An installed library's globals are its registries and lazy imports.
+        if "-packages" not in code.co_filename:
+            names = tuple(names_in(code))
+            self._save("", function.__globals__, 0, names)
+            for name in names:
+                module = function.__globals__.get(name)
+                if isinstance(module, types.ModuleType) and self._is_local(module):
+                    self._save(name, vars(module), 0, names)
+
+    def changed_attributes(self, layer: object) -> list[str]:
         """Those that are bound to something else now, or are dicts whose entries are."""
-        dicts = {name: value for name, value in vars(layer).items() if isinstance(value, dict)}
-        changed = [name for name, value in dicts.items() if self._changed_keys(value)]
-        return [*self._changed_keys(vars(layer)), *changed]
+        found = []
+        for name, table in [(None, vars(layer)), *vars(layer).items()]:
+            saved = self._saved.get(id(table)) if isinstance(table, dict) else None
+            keys = _changed_keys(saved.contents, table) if saved else []
+            found += [name] if name and keys else keys
+        return found
+
+    def changes(self) -> list[Change]:
+        return [change for saved in self._saved.values() for change in _changes(saved)]
 
     def restore(self) -> list[Change]:
-        changes = []
-        for path, holder, saved in self._saved.values():
-            changes += _restore(path, holder, saved)
-        return changes
+        undone = []
+        for saved in self._saved.values():
+            if changes := _changes(saved):
+                _restore(saved)
+                undone += changes
+        return undone
 
-    def _changed_keys(self, holder: dict[Any, Any]) -> list[Any]:
-        entry = self._saved.get(id(holder))
-        return _changed_keys(holder, entry[2]) if entry else []
+    def forget_outside(self, picks: Callable[[object], bool]) -> None:
+        """Leave as they are those holders that it `picks`, unless they are the model's own."""
+        saved = self._saved.items()
+        self._saved = {key: one for key, one in saved if one.is_own or not picks(one.holder)}
 
-    def _save(self, path: str, value: Any, depth: int) -> None:
-        if id(value) in self._saved or depth > _DEPTH:
+    def is_material(self, change: Change) -> bool:
+        """Whether a later call could tell the two values apart, other than by a tensor's data."""
+        return change.is_random_draw or self._outline(change.before) != self._outline(change.after)
+
+    def _outline(self, value: object, depth: int = 0) -> object:
+        if type(value) in _PLAIN or issubclass(type(value), int | float | np.generic):
+            return str(value)
+        if isinstance(value, self._opaque) or depth > _DEPTH:
+            return "opaque"
+        if isinstance(value, np.ndarray):
+            return value.tobytes()
+        if isinstance(value, (tuple, dict, *_SEQUENCES)) or _is_open(type(value)):
+            return [(key, self._outline(item, depth + 1)) for key, item in _items(value)]
+        return type(value)
+
+    def _visit(self, path: str, value: object, depth: int) -> None:
+        kind = type(value)
+        if kind not in _PLAIN and depth <= _DEPTH and not issubclass(kind, self._opaque):
+            self._look_into(path, value, depth)
+
+    def _look_into(self, path: str, value: Any, depth: int) -> None:
+        if id(value) in self._seen:
             return
-        items: Any = ()
-        if isinstance(value, dict):
-            self._saved[id(value)] = path, value, dict(value)
-            items = value.items()
-        elif isinstance(value, list | set | collections.deque):
-            self._saved[id(value)] = path, value, list(value)
-            items = enumerate(value)
-        elif isinstance(value, tuple):
-            items = enumerate(value)
-        elif isinstance(value, _GENERATORS):
-            self._saved[id(value)] = path, value, _generator_state(value)
-        elif isinstance(value, np.ndarray):
+        self._seen[id(value)], kind = value, type(value)
+        if issubclass(kind, type):
+            for base in value.__mro__[:-1]:
+                if self._is_users(_file_of(base)):
+                    self._save(base.__name__, base, depth)
+        elif issubclass(kind, (dict, *_SEQUENCES, *_GENERATORS)):
+            self._save(path, value, depth)
+        elif issubclass(kind, np.ndarray):
             if value.size <= _LARGEST_ARRAY:
-                self._saved[id(value)] = path, value, value.copy()
-        elif not isinstance(value, self._opaque) and hasattr(value, "__dict__"):
-            self._save(path, vars(value), depth + 1)
-        for key, item in items:
+                self._save(path, value, depth)
+        elif issubclass(kind, tuple):
+            self._visit_items(path, enumerate(value), depth)
+        elif issubclass(kind, functools.partial):
+            self._visit(path, (value.func, value.args, value.keywords), depth)
+        elif kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
+            self._visit(path, value.__self__, depth)
+        elif _is_open(kind):
+            self._visit(path, getattr(value, "__dict__", None), depth)
+            if slots := _slots_of(kind):
+                self._save(path, value, depth, slots)
+            self._visit("", kind, depth)
+        elif issubclass(kind, Iterator) and not hasattr(kind, "fileno"):
+            self.iterators[id(value)] = path
+
+    def _save(
+        self, path: str, holder: Any, depth: int, names: tuple[str, ...] | None = None
+    ) -> None:
+        key = id(holder) if names is None else (id(holder), names)
+        if key not in self._saved:
+            contents = _contents(holder, names)
+            self._saved[key] = _Saved(path, holder, contents, self._is_own, names)
+            if isinstance(contents, dict | list) and contents:
+                self._visit_items(path, _items(contents), depth)
+
+    def _visit_items(self, path: str, items: Iterable[tuple[object, object]], depth: int) -> None:
+        for key, item in itertools.islice(items, _MOST_ITEMS):
             if type(item) not in _PLAIN:
-                is_store = isinstance(key, str) and key in ("_parameters", "_buffers")
-                self._save(path if is_store else _join(path, key), item, depth + 1)
+                is_table = type(key) is str and key in _TABLES
+                self._visit(
+                    path if is_table else _join(path, key), item, 0 if is_table else depth + 1
+                )
+
+    def _is_local(self, module: types.ModuleType) -> bool:
+        file = vars(module).get("__file__")
+        return bool(file) and "-packages" not in file and self._is_users(file)
 
 
-def _changed_keys(holder: dict[Any, Any], saved: dict[Any, Any]) -> list[Any]:
-    keys = {**saved, **holder} if holder or saved else ()
-    return [key for key in keys if holder.get(key, _GONE) is not saved.get(key, _GONE)]
-
-
-def _restore(path: str, holder: Any, saved: Any) -> list[Change]:
-    if isinstance(holder, dict):
-        changed = _changed_keys(holder, saved)
-        changes = [Change(_join(path, key), saved.get(key), holder.get(key)) for key in changed]
-        if changed:
-            holder.clear()
-            holder.update(saved)
-        return changes
-    if isinstance(holder, _GENERATORS):
-        if repr(_generator_state(holder)) == repr(saved):
-            return []
-        _set_generator_state(holder, saved)
-        return [Change(path, saved, holder)]
+def _contents(holder: Any, names: tuple[str, ...] | None) -> Any:
+    if names is not None:
+        values = ((name, unpatched(holder, name)) for name in names)
+        return {name: value for name, value in values if value is not MISSING}
+    if isinstance(holder, dict | type):
+        return dict(vars(holder) if isinstance(holder, type) else dict.items(holder))
     if isinstance(holder, np.ndarray):
-        if holder.tobytes() == saved.tobytes():
-            return []
-        change = Change(path, saved, holder.copy())
-        holder[...] = saved
-        return [change]
-    after = list(holder)
-    if list(map(id, after)) == list(map(id, saved)):
-        return []
-    holder.clear()
-    (holder.update if isinstance(holder, set) else holder.extend)(saved)
-    return [Change(path, saved, after)]
+        return holder.copy()
+    return _generator_state(holder) if isinstance(holder, _GENERATORS) else list(holder)
 
 
-def _join(path: str, key: Any) -> str:
-    return f"{path}.{key}" if path else str(key)
-
-
-def _generator_state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    kind, keys, *rest = generator.get_state()
-    return kind, keys.tolist(), *rest
-
-
-def _set_generator_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
+def _changes(saved: _Saved) -> list[Change]:
+    before, after = saved.contents, _contents(saved.holder, saved.names)
+    if isinstance(saved.holder, _GENERATORS):
+        is_same = _text_of(before) == _text_of(after)
+        return [] if is_same else [Change(saved.path, before, after, is_random_draw=True)]
+    if isinstance(before, dict):
+        return [
+            Change(_join(saved.path, key), before.get(key, MISSING), after.get(key, MISSING))
+            for key in _changed_keys(before, after)
+        ]
+    if isinstance(before, np.ndarray):
+        is_same = before.tobytes() == after.tobytes()
+    elif isinstance(saved.holder, bytearray | array.array):
+        is_same = before == after
     else:
-        generator.set_state(state)
+        is_same = list(map(id, before)) == list(map(id, after))
+    return [] if is_same else [Change(saved.path, before, after)]
+
+
+def _restore(saved: _Saved) -> None:
+    holder, contents = saved.holder, saved.contents
+    if isinstance(holder, _GENERATORS):
+        _set_generator_state(holder, contents)
+    elif saved.names is not None or isinstance(holder, type):
+        for name in _changed_keys(contents, _contents(holder, saved.names)):
+            write(holder, name, contents.get(name, MISSING))
+    elif isinstance(holder, np.ndarray):
+        holder[...] = contents
+    elif isinstance(holder, array.array):
+        holder[:] = array.array(holder.typecode, contents)
+    elif isinstance(holder, dict):
+        # A subclass may give these methods another meaning, as Counter does.
+        base = collections.OrderedDict if isinstance(holder, collections.OrderedDict) else dict
+        base.clear(holder)
+        for key, item in contents.items():
+            base.__setitem__(holder, key, item)
+    else:
+        holder.clear()
+        (holder.update if isinstance(holder, set) else holder.extend)(contents)
+
+
+def _changed_keys(before: Any, after: Any) -> list[Any]:
+    keys = {**before, **after} if before or after else ()
+    return [key for key in keys if after.get(key, MISSING) is not before.get(key, MISSING)]
+
+
+def _items(value: Any) -> Iterable[tuple[object, object]]:
+    if isinstance(value, (tuple, *_SEQUENCES)):
+        return enumerate(value)
+    return (value if isinstance(value, dict) else _attributes(value)).items()
+
+
+def _attributes(value: object) -> dict[str, object]:
+    slots = {name: unpatched(value, name) for name in _slots_of(type(value))}
+    return getattr(value, "__dict__", {}) | slots
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_open(kind: type) -> bool:
+    """Whether instances are plain data. Python's loggers, queues and locks are not to be undone."""
+    is_data = not is_internal(_file_of(kind)) and not issubclass(kind, types.ModuleType)
+    return is_data or issubclass(kind, _RECORDS)
+
+
+def _file_of(cls: type) -> str:
+    name = str(getattr(cls, "__module__", "builtins"))
+    if name.partition(".")[0] in sys.stdlib_module_names:
+        return "<frozen>"
+    return getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
+
+
+@functools.lru_cache(maxsize=4096)
+def _slots_of(kind: type) -> tuple[str, ...]:
+    members = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    slot = types.MemberDescriptorType
+    return tuple(name for own in members for name in own if isinstance(own[name], slot))
+
+
+def _join(path: str, key: object) -> str:
+    name = key if type(key) is str else repr(key) if type(key) in _PLAIN else type(key).__name__
+    return path if name == "cell_contents" else f"{path}.{name}" if path else name
+
+
+def _generator_state(generator: Any) -> tuple[object]:
+    """In a tuple, which keeps it from being taken for a container of the model's."""
+    if isinstance(generator, random.Random):
+        with contextlib.suppress(NotImplementedError):  # SystemRandom has no state.
+            return (generator.getstate(),)
+        return (None,)
+    if isinstance(generator, np.random.RandomState):
+        return (generator.get_state(legacy=False),)
+    return (getattr(generator, "bit_generator", generator).state,)
+
+
+def _set_generator_state(generator: Any, state: tuple[Any]) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(*state)
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(*state)
+    else:
+        (getattr(generator, "bit_generator", generator).state,) = state
+
+
+def _text_of(state: object) -> str:
+    return repr(nest.map_leaves(np.ndarray.tobytes, state, np.ndarray))
