@@ -289,3 +289,18 @@ def test_a_program_that_keeps_state_is_refused(tmp_path):
     path = save(Counter(), tmp_path, paddle.ones([2]))
     with pytest.raises(CrossfxError, match="state"):
         crossfx.compile(crossfx.load(path))
+
+
+def index_by_data(x, y):
+    row = y.argmax() - 2
+    z = x * 1
+    z[row, 1:] = x[row][:2]
+    return [z, x[:, row], x[(y > 0).astype("int64")]]
+
+
+def test_an_index_that_depends_on_data(tmp_path):
+    """Once saved, a write at the index -1 is lost. The program is the oracle, not its source."""
+    calls = [(normal(4, 3), np.roll(np.float32([1, -1, -2]), shift)) for shift in range(3)]
+    traced = check(index_by_data, tmp_path, calls[::2], [(0,)])
+    predict = predictor(tmp_path / "inference.json")
+    oracle.assert_same(oracle.runner(traced, "reference")(*calls[1]), predict(*calls[1]))

@@ -55,7 +55,10 @@ def _model(
                 bridge.from_numpy(arrays.pop(name))._share_underline_tensor_to(tensor)
         loaded = PirTranslatedLayer({"forward": holder}, tensors)
     loaded.eval()
-    return SavedModel(loaded, "forward", str(path))
+    model = SavedModel(loaded, "forward", str(path))
+    for buffer in model.buffers():
+        buffer.stop_gradient = True  # Paddle 2 does not store this.
+    return model
 
 
 def _parse_json(path: Path) -> tuple[pir.Program, dict[str, TensorSpec]]:

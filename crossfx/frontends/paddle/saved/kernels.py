@@ -15,8 +15,7 @@ import attrs
 import paddle
 from paddle import _C_ops
 
-from crossfx.frontends.paddle.saved.static_ops import STATIC_OPS
-from crossfx.ir import nest
+from crossfx.frontends.paddle.saved.static_ops import STATIC_OPS, as_sizes
 
 
 @attrs.frozen
@@ -68,11 +67,4 @@ def _as_taken(parameter: KernelParameter, value: object) -> object:
     if parameter.kind == "Place":
         # The file names the device on which it was saved.
         return paddle.framework._current_expected_place()
-    if parameter.kind == "IntArray" and isinstance(value, list):
-        return _sizes(value)
-    return value
-
-
-def _sizes(sizes: list[object]) -> list[object]:
-    """Paddle 2 has no tensors without dimensions, and an eager list of sizes takes no others."""
-    return nest.map_leaves(lambda x: x.reshape([]) if x.ndim else x, sizes, paddle.Tensor)
+    return as_sizes(value) if parameter.kind == "IntArray" else value

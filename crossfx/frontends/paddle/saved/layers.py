@@ -49,7 +49,8 @@ class SavedLayer(paddle.nn.Layer):
                 if variable.weight is not None and variable not in placed:
                     placed.add(variable)
                     name = names.claim(scopes.attribute_name(variable, operation))
-                    setattr(self, name, variable.weight)
+                    is_buffer = scopes.is_buffer(variable, operation)
+                    (self._buffers if is_buffer else self._parameters)[name] = variable.weight
             for inner in operation.blocks:
                 self._adopt(inner, runner, placed, names)
 

@@ -10,8 +10,8 @@ import attrs
 import paddle
 
 from crossfx.errors import CrossfxError, ShapeError
-from crossfx.frontends.paddle.fake import const_eval
 from crossfx.frontends.paddle.saved import kernels
+from crossfx.frontends.paddle.saved.constants import follows_from_sizes, is_literal
 from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
 from crossfx.frontends.paddle.saved.scopes import LAYER
 from crossfx.frontends.paddle.trace import patches
@@ -69,7 +69,7 @@ class ProgramRunner:
 
     def _branch(self, operation: Operation, operands: list[object], values: Values) -> list[object]:
         (predicate,), (then, otherwise) = operands, operation.blocks
-        if operation in self.specialised or _is_literal(predicate):
+        if operation in self.specialised or is_literal(predicate):
             return self.run(then if predicate else otherwise, [], values)
         with self._specialising(operation, predicate):
             results = paddle.static.nn.cond(
@@ -100,7 +100,7 @@ class ProgramRunner:
         try:
             yield
         except CrossfxError:
-            if _follows_from_sizes(condition):
+            if follows_from_sizes(condition):
                 self.specialised.add(operation)
             raise
 
@@ -149,16 +149,3 @@ def _check_against_file(spec: TensorSpec, stated: Variable) -> None:
     # For `all` and `any` a file states the dtype of the operand.
     if spec.dtype not in (stated.dtype, "bool") or not (fits or is_single):
         raise ShapeError(f"the result is {spec.dtype}{shape}, where the file states {stated}")
-
-
-def _is_literal(tensor: object) -> bool:
-    return not isinstance(tensor, TensorProxy) or const_eval.is_literal(tensor.symbolic.read())
-
-
-def _follows_from_sizes(tensor: object) -> bool:
-    try:
-        if isinstance(tensor, TensorProxy):
-            const_eval.elements(tensor.symbolic.read(), "a condition")
-    except const_eval.NeedsData:
-        return False
-    return True

@@ -14,6 +14,7 @@ from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
 LAYER = "layer"
 # Paddle names a weight after the layer that made it: conv2d_3.w_0.
 _WEIGHT_NAME = re.compile(r"(?P<layer>[A-Za-z]\w*_\d+)\.(?P<key>[wb]_\d+)")
+_TENSOR_NAME = re.compile(r"_?(eager_tmp|generated_tensor|generated_var|dygraph_tmp)_\d+")
 _USUAL_NAMES = {"w_0": "weight", "b_0": "bias"}
 
 
@@ -35,12 +36,20 @@ def class_name(scope: str) -> str:
 
 def attribute_name(weight: Variable, user: Operation) -> str:
     """What the layer of `user` calls the weight."""
-    if "batch_norm" in user.name:
-        for statistic in ("mean", "variance"):
-            if user.arguments.get(statistic) is weight:
-                return f"_{statistic}"
+    if statistic := _statistic(weight, user):
+        return f"_{statistic}"
     match = _WEIGHT_NAME.match(weight.name)
     return _USUAL_NAMES.get(match["key"], match["key"]) if match else weight.name
+
+
+def is_buffer(weight: Variable, user: Operation) -> bool:
+    """A file has only parameters, among which a model's other tensors keep their made-up names."""
+    return bool(_statistic(weight, user) or _TENSOR_NAME.match(weight.name))
+
+
+def _statistic(weight: Variable, user: Operation) -> str | None:
+    names = ("mean", "variance") if "batch_norm" in user.name else ()
+    return next((name for name in names if user.arguments.get(name) is weight), None)
 
 
 def _scope_of_weights(operation: Operation) -> tuple[str, ...]:

@@ -11,6 +11,8 @@ from crossfx.frontends.paddle.saved import kernels
 from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
 from crossfx.ir import dtypes, nest
 
+Producers = dict[Variable, Operation]
+
 _HAVE_EFFECTS = ("write_back", "assert")
 _CONVOLUTIONS = (
     *("conv2d", "conv3d", "depthwise_conv2d"),
@@ -22,14 +24,15 @@ _LONGEST_LITERAL = 16
 
 def simplify(program: Block) -> None:
     blocks = list(program.walk())
+    producers = {v: op for block in blocks for op in block.operations for v in op.defines}
     for block in blocks:
         for operation in block.operations:
             _note_literal(operation)
-            _inline_literals(operation)
+            _inline_literals(operation, producers)
     _drop_dead_operations(program)
     uses = Counter(variable for block in blocks for variable in _direct_uses(block))
     for block in blocks:
-        _fuse_biases(block, uses)
+        _fuse_biases(block, uses, producers)
     _drop_dead_operations(program)
 
 
@@ -43,18 +46,25 @@ def _note_literal(operation: Operation) -> None:
         result.literal = np.array(elements).astype(dtypes.to_numpy(result.dtype)).tolist()
 
 
-def _inline_literals(operation: Operation) -> None:
+def _inline_literals(operation: Operation, producers: Producers) -> None:
     """Static mode passes sizes, axes and scalars as tensors, where eager code has numbers."""
     is_double = any(v.dtype == "float64" for v in (*operation.reads, *operation.defines))
     for parameter in kernels.parameters_of(operation.name):
         value = operation.arguments.get(parameter.name)
         if parameter.kind == "IntArray" and isinstance(value, Variable):
-            value = value if value.literal is None else [int(size) for size in value.literal]
-        elif parameter.kind in ("IntArray", "Scalar"):
+            value = _as_list(value, producers.get(value))
+        if parameter.kind in ("IntArray", "Scalar"):
             value = nest.map_leaves(_number, value, Variable)
         if value is not None:
             value = value if is_double else nest.map_leaves(_as_typed, value, float)
             operation.arguments[parameter.name] = value
+
+
+def _as_list(sizes: Variable, producer: Operation | None) -> object:
+    if sizes.literal is not None:
+        return [int(size) for size in sizes.literal]
+    is_stacked = producer and producer.name == "stack" and len(sizes.shape or ()) == 1
+    return producer.arguments["x"] if producer and is_stacked else sizes
 
 
 def _number(variable: Variable) -> Variable | float:
@@ -89,9 +99,8 @@ def _direct_uses(block: Block) -> list[Variable]:
     return [*nest.leaves(arguments, Variable), *block.results]
 
 
-def _fuse_biases(block: Block, uses: Counter[Variable]) -> None:
+def _fuse_biases(block: Block, uses: Counter[Variable], producers: Producers) -> None:
     """Static mode adds the bias of a Linear or a convolution in an op of its own."""
-    producers = {v: operation for operation in block.operations for v in operation.defines}
     for add in block.operations:
         if add.name != "add":
             continue

@@ -104,7 +104,7 @@ def unified(inputs: Inputs) -> Inputs | None:
         TensorSpec,
     )
     examples = {name: inputs.shapes.examples[name] for name in renamed.values()}
-    return Inputs(specs, inputs.positional, ShapeEnv(examples), specs)
+    return attrs.evolve(inputs, specs=specs, shapes=ShapeEnv(examples), examples=specs)
 
 
 def _equated(guard: Condition, renamed: Mapping[str, str]) -> list[str] | None:

@@ -16,6 +16,8 @@ from paddle import Tensor, _C_ops
 
 from crossfx.errors import InputError
 from crossfx.frontends.paddle.bridge import dtype_name
+from crossfx.frontends.paddle.saved.constants import follows_from_sizes
+from crossfx.ir import nest
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Sizes = Tensor | list[int]
@@ -130,17 +132,73 @@ def _assign_value(
 
 @_op("full_", "full_with_tensor")
 def _full(shape: Sizes, value: Tensor | float, dtype: paddle.dtype, **_place: object) -> Tensor:
-    return _C_ops.full(shape, value, dtype, paddle.framework._current_expected_place())
+    return _C_ops.full(as_sizes(shape), value, dtype, paddle.framework._current_expected_place())
+
+
+@_op("slice")
+def _slice(
+    input: Tensor,
+    axes: list[int],
+    starts: Sizes,
+    ends: Sizes,
+    infer_flags: list[int],
+    decrease_axis: list[int],
+) -> Tensor:
+    key = _key_with_data(input, axes, starts, ends, [1] * len(axes), decrease_axis)
+    if key is not None:
+        return input[key]
+    return _C_ops.slice(input, axes, as_sizes(starts), as_sizes(ends), infer_flags, decrease_axis)
+
+
+@_op("set_value_with_tensor")
+def _set_value_with_tensor(
+    x: Tensor,
+    values: Tensor,
+    starts: Sizes,
+    ends: Sizes,
+    steps: Sizes,
+    axes: list[int],
+    decrease_axes: list[int],
+    none_axes: list[int],
+) -> Tensor:
+    key = None if none_axes else _key_with_data(x, axes, starts, ends, steps, decrease_axes)
+    if key is None:
+        window = map(as_sizes, (starts, ends, steps))
+        return _C_ops.set_value_with_tensor(x, values, *window, axes, decrease_axes, none_axes)
+    # Unlike `slice`, this kernel takes the window -1:0 of the index -1 to be empty.
+    for axis, end in zip(axes, as_sizes(ends), strict=True):
+        if axis in decrease_axes and isinstance(end, Tensor):
+            values = paddle.where(end == 0, x[key], values)
+    result = x.clone()
+    result[key] = values
+    return result
 
 
 @_op("set_value")
-def _set_value(x: Tensor, shape: list[int], values: list[float], **window: list[int]) -> Tensor:
-    return _C_ops.set_value_with_tensor(
-        x,
-        _assign_value(shape, x.dtype, values),  # type: ignore[arg-type]
-        *(window[name] for name in ("starts", "ends", "steps", "axes")),
-        *(window[name] for name in ("decrease_axes", "none_axes")),
-    )
+def _set_value(x: Tensor, shape: list[int], values: list[int], **window: list[int]) -> Tensor:
+    return _set_value_with_tensor(x, _assign_value(shape, x.dtype, values), **window)
+
+
+def _key_with_data(
+    x: Tensor, axes: list[int], starts: Sizes, ends: Sizes, steps: Sizes, dropped: list[int]
+) -> tuple[object, ...] | None:
+    """The key behind a slice, if an index in it depends on data, as a loop's counter does.
+
+    Static mode spells ``x[i]`` as ``x[i : i + 1]`` less that axis, whose length a trace cannot see.
+    """
+    if not dropped or all(map(follows_from_sizes, nest.leaves(starts, Tensor))):
+        return None
+    key: list[object] = [slice(None)] * x.ndim
+    for axis, *window in zip(axes, *map(as_sizes, (starts, ends, steps)), strict=True):
+        key[axis] = window[0] if axis in dropped else slice(*window)
+    return tuple(key)
+
+
+def as_sizes(sizes: Sizes) -> Sizes:
+    """Paddle 2 has no tensors without dimensions, and an eager list of sizes takes no others."""
+    if not isinstance(sizes, list):
+        return sizes
+    return nest.map_leaves(lambda x: x.reshape([]) if x.ndim else x, sizes, Tensor)
 
 
 def _arg_reduction(name: str) -> Callable[..., Tensor]:
