@@ -11,7 +11,7 @@ import paddle
 from crossfx.frontends.common.protocol import Capture, Framework, Inputs
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.capture import PaddleCapture
-from crossfx.frontends.paddle.module import GraphLayer
+from crossfx.frontends.paddle.module import DIALECT, GraphLayer
 from crossfx.frontends.paddle.rules import KERNELS
 from crossfx.frontends.paddle.saved.capture import capture_saved
 from crossfx.frontends.paddle.saved.layers import SavedModel, as_saved_model
@@ -23,6 +23,7 @@ from crossfx.ir.interception import Interception
 class PaddleFramework(Framework):
     name = "paddle"
     training = PaddleTraining()
+    dialect = DIALECT
 
     is_tensor = staticmethod(bridge.is_real)
     spec_of = staticmethod(bridge.spec_of)
