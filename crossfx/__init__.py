@@ -1,6 +1,7 @@
 """One tracing IR for PyTorch and PaddlePaddle. Only the names in `__all__` are public."""
 
 from crossfx.api.compiling import Compiled, compile, to_relax
+from crossfx.api.editing import Interpreter, replace_pattern
 from crossfx.api.loading import load
 from crossfx.api.tracing import Traced, trace
 from crossfx.comparison import Finding, Report, compare, transfer_weights
@@ -16,6 +17,7 @@ __all__ = [
     "CrossfxWarning",
     "Finding",
     "Graph",
+    "Interpreter",
     "Node",
     "Report",
     "TensorSpec",
@@ -23,6 +25,7 @@ __all__ = [
     "compare",
     "compile",
     "load",
+    "replace_pattern",
     "to_relax",
     "trace",
     "transfer_weights",

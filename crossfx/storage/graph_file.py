@@ -20,6 +20,7 @@ from crossfx.storage.values import dump_json, parse_json
 
 FORMAT = "crossfx.graph"
 VERSION = 1
+_RESERVED_NAME = "__metadata__"
 
 
 def save_graph(graph: CanonicalGraph, path: PathLike) -> None:
@@ -29,6 +30,10 @@ def save_graph(graph: CanonicalGraph, path: PathLike) -> None:
         for name, weight in graph.weights.items()
         if weight.load is not None
     }
+    if _RESERVED_NAME in arrays:
+        raise FileFormatError(
+            f"a weight is named {_RESERVED_NAME}, as the file's header is. Rename it."
+        )
     metadata = {
         "format": FORMAT,
         "version": str(VERSION),

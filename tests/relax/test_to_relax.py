@@ -94,3 +94,8 @@ def test_the_module_refuses_sizes_that_its_guards_exclude():
     for rows in (0, 2):
         with pytest.raises(AssertionError, match="the trace holds only when"):
             run([x[:rows].numpy()])
+
+
+def test_a_target_that_makes_no_machine_code_is_refused():
+    with pytest.raises(crossfx.CrossfxError, match="source text"):
+        crossfx.compile(crossfx.trace(torch.exp, torch.ones(2)), target="c")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tqdm import tqdm
 from tvm.target import Target
 
@@ -23,6 +24,9 @@ from crossfx.ir.canonical.graph import CanonicalGraph, Weight
 
 # The shares of a build's time, for the progress bar.
 _PREPARING, _LOWERING, _GENERATING = 0.15, 0.15, 0.7
+
+# Ctrl-C in a Python pass would otherwise come back out of TVM as a RuntimeError.
+tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)
 
 
 def to_relax(
@@ -78,12 +82,18 @@ def _resolve_target(target: Any) -> Target:
     if target is None:
         return cpu.host_target()
     try:
-        return Target(target)
+        resolved = Target(target)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(
             f"{target!r} is not a TVM target: {error}\nPass None for this CPU, or a target such as "
             "'llvm' or {'kind': 'cuda', 'arch': 'sm_80'}."
         ) from None
+    if resolved.kind.name == "c":
+        raise InputError(
+            "the target 'c' gives source text, which cannot run. Pass None for this CPU, or build "
+            "the result of to_relax() yourself."
+        )
+    return resolved
 
 
 def _names_a_processor(target: Target) -> bool:

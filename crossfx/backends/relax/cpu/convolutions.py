@@ -118,7 +118,13 @@ def _suits_winograd(weight: View, geometry: Geometry, shape: Shape, processor: P
         return False
     is_deep = min(weight.shape[:2]) >= max(_WINOGRAD_CHANNELS, processor.lanes(dtype_of(weight)))
     is_large = typical(_patch_count(shape)) >= _WINOGRAD_PATCHES
-    return is_deep and is_large and bool(np.isfinite(array_of(weight)).all())
+    return is_deep and is_large and _survives_transform(array_of(weight))
+
+
+def _survives_transform(filters: np.ndarray) -> bool:
+    """The transform mixes a filter's taps, so an input would leak past a tap that masks it."""
+    taps_in_use = np.count_nonzero(filters, axis=(2, 3))
+    return bool(np.isfinite(filters).all() and np.isin(taps_in_use, (0, 9)).all())
 
 
 def _patch_count(shape: Shape) -> Dim:

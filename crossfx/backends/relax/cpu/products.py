@@ -8,7 +8,7 @@ import attrs
 
 from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.kernels.product import Operand, Product
-from crossfx.backends.relax.cpu.kernels.tile import Tile
+from crossfx.backends.relax.cpu.kernels.tile import RUN_LENGTH, Tile
 from crossfx.backends.relax.cpu.launch import (
     KernelCall,
     is_worth_threads,
@@ -71,6 +71,7 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: L
     height = dims.product(outer[axis] for axis in rows)
     terms = dims.product(left.shape[len(outer) :])
     tile = choose_tile(height, width, terms, dtype_of(left), memory.processor)
+    tile = attrs.evolve(tile, in_runs=dims.bounds(terms)[1] > 4 * RUN_LENGTH)
     right = right.transposed([*batch, *depth, len(right.shape) - 1])
     packed = is_constant(right)
     if packed:

@@ -118,6 +118,11 @@ def _wrapping(node: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr
     return lambda x, y: cast(node(cast(x, "int128"), cast(y, "int128")), element_type(x))
 
 
+def _rounded_product(x: Expr, y: Expr) -> Expr:
+    """LLVM would fuse it with a later addition, after which ``x*x - y*y`` is not 0 for x == y."""
+    return tirx.call_llvm_pure_intrin(x.ty, "llvm.arithmetic.fence", tirx.Mul(x, y))
+
+
 def _intrinsic(name: str) -> Callable[[Expr], Expr]:
     return lambda x: tirx.call_intrin(x.ty, f"tirx.{name}", x)
 
@@ -134,7 +139,7 @@ _ON_FLOATS: dict[Op, Callable[..., Expr]] = {
     **_COMPARISONS,
     ops.add: tirx.Add,
     ops.subtract: tirx.Sub,
-    ops.multiply: tirx.Mul,
+    ops.multiply: _rounded_product,
     ops.divide: tirx.Div,
     ops.negative: lambda x: tirx.Mul(x, number(-1, x)),
     ops.maximum: _extreme(tirx.LT),

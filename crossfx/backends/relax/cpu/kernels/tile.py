@@ -22,16 +22,19 @@ from crossfx.backends.relax.cpu.kernels.template import Axis
 
 # How many elements ahead of its use a panel is fetched.
 _FETCH_DISTANCE = 512
+# A float32 sum loses its small terms as it grows, so a long product is summed in runs of this many.
+RUN_LENGTH = 2048
 
 
 @attrs.frozen
 class Tile:
-    """The part of a product that stays in registers for the whole depth."""
+    """The part of a product that stays in registers: for the whole depth, unless `in_runs`."""
 
     rows: int
     vectors: int
     lanes: int
     dtype: str
+    in_runs: bool = False
 
     @property
     def columns(self) -> int:
@@ -54,22 +57,48 @@ class Tile:
         panel: tuple[Buffer, Expr],
     ) -> list[Expr]:
         """Rows of the left operand, each given by its start, times a panel. Returns the vectors."""
-        (matrix, starts), lanes = left, self.lanes
-        count = self.rows * self.vectors
-        registers = code.scratch(count, vector_type(self.dtype, lanes))
-        for i in range(count):
-            code.store(registers, i, splat(tirx.FloatImm(self.dtype, 0), lanes))
-        reached = code.spill(panel[1])
-        with Cursor(code, (), [index(0)]).sweep(depth) as along:
-            at = code.let(reached[0])
-            factors = [
-                code.let(code.load(panel[0], at + j * lanes, lanes)) for j in range(self.vectors)
-            ]
-            for i, start in enumerate(starts):
-                scalar = code.let(splat(matrix[start + along.offsets[0]], lanes))
-                for j, factor in enumerate(factors, i * self.vectors):
-                    code.store(registers, j, scalar * factor + registers[j])
-            for line in range(0, self.columns, CACHE_LINE):
-                code.prefetch(panel[0], at + (_FETCH_DISTANCE + line))
-            code.store(reached, 0, at + self.columns)
-        return [registers[i] for i in range(count)]
+        reached, cursor = code.spill(panel[1]), Cursor(code, (), [index(0)])
+        registers = self._zeros(code)
+        if not self.in_runs:
+            with cursor.sweep(depth) as along:
+                self._step(along, left, (panel[0], reached), registers)
+            return [registers[i] for i in range(self.rows * self.vectors)]
+        *outer, inner = depth
+        totals, length = self._zeros(code), code.size(inner.extent)
+        with cursor.sweep(outer) as line, code.loop(ceil_divide(length, RUN_LENGTH)) as run:
+            first = code.let(run * RUN_LENGTH)
+            with code.loop(tirx.min(length - first, index(RUN_LENGTH))) as step:
+                self._step(line.moved(inner, first + step), left, (panel[0], reached), registers)
+            for i in range(self.rows * self.vectors):
+                code.store(totals, i, totals[i] + registers[i])
+                code.store(registers, i, self._zero)
+        return [totals[i] for i in range(self.rows * self.vectors)]
+
+    @property
+    def _zero(self) -> Expr:
+        return splat(tirx.FloatImm(self.dtype, 0), self.lanes)
+
+    def _zeros(self, code: Code) -> Buffer:
+        vectors = code.scratch(self.rows * self.vectors, vector_type(self.dtype, self.lanes))
+        for i in range(self.rows * self.vectors):
+            code.store(vectors, i, self._zero)
+        return vectors
+
+    def _step(
+        self,
+        along: Cursor,
+        left: tuple[Buffer, Sequence[Expr]],
+        panel: tuple[Buffer, Buffer],
+        registers: Buffer,
+    ) -> None:
+        """Adds one column of the rows times one line of the panel, and moves to the next line."""
+        code, lanes, (matrix, starts), (lines, reached) = along.code, self.lanes, left, panel
+        at = code.let(reached[0])
+        factors = [code.let(code.load(lines, at + j * lanes, lanes)) for j in range(self.vectors)]
+        for i, start in enumerate(starts):
+            scalar = code.let(splat(matrix[start + along.offsets[0]], lanes))
+            for j, factor in enumerate(factors, i * self.vectors):
+                code.store(registers, j, scalar * factor + registers[j])
+        for line in range(0, self.columns, CACHE_LINE):
+            code.prefetch(lines, at + (_FETCH_DISTANCE + line))
+        code.store(reached, 0, at + self.columns)
