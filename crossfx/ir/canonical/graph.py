@@ -13,6 +13,7 @@ import numpy as np
 from crossfx.errors import GraphError, InputError
 from crossfx.ir import dims, nest
 from crossfx.ir.contract import CallContract
+from crossfx.ir.convention import Convention
 from crossfx.ir.dims import Condition, ShapeEnv, SymDim
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node
@@ -78,6 +79,7 @@ class Signature:
 
     arguments: Mapping[str, Any] = attrs.Factory(dict)
     positional: int = 0
+    convention: Convention = attrs.field(factory=Convention, eq=False)
 
 
 class CanonicalGraph(Graph):
@@ -110,7 +112,7 @@ class CanonicalGraph(Graph):
     @property
     def contract(self) -> CallContract:
         specs = nest.map_leaves(lambda node: node.spec, dict(self.signature.arguments), Node)
-        return CallContract(specs, self.shapes.guards)
+        return CallContract(specs, self.shapes.guards, self.signature.convention)
 
     @property
     def result(self) -> Any:
