@@ -37,11 +37,15 @@ class Source:
 
 @attrs.frozen(cache_hash=True)
 class Frame:
-    """One call of a layer: its path, the name of its class, and how many calls came before."""
+    """One call of a layer: its path, the name of its class, and how many calls came before.
+
+    `source` is the line that called it.
+    """
 
     path: str
     kind: str
     call: int = 0
+    source: Source | None = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen(cache_hash=True)

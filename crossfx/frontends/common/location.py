@@ -12,7 +12,13 @@ from typing import NoReturn
 import attrs
 
 from crossfx.errors import CrossfxError, ShapeError, TraceError, describe_place
+from crossfx.ir.node import Node
 from crossfx.ir.source import Frame, Source, find_source, is_internal, source_at
+
+TRACE_REMEDY = (
+    "Check that the model runs eagerly on such inputs. If it does, keep the layer whole with "
+    "trace(..., intercept=[TheLayer])."
+)
 
 _current: ContextVar[TraceLocation | None] = ContextVar("crossfx_location", default=None)
 
@@ -57,22 +63,22 @@ class TraceLocation:
         finally:
             self.module_path = outer
 
-    def scope_of_call(self, path: str, layer: object) -> tuple[Frame, ...]:
-        """The scope in which the next call of `layer` runs."""
-        return *self.scope, Frame(path, type(layer).__name__, self._calls[path])
-
     @contextlib.contextmanager
     def calling(self, path: str | None, layer: object) -> Iterator[None]:
         """Run a layer's forward, in a new frame of `scope`. A layer without a path gets none."""
         outer = self.scope
         if path is not None:
-            self.scope = self.scope_of_call(path, layer)
+            self.scope = *outer, Frame(path, type(layer).__name__, self._calls[path], self.source)
             self._calls[path] += 1
         try:
             with self.inside(self.module_path if path is None else path):
                 yield
         finally:
             self.scope = outer
+
+    def replaying(self, node: Node) -> contextlib.AbstractContextManager[None]:
+        self.replayed, self.scope = node.source, node.scope
+        return self.inside(node.module_path)
 
     def refuse(self, cause: str, remedy: str) -> NoReturn:
         error = TraceError.at(cause, remedy, self.module_path, self.source)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,10 +14,12 @@ import numpy as np
 from crossfx.frontends.common.training import Training
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.contract import CallContract
+from crossfx.ir.convention import Convention
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
 from crossfx.ir.specs import TensorSpec
+from crossfx.ir.written.code import Dialect
 
 
 @attrs.frozen
@@ -34,10 +37,11 @@ class Inputs:
     positional: int
     shapes: ShapeEnv
     examples: Mapping[str, Any]
+    convention: Convention = attrs.Factory(Convention)
 
     @property
     def contract(self) -> CallContract:
-        return CallContract(self.specs, self.shapes.guards)
+        return CallContract(self.specs, self.shapes.guards, self.convention)
 
     def as_call(self, values: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """One value for each placeholder, as ``(args, kwargs)`` for the model."""
@@ -52,6 +56,7 @@ class Capture(abc.ABC):
     """One traced model, as its frontend holds it. `inputs` is None after a trace without them."""
 
     framework: Framework
+    model: object
     graph: Graph
     inputs: Inputs | None
 
@@ -60,16 +65,32 @@ class Capture(abc.ABC):
         """The live layer or tensor that a call_module or get_attr node, or a Weight, names."""
 
     @abc.abstractmethod
+    def add(self, path: str, layer: object) -> None:
+        """Have `path` name `layer`, in place of any layer there. The model itself is unchanged."""
+
+    @abc.abstractmethod
     def module(self) -> Any:
         """A module of the framework that shares the weights and runs the graph as it now stands."""
 
+    @abc.abstractmethod
     def eager(self) -> object:
-        """What the trace is checked against: the graph as it now stands, run by the framework."""
-        return self.module()
+        """What the trace is checked against: `model`, or `module` once the graph is edited."""
+
+    @abc.abstractmethod
+    def named_layers(self) -> list[tuple[str, Any]]:
+        """With their paths, those that the model reaches but does not hold included."""
+
+    @abc.abstractmethod
+    def preserved(self) -> contextlib.AbstractContextManager[None]:
+        """For a real run, in the traced mode. Attributes, buffers and generators are put back."""
 
     @abc.abstractmethod
     def canonicalize(self) -> CanonicalGraph:
         """Replay the graph as it now stands. Raises CrossfxError if the inputs are not known."""
+
+    @abc.abstractmethod
+    def annotate(self) -> CanonicalGraph:
+        """Replay the graph to give its nodes their specs. The result keeps refused and dead ops."""
 
 
 class Framework(abc.ABC):
@@ -77,6 +98,7 @@ class Framework(abc.ABC):
 
     name: str
     training: Training
+    dialect: Dialect
 
     @abc.abstractmethod
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
@@ -111,6 +133,10 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def runnable(self, model: Any) -> Callable[..., Any]:
         """A callable that runs `model` eagerly without recording gradients."""
+
+    def preserving_random_state(self) -> contextlib.AbstractContextManager[None]:
+        """A block after which the framework's generator is as before."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def supported_ops(self) -> Mapping[str, str]:

@@ -1,89 +1,76 @@
-"""Refuses a model that draws from Python's or NumPy's generators, since a trace would freeze it."""
+"""Refuses a model that draws from Python's or NumPy's generators, since a trace would freeze it.
+
+A draw is stopped before it is made, and only in the tracing thread, so the generators need no
+rewinding and other threads keep their numbers.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import random
 import sys
-import threading
+import traceback
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from crossfx.errors import TraceError
-from crossfx.ir.source import Source, is_internal, source_at
+from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.patching import Function, Patch, Router, unpatched
+from crossfx.ir.source import is_internal
 
 T = TypeVar("T")
 
-
-def without_host_randomness(capture: Callable[[], T], is_framework: Callable[[str], bool]) -> T:
-    """The result of `capture`, with the generators as they were."""
-    with _Watch() as watch:
-        result = capture()
-        if not watch.has_drawn():
-            return result
-    # Following each line is slow, so it is done only now. A draw that came from a lazy import or
-    # from another thread is unlikely to recur.
-    with _Watch() as watch, watch.following_lines(is_framework):
-        result = capture()
-    if watch.culprit is None:
-        return result
-    raise TraceError.at(
-        "the model draws a random number outside its framework, which a trace would freeze",
-        "Draw it before the call and pass it in as a tensor, or only draw it while training.",
-        "",
-        watch.culprit,
-    )
+RANDOM_REMEDY = "Draw it before the call and pass it in as a tensor, or only draw it in training."
+GLOBAL_GENERATORS = {"random": vars(random)["_inst"], "numpy.random": np.random.mtrand._rand}
+_SEEDING = ("seed", "setstate", "set_state")
 
 
-class _Watch:
-    def __enter__(self) -> _Watch:
-        self.culprit: Source | None = None
-        self._python, self._numpy = random.getstate(), np.random.get_state()
-        self._seeded_afresh = False
-        # An unseeded Generator leaves the global state alone, but asks this function for entropy.
-        self._entropy_source = vars(sys.modules["numpy.random.bit_generator"])
-        self._randbits = self._entropy_source["randbits"]
-        thread = threading.get_ident()
+def generator_patches(router: Router[Any]) -> Iterator[Patch]:
+    for name, generator in GLOBAL_GENERATORS.items():
+        module = sys.modules[name]
+        for member in list(vars(module)):
+            is_draw = getattr(unpatched(module, member), "__self__", None) is generator
+            if member in _SEEDING:
+                yield router.patch(module, member, ignore)
+            elif is_draw and member not in ("getstate", "get_state"):
+                yield router.patch(module, member, _draw)
+    # A generator without a seed leaves the global ones alone, and asks these for entropy.
+    yield router.patch(np.random.bit_generator, "randbits", _draw)
+    yield router.patch(random, "_urandom", _draw)
+    yield router.patch(random.Random, "seed", _seed)
 
-        def randbits(count: int) -> int:
-            self._seeded_afresh |= threading.get_ident() == thread
-            return self._randbits(count)
 
-        self._entropy_source["randbits"] = randbits
-        return self
+def ignore(*args: object, **kwargs: object) -> None:
+    """The route of a call that is to have no effect."""
 
-    def __exit__(self, *exception: object) -> None:
-        self._entropy_source["randbits"] = self._randbits
-        if self.has_drawn():
-            random.setstate(self._python)
-            np.random.set_state(self._numpy)
 
-    def has_drawn(self) -> bool:
-        now: Any = np.random.get_state()
-        before: Any = self._numpy
-        same_numpy = now[2:] == before[2:] and np.array_equal(now[1], before[1])
-        return self._seeded_afresh or not same_numpy or random.getstate() != self._python
+def _seed(
+    handler: object, original: Function, own: object, a: object = None, *version: int, **more: int
+) -> None:
+    if a is None:
+        _draw(handler, original, own)
+    else:
+        original(own, a, *version, **more)
 
-    @contextlib.contextmanager
-    def following_lines(self, is_framework: Callable[[str], bool]) -> Iterator[None]:
-        last: tuple[str, int] | None = None
 
-        def follow(frame: FrameType, event: str, argument: Any) -> Any:
-            nonlocal last
-            file = frame.f_code.co_filename
-            if self.culprit or is_internal(file) or is_framework(file):
-                return None
-            if last and self.has_drawn():
-                self.culprit = source_at(*last)
-            last = (file, frame.f_lineno)
-            return follow
+def _draw(handler: object, original: Function, /, *args: object, **kwargs: object) -> object:
+    place = TraceLocation.current()
+    if place is not None and _is_for_the_model(place):
+        cause = "the model draws a random number outside its framework, which a trace would freeze"
+        place.refuse(cause, RANDOM_REMEDY)
+    return original(*args, **kwargs)
 
-        previous = sys.gettrace()
-        sys.settrace(follow)
-        try:
-            yield
-        finally:
-            sys.settrace(previous)
+
+def _is_for_the_model(place: TraceLocation) -> bool:
+    """And not for a lazy import, the name of a temporary file or the framework itself."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    inner = itertools.takewhile(lambda frame: frame.f_code.co_name != "_record_call", frames)
+    files = [frame.f_code.co_filename for frame in inner]
+    caller = next((file for file in files if not is_internal(file)), "")
+    is_incidental = any("importlib" in file or "tempfile" in file for file in files)
+    return not is_incidental and not place.is_framework(caller)
+
+
+def without_host_randomness(capture: Callable[[], T], is_framework: object) -> T:
+    return capture()

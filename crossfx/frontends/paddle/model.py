@@ -1,100 +1,98 @@
-"""The layers and tensors that a model holds or reaches, each under one path."""
+"""How Paddle keeps a model's layers and tensors."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle.base.framework import EagerParamBase
 
+from crossfx.frontends.common.model_index import ModelIndex
+from crossfx.frontends.common.state import Snapshot
 from crossfx.frontends.paddle import bridge
 from crossfx.ir.canonical.graph import Role, Weight
 
+_HOME = os.path.dirname(paddle.__file__) + os.sep
+_MODEL_ZOO = os.path.join(_HOME, "vision", "models")
 # Paddle keeps these as frozen parameters, though they are what Torch calls buffers.
 _STATISTICS = ("_mean", "_variance")
 
 
-class Members:
-    """Whatever is shared goes by the first path that leads to it.
+class PaddleModel(ModelIndex):
+    layer_type, tensor_type, sublayer_table = paddle.nn.Layer, paddle.Tensor, "_sub_layers"
+    running_mean = "_mean"
 
-    `outsiders` are the layers and tensors that the model reaches but does not hold, such as those
-    in a closure. They get names of their own.
-    """
+    @staticmethod
+    def is_framework_file(file: str) -> bool:
+        """Paddle's own vision models count as the user's code."""
+        return file.startswith(_HOME) and not file.startswith(_MODEL_ZOO)
 
-    def __init__(self, root: Any, outsiders: dict[str, Any] | None = None) -> None:
-        self.root = root
-        self.outsiders = {} if outsiders is None else outsiders
-        self.layers: list[Any] = []
-        self.tensors: list[Any] = []
-        self._paths: dict[int, tuple[str, Any]] = {}
-        self._buffers: set[int] = set()
-        if root is not None:
-            self._note_layer(root, "")
-        for name, outsider in self.outsiders.items():
-            self._note(outsider, name)
-
-    def knows(self, member: Any) -> bool:
-        return id(member) in self._paths
-
-    def path_of(self, member: Any) -> str:
-        if not self.knows(member):
-            is_layer = isinstance(member, paddle.nn.Layer)
-            stem = type(member).__name__.lower() if is_layer else self.role_of(member)
-            name = f"_{stem}{len(self.outsiders)}"
-            while hasattr(self.root, name):
-                name += "_"
-            self.outsiders[name] = member
-            self._note(member, name)
-        return self._paths[id(member)][0]
-
-    def role_of(self, tensor: Any) -> Role:
-        if id(tensor) in self._buffers:
+    def role_of(self, tensor: paddle.Tensor, table: str = "", name: str = "") -> Role:
+        if table == "_buffers" or (name in _STATISTICS and tensor.stop_gradient):
             return "buffer"
         return "parameter" if isinstance(tensor, EagerParamBase) else "constant"
 
-    def weight(self, tensor: Any) -> Weight:
+    def size_of(self, tensor: paddle.Tensor) -> int:
+        return int(tensor.size)
+
+    def array_of(self, tensor: paddle.Tensor) -> np.ndarray | None:
+        return bridge.to_numpy(tensor) if tensor.is_dense() and bridge.has_data(tensor) else None
+
+    assign = staticmethod(bridge.assign)
+
+    @staticmethod
+    @contextlib.contextmanager
+    def preserving_random_state() -> Iterator[None]:
+        state = paddle.get_rng_state()
+        try:
+            yield
+        finally:
+            paddle.set_rng_state(state)
+
+    def follow(self, start: object, path: str) -> object:
+        return follow(start, path)
+
+    def weight(self, tensor: paddle.Tensor) -> Weight:
         load = functools.partial(bridge.to_numpy, tensor) if bridge.has_data(tensor) else None
-        spec, role = bridge.spec_of(tensor), self.role_of(tensor)
-        return Weight(self.path_of(tensor), spec, role, load, not tensor.stop_gradient)
+        spec, named = bridge.spec_of(tensor), self.named(tensor)
+        return Weight(named.path, spec, named.role, load, not tensor.stop_gradient)
 
-    def parameter_count(self, member: Any) -> int:
-        held = [member]
-        if isinstance(member, paddle.nn.Layer):
-            held = [p for layer in layers_under(member) for p in layer._parameters.values()]
-        unique = {id(p): p for p in held if bridge.is_real(p) and self.role_of(p) == "parameter"}
-        return sum(int(tensor.size) for tensor in unique.values())
+    @contextlib.contextmanager
+    def preserved(self) -> Iterator[Snapshot]:
+        """Also restores the tensors' `stop_gradient`, and Paddle's generator."""
+        flags = [(named.tensor, named.tensor.stop_gradient) for named in self.tensors]
+        try:
+            with self.preserving_random_state(), super().preserved() as snapshot:
+                yield snapshot
+        finally:
+            for tensor, stop_gradient in flags:
+                if tensor.stop_gradient != stop_gradient:
+                    tensor.stop_gradient = stop_gradient
 
-    def fetch(self, path: str) -> Any:
-        """Looks in the live model, so that an edit can name a layer that was added since."""
-        head, _, rest = path.partition(".")
-        if head in self.outsiders:
-            return follow(self.outsiders[head], rest)
-        return follow(self.root, path)
+    def knows(self, member: object) -> bool:
+        return self.path_of(member) is not None
 
-    def _note(self, member: Any, path: str) -> None:
-        if isinstance(member, paddle.nn.Layer):
-            self._note_layer(member, path)
-        elif not self.knows(member):
-            self._paths[id(member)] = path, member
-            self.tensors.append(member)
+    @property
+    def outsiders(self) -> dict[str, Any]:
+        return self.external
 
-    def _note_layer(self, top: Any, top_path: str) -> None:
-        pending = [(top, top_path)]
-        while pending:
-            layer, path = pending.pop()
-            if layer is None or self.knows(layer):
-                continue
-            self._paths[id(layer)] = path, layer
-            self.layers.append(layer)
-            prefix = f"{path}." if path else ""
-            for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
-                if bridge.is_real(tensor):
-                    self._note(tensor, prefix + name)
-                    if name in layer._buffers or (name in _STATISTICS and tensor.stop_gradient):
-                        self._buffers.add(id(tensor))
-            pending += [(sub, prefix + name) for name, sub in reversed(layer._sub_layers.items())]
+
+class Members(PaddleModel):
+    @property
+    def tensors(self) -> list[Any]:
+        return [named.tensor for named in self._tensors.values()]
+
+    def role_of(self, tensor: paddle.Tensor, table: str = "", name: str = "") -> Role:
+        return (
+            super().role_of(tensor, table, name)
+            if id(tensor) not in self._tensors
+            else self.named(tensor).role
+        )
 
 
 def follow(start: Any, path: str) -> Any:
@@ -117,17 +115,6 @@ def _first_step(layer: Any, path: str) -> tuple[str, str]:
         if any(name in getattr(layer, table, ()) for table in _TABLES):
             return name, ".".join(parts[count:])
     return parts[0], ".".join(parts[1:])
-
-
-def layers_under(top: Any) -> Iterator[Any]:
-    """`top` and all its sublayers, once each."""
-    seen, pending = set(), [top]
-    while pending:
-        layer = pending.pop()
-        if layer is not None and id(layer) not in seen:
-            seen.add(id(layer))
-            yield layer
-            pending += layer._sub_layers.values()
 
 
 def layer_behind(model: Any) -> Any:

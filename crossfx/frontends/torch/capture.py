@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,48 +10,99 @@ import attrs
 import torch
 from torch import fx, nn
 
-from crossfx.errors import InputError
-from crossfx.frontends.common.protocol import Capture, Framework, Inputs
+from crossfx.errors import CrossfxError, InputError
+from crossfx.frontends.common.capture import TraceCapture
+from crossfx.frontends.common.guards import admit_size_one
+from crossfx.frontends.common.no_inputs import with_placeholders
+from crossfx.frontends.common.protocol import Framework, Inputs
+from crossfx.frontends.common.tracing import Trace, record
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fx.exporter import export_module
-from crossfx.frontends.torch.replay import Lowering
+from crossfx.frontends.torch.fx.importer import Importer
+from crossfx.frontends.torch.model import TorchModel
+from crossfx.frontends.torch.replay import Overwrites, SpecPropagation, TorchCanonicalizer
 from crossfx.frontends.torch.trace import patches
-from crossfx.frontends.torch.tracing import Trace, retrace
+from crossfx.frontends.torch.trace.no_inputs import SymbolicRecorder
+from crossfx.frontends.torch.trace.recorder import Recorder
+from crossfx.frontends.torch.trace.session import Session
 from crossfx.ir import nest
-from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.interception import Interception
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 
 
-class TorchCapture(Capture):
-    """`check`, if given, is run on the arguments of each call of the rebuilt module."""
+class TorchCapture(TraceCapture):
+    """The rebuilt module checks its arguments, unless the graph `holds_for_any_input`."""
 
-    def __init__(self, framework: Framework, trace: Trace, check: CallCheck | None = None) -> None:
-        self.framework, self.graph, self.inputs = framework, trace.graph, trace.inputs
-        self._trace, self._check = trace, check
-        self.graph.resolve, self.graph.mutates = self.fetch, _mutates
-        for node in self.graph.walk():
-            node.graph.resolve, node.graph.mutates = self.fetch, _mutates
+    index: TorchModel
+    holds_for_any_input = False
 
-    def fetch(self, path: str) -> Any:
-        return self._trace.model.fetch(path)
+    @classmethod
+    def of_code(
+        cls, framework: Framework, subject: object, inputs: Inputs | None, rules: Interception
+    ) -> TorchCapture:
+        if inputs is None:
+            trace = with_placeholders(
+                framework.signature(subject),
+                lambda given: record(SymbolicRecorder(TorchModel(subject), None, rules), given),
+            )
+            return cls(framework, trace, None)
+        tracing = functools.partial(_trace_code, subject, rules)
+        return cls(framework, admit_size_one(tracing(inputs), tracing), tracing)
+
+    @classmethod
+    def of_fx(
+        cls,
+        framework: Framework,
+        module: fx.GraphModule,
+        inputs: Inputs | None,
+        rules: Interception,
+    ) -> TorchCapture:
+        model = TorchModel(module)
+        graph = Importer(model, rules).convert(module, inputs)
+        overwrites: Overwrites = {}
+        if inputs is not None:
+            session = Session(model, _scratch_builder(inputs))
+            inputs = SpecPropagation(session, overwrites).annotate(graph, inputs)
+        canonicalizer = functools.partial(TorchCanonicalizer, model, overwrites)
+        return cls(framework, Trace(model, graph, inputs, canonicalizer), None)
 
     def module(self) -> fx.GraphModule:
-        self._trace.model.reindex()
-        module = export_module(self.graph, self._trace.model)
-        if self._check and [n.target for n in self.graph.placeholders] == list(
-            self._check.inputs.specs
-        ):
-            module.register_forward_pre_hook(self._check, with_kwargs=True)
+        self.index.reindex()
+        module = export_module(self.graph, self.index)
+        names = [node.target for node in self.graph.placeholders]
+        if self.inputs and not self.holds_for_any_input and names == list(self.inputs.specs):
+            check = CallCheck(self.inputs, self.traces_alike)
+            module.register_forward_pre_hook(check, with_kwargs=True)
         return module
 
-    def canonicalize(self) -> CanonicalGraph:
-        if self.inputs is None:
-            raise InputError("the model was traced without inputs. Pass some to trace().")
-        lowering = Lowering(self._trace.model, self.inputs, self._trace.overwrites)
-        return lowering.canonicalize(self.graph)
+    @staticmethod
+    def mutates(node: Node) -> bool:
+        if isinstance(node.target, torch._ops.OpOverload):
+            return bool(node.target._schema.is_mutable)
+        name = getattr(node.target, "__name__", "")
+        if name in ("batch_norm", "instance_norm"):
+            return bool(node.kwargs.get("training") or node.kwargs.get("use_input_stats"))
+        return name in ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
+
+
+def _trace_code(
+    subject: object, rules: Interception, inputs: Inputs, opens_hooked: bool = False
+) -> Trace:
+    recorder = Recorder(TorchModel(subject), _scratch_builder(inputs), rules, opens_hooked)
+    try:
+        return record(recorder, inputs)
+    except CrossfxError:
+        if opens_hooked or not recorder.has_leaked:
+            raise
+    return _trace_code(subject, rules, inputs, opens_hooked=True)
+
+
+def _scratch_builder(inputs: Inputs) -> Builder | None:
+    """Symbolic shapes come from the canonical ops, so those are built and thrown away."""
+    return Builder(inputs.shapes) if inputs.shapes.examples else None
 
 
 @attrs.define
@@ -65,18 +117,8 @@ class CallCheck:
     is_same_trace: Callable[[Inputs], bool] = lambda inputs: False
     _admitted: list[Any] = attrs.Factory(list)
 
-    @classmethod
-    def by_retracing(cls, trace: Trace, inputs: Inputs, interception: Interception) -> CallCheck:
-        original = trace.fingerprint
-
-        def is_same_trace(other: Inputs) -> bool:
-            again = retrace(trace.model.subject, other, interception)
-            return again is not None and again.fingerprint == original
-
-        return cls(inputs, is_same_trace)
-
     def __call__(self, module: nn.Module, args: Any, kwargs: Any) -> None:
-        is_traced = patches.ACTIVE.get() is not None or torch.compiler.is_compiling()
+        is_traced = patches.current() is not None or torch.compiler.is_compiling()
         if is_traced or nest.leaves((args, kwargs), fx.Proxy):
             return
         contract = self.inputs.contract
@@ -100,13 +142,3 @@ class CallCheck:
 
 def _spec_if_tensor(value: Any) -> TensorSpec | None:
     return bridge.spec_of(value) if isinstance(value, torch.Tensor) else None
-
-
-def _mutates(node: Node) -> bool:
-    """Calls that write or switch a mode, though their names do not say so."""
-    if isinstance(node.target, torch._ops.OpOverload):
-        return bool(node.target._schema.is_mutable)
-    name = getattr(node.target, "__name__", "")
-    if name in ("batch_norm", "instance_norm"):
-        return bool(node.kwargs.get("training") or node.kwargs.get("use_input_stats"))
-    return name in ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")

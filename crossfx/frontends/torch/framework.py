@@ -8,54 +8,53 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import fx
+from torch import fx, nn
 from torch.export import ExportedProgram
 
 from crossfx.frontends.common.protocol import Capture, Framework, Inputs
-from crossfx.frontends.torch import bridge, tracing
-from crossfx.frontends.torch.capture import CallCheck, TorchCapture
+from crossfx.frontends.torch import bridge
+from crossfx.frontends.torch.capture import TorchCapture
 from crossfx.frontends.torch.coverage import supported_ops
 from crossfx.frontends.torch.fx import exported
+from crossfx.frontends.torch.fx.modules import DIALECT
+from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.training import TorchTraining
 from crossfx.ir.interception import Interception
-from crossfx.ir.specs import TensorSpec
 
 
 class Torch(Framework):
     name = "torch"
     training = TorchTraining()
+    dialect = DIALECT
+
+    preserving_random_state = staticmethod(TorchModel.preserving_random_state)
+    is_tensor = staticmethod(torch.is_tensor)
+    spec_of = staticmethod(bridge.spec_of)
+    to_numpy = staticmethod(bridge.to_numpy)
+    from_numpy = staticmethod(bridge.from_numpy)
 
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
         if isinstance(model, ExportedProgram):
-            return self._capture_exported(model, inputs, interception)
-        if isinstance(model, fx.GraphModule) and not _has_foreign_hooks(model):
-            return TorchCapture(self, tracing.trace_fx(model, inputs, interception))
-        if inputs is None:
-            return TorchCapture(self, tracing.trace_without_inputs(model, interception))
-        trace = tracing.admit_size_one(
-            tracing.trace_code(model, inputs, interception), interception
-        )
-        return TorchCapture(
-            self, trace, CallCheck.by_retracing(trace, trace.inputs or inputs, interception)
-        )
+            module = exported.module_of(model)
+            inputs = inputs and exported.checked_inputs(model, module, inputs)
+            return TorchCapture.of_fx(self, module, inputs, interception)
+        if not isinstance(model, fx.GraphModule) or _has_foreign_hooks(model):
+            return TorchCapture.of_code(self, model, inputs, interception)
+        capture = TorchCapture.of_fx(self, model, inputs, interception)
+        capture.holds_for_any_input = True
+        return capture
 
     def signature(self, model: Any) -> inspect.Signature:
-        return tracing.signature_of(_callable(model))
+        model = _callable(model)
+        while isinstance(model, nn.Module) and "_orig_mod" in model._modules:
+            model = model._orig_mod
+        try:
+            return inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+        except ValueError:  # Torch's built-in functions have no signature, and take anything.
+            return inspect.signature(lambda *args, **kwargs: None)
 
     def example_call(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         return exported.example_call(model) if isinstance(model, ExportedProgram) else None
-
-    def is_tensor(self, value: Any) -> bool:
-        return isinstance(value, torch.Tensor)
-
-    def spec_of(self, tensor: Any) -> TensorSpec:
-        return bridge.spec_of(tensor)
-
-    def to_numpy(self, tensor: Any) -> np.ndarray:
-        return bridge.to_numpy(tensor)
-
-    def from_numpy(self, array: np.ndarray) -> Any:
-        return bridge.from_numpy(array)
 
     def assign(self, tensor: Any, array: np.ndarray) -> None:
         with torch.no_grad(), torch.inference_mode(tensor.is_inference()):
@@ -78,15 +77,6 @@ class Torch(Framework):
 
     def supported_ops(self) -> Mapping[str, str]:
         return supported_ops()
-
-    def _capture_exported(
-        self, program: ExportedProgram, inputs: Inputs | None, interception: Interception
-    ) -> Capture:
-        module = exported.module_of(program)
-        if inputs is not None:
-            inputs = exported.checked_inputs(program, module, inputs)
-        trace = tracing.trace_fx(module, inputs, interception)
-        return TorchCapture(self, trace, CallCheck(trace.inputs) if trace.inputs else None)
 
 
 def _callable(model: Any) -> Any:

@@ -1,61 +1,45 @@
-"""Runs a written graph on fake tensors, to give it specs or to lower it."""
+"""Runs a written graph on fake tensors, to give it specs or to canonicalize it."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import torch
-from torch import nn
 
 from crossfx.errors import Unsupported
 from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.replay import REPLAY_REMEDY, Canonicalizer, by_placeholder
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.selections import refuse_selections
-from crossfx.frontends.torch.model import Model, is_built_in
+from crossfx.frontends.torch.model import TorchModel, is_built_in
 from crossfx.frontends.torch.trace.opaque import run_black_box
 from crossfx.frontends.torch.trace.session import Args, Kwargs, Session, spec_of
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder, Value
-from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
+from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
-from crossfx.ir.source import Origin
 from crossfx.ir.specs import DimSpec, TensorSpec
 from crossfx.ir.written.interpreter import Interpreter
 
 Overwrites = dict[Node, dict[int, int | None]]
 
 
-class Replay(Session, Interpreter):
-    failure_remedy = "Check the node at that place, and any edit that leads to it."
+class Replay(Interpreter):
+    """Runs each node in `session`."""
 
-    def __init__(self, model: Model, builder: Builder | None, overwrites: Overwrites) -> None:
-        model.reindex()
-        Session.__init__(self, model, builder)
-        Interpreter.__init__(self, model.fetch)
-        self.overwrites = overwrites
-
-    def run_on(self, graph: Graph, inputs: Inputs) -> Any:
-        """Placeholders that `inputs` does not name take their default."""
-        given = nest.unpack(self.fake_inputs(inputs))
-        values = [given.get(node.target, *node.args) for node in graph.placeholders]
-        return self.run(graph, values)
-
-    def run_node(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
-        self.place.replayed = node.source
-        with self.place.inside(node.module_path):
-            return self.evaluate(node, args, kwargs)
-
-    def evaluate(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
-        return super().run_node(node, args, kwargs)
+    session: Session
 
     def run_branch(
         self, node: Node, predicate: Any, then: Graph, otherwise: Graph, operands: Sequence[Any]
     ) -> Any:
         arms = (functools.partial(self.run, arm, operands) for arm in (then, otherwise))
-        return self.cond(predicate, *arms)
+        return self.session.cond(predicate, *arms)
 
     def subject_of(self, node: Node) -> Any:
         """The layer, function or autograd Function that a node calls."""
@@ -69,13 +53,18 @@ class Replay(Session, Interpreter):
 class SpecPropagation(Replay):
     """For a graph that came from torch.fx. A leaf that cannot be traced counts as intercepted."""
 
-    failure_remedy = Session.failure_remedy
+    def __init__(self, session: Session, overwrites: Overwrites) -> None:
+        super().__init__(session.model.fetch)
+        self.session, self.overwrites = session, overwrites
 
-    def annotate(self, graph: Graph, inputs: Inputs) -> None:
-        with self.model.preserved(), self.running():
-            self.run_on(graph, inputs)
+    def annotate(self, graph: Graph, inputs: Inputs) -> Inputs:
+        """Returns `inputs` with the guards that the graph needs."""
+        with self.session.model.preserved(), self.session.running():
+            self.run(graph, by_placeholder(graph, self.session.declare(inputs)))
+            shapes = ShapeEnv.current().copy()
         for node in graph.placeholders:
             node.spec = inputs.specs.get(node.target)
+        return attrs.evolve(inputs, shapes=shapes)
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> Any:
         for placeholder, value in zip(graph.placeholders, inputs, strict=True):
@@ -85,16 +74,17 @@ class SpecPropagation(Replay):
         graph.output_node.spec = spec_of(result)
         return result
 
-    def evaluate(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
+    def run_node(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
         def body(*args: Any, **kwargs: Any) -> Any:
-            return Replay.evaluate(self, node, args, kwargs)
+            return Replay.run_node(self, node, args, kwargs)
 
-        if node.intercepted or self._is_users_own(node):
-            outcome = run_black_box(self, self.subject_of(node), body, args, kwargs)
-            node.intercepted |= not outcome.was_traced
-            self.overwrites[node], result = outcome.overwrites, outcome.result
-        else:
-            result = body(*args, **kwargs)
+        with self.session.place.replaying(node):
+            if node.intercepted or self._is_users_own(node):
+                outcome = run_black_box(self.session, self.subject_of(node), body, args, kwargs)
+                node.intercepted |= not outcome.was_traced
+                self.overwrites[node], result = outcome.overwrites, outcome.result
+            else:
+                result = body(*args, **kwargs)
         node.spec = spec_of(result)
         return result
 
@@ -106,56 +96,41 @@ class SpecPropagation(Replay):
         return node.op == "call_function" and package not in standard
 
 
-class Lowering(Replay):
-    def __init__(self, model: Model, inputs: Inputs, overwrites: Overwrites) -> None:
-        super().__init__(model, Builder(inputs.shapes, framework="torch"), overwrites)
-        self._inputs = inputs
-        self._node: Node | None = None
+class TorchCanonicalizer(Canonicalizer, Replay):
+    spec_of = staticmethod(spec_of)
 
-    def canonicalize(self, graph: Graph) -> CanonicalGraph:
-        with self.model.preserved(), self.running():
-            returned = self.run_on(graph, self._inputs)
-            builder = Builder.current()
-            result = self._values_of(returned)
-            result = nest.fill(result, self.dispatch.checked(nest.leaves(result, Value)), Value)
-            cells = [self.memory.adopt(storage.base).cell for storage in self.memory.outside]
-            writes = [(cell.initial, cell.read()) for cell in cells if cell.is_mutated]
-        if self.memory.depends_on_strides:
-            for storage in (storage for storage in self.memory.outside if storage.role == "input"):
+    def __init__(self, model: TorchModel, overwrites: Overwrites, inputs: Inputs) -> None:
+        self.session = Session(model, Builder(inputs.shapes, framework="torch"))
+        self.memory, self.overwrites = self.session.memory, overwrites
+        super().__init__(model, self.session.place, inputs)
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        return self.session.running(REPLAY_REMEDY)
+
+    def declare(self) -> dict[str, Nest]:
+        return self.session.declare(self.inputs)
+
+    def tensors_of(self, value: object) -> Nest:
+        return nest.map_leaves(self._value_of, nest.pack(value, _is_traced), torch.Tensor)
+
+    def result_of(self, value: object) -> Nest:
+        result = self._values_of(value)
+        return nest.fill(result, self.session.dispatch.checked(nest.leaves(result, Value)), Value)
+
+    def writes(self) -> list[tuple[Value, Value]]:
+        cells = [self.memory.adopt(storage.base).cell for storage in self.memory.outside]
+        return [(cell.initial, cell.read()) for cell in cells if cell.is_mutated]
+
+    def layouts(self) -> dict[str, tuple[int, ...]]:
+        layouts = {}
+        for storage in self.memory.outside if self.memory.depends_on_strides else ():
+            if storage.role == "input":
                 strides = storage.base.example.strides
                 order = sorted(range(len(strides)), key=strides.__getitem__, reverse=True)
-                builder.graph.layouts[storage.base.cell.initial.node.name] = tuple(order)
-        with builder:
-            return builder.finish(result, writes)
+                layouts[storage.base.cell.initial.node.name] = tuple(order)
+        return layouts
 
-    def run(self, graph: Graph, inputs: Sequence[Any]) -> Any:
-        for placeholder, value in zip(graph.placeholders, inputs, strict=False):
-            if placeholder.name not in Builder.current().graph.results:
-                self._record(placeholder, value)
-        return super().run(graph, inputs)
-
-    def evaluate(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
-        builder = Builder.current()
-        self._node = node
-        label = (
-            node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
-        )
-        with builder.at(Origin(node.name, node.module_path, node.source, label.partition(".")[0])):
-            if node.intercepted:
-                result = self._call_opaque(node, args, kwargs)
-            else:
-                result = super().evaluate(node, args, kwargs)
-            self._record(node, result)
-        return result
-
-    def call_layer(self, layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
-        builder, path = Builder.current(), self.model.path_of(layer)
-        if path is None or self._node is None:
-            return super().call_layer(layer, args, kwargs)
-        with builder.at(Origin(self._node.name, path, self._node.source, type(layer).__name__)):
-            return super().call_layer(layer, args, kwargs)
-
-    def _call_opaque(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
+    def call_opaque(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
         builder, subject = Builder.current(), self.subject_of(node)
         operands = nest.leaves(nest.pack((args, kwargs), torch.is_tensor), torch.Tensor)
         fakes = [self.memory.adopt(operand) for operand in operands]
@@ -163,8 +138,6 @@ class Lowering(Replay):
         known = nest.leaves(traced_with, TensorSpec)
         if len(known) == len(fakes) and known != [fake.spec for fake in fakes]:
             builder.refuse(f"intercepted {node.name}", _STALE_SPEC)
-        if node.op == "call_module":
-            builder.origins = (Origin(node.name, node.target, node.source, type(subject).__name__),)
         spec = nest.map_leaves(lambda dim: dim.size, node.spec, DimSpec)
         values = builder.opaque(subject, *self._values_of((args, kwargs)), spec=spec)
         results = [self.memory.source(v.spec, "intercepted", v) for v in nest.leaves(values, Value)]
@@ -175,10 +148,6 @@ class Lowering(Replay):
                 results[result] = fakes[position].copy_(results[result])
         returned = nest.map_leaves(numbers.disguise, nest.fill(values, results, Value))
         return nest.unpack(returned)
-
-    def _record(self, node: Node, result: Any) -> None:
-        packed = nest.pack(result, _is_traced)
-        Builder.current().record(node.name, nest.map_leaves(self._value_of, packed, torch.Tensor))
 
     def _value_of(self, tensor: torch.Tensor) -> Value:
         fake = self.memory.adopt(tensor)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import operator
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,11 +12,12 @@ from torch.fx._pytree import tree_flatten_spec
 from torch.utils import _pytree as pytree
 
 from crossfx.errors import InputError
+from crossfx.frontends.common.model_index import join
 from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.writer import take_apart
 from crossfx.frontends.torch.fx.exporter import Block
-from crossfx.frontends.torch.model import Model, join, parameter_count
+from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.trace import regions as contexts
-from crossfx.frontends.torch.trace.session import is_torch_file
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
@@ -29,7 +29,7 @@ from crossfx.ir.written.regions import BRANCH, Region
 class Importer:
     """Blocks and branches that fx holds as submodules become subgraphs."""
 
-    def __init__(self, model: Model, interception: Interception) -> None:
+    def __init__(self, model: TorchModel, interception: Interception) -> None:
         self._model, self._interception = model, interception
 
     def convert(self, module: fx.GraphModule, inputs: Inputs | None) -> Graph:
@@ -59,9 +59,8 @@ class Importer:
         value = self._model.fetch(path)
         if isinstance(value, fx.GraphModule):
             return _Subgraph(path)
-        attribute = self._model.attribute(value)
-        role = attribute.role if attribute else "constant"
-        count = parameter_count(value) if attribute else 0
+        role = self._model.named(value).role if self._model.is_tensor(value) else "constant"
+        count = self._model.parameter_count(value)
         return graph.get_attr(
             path, name=node.name, role=role, parameter_count=count, **_place(node)
         )
@@ -76,7 +75,7 @@ class Importer:
                 facts["module_path"] = layer.module_path
                 kwargs = {name: self._body(graph, body, "") for name, body in layer.bodies.items()}
             else:
-                facts["parameter_count"] = parameter_count(layer)
+                facts["parameter_count"] = self._model.parameter_count(layer)
                 facts["intercepted"] = self._interception.matches_layer(layer, target)
         elif nest.leaves(args, _Subgraph):
             target, args, kwargs = self._higher_order(graph, node, args)
@@ -118,7 +117,10 @@ class Importer:
             return []
         names = inspect.signature(module.forward).parameters
         specs = dict.fromkeys(names) if inputs is None else inputs.specs
-        parts = {name: _take_apart(graph.placeholder(name), spec) for name, spec in specs.items()}
+        parts = {
+            name: take_apart(spec, graph.placeholder(name), graph.call_function, lambda _, n: n)
+            for name, spec in specs.items()
+        }
         return flatten_arguments(module, nest.unpack(parts))
 
 
@@ -146,20 +148,6 @@ class _Subgraph(str):
     """The path of a GraphModule that a higher-order op takes as an argument."""
 
 
-def _take_apart(node: Node, spec: Any) -> Any:
-    """The nest `spec`, with a node for each leaf."""
-    items = nest.children(spec)
-    if items is None:
-        return node
-    form = spec.form if isinstance(spec, nest.Record) else ""
-    take = getattr if form == "object" else operator.getitem
-    parts = [
-        _take_apart(node.graph.call_function(take, (node, index if form == "tuple" else key)), item)
-        for index, (key, item) in enumerate(items.items())
-    ]
-    return nest.fill(spec, nest.leaves(parts))
-
-
 def _thawed(value: Any) -> Any:
     """fx has list and dict classes of its own."""
     if isinstance(value, Mapping):
@@ -183,5 +171,5 @@ def _place(node: fx.Node) -> dict[str, Any]:
 
 def _source(stack_trace: str) -> Source | None:
     frames = re.findall(r'File "(.+?)", line (\d+)', stack_trace)
-    own = [(file, int(line)) for file, line in frames if not is_torch_file(file)]
+    own = [(file, int(line)) for file, line in frames if not TorchModel.is_framework_file(file)]
     return source_at(*own[-1]) if own else None

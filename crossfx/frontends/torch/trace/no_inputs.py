@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import dis
 import functools
-import inspect
-import itertools
+import math
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import torch
 
-from crossfx.errors import InputError, TraceError
-from crossfx.frontends.common.shadowing import Shadows
+from crossfx.errors import TraceError
+from crossfx.frontends.common.builtins import Shadows
+from crossfx.frontends.common.no_inputs import NEEDS_INPUTS, lacks_value, unpacked_length
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.recorder import Recorder
 from crossfx.frontends.torch.trace.session import Args, Kwargs
@@ -23,7 +22,7 @@ from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
 from crossfx.ir.written.effects import BINARY_OPERATORS
 
-_NEEDS_INPUTS = "Pass example tensors or TensorSpecs: trace(model, inputs)."
+_SQRT = math.sqrt
 _IN_PLACE = {getattr(operator, f"i{name}") for name in BINARY_OPERATORS}
 _OWN_ATTRIBUTES = frozenset(("node", "apply_operator", "refuse"))
 _DESCRIPTIONS = calls.SIZE_QUERIES | calls.OTHER_QUERIES | {"ndim", "dtype", "device"}
@@ -51,25 +50,20 @@ class Unknown(Proxy):
         return UnknownSize(node) if isinstance(self, UnknownSize) else Unknown(node)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
-        cause = f"{action} needs the value of `{self.node}`, which a trace without inputs lacks"
-        _recorder().place.refuse(cause, f"{_NEEDS_INPUTS} If it depends on data: {remedy}")
+        _recorder().place.refuse(*lacks_value(action, self.node, remedy))
 
     def __index__(self) -> int:
         # Torch's argument parser tries this and catches the error, so it must leave no trace.
-        return Proxy.refuse(self, "use as a Python integer", _NEEDS_INPUTS)
+        return Proxy.refuse(self, "use as a Python integer", NEEDS_INPUTS)
 
     def __len__(self) -> int:
         self.refuse("len()", VALUE_REMEDY)
 
     def __iter__(self) -> Iterator[Any]:
-        """Only ``a, b = value`` says how many items there are."""
-        caller = sys._getframe(1)
-        instruction = next(
-            step for step in dis.get_instructions(caller.f_code) if step.offset >= caller.f_lasti
-        )
-        if instruction.opname != "UNPACK_SEQUENCE":
+        length = unpacked_length(sys._getframe(1))
+        if length is None:
             self.refuse("a loop", VALUE_REMEDY)
-        return iter([self[index] for index in range(instruction.argval)])
+        return iter([self[index] for index in range(length)])
 
     @classmethod
     def __torch_function__(
@@ -91,7 +85,7 @@ class UnknownTensor(Unknown, torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
-        _recorder().place.refuse(f"{op} is called from outside Python", _NEEDS_INPUTS)
+        _recorder().place.refuse(f"{op} is called from outside Python", NEEDS_INPUTS)
 
 
 class _Attribute(Unknown):
@@ -103,7 +97,8 @@ class _Attribute(Unknown):
 
     @functools.cached_property
     def node(self) -> Node:  # type: ignore[override]
-        return _recorder().write("call_function", getattr, (self._owner, self._name), {})
+        args, is_shape = (self._owner, self._name), self._name == "shape"
+        return _recorder().write("call_function", getattr, args, {}, optional=is_shape)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Unknown:
         node = _recorder().write("call_method", self._name, (self._owner, *args), kwargs)
@@ -116,19 +111,11 @@ class _Attribute(Unknown):
 class SymbolicRecorder(Recorder):
     """Adds a node for each call without making it."""
 
-    failure_remedy = _NEEDS_INPUTS
+    failure_remedy = NEEDS_INPUTS
 
-    def trace_parameters(self, parameters: Sequence[inspect.Parameter]) -> None:
-        """Each is taken for a tensor, unless its default is a number."""
-        with self.tracing():
-            values: dict[inspect.Parameter, Unknown] = {}
-            for parameter in parameters:
-                node = self.graph.placeholder(parameter.name)
-                node.args = (parameter.default,) if _is_number(parameter) else ()
-                values[parameter] = UnknownSize(node) if node.args else UnknownTensor(node)
-            args = tuple(value for p, value in values.items() if p.kind is not p.KEYWORD_ONLY)
-            kwargs = {p.name: value for p, value in values.items() if p.kind is p.KEYWORD_ONLY}
-            self.call_model(args, kwargs)
+    def unknown(self, placeholder: Node) -> Unknown:
+        """It is taken for a tensor, unless its default is a number."""
+        return UnknownSize(placeholder) if placeholder.args else UnknownTensor(placeholder)
 
     def shadows(self) -> Shadows:
         def shadow(function: Any, *args: Any) -> Any:
@@ -139,11 +126,14 @@ class SymbolicRecorder(Recorder):
                 return NotImplemented
             return UnknownSize(self.write("call_function", function, args, {}))
 
-        builtins = (len, int, float, max, min)
-        return {**super().shadows(), **{f.__name__: functools.partial(shadow, f) for f in builtins}}
+        functions = (len, int, float, max, min, _SQRT)
+        return {
+            **super().shadows(),
+            **{f.__name__: functools.partial(shadow, f) for f in functions},
+        }
 
     def write(self, op: str, target: Any, args: Args, kwargs: Kwargs, **facts: Any) -> Node:
-        return self.add_node(op, target, *self.as_argument((args, kwargs)), **facts)
+        return self.writer.add(op, target, *self.as_argument((args, kwargs)), **facts)
 
     def record(
         self, op: str, target: Any, args: Args, kwargs: Kwargs, run: Callable[[], Any], **facts: Any
@@ -169,26 +159,12 @@ class SymbolicRecorder(Recorder):
         return UnknownTensor(node)
 
 
-def placeholder_parameters(signature: inspect.Signature) -> tuple[list[Any], list[Any]]:
-    """Those that a call needs, and the numbers that follow them. Others keep their default."""
-    parameters = list(signature.parameters.values())
-    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    if not named and any(p.kind is p.VAR_POSITIONAL for p in parameters):
-        raise InputError(f"the model takes any number of arguments. {_NEEDS_INPUTS}")
-    required = [p for p in named if p.default is p.empty] or named[:1]
-    return required, list(itertools.takewhile(_is_number, named[len(required) :]))
-
-
-def _is_number(parameter: inspect.Parameter) -> bool:
-    return type(parameter.default) in (int, float)
-
-
 def _may_be_tensor(value: Any) -> bool:
     return value._is_tensor if isinstance(value, _Attribute) else isinstance(value, torch.Tensor)
 
 
 def _recorder() -> SymbolicRecorder:
-    recorder = patches.ACTIVE.get()
+    recorder = patches.current()
     if not isinstance(recorder, SymbolicRecorder):
         raise TraceError("a value was kept from a trace, and has no data. Run the model eagerly.")
     return recorder

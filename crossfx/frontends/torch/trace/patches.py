@@ -2,68 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import math
-import threading
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 import torch._higher_order_ops.utils
 from torch.autograd.function import FunctionMeta
 
+from crossfx.frontends.common.builtins import TracedKinds
+from crossfx.frontends.common.patching import Patch, Router
 from crossfx.frontends.torch.fake.numbers import DISGUISES
+from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import regions
+from crossfx.frontends.torch.trace.sizes import TracedNumber
 from crossfx.ir.proxy import Proxy
 
 if TYPE_CHECKING:
     from crossfx.frontends.torch.trace.session import Session
 
-ACTIVE: ContextVar[Session | None] = ContextVar("crossfx_torch_session", default=None)
-
-_lock = threading.Lock()
-_undo = contextlib.ExitStack()
-_users = 0
-
-
-@contextlib.contextmanager
-def serving(session: Session | None) -> Iterator[None]:
-    """Route this thread's calls to `session`, or with None to Torch as it is."""
-    global _users
-    with _lock:
-        if _users == 0:
-            for owner, name, handler in _PATCHES:
-                _install(owner, name, handler)
-        _users += 1
-    token = ACTIVE.set(session)
-    try:
-        yield
-    finally:
-        ACTIVE.reset(token)
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _undo.close()
-
-
-def _install(owner: Any, name: str, handler: Callable[..., Any]) -> None:
-    original = vars(owner).get(name) or getattr(type, name)
-
-    @functools.wraps(original)
-    def patched(*args: Any, **kwargs: Any) -> Any:
-        session = ACTIVE.get()
-        if session is None:
-            return original(*args, **kwargs)
-        return handler(session, original, *args, **kwargs)
-
-    if name in vars(owner):
-        _undo.callback(setattr, owner, name, original)
-    else:
-        _undo.callback(delattr, owner, name)
-    setattr(owner, name, patched)
+ROUTER: Router[Session] = Router("crossfx_torch_session")
+current, handled_by = ROUTER.current, ROUTER.handled_by
+ACTIVE, serving = ROUTER._active, handled_by
 
 
 def _call_layer(session: Session, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -117,35 +77,41 @@ def _is_causal(
     return is_causal is True
 
 
-def _sqrt(session: Session, original: Any, number: Any) -> Any:
-    if isinstance(number, Proxy):
-        return number.apply_operator(original, number)
-    return torch.sym_sqrt(number) if isinstance(number, DISGUISES) else original(number)
-
-
-def _product(session: Session, original: Any, sizes: Any, *args: Any, **kwargs: Any) -> Any:
-    is_symbolic = isinstance(sizes, tuple | list) and any(isinstance(n, DISGUISES) for n in sizes)
-    is_plain_call = not args and not kwargs
-    return math.prod(sizes) if is_symbolic and is_plain_call else original(sizes, *args, **kwargs)
-
-
 def _is_exporting(session: Session, original: Any) -> bool:
     """Libraries take no shortcuts for particular sizes in an export."""
     return session.is_symbolic or original()
 
 
-_PATCHES: list[tuple[Any, str, Callable[..., Any]]] = [
+_ROUTES: list[tuple[object, str, Callable[..., object]]] = [
     (torch.nn.Module, "__call__", _call_layer),
-    (FunctionMeta, "__getattribute__", _function_attribute),
     (torch, "cond", _cond),
     (torch._higher_order_ops.utils, "_hop_compile_and_call", _higher_order),
     (torch, "_check_tensor_all_with", _check_all),
     (torch.nn.modules.transformer, "_detect_is_causal_mask", _is_causal),
     (torch.backends.mha, "get_fastpath_enabled", lambda session, original: False),
-    (math, "sqrt", _sqrt),
-    (np, "prod", _product),
     (torch.compiler, "is_compiling", _is_exporting),
     (torch.compiler, "is_exporting", _is_exporting),
     *((context, "__enter__", _enter) for context in regions.CONTEXTS),
     *((context, "__exit__", _exit) for context in regions.CONTEXTS),
 ]
+_GET_ATTRIBUTE = ROUTER.routed(type.__getattribute__, _function_attribute)
+PATCHES = [
+    *(ROUTER.patch(*route) for route in _ROUTES),
+    Patch(FunctionMeta, "__getattribute__", lambda inherited: _GET_ATTRIBUTE),
+]
+
+
+def _class_of(value: object) -> type | None:
+    if isinstance(value, TracedNumber):
+        return int if isinstance(value, int) else float
+    is_traced = isinstance(value, Fake | Proxy) and isinstance(value, torch.Tensor)
+    return torch.Tensor if is_traced else None
+
+
+SHADOWS = TracedKinds(
+    class_of=_class_of,
+    is_tensor=lambda value: isinstance(value, Fake),
+    number=DISGUISES,
+    number_of=lambda value: value if isinstance(value, DISGUISES) else None,
+    functions={name: getattr(torch, f"sym_{name}") for name in ("float", "sqrt", "max", "min")},
+).shadows()

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,25 +11,28 @@ import numpy as np
 import torch
 from torch import nn
 
-from crossfx.errors import CrossfxWarning
+from crossfx.frontends.common.intercepting import locate_layer, rule_for_call
+from crossfx.frontends.common.location import TRACE_REMEDY
+from crossfx.frontends.common.patching import Patches, plain_functions
 from crossfx.frontends.common.protocol import Inputs
-from crossfx.frontends.common.redirection import redirect_calls
+from crossfx.frontends.common.replay import Canonicalizer
+from crossfx.frontends.common.writer import Arm, Writer
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.selections import refuse_selections
 from crossfx.frontends.torch.fake.tensor import Fake
-from crossfx.frontends.torch.model import Model, is_built_in, parameter_count
+from crossfx.frontends.torch.model import TorchModel, is_built_in
+from crossfx.frontends.torch.replay import Overwrites, TorchCanonicalizer
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.opaque import run_black_box
 from crossfx.frontends.torch.trace.regions import region_of
 from crossfx.frontends.torch.trace.session import Args, Kwargs, Session, as_untraced, spec_of
 from crossfx.frontends.torch.trace.sizes import TracedNumber, traced_number
-from crossfx.frontends.torch.trace.writing import Writer
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.interception import Interception
+from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import Proxy
-from crossfx.ir.written import regions
 
 aten = torch.ops.aten
 
@@ -40,57 +41,51 @@ _EFFECTS = ("_assert_async", "_set_grad_enabled")
 
 
 class Recorder(Session):
-    """While a recorded call runs the recorder is suspended, so that what it calls stays unseen.
+    """Adds a node for each call of the model's own. What that call does in turn stays unseen.
 
     `overwrites` has the `Outcome.overwrites` of each intercepted node. With `opens_hooked`, a layer
     with hooks is no leaf, which is the cure when a tensor `has_leaked` out of one.
     """
 
+    failure_remedy, router = TRACE_REMEDY, patches.ROUTER
+
     def __init__(
         self,
-        model: Model,
+        model: TorchModel,
         builder: Builder | None,
         interception: Interception,
         opens_hooked: bool = False,
     ) -> None:
         super().__init__(model, builder)
         self.interception, self.opens_hooked = interception, opens_hooked
-        self.writer = Writer(self.place)
-        self.graph = self.writer.graph
-        self.overwrites: dict[Node, dict[int, int | None]] = {}
-        self.is_recording = self.has_leaked = False
+        self.writer = Writer(model, self.place)
+        self.overwrites: Overwrites = {}
+        self.canonicalizer: Callable[[Inputs], Canonicalizer] = functools.partial(
+            TorchCanonicalizer, model, self.overwrites
+        )
+        self.is_recording = self.has_leaked = self.reads_sizes = False
         self._nodes: dict[int, tuple[Any, Node]] = {}
 
-    def trace(self, inputs: Inputs) -> None:
-        with self.tracing():
-            with self._recording(False):
-                fakes = self.fake_inputs(inputs)
-            values = {}
-            for name, value in fakes.items():
-                placeholder = self.graph.placeholder(name, spec=inputs.specs[name])
-                values[name] = nest.unpack(self._bind(value, placeholder, numbers_too=False))
-            contents = {name: _contents(value) for name, value in values.items()}
-            self.call_model(*inputs.as_call(values))
-            for name in (name for name in values if _contents(values[name]) != contents[name]):
-                warnings.warn(
-                    f"the model changes what its argument {name} holds, and the graph does not. "
-                    "If the caller needs that, return it.",
-                    CrossfxWarning,
-                    stacklevel=2,
-                )
-
     @contextlib.contextmanager
-    def tracing(self) -> Iterator[None]:
-        redirected = redirect_calls(self.interception.functions, self._call_intercepted)
-        with self.running(), redirected, self._recording(True):
+    def recording(self) -> Iterator[None]:
+        functions = plain_functions(self.interception.functions)
+        redirected = Patches(patches.ROUTER.patch_code(f, _call_intercepted, f) for f in functions)
+        with self.running(self.failure_remedy), redirected, self._recording(True):
             yield
-        self.writer.finish()
 
-    def call_model(self, args: Args, kwargs: Kwargs) -> None:
-        result = self.model.subject(*args, **kwargs)
-        refuse_selections(result)
-        returned = self.as_argument(result)
-        self.graph.output(returned, spec=nest.map_leaves(lambda n: n.spec, returned, Node))
+    def declare(self, inputs: Inputs) -> dict[str, Nest]:
+        with self._recording(False):
+            return super().declare(inputs)
+
+    def bind(self, value: Nest, node: Node) -> object:
+        return nest.unpack(self._bind(value, node, numbers_too=False))
+
+    def unknown(self, placeholder: Node) -> object:
+        raise NotImplementedError("only a SymbolicRecorder traces without inputs")
+
+    def as_result(self, value: object) -> Nest:
+        refuse_selections(value)
+        return self.as_argument(value)
 
     def call(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
         callee = calls.identify(function)
@@ -101,6 +96,7 @@ class Recorder(Session):
             return run()
         if self.interception.rules and self.interception.matches_function(function):
             return self._intercept(callee.op, callee.target, function, function, args, kwargs)
+        self.reads_sizes |= callee.name in calls.SIZE_QUERIES or callee.name == "__len__"
         if callee.name in calls.DATA_READS or (
             callee.is_query and not self.is_traced_query(callee, args)
         ):
@@ -115,9 +111,10 @@ class Recorder(Session):
             args, kwargs = nest.map_leaves(as_untraced, (args, kwargs))
             return super(Recorder, self).call_layer(layer, args, kwargs)
 
-        path = self._path_of(layer) if self.is_recording else None
-        if path and self.interception.matches_layer(layer, path):
-            self._refuse_if_changed(layer, path)
+        if not self.is_recording:
+            return super().call_layer(layer, args, kwargs)
+        path, is_intercepted = locate_layer(self.model, self.interception, self.place, layer)
+        if is_intercepted:
             return self._intercept("call_module", path, layer, run, args, kwargs)
         if path and self._is_leaf(layer, path):
             return self.record("call_module", path, args, kwargs, lambda: run(*args, **kwargs))
@@ -150,19 +147,18 @@ class Recorder(Session):
         if not self.is_recording or not self.is_tensor(predicate):
             return super().cond(predicate, then, otherwise)
         choice = self.as_argument(predicate)
-        arms: list[tuple[list[Node], Any]] = []
+        arms: list[Arm] = []
 
         def record(arm: Callable[[], Any]) -> Any:
-            start, outside = self.writer.position, dict(self._nodes)
-            result = arm()
-            returned = self.as_argument(result)
-            arms.append((self.writer.nodes_since(start), returned))
+            outside, results = dict(self._nodes), []
+            arms.append(
+                self.writer.arm(lambda: results.append(arm()) or self.as_argument(*results))
+            )
             self._nodes = outside
-            return result
+            return results[0]
 
         result = self.run_cond(predicate, lambda: record(then), lambda: record(otherwise))
-        node = regions.branch(self.graph, choice, *arms, **self.writer.facts)
-        return self.returning(result, self.writer.note(node))
+        return self.returning(result, self.writer.branch(choice, *arms))
 
     def run_cond(
         self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
@@ -186,17 +182,11 @@ class Recorder(Session):
         has_run = len(self.memory.tape.steps) > steps or op == "call_module" or facts
         if not (has_run or is_query or name in _EFFECTS or target is setattr or _is_traced(result)):
             return result
-        node = self.add_node(op, target, *arguments, **facts)
+        node = self.writer.add(op, target, *arguments, optional=_is_shape(target, args), **facts)
         written = {id(fake) for fake, writes in operands if fake.memory.writes != writes}
         if isinstance(target, str) and target.endswith("_"):
             written.add(id(args[0]))
         return self.returning(result, node, written, numbers_too=is_query)
-
-    def add_node(self, op: str, target: Any, args: Args, kwargs: Kwargs, **facts: Any) -> Node:
-        if op == "call_module":
-            count = parameter_count(self.model.fetch(target))
-            facts |= {"module_path": target, "parameter_count": count}
-        return self.writer.add(op, target, args, kwargs, **facts)
 
     def returning(
         self, result: Any, node: Node, written: Any = (), numbers_too: bool = False
@@ -220,7 +210,7 @@ class Recorder(Session):
         return nest.unpack(self._bind(packed, node, numbers_too))
 
     def derive(self, function: Callable[..., Any], operands: Args, number: Any) -> Any:
-        if patches.ACTIVE.get() is not self or not self.is_recording:
+        if patches.current() is not self or not self.is_recording:
             return numbers.disguise(number)
         node = self.writer.add("call_function", function, self.as_argument(operands), optional=True)
         node.spec = spec_of(numbers.disguise(number))
@@ -254,37 +244,17 @@ class Recorder(Session):
                 "Return it from that layer, or compute it outside.",
             )
         with self._recording(False):
-            attribute = self.memory.attribute(tensor)
-            facts: dict[str, Any] = {
-                "role": attribute.role,
-                "parameter_count": parameter_count(tensor),
-            }
-            node = self.writer.add("get_attr", attribute.path, optional=True, **facts)
-            node.spec = spec_of(tensor)
-        self._nodes[id(tensor)] = tensor, node
-        return node
+            return self.writer.fetch(self.memory.attribute(tensor).tensor, spec_of(tensor))
 
-    def _bind(self, value: Any, node: Node, numbers_too: bool) -> Any:
-        """Give each traced part of the nest `value` a node that takes it out of `node`."""
-        if isinstance(value, Fake):
-            self._nodes[id(value)] = value, node
-            return value
-        if isinstance(value, numbers.DISGUISES) or (numbers_too and type(value) is int):
-            return traced_number(numbers.reveal(value), node, self)
-        items = nest.children(value)
-        if items is None or not (numbers_too or _is_traced(value)):
-            return value
-        specs = nest.children(node.spec) or {}
-        take = getattr if isinstance(value, nest.Record) and value.form == "object" else None
-        parts: list[Any] = []
-        for key, item in items.items():
-            index = len(parts) if isinstance(value, nest.Record) and value.form == "tuple" else key
-            part = self.writer.add(
-                "call_function", take or operator.getitem, (node, index), optional=True
-            )
-            part.spec = specs.get(key)
-            parts.append(self._bind(item, part, numbers_too))
-        return nest.fill(value, nest.leaves(parts))
+    def _bind(self, value: Nest, node: Node, numbers_too: bool) -> Nest:
+        def bind(leaf: object, part: Node) -> object:
+            if isinstance(leaf, Fake):
+                self._nodes[id(leaf)] = leaf, part
+            elif isinstance(leaf, numbers.DISGUISES) or (numbers_too and type(leaf) is int):
+                return traced_number(numbers.reveal(leaf), part, self)
+            return leaf
+
+        return self.writer.take_apart(value, node, bind)
 
     def _intercept(
         self,
@@ -308,11 +278,12 @@ class Recorder(Session):
         self.overwrites[node] = outcomes[0].overwrites if outcomes else {}
         return result
 
-    def _call_intercepted(self, function: Any, body: Any, args: Args, kwargs: Kwargs) -> Any:
-        if patches.ACTIVE.get() is not self or not self.is_recording:
+    def call_intercepted(self, plain: Any, body: Any, args: Args, kwargs: Kwargs) -> Any:
+        rule, bound = rule_for_call(self.interception, plain, args)
+        if rule is None or not self.is_recording:
             return body(*args, **kwargs)
-        self.interception.matches_function(function)
-        return self._intercept("call_function", function, function, body, args, kwargs)
+        body = functools.partial(body, *args[:bound])
+        return self._intercept("call_function", rule, rule, body, args[bound:], kwargs)
 
     def _record_stray(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
         """An ATen call from where a TorchFunctionMode cannot see, such as ``torch.from_numpy``."""
@@ -340,26 +311,6 @@ class Recorder(Session):
 
     def is_traced_query(self, callee: calls.Callee, args: Args) -> bool:
         return callee.name in calls.SIZE_QUERIES and bool(args) and isinstance(args[0], Fake)
-
-    def _path_of(self, layer: nn.Module) -> str | None:
-        """A layer that the model does not own gets a path, unless it is a mere function."""
-        path = self.model.path_of(layer)
-        if path is not None:
-            return path
-        tensors = [*layer.parameters(), *layer.buffers()]
-        has_weights = bool(tensors) and not any(isinstance(tensor, Fake) for tensor in tensors)
-        if not has_weights and not self.interception.matches_layer(layer, ""):
-            return None
-        return self.model.add(type(layer).__name__.lower(), layer)
-
-    def _refuse_if_changed(self, layer: nn.Module, path: str) -> None:
-        """A converter, and the rebuilt module, would see the layer as it was."""
-        names = [name for name in self.model.changed_attributes(layer) if "hook" not in name]
-        if names:
-            self.place.refuse(
-                f"the model sets {', '.join(names)} on the intercepted layer {path} as it runs",
-                "Pass that as an argument, or intercept the layer that sets it.",
-            )
 
     def _is_leaf(self, layer: nn.Module, path: str) -> bool:
         """Built-in layers are leaves, unless they hold one that the user wrote or intercepts.
@@ -392,9 +343,14 @@ def _is_leaf(value: Any) -> bool:
     return isinstance(value, (torch.Tensor, torch.Size, TracedNumber, Proxy, *numbers.DISGUISES))
 
 
-def _contents(value: Any) -> list[tuple[Any, int]]:
-    packed = nest.pack(value, torch.is_tensor)
-    return [(path, id(leaf)) for path, leaf in nest.paths(packed) if torch.is_tensor(leaf)]
+def _call_intercepted(session: Session, body: Any, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(session, Recorder):
+        return body(*args, **kwargs)
+    return session.call_intercepted(plain, body, args, kwargs)
+
+
+def _is_shape(target: object, args: Args) -> bool:
+    return target is getattr and args[1] == "shape"
 
 
 def _is_traced(value: Any) -> bool:

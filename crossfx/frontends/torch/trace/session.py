@@ -1,10 +1,9 @@
-"""One run of a model's code on fake tensors. Tracing and lowering both extend it."""
+"""One run of Torch code on fake tensors, for a trace or for a replay."""
 
 from __future__ import annotations
 
 import contextlib
 import operator
-import os
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -15,17 +14,19 @@ from torch.overrides import TorchFunctionMode
 
 import crossfx.frontends.torch.rules  # noqa: F401 (fills the tables)
 from crossfx.errors import INTERCEPT_REMEDY
-from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.builtins import Shadows, shadow_builtins
+from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
+from crossfx.frontends.common.patching import Patches
 from crossfx.frontends.common.protocol import Inputs
-from crossfx.frontends.common.shadowing import Shadows, shadow_builtins
+from crossfx.frontends.common.replay import inside_layer
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.dispatch import FakeDispatch
 from crossfx.frontends.torch.fake.memory import Memory, device_for
 from crossfx.frontends.torch.fake.selections import refuse_selections
 from crossfx.frontends.torch.fake.tape import eagerly
 from crossfx.frontends.torch.fake.tensor import Fake
-from crossfx.frontends.torch.model import Model
-from crossfx.frontends.torch.trace import calls, patches, shadows
+from crossfx.frontends.torch.model import TorchModel
+from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.sizes import TracedNumber
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Builder
@@ -36,7 +37,6 @@ from crossfx.ir.specs import DimSpec, TensorSpec
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-_TORCH_HOME = os.path.dirname(torch.__file__) + os.sep
 # These branch on data only to raise an error.
 _VALIDATING = (nn.functional.gaussian_nll_loss,)
 _ARRAY_OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
@@ -45,29 +45,24 @@ _LITERALS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
 
 class Session(TorchFunctionMode):
-    """With a `builder`, every tensor has a canonical value, and so a symbolic shape."""
+    """Answers Torch's functions. With a `builder` each tensor also has a canonical value."""
 
-    failure_remedy = (
-        "Check that the model runs eagerly on such inputs. If it does, keep the layer whole with "
-        "trace(..., intercept=[TheLayer])."
-    )
-
-    def __init__(self, model: Model, builder: Builder | None) -> None:
+    def __init__(self, model: TorchModel, builder: Builder | None) -> None:
         super().__init__()
         self.model, self.builder = model, builder
         self.is_symbolic = builder is not None and bool(builder.graph.shapes.examples)
-        self.place = TraceLocation(is_torch_file)
+        self.place = TraceLocation(model.is_framework_file)
         self.memory = Memory(model, self.place, is_lowering=builder is not None)
         self.dispatch = FakeDispatch(self.memory)
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, remedy: str = TRACE_REMEDY) -> Iterator[None]:
         """Leaves Torch as it was, and gives any error its place."""
-        with self.place.explaining_failures(self.failure_remedy), self._modes():
+        with self.place.explaining_failures(remedy), self._modes():
             yield
 
     def shadows(self) -> Shadows:
-        return shadows.FOR_SYMBOLIC_SIZES if self.is_symbolic else shadows.ALWAYS
+        return patches.SHADOWS if self.is_symbolic else {"type": patches.SHADOWS["type"]}
 
     @contextlib.contextmanager
     def _modes(self) -> Iterator[None]:
@@ -79,15 +74,19 @@ class Session(TorchFunctionMode):
             stack.enter_context(torch._C._DisableAutocast())
             if torch.get_default_device().type == "meta":
                 stack.enter_context(torch.device("cpu"))
-            code = [self.model.subject, *(layer for _, layer in self.model.layers)]
-            stack.enter_context(shadow_builtins(code, self.shadows(), is_torch_file))
+            stack.enter_context(shadow_builtins(self.model.functions, self.shadows()))
             # Below autograd, ops such as linear and layer_norm reach the dispatch mode whole.
             stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
-            for context in (patches.serving(self), self.dispatch, self):
+            for context in (
+                Patches(patches.PATCHES),
+                patches.handled_by(self),
+                self.dispatch,
+                self,
+            ):
                 stack.enter_context(context)
             yield
 
-    def fake_inputs(self, inputs: Inputs) -> dict[str, Any]:
+    def declare(self, inputs: Inputs) -> dict[str, Any]:
         """Each argument as a nest with fake tensors."""
         values: Any = inputs.specs
         if self.builder is not None:
@@ -139,7 +138,7 @@ class Session(TorchFunctionMode):
 
     def call_layer(self, layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
         path = self.model.path_of(layer)
-        with self.place.inside(self.place.module_path if path is None else path):
+        with inside_layer(self.builder and Builder.current(), self.place, path, layer):
             # A compiled module is traced as the module that it wraps.
             if "_orig_mod" in layer._modules:
                 return layer._orig_mod(*args, **kwargs)
@@ -235,10 +234,6 @@ class Session(TorchFunctionMode):
             # A write to the array would not reach the tensor.
             result.flags.writeable = False
         return result
-
-
-def is_torch_file(file: str) -> bool:
-    return file.startswith((_TORCH_HOME, "<eval_with_key"))
 
 
 def as_untraced(leaf: Any) -> Any:

@@ -1,0 +1,60 @@
+"""Tells whether two runs of nodes, written or canonical, are the same program at any sizes."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from crossfx.frontends.common.model_index import UNNAMED
+from crossfx.ir import nest
+from crossfx.ir.graph import Graph
+from crossfx.ir.node import Node
+
+_ADDRESS = re.compile(r" at 0x\w+")
+
+
+def fingerprint(
+    nodes: Sequence[Node],
+    data_of: Callable[[str], object],
+    result: Any = None,
+    aliases: Mapping[Node, Node] | None = None,
+) -> list[object]:
+    """Equal for runs of nodes that compute `result` alike, whatever the nodes' names.
+
+    A tensor that has no path of its own counts by its ``data_of(path)``, and a key of `aliases`
+    as its value.
+    """
+    positions = {node: position for position, node in enumerate(nodes)}
+    positions |= {node: positions.get(other, -1) for node, other in (aliases or {}).items()}
+
+    def describe(leaf: object) -> object:
+        if isinstance(leaf, Node):
+            return positions.get(leaf, -1)
+        if isinstance(leaf, Graph):
+            return fingerprint(leaf.nodes, data_of)
+        if isinstance(leaf, np.ndarray):
+            return leaf.shape, str(leaf.dtype), zlib.crc32(leaf.tobytes())
+        # An intercepted layer is one object for all calls, and other constants may be made anew.
+        return id(getattr(leaf, "subject", None)), _ADDRESS.sub("", repr(leaf))
+
+    def target_of(node: Node) -> object:
+        is_unnamed = node.op == "get_attr" and node.target.startswith(UNNAMED)
+        return data_of(node.target) if is_unnamed else node.op != "placeholder" and node.target
+
+    calls = [(node.op, target_of(node), node.arguments) for node in nodes]
+    return nest.map_leaves(describe, [*calls, result])
+
+
+def ancestors(result: Any, inputs: Sequence[Node], aliases: Mapping[Node, Node]) -> list[Node]:
+    """`inputs` and all that `result` needs, in an order that depends only on how it needs them."""
+    found, pending = dict.fromkeys(inputs), nest.leaves(result, Node)
+    while pending:
+        node = pending.pop()
+        if (node := aliases.get(node, node)) not in found:
+            found[node] = None
+            pending += node.all_input_nodes
+    return list(found)

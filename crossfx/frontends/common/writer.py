@@ -1,0 +1,215 @@
+"""Adds a trace's nodes to a graph, and gives the graph its regions when the trace ends."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.model_index import ModelIndex
+from crossfx.ir import nest
+from crossfx.ir.graph import Graph
+from crossfx.ir.node import Node
+from crossfx.ir.specs import Spec
+from crossfx.ir.written import regions
+from crossfx.ir.written.regions import Region
+
+Arm = tuple[list[Node], Any]
+
+
+@attrs.define
+class _Span:
+    """The positions of a region's nodes. `context` is what the model entered."""
+
+    context: object
+    region: Region
+    facts: dict[str, Any]
+    start: int
+    end: int | None = None
+
+
+class Writer:
+    """Writes a flat graph. Regions are spans of it, which are outlined once all uses are known."""
+
+    def __init__(self, model: ModelIndex, place: TraceLocation) -> None:
+        self.graph = Graph()
+        self._model, self._place = model, place
+        self._nodes: list[Node] = []
+        self._optional: set[Node] = set()
+        self._spans: list[_Span] = []
+        self._open: list[_Span] = []
+        # One for each open region or arm, so that none has to return the weights that it fetches.
+        self._fetched: list[dict[str, Node]] = [{}]
+
+    @property
+    def position(self) -> int:
+        return len(self._nodes)
+
+    @property
+    def open_context(self) -> object:
+        """The context of the innermost open region, or None."""
+        return self._open[-1].context if self._open else None
+
+    def add(
+        self,
+        op: str,
+        target: Any,
+        args: Iterable[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        optional: bool = False,
+        **facts: Any,
+    ) -> Node:
+        """An `optional` node stays only if it comes to be used."""
+        if op == "call_module":
+            count = self._model.parameter_count(self._model.fetch(target))
+            facts |= {"module_path": target, "parameter_count": count}
+        facts = facts if op == "placeholder" else self._facts | facts
+        self._nodes.append(self.graph.create_node(op, target, args, kwargs, **facts))
+        if optional:
+            self._optional.add(self._nodes[-1])
+        return self._nodes[-1]
+
+    def fetch(self, tensor: object, spec: Spec) -> Node:
+        """The get_attr node of a real tensor."""
+        named = self._model.named(tensor)
+        for fetched in self._fetched:
+            if named.path in fetched:
+                return fetched[named.path]
+        count = self._model.parameter_count(tensor)
+        node = self._fetched[-1][named.path] = self.add(
+            "get_attr", named.path, optional=True, spec=spec, role=named.role, parameter_count=count
+        )
+        return node
+
+    def take_apart(self, value: Any, node: Node, bind: Callable[[Any, Node], Any]) -> Any:
+        """`node`'s result, the nest `value`, with ``bind(leaf, its node)`` for each leaf."""
+
+        def add(function: Callable[..., Any], args: tuple[Node, Any], spec: Spec) -> Node:
+            return self.add("call_function", function, args, optional=True, spec=spec)
+
+        return take_apart(value, node, add, bind)
+
+    def retract(self, target: object) -> None:
+        """Erase the last node if it calls `target`."""
+        if self._nodes and self._nodes[-1].target is target:
+            self.graph.erase_node(self._nodes.pop())
+
+    def open_region(self, context: object, region: Region) -> None:
+        self._open.append(_Span(context, region, self._facts, self.position))
+        self._spans.append(self._open[-1])
+        self._fetched.append({})
+
+    def close_region(self, context: object) -> None:
+        if not self._open or self.open_context is not context:
+            self._place.refuse("a no_grad or autocast block ends out of turn", "Use `with`.")
+        self._open.pop().end = self.position
+        self._fetched.pop()
+
+    def arm(self, record: Callable[[], Any]) -> Arm:
+        """One arm of a branch. `record` adds its nodes, and returns its result in terms of them."""
+        start, depth = self.position, len(self._open)
+        self._fetched.append({})
+        result = record()
+        self._close_regions(depth)
+        self._fetched.pop()
+        return self.nodes_since(start), result
+
+    def branch(self, predicate: Node, then: Arm, otherwise: Arm) -> Node:
+        self._nodes.append(regions.branch(self.graph, predicate, then, otherwise, **self._facts))
+        return self._nodes[-1]
+
+    def end_call(self) -> None:
+        """A further call of the model shares no region and no get_attr node with this one."""
+        self._close_regions(0)
+        self._fetched = [{}]
+
+    def erase_from(self, first: Node) -> None:
+        """Erase a node of the main graph, and all that follow it but the output."""
+        for node in reversed(self.graph.nodes):
+            if node.op != "output" and not first.erased:
+                self.graph.erase_node(node)
+        start = self._nodes.index(first)
+        del self._nodes[start:]
+        self._spans = [span for span in self._spans if span.start < start]
+
+    def nodes_since(self, start: int, end: int | None = None) -> list[Node]:
+        """The nodes of a span, but for those that have gone into the arms of a branch in it."""
+        nodes = [node for node in self._nodes[start:end] if not node.erased]
+        return [node for node in nodes if node.graph is nodes[-1].graph]
+
+    def needed_since(self, start: int, result: Any) -> list[Node]:
+        """The nodes from `start` on, without the optional ones that `finish` would erase."""
+        needed: dict[Node, None] = {}
+        returned = set(nest.leaves(result, Node))
+        for node in reversed(self.nodes_since(start)):
+            is_used = node in returned or any(user in needed for user in node.users)
+            if is_used or node not in self._optional:
+                needed[node] = None
+        return list(reversed(needed))
+
+    def regions_over(self, nodes: list[Node]) -> list[tuple[str, list[int]]]:
+        """The settings of each region that holds some of `nodes`, and their positions."""
+        positions = {node: position for position, node in enumerate(nodes)}
+        found = [
+            (str(s.region), [positions[n] for n in self._nodes[s.start : s.end] if n in positions])
+            for s in self._spans
+        ]
+        return [region for region in found if region[1]]
+
+    def finish(self, result: Any) -> Graph:
+        self.graph.output(result, spec=nest.map_leaves(lambda node: node.spec, result, Node))
+        for node in reversed(self._nodes):
+            if node in self._optional and not node.users and not node.erased:
+                node.graph.erase_node(node)
+        self._renumber()
+        for span, nodes in [(s, self.nodes_since(s.start, s.end)) for s in self._spans]:
+            if nodes:
+                call = nodes[0].graph.outline(nodes, span.region)
+                for name, fact in span.facts.items():
+                    setattr(call, name, fact)
+        return self.graph
+
+    @property
+    def _facts(self) -> dict[str, Any]:
+        place = self._place
+        return {"module_path": place.module_path, "source": place.source, "scope": place.scope}
+
+    def _close_regions(self, depth: int) -> None:
+        while len(self._open) > depth:
+            self.close_region(self.open_context)
+
+    def _renumber(self) -> None:
+        """Close the gaps that erased nodes have left among the names."""
+        names = self.graph.namespace
+        names.taken.clear()
+        names.suffixes.clear()
+        live = set(self.graph.walk())
+        for node in filter(live.__contains__, self._nodes):
+            is_path = node.op in ("placeholder", "get_attr", "call_module")
+            node.name = names.claim(node.target if is_path else re.sub(r"_\d+$", "", node.name))
+            for arm in filter(lambda value: isinstance(value, Graph), node.kwargs.values()):
+                for placeholder, operand in zip(arm.placeholders, node.args[1:], strict=True):
+                    placeholder.name = operand.name
+        self.graph.output_node.name = names.claim("output")
+
+
+def take_apart(
+    value: Any, node: Node, add: Callable[..., Node], bind: Callable[[Any, Node], Any]
+) -> Any:
+    """See `Writer.take_apart`. ``add(function, args, spec=)`` makes the node of a part."""
+    items = nest.children(value)
+    if items is None:
+        return bind(value, node)
+    form = value.form if isinstance(value, nest.Record) else ""
+    pick = getattr if form == "object" else operator.getitem
+    specs, parts = nest.children(node.spec) or {}, {}
+    for position, (key, item) in enumerate(items.items()):
+        part = add(pick, (node, position if form == "tuple" else key), spec=specs.get(key))
+        parts[key] = take_apart(item, part, add, bind)
+    if isinstance(value, nest.Record):
+        return attrs.evolve(value, fields=parts)
+    return parts if isinstance(value, dict) else type(value)(parts.values())

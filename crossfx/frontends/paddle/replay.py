@@ -1,0 +1,72 @@
+"""Runs a written graph on symbolic tensors, to canonicalize it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import paddle
+
+from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.replay import REPLAY_REMEDY, Canonicalizer
+from crossfx.frontends.paddle.fake import values
+from crossfx.frontends.paddle.fake.evaluator import Machine
+from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
+from crossfx.frontends.paddle.model import PaddleModel
+from crossfx.frontends.paddle.module import GraphRunner
+from crossfx.frontends.paddle.trace.calls import OpaqueCalls, callee_of
+from crossfx.frontends.paddle.trace.session import declare, session
+from crossfx.ir import nest
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.nest import Arguments, Keywords, Nest
+from crossfx.ir.node import Node
+from crossfx.ir.specs import Spec
+
+
+class PaddleCanonicalizer(Canonicalizer, GraphRunner):
+    """`default_dtype` is the one under which the model was traced."""
+
+    def __init__(
+        self, model: PaddleModel, opaque_calls: OpaqueCalls, default_dtype: str, inputs: Inputs
+    ) -> None:
+        super().__init__(model, TraceLocation(model.is_framework_file), inputs)
+        self._machine = Machine(model, self.place)
+        self._opaque_calls, self._default_dtype = opaque_calls, default_dtype
+        self.fetch = lambda path: self._machine.lift(model.fetch(path))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            if paddle.get_default_dtype() != self._default_dtype:
+                undo.callback(paddle.set_default_dtype, paddle.get_default_dtype())
+                paddle.set_default_dtype(self._default_dtype)
+            with session(self._machine, self.inputs, REPLAY_REMEDY), self._machine.running():
+                yield
+
+    def declare(self) -> dict[str, Nest]:
+        return declare(self._machine, self.inputs)
+
+    def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> object:
+        # The machine turns a rule's error into a refusal, at the place that is running then.
+        with self.place.replaying(node), self._machine.running():
+            return super().run_node(node, args, kwargs)
+
+    def call_opaque(self, node: Node, args: Arguments, kwargs: Keywords) -> object:
+        callee = callee_of(node.op, node.target, self.fetch)
+        return self._opaque_calls.add(self._machine, callee, args, kwargs)
+
+    def spec_of(self, value: object) -> Spec:
+        return values.spec_of(values.pack(value))
+
+    def tensors_of(self, value: object) -> Nest:
+        return nest.map_leaves(SymbolicTensor.read, values.pack(value), SymbolicTensor)
+
+    def result_of(self, value: object) -> Nest:
+        return values.canonical(self._machine.lift(values.pack(value)))
+
+    def writes(self) -> list[tuple[Value, Value]]:
+        return self._machine.external_writes()
+
+    def layouts(self) -> dict[str, tuple[int, ...]]:
+        return self._machine.input_layouts()
