@@ -76,6 +76,8 @@ class Canonicalizer(Interpreter, abc.ABC):
             result = self.result_of(self.run(graph, by_placeholder(graph, self.declare())))
             writes, builder = self.writes(), Builder.current()
             builder.graph.layouts = self.layouts()
+            convention = self.inputs.convention
+            builder.graph.signature = attrs.evolve(builder.graph.signature, convention=convention)
             return builder.finish(result, writes)
 
     def annotate(self, graph: Graph) -> CanonicalGraph:
