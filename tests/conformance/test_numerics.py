@@ -49,3 +49,16 @@ def test_a_layer_that_never_reads_its_running_statistics(kit):
     model.eval()
     traced = crossfx.trace(model, kit.randn(4, 3, 2, 2), dynamic={0: {0: "batch"}})
     assert_runs_like(runner(traced), model, kit.randn(7, 3, 2, 2) + 2)
+
+
+@pytest.mark.parametrize("route", ["reference", "compiled"])
+def test_a_constant_row_is_normalised_to_zero(route):
+    import torch
+
+    def model(x):
+        functional = torch.nn.functional
+        return functional.layer_norm(x, (768,), eps=1e-12), functional.group_norm(x[:, None], 1)
+
+    x = torch.tensor([[0.3], [1000.1]]).repeat(1, 768)
+    for result in runner(crossfx.trace(model, x), route)(x):
+        assert result.abs().max() < 1e-3

@@ -6,7 +6,7 @@ from crossfx.ir import dims
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import composite, in_float32, require
 from crossfx.ir.ops import elementwise as el
-from crossfx.ir.ops.reduction import Axes, mean
+from crossfx.ir.ops.reduction import Axes, deviations, mean
 from crossfx.ir.ops.shape import along, reshape
 
 
@@ -74,7 +74,7 @@ def instance_norm(
 
 
 def _standardise(x: Value, axes: Axes, epsilon: float) -> Value:
-    centred = x - mean(x, axes=axes, keepdims=True)
+    centred = deviations(x, axes)
     return centred * el.rsqrt(mean(centred * centred, axes=axes, keepdims=True) + epsilon)
 
 

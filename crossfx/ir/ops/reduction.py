@@ -154,7 +154,7 @@ def variance(
     x: Value, *, axes: Axes | None = None, keepdims: bool = False, correction: float = 0
 ) -> Value:
     """Two passes, so that a large mean costs no precision."""
-    centred = x - mean(x, axes=axes, keepdims=True)
+    centred = deviations(x, axes or ())
     squares = sum_(centred * centred, axes=axes, keepdims=keepdims)
     count = _count(x, axes)
     if isinstance(count, int):
@@ -188,6 +188,15 @@ def vector_norm(
     if math.isinf(order):
         return (max_ if order > 0 else min_)(abs(x), axes=axes, keepdims=keepdims)
     return total(abs(x) ** order) ** (1 / order)
+
+
+def deviations(x: Value, axes: Axes) -> Value:
+    """`x` less its mean. That is taken about the first element, so a constant gives exactly 0."""
+    first = x
+    for axis in axes:
+        first = slice_(first, axis=axis, start=0, size=dims.minimum(x.shape[axis], 1))
+    first = sum_(first, axes=[axis for axis in axes if first.shape[axis] != 1], keepdims=True)
+    return x - (first + mean(x - first, axes=axes, keepdims=True))
 
 
 def running_extreme(x: Value, axis: int, largest: bool) -> tuple[Value, Value]:
