@@ -28,6 +28,10 @@ def over_rows(x):
         *(op(x, axes=[1]) for op in summaries),
         *(op(x, axis=1) for op in (ops.softmax, ops.log_softmax, ops.sort)),
         ops.topk(x, k=2, axis=1),
+        ops.softmax(x, axis=1, floor=-2.0),
+        ops.dropout(x, rate=0.5),
+        ops.stop_gradient(x),
+        ops.compact(ops.flatten(x) > 0)[1],
     ]
 
 
@@ -54,10 +58,22 @@ def resampling(x, weight):
     geometry = {"padding": [(1, 0), (0, 1)], "output_padding": (1, 0), "dilations": (1, 2)}
     filters = ops.broadcast_to(ops.along(weight, 0, 4), shape=(4, 1, 2, 2))
     grid = ops.slice(x, axis=3, start=0, size=2)
+    boxes, images = ops.constant([[0, 0.4, 2, 1.5]], "float32"), ops.constant([0])
+    offsets = ops.slice(x, axis=3, start=1, size=x.shape[3] - 1)
+    deformation = {
+        "strides": (1, 1),
+        "padding": (0, 0),
+        "dilations": (1, 1),
+        "groups": 4,
+        "offset_groups": 1,
+    }
     return [
         ops.conv_transpose(x, filters, weight, strides=(2, 3), groups=4, **geometry),
         ops.resize(x, size=(7, 4), mode="linear", coordinates="half_pixel"),
         ops.grid_sample(x, grid, mode="linear", border="zeros", align_corners=False),
+        ops.roi_align(x, boxes, images, size=(2, 3), scale=2.0, samples=0, aligned=False),
+        ops.roi_pool(x, boxes, images, size=(2, 2), scale=2.0),
+        ops.deform_conv(x, offsets, ops.slice(filters, axis=2, start=0, size=1), **deformation),
         ops.pad_edges(x, widths=[(0, 0), (0, 0), (1, 1), (0, 1)], mode="reflect"),
     ]
 

@@ -9,4 +9,7 @@ from crossfx.ir.canonical.op import family_of
 def supported_ops() -> dict[str, str]:
     found = {name: rule.family for name, rule in RULES.items()}
     found |= {name: family_of(function) for name, function in DECOMPOSITIONS.items()}
-    return {f"aten.{name}": family for name, family in sorted(found.items())}
+    return {
+        name.replace("::", ".") if "::" in name else f"aten.{name}": family
+        for name, family in sorted(found.items())
+    }

@@ -18,7 +18,15 @@ from crossfx.ir.ops.activation import (
 )
 from crossfx.ir.ops.attention import additive_mask, attention
 from crossfx.ir.ops.complex_numbers import Complex, fft, irfft, overlap_add, rfft
-from crossfx.ir.ops.control import branch, cond
+from crossfx.ir.ops.control import (
+    branch,
+    cond,
+    loop_while,
+    scan,
+    scan_over,
+    unroll_scan,
+    while_loop,
+)
 from crossfx.ir.ops.conv_pool import (
     adaptive_avg_pool,
     adaptive_max_pool,
@@ -44,6 +52,7 @@ from crossfx.ir.ops.creation import (
     tril,
     triu,
 )
+from crossfx.ir.ops.detection import deform_conv, roi_align, roi_pool
 from crossfx.ir.ops.elementwise import (
     Elementwise,
     abs_ as abs,
@@ -216,4 +225,5 @@ from crossfx.ir.ops.special import (
     ndtri,
     polygamma,
 )
+from crossfx.ir.ops.suppression import nms, nms_mask
 from crossfx.ir.ops.training import detach, dropout, maybe_dropout, stop_gradient

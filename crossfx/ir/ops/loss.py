@@ -9,7 +9,8 @@ from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import composite, in_float32
 from crossfx.ir.ops import elementwise as el
 from crossfx.ir.ops.activation import log_softmax
-from crossfx.ir.ops.creation import full_like, iota, scalar
+from crossfx.ir.ops.control import Values, scan_over
+from crossfx.ir.ops.creation import full_like, iota, positions, scalar
 from crossfx.ir.ops.indexing import check, checked_index, gather, take, take_along
 from crossfx.ir.ops.reduction import logsumexp, mean, sum_
 from crossfx.ir.ops.shape import (
@@ -19,7 +20,6 @@ from crossfx.ir.ops.shape import (
     pad,
     pad_or_crop,
     reshape,
-    select,
     stack,
     unsqueeze,
 )
@@ -105,10 +105,15 @@ def ctc_loss(logs: Value, labels: Value, steps: Value, counts: Value, blank: int
     may_skip = states != earlier(states, 2, blank)
     start = el.where(iota(size=2 * longest + 1) == 0, scalar(0, logs.dtype), -math.inf)
     totals = broadcast_to(start, shape=(batch, 2 * longest + 1))
-    for time in range(logs.shape[0]):
+
+    def advance(carries: Values, row: Values) -> tuple[list[Value], list[Value]]:
+        (totals,), (emitted, is_active) = carries, row
         skipping = el.where(may_skip, earlier(totals, 2, -math.inf), -math.inf)
         ways = stack([totals, earlier(totals, 1, -math.inf), skipping])
-        reached = logsumexp(ways, axes=[0]) + gather(select(logs, 0, time), states, axis=1)
-        totals = el.where(unsqueeze(steps, 1) > time, reached, totals)
+        return [el.where(is_active, logsumexp(ways, axes=[0]) + emitted, totals)], []
+
+    emissions = gather(logs, broadcast_to(states, shape=(logs.shape[0], *states.shape)), axis=2)
+    are_active = positions(logs.shape, 0) < unsqueeze(el.cast(steps, dtype="int64"), 1)
+    (totals,), _ = scan_over(advance, [totals], [emissions, are_active])
     behind = counts * 2 - iota(size=2 * longest + 1)
     return -logsumexp(el.where((behind == 0) | (behind == 1), totals, -math.inf), axes=[1])

@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled over a fixed number of steps.
+"""Recurrent layers, each a scan over time.
 
 Each op is one layer in one direction, time first: `x` is [steps, batch, in] and a state is
 [batch, hidden]. Weights are [gates * hidden, in]. Past a sequence's entry in `lengths` its outputs
@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.canonical.op import composite, in_float32, require
+from crossfx.ir.canonical.op import composite, in_float32
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.activation import relu, sigmoid
+from crossfx.ir.ops.control import Values, scan_over
+from crossfx.ir.ops.creation import positions
 from crossfx.ir.ops.linalg import linear
-
-MAX_STEPS = 4096
+from crossfx.ir.ops.training import maybe_dropout
 
 
 @composite
@@ -37,7 +38,7 @@ def rnn(
         total = inputs + linear(hidden, hidden_weight, hidden_bias)
         return [el.tanh(total) if activation == "tanh" else relu(total)]
 
-    return _unroll(step, linear(x, input_weight, input_bias), [hidden], lengths, reverse)
+    return _recur(step, linear(x, input_weight, input_bias), [hidden], lengths, reverse)
 
 
 @composite
@@ -61,7 +62,7 @@ def gru(
         candidate = el.tanh(fresh[2] + reset * kept[2])
         return [(hidden - candidate) * update + candidate]
 
-    return _unroll(step, linear(x, input_weight, input_bias), [hidden], lengths, reverse)
+    return _recur(step, linear(x, input_weight, input_bias), [hidden], lengths, reverse)
 
 
 @composite
@@ -89,7 +90,7 @@ def lstm(
         hidden = sigmoid(emit) * el.tanh(cell)
         return [hidden if projection is None else linear(hidden, projection), cell]
 
-    return _unroll(step, linear(x, input_weight, input_bias), [hidden, cell], lengths, reverse)
+    return _recur(step, linear(x, input_weight, input_bias), [hidden, cell], lengths, reverse)
 
 
 def stack_layers(
@@ -98,16 +99,18 @@ def stack_layers(
     states: Sequence[Value],
     weights: Sequence[Sequence[Value | None]],
     directions: int,
+    dropout: float = 0,
     **attributes: Any,
 ) -> tuple[Value, ...]:
     """Stacked, and perhaps bidirectional, layers of `op`.
 
     Each state is [layers * directions, batch, hidden]. `weights` holds, in that same order, the
-    operands of `op` that follow its states.
+    operands of `op` that follow its states. `dropout` is the rate between layers in training.
     """
     finals = []
     for first in range(0, len(weights), directions):
         outputs = []
+        x = maybe_dropout(x, dropout) if first else x
         for index in range(first, first + directions):
             initial = [sh.select(state, 0, index) for state in states]
             output, *final = op(x, *initial, *weights[index], reverse=index > first, **attributes)
@@ -121,23 +124,25 @@ def _gates(x: Value, count: int) -> list[Value]:
     return sh.split(x, [x.shape[-1] // count] * count, -1)
 
 
-def _unroll(
+def _recur(
     step: Callable[..., list[Value]],
     inputs: Value,
     states: list[Value],
     lengths: Value | None,
     reverse: bool,
 ) -> tuple[Value, ...]:
-    steps = inputs.shape[0]
-    is_unrollable = isinstance(steps, int) and 0 < steps <= MAX_STEPS
-    require(is_unrollable, f"a recurrent layer needs a fixed length up to {MAX_STEPS}, not {steps}")
-    outputs = {}
-    for time in sorted(range(steps), reverse=reverse):
-        updated = step(sh.select(inputs, 0, time), *states)
-        outputs[time] = updated[0]
-        if lengths is not None:
-            active = sh.unsqueeze(lengths, 1) > time
-            outputs[time] = el.where(active, updated[0], 0)
-            updated = [el.where(active, new, old) for new, old in zip(updated, states, strict=True)]
-        states = updated
-    return sh.stack([outputs[time] for time in range(steps)]), *states
+    """`inputs` has been projected for all steps at once. The first state is also the output."""
+
+    def advance(old: Values, row: Values) -> tuple[list[Value], list[Value]]:
+        new = step(row[0], *old)
+        if lengths is None:
+            return new, new[:1]
+        kept = [el.where(row[1], after, before) for after, before in zip(new, old, strict=True)]
+        return kept, [el.where(row[1], new[0], 0)]
+
+    rows = [inputs]
+    if lengths is not None:
+        limits = sh.unsqueeze(el.cast(lengths, dtype="int64"), 1)
+        rows.append(positions(inputs.shape, 0) < limits)
+    last, outputs = scan_over(advance, states, rows, reverse)
+    return *outputs, *last

@@ -15,6 +15,7 @@ from crossfx.backends.relax.rules import (
     loops,
     reduction,
     shape,
+    suppression,
 )
 from crossfx.backends.relax.table import RULES
 
@@ -30,4 +31,5 @@ __all__ = [
     "loops",
     "reduction",
     "shape",
+    "suppression",
 ]

@@ -20,6 +20,7 @@ from crossfx.frontends.paddle.rules import (  # noqa: F401
     signal,
     solvers,
     special,
+    suppression,
 )
 from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, METHODS
 

@@ -1,4 +1,4 @@
-"""The ops of object detectors that keep a fixed shape."""
+"""The ops of object detectors whose results have a fixed shape."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from crossfx.errors import Unsupported
 from crossfx.frontends.paddle.fake.const_eval import as_ints
 from crossfx.frontends.paddle.rules.table import KERNELS
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.canonical.op import require
+from crossfx.ir.ops.selection import repeated_positions
 
 
 @KERNELS.rule()
@@ -70,18 +71,16 @@ def box_coder(
     spread = prior_box_var
     if spread is None:
         spread = ops.constant(np.array(variance or [1] * 4, np.float32), prior_box.dtype)
-    if not is_encoding and axis == 1:
-        prior_box, spread = ops.unsqueeze(prior_box, -2), ops.unsqueeze(spread, -2)
+    if not is_encoding:
+        if axis == 1:
+            prior_box, spread = ops.unsqueeze(prior_box, -2), ops.unsqueeze(spread, -2)
+        return decoded(prior_box, target_box * spread, pixel)
     low, high = ops.split(prior_box, [2, 2], -1)
     size = high - low + pixel
     centre = low + size / 2
-    if is_encoding:
-        low, high = ops.split(ops.unsqueeze(target_box, 1), [2, 2], -1)
-        codes = ((low + high) / 2 - centre) / size, ops.log(abs((high - low + pixel) / size))
-        return ops.concat(codes, axis=-1) / spread
-    shift, growth = ops.split(target_box * spread, [2, 2], -1)
-    centre, half = shift * size + centre, ops.exp(growth) * size / 2
-    return ops.concat([centre - half, centre + half - pixel], axis=-1)
+    low, high = ops.split(ops.unsqueeze(target_box, 1), [2, 2], -1)
+    codes = ((low + high) / 2 - centre) / size, ops.log(abs((high - low + pixel) / size))
+    return ops.concat(codes, axis=-1) / spread
 
 
 @KERNELS.rule()
@@ -134,26 +133,62 @@ def deformable_conv(
     groups: int,
     _im2col_step: int,
 ) -> Value:
-    """`offset` holds a (y, x) pair for each deformable group and position in the kernel."""
-    (batch, channels, *plane), (count, _, *kernel) = x.shape, filter.shape
-    output, samplers = offset.shape[2:], batch * deformable_groups
-    require(channels % deformable_groups == 0, "the deformable groups do not divide the channels")
-    offset = ops.reshape(offset, shape=(samplers, *kernel, 2, *output))
-    taps = (*kernel, *output)
-    grid = []
-    for axis in (1, 0):
-        place = ops.positions(taps, axis) * dilations[axis] - paddings[axis]
-        place = ops.cast(place + ops.positions(taps, axis + 2) * strides[axis], dtype=x.dtype)
-        grid.append(((place + ops.select(offset, 3, axis)) * 2 + 1) / plane[axis] - 1)
-    columns = ops.grid_sample(
-        ops.reshape(x, shape=(samplers, channels // deformable_groups, *plane)),
-        ops.flatten(ops.flatten(ops.stack(grid, -1), 3, 4), 1, 2),
-        mode="linear",
-        border="zeros",
-        align_corners=False,
+    geometry = {"strides": strides, "padding": paddings, "dilations": dilations}
+    return ops.deform_conv(
+        x, offset, filter, mask, **geometry, groups=groups, offset_groups=deformable_groups
     )
-    if mask is not None:
-        columns = columns * ops.reshape(mask, shape=(samplers, 1, *columns.shape[2:]))
-    filters = ops.reshape(filter, shape=(groups, count // groups, filter.size // count))
-    columns = ops.reshape(columns, shape=(batch, groups, filters.shape[2], columns.shape[3]))
-    return ops.reshape(ops.matmul(filters, columns), shape=(batch, count, *output))
+
+
+@KERNELS.rule()
+def roi_align(
+    x: Value,
+    boxes: Value,
+    boxes_num: Value | None,
+    pooled_height: int = 1,
+    pooled_width: int = 1,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Value:
+    size, samples = (pooled_height, pooled_width), max(sampling_ratio, 0)
+    images = images_of(boxes, boxes_num)
+    pooled = ops.roi_align(
+        x, boxes, images, size=size, scale=spatial_scale, samples=samples, aligned=aligned
+    )
+    if samples or not aligned:
+        return pooled
+    # A region with no area has no samples, and Paddle divides by their number.
+    low, high = ops.split(boxes * spatial_scale - 0.5, [2, 2], 1)
+    return ops.where(ops.along(ops.any(high <= low, axes=[1]), 0, 4), math.nan, pooled)
+
+
+@KERNELS.rule()
+def roi_pool(
+    x: Value,
+    boxes: Value,
+    boxes_num: Value | None,
+    pooled_height: int = 1,
+    pooled_width: int = 1,
+    spatial_scale: float = 1.0,
+) -> Value:
+    size = pooled_height, pooled_width
+    return ops.roi_pool(x, boxes, images_of(boxes, boxes_num), size=size, scale=spatial_scale)
+
+
+def images_of(boxes: Value, counts: Value | None) -> Value:
+    """The image of each box, from how many boxes each image has."""
+    if counts is None:
+        raise Unsupported("a tensor's LoD is not supported", "Pass each image's number of boxes.")
+    return repeated_positions(ops.flatten(counts), boxes.shape[0])
+
+
+def decoded(priors: Value, codes: Value, pixel: int, most_growth: float = math.inf) -> Value:
+    """Boxes from their codes: a shift of the prior's centre, and the log of a growth."""
+    low, high = ops.split(priors, [2, 2], -1)
+    shift, growth = ops.split(codes, [2, 2], -1)
+    size = high - low + pixel
+    centre, half = (
+        shift * size + (low + size / 2),
+        ops.exp(ops.minimum(growth, most_growth)) * size / 2,
+    )
+    return ops.concat([centre - half, centre + half - pixel], axis=-1)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import paddle.nn.functional as F
 
-from crossfx.frontends.paddle.fake.const_eval import as_int
 from crossfx.frontends.paddle.rules.activation import SOFTMAX_FLOOR
 from crossfx.frontends.paddle.rules.promotion import promote
 from crossfx.frontends.paddle.rules.table import (
@@ -130,8 +129,7 @@ def warpctc(
     blank: int,
     _norm_by_times: bool,
 ) -> Value:
-    steps = ops.reshape(logits, shape=(as_int(logits.shape[0]), *logits.shape[1:]))
-    logs = ops.log_softmax(steps, axis=2)
+    logs = ops.log_softmax(logits, axis=2)
     loss = ops.unsqueeze(ops.ctc_loss(logs, label, logits_length, labels_length, blank), 1)
     # Labels that do not fit in the steps cost nothing.
     return ops.where(loss == math.inf, 0, loss)

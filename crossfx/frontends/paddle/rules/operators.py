@@ -74,7 +74,8 @@ def _dtype_beside(x: Value, number: Any, name: str) -> str:
         return x.dtype
     if isinstance(number, float) or name == "truediv":
         return "float32"
-    return "int64" if x.dtype == "bool" and type(number) in (int, SymDim) else x.dtype
+    is_whole = isinstance(number, int | SymDim) and not isinstance(number, bool)
+    return "int64" if x.dtype == "bool" and is_whole else x.dtype
 
 
 def _register(name: str) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from crossfx.errors import EVAL_REMEDY, Unsupported
-from crossfx.frontends.paddle.fake.const_eval import as_int
 from crossfx.frontends.paddle.rules.table import (
     KERNELS,
 )
@@ -36,7 +35,7 @@ def rnn(
     mode: str,
     _seed: int,
     is_test: bool,
-) -> tuple[Value, None, list[Value]]:
+) -> tuple[Value, Value, list[Value]]:
     """`weight_list` has each cell's two matrices, and after all of those each cell's two biases."""
     if dropout_prob and not is_test and num_layers > 1:
         raise Unsupported("its dropout is random in training mode", EVAL_REMEDY)
@@ -46,7 +45,7 @@ def rnn(
         for first in range(0, len(matrices), 2)
     ]
     op, attributes = _CELLS[mode]
-    # The steps are unrolled.
-    x = ops.reshape(x, shape=(as_int(x.shape[0]), *x.shape[1:]))
-    output, *states = ops.stack_layers(op, x, pre_state, weights, 1 + is_bidirec, **attributes)
-    return output, None, states
+    stacking = 1 + is_bidirec, dropout_prob
+    output, *states = ops.stack_layers(op, x, pre_state, weights, *stacking, **attributes)
+    # The second result is the mask of the last dropout, which is empty in eval mode.
+    return output, ops.full(shape=(0,) if is_test else output.shape, value=1, dtype="uint8"), states

@@ -6,6 +6,7 @@ from crossfx.frontends.torch.rules import (  # noqa: F401 (importing a family fi
     complex_numbers,
     conv_pool,
     creation,
+    detection,
     elementwise,
     indexing,
     linalg,

@@ -1,5 +1,7 @@
 """The two ways to support an ATen op. Both are looked up as "add.Tensor" and then as "add".
 
+An op of another namespace is named in full, as "torchvision::nms".
+
 A rule takes and returns canonical Values. Its parameters are named as the op's schema names them,
 and it may also ask for `result_dtype`, the dtype that Torch gives the first result. It may return
 None for a result that it does not compute. A rule for a view may only pick and rearrange elements.
@@ -48,6 +50,7 @@ def decomposition_for(op: Any) -> Callable[..., Any] | None:
 
 
 def _look_up(table: Mapping[str, Entry], op: Any) -> Entry | None:
-    if op.namespace != "aten" or any(argument.is_out for argument in op._schema.arguments):
+    if any(argument.is_out for argument in op._schema.arguments):
         return None
-    return table.get(op.__name__) or table.get(op.overloadpacket.__name__)
+    prefix = "" if op.namespace == "aten" else f"{op.namespace}::"
+    return table.get(prefix + op.__name__) or table.get(prefix + op.overloadpacket.__name__)
