@@ -3,7 +3,7 @@
 from tvm.target import Target
 
 from crossfx.backends.relax import loops
-from crossfx.backends.relax.cpu import definitions
+from crossfx.backends.relax.cpu import attention, definitions
 from crossfx.backends.relax.cpu.launch import RULES
 from crossfx.backends.relax.cpu.planner import plan
 from crossfx.backends.relax.cpu.processor import Processor, host_target
@@ -15,5 +15,6 @@ __all__ = ["RULES", "host_target", "prepare"]
 
 def prepare(graph: CanonicalGraph, target: Target) -> CanonicalGraph:
     """An equivalent graph of fused kernels, which `RULES` lowers, and of what they do not cover."""
+    graph = attention.share_heads(graph)
     graph = passes.fold_scales(passes.simplify(graph, definitions.redefine))
     return plan(loops.normalise(graph), Processor.of(target))

@@ -9,13 +9,16 @@ from typing import Any
 import attrs
 import numpy as np
 
+from crossfx.backends.relax.cpu.views import typical
 from crossfx.backends.relax.table import PrivateOp
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import Composite, Op, in_float32
-from crossfx.ir.dims import Shape
+from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
+
+_FEWEST_TILED_SCORES = 1024
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -27,6 +30,8 @@ class _Definition(Composite):
 
 def redefine(node: Node) -> Op | None:
     """The definition to use for `node`, if there is a faster one than its own."""
+    if node.target is ops.attention and _suits_tiles(node):
+        return _tiled_attention
     if node.target in _WIDENED and node.tensor_spec.dtype in dtypes.HALVES:
         return _WIDENED[node.target]
     if node.target in _LOGISTIC and node.tensor_spec.dtype == "float32":
@@ -39,6 +44,19 @@ def redefine(node: Node) -> Op | None:
         if has_gaps and operands[1].is_static and all(spec.size != 0 for spec in operands):
             return _scattering_conv_transpose
     return None
+
+
+def _suits_tiles(attention: Node) -> bool:
+    """Few scores are made quicker by plain products, which pack less."""
+    query, key, value = (used.tensor_spec for used in attention.args[:3])
+    features = (query.shape[-1], value.shape[-1])
+    if query.dtype == "float64" or not all(isinstance(n, int) and n >= 8 for n in features):
+        return False
+    heads = {spec.shape[-3] for spec in (query, key, value) if spec.ndim > 2}
+    if not all(isinstance(n, int) for n in heads) or len(heads - {1}) > 2:
+        return False
+    scores = typical(query.shape[-2] * key.shape[-2])
+    return scores >= _FEWEST_TILED_SCORES and attention.tensor_spec.size != 0
 
 
 # ``1 + exp(-x)`` in float32. Unlike exp, it need not care for results near 0.
@@ -54,6 +72,33 @@ def overlap_add(patches: Value, *, spec: TensorSpec) -> None:
     `patches` is [batch, groups, channels, *positions, *kernel]. The result is [batch, groups,
     channels, (position, phase) for each axis], where an axis has as many phases as its stride.
     """
+
+
+@PrivateOp.from_signature
+def attend(*operands: Value, scale: float, causal: bool, spec: TensorSpec) -> None:
+    """`attention`, with leading axes that all broadcast, and no boolean mask."""
+
+
+@_Definition.of
+@in_float32
+def _tiled_attention(
+    query: Value, key: Value, value: Value, mask: Value | None, *, scale: float, causal: bool
+) -> Value:
+    operands = [query, key, value]
+    operands += [] if mask is None else [ops.additive_mask(mask, query.dtype)]
+    shape = ops.attention(query, key, value, mask, scale=scale, causal=causal).shape
+    heads = {x.shape[-3] for x in operands if x.ndim > 2} - {1}
+    if len(heads) > 1:  # Grouped queries: heads become [key head, query head within it].
+        operands = [_split_heads(x, min(heads)) if x.ndim > 2 else x for x in operands]
+    batch = ops.broadcast_shapes(*(x.shape[:-2] for x in operands))
+    spec = TensorSpec((*batch, *shape[-2:]), query.dtype)
+    return ops.reshape(attend(*operands, scale=scale, causal=causal, spec=spec), shape=shape)
+
+
+def _split_heads(x: Value, groups: Dim) -> Value:
+    heads = x.shape[-3]
+    parts = (1, 1) if heads == 1 else (groups, heads // groups)
+    return ops.reshape(x, shape=ops.replaced(x.shape, x.ndim - 3, *parts))
 
 
 @_Definition.of

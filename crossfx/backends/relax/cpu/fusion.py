@@ -6,7 +6,7 @@ import enum
 
 import attrs
 
-from crossfx.backends.relax.cpu.definitions import overlap_add
+from crossfx.backends.relax.cpu.definitions import attend, overlap_add
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.op import Op
 from crossfx.ir.graph import Graph
@@ -31,7 +31,7 @@ _ROLES: dict[Op, Role] = {
     **dict.fromkeys([ops.reshape, ops.transpose, ops.broadcast_to, ops.slice], Role.VIEW),
     **dict.fromkeys([ops.flip, ops.windows, ops.iota, ops.full], Role.VIEW),
     **dict.fromkeys([ops.cast, ops.bitcast, ops.take], Role.POINT),
-    **dict.fromkeys([ops.matmul, ops.conv, overlap_add], Role.PRODUCT),
+    **dict.fromkeys([ops.matmul, ops.conv, overlap_add, attend], Role.PRODUCT),
     **dict.fromkeys([ops.sum, ops.prod, ops.max, ops.min], Role.REDUCTION),
     **dict.fromkeys([ops.concat, ops.pad], Role.ASSEMBLY),
 }

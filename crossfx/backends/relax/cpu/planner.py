@@ -8,7 +8,14 @@ from typing import Any
 
 import attrs
 
-from crossfx.backends.relax.cpu import convolutions, expressions, nests, products
+from crossfx.backends.relax.cpu import (
+    attention,
+    convolutions,
+    definitions,
+    expressions,
+    nests,
+    products,
+)
 from crossfx.backends.relax.cpu.expressions import Expression, preferred_order
 from crossfx.backends.relax.cpu.fusion import Fusion, Role
 from crossfx.backends.relax.cpu.memory import LayoutCache
@@ -155,6 +162,9 @@ class _Planner:
         operands = [self.views[used] for used in anchor.args if used is not None]
         if anchor.target is ops.matmul:
             return products.matmul(operands[0], operands[1], expression, memory)
+        if anchor.target is definitions.attend:
+            scale, causal = anchor.kwargs["scale"], anchor.kwargs["causal"]
+            return attention.attend(operands, scale, causal, expression, memory)
         if anchor.target is not ops.conv:
             return convolutions.overlap_add(operands[0], expression, memory)
         geometry = convolutions.Geometry(**anchor.kwargs)
