@@ -105,6 +105,24 @@ def test_what_jit_load_returns_is_traced_before_and_after_it_has_run(saved):
     assert crossfx.trace(loaded).graph.nodes[0].spec.shape[1:2] == (3,)
 
 
+def test_a_loaded_layer_is_traced_inside_another_model(saved):
+    class Classifier(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.backbone = paddle.jit.load(str(saved[1] / "inference"))
+
+        def forward(self, x):
+            return self.backbone(x * 2)[1].argmax(1), self.backbone(x)[0]
+
+    oracle.assert_faithful(Classifier(), paddle.randn([2, 3, 5, 6]))
+
+
+def test_a_hook_on_a_loaded_layer_is_traced(saved):
+    loaded = paddle.jit.load(str(saved[1] / "inference"))
+    loaded.register_forward_pre_hook(lambda layer, inputs: inputs[0] - 1)
+    oracle.assert_faithful(loaded, paddle.randn([2, 3, 5, 6]))
+
+
 def test_it_compares_with_its_source_and_shows_a_changed_weight(saved):
     (model, folder), x = saved, paddle.randn([2, 3, 9, 9])
     crossfx.compare(model, crossfx.load(folder), x).raise_if_different()

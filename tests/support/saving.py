@@ -1,11 +1,23 @@
 """Saves Paddle models as their users do, and runs the files in Paddle Inference."""
 
+import inspect
 import warnings
 
 import numpy as np
 import paddle
 from paddle import inference
 from PIL import Image, ImageDraw, ImageFont
+
+
+class _TakesAList(paddle.nn.Layer):
+    """Paddle cannot save a ``forward(self, *inputs)``."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs):
+        return self.model(*inputs)
 
 
 def save(model, folder, *inputs, varying=()):
@@ -20,6 +32,8 @@ def save(model, folder, *inputs, varying=()):
         )
         for index, x in enumerate(inputs)
     ]
+    if inspect.getfullargspec(model.forward).varargs:
+        model, specs = _TakesAList(model), [specs]
     with warnings.catch_warnings(action="ignore"):
         paddle.jit.save(model, str(folder / "inference"), input_spec=specs)
     return folder / "inference.json"

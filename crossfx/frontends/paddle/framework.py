@@ -11,10 +11,11 @@ import paddle
 from crossfx.frontends.common.protocol import Capture, Framework, Inputs
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.capture import PaddleCapture
+from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.module import DIALECT, GraphLayer
 from crossfx.frontends.paddle.rules import KERNELS
 from crossfx.frontends.paddle.saved.capture import capture_saved
-from crossfx.frontends.paddle.saved.layers import SavedModel, as_saved_model
+from crossfx.frontends.paddle.saved.layers import as_saved_model, saved_inputs, signature_of
 from crossfx.frontends.paddle.saved.sizes import declared_specs
 from crossfx.frontends.paddle.training import PaddleTraining
 from crossfx.ir.interception import Interception
@@ -30,20 +31,21 @@ class PaddleFramework(Framework):
     to_numpy = staticmethod(bridge.to_numpy)
     from_numpy = staticmethod(bridge.from_numpy)
     assign = staticmethod(bridge.assign)
+    preserving_random_state = staticmethod(PaddleModel.preserving_random_state)
 
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
-        model = as_saved_model(model) or model
-        if isinstance(model, SavedModel) and inputs is not None:
-            return capture_saved(self, model, inputs, interception)
+        if inputs is not None and (saved := as_saved_model(model)):
+            return capture_saved(self, saved, inputs, interception)
         return PaddleCapture(self, model, inputs, interception)
 
     def example_call(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        saved = as_saved_model(model)
-        return saved and (tuple(declared_specs(saved.inputs).values()), {})
+        declared = saved_inputs(model)
+        return None if declared is None else (tuple(declared_specs(declared).values()), {})
 
     def signature(self, model: Any) -> inspect.Signature:
-        model = as_saved_model(model) or model
-        if isinstance(model, GraphLayer | SavedModel):
+        if (declared := saved_inputs(model)) is not None:
+            return signature_of(declared)
+        if isinstance(model, GraphLayer):
             return model.call_signature()
         function = model.forward if isinstance(model, paddle.nn.Layer) else model
         return inspect.signature(getattr(function, "dygraph_function", function))

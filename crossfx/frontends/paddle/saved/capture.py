@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import attrs
 
 from crossfx.errors import CrossfxError, ShapeError, TraceError
@@ -9,55 +12,59 @@ from crossfx.frontends.common.protocol import Framework, Inputs
 from crossfx.frontends.paddle.capture import PaddleCapture
 from crossfx.frontends.paddle.saved import sizes
 from crossfx.frontends.paddle.saved.layers import SavedModel
+from crossfx.frontends.paddle.saved.running import ProgramRunner
 from crossfx.ir.interception import Interception
-
-
-class SavedCapture(PaddleCapture):
-    """A trace that is checked against Paddle's executor, for as long as its graph is not edited."""
-
-    def __init__(
-        self, framework: Framework, model: SavedModel, inputs: Inputs, interception: Interception
-    ) -> None:
-        super().__init__(framework, model, inputs, interception)
-        self._saved, self._version = model, self.graph.version
-
-    def eager(self) -> object:
-        return self._saved if self.graph.version == self._version else self.module()
 
 
 def capture_saved(
     framework: Framework, model: SavedModel, inputs: Inputs, interception: Interception
-) -> SavedCapture:
-    """Trace at the first example sizes that the program takes."""
-
-    def capture(inputs: Inputs) -> SavedCapture:
-        model.runner.specialised.clear()
-        while True:
-            count, attempt = len(model.runner.specialised), inputs.shapes.copy()
-            try:
-                return SavedCapture(
-                    framework, model, attrs.evolve(inputs, shapes=attempt), interception
-                )
-            except CrossfxError:
-                if len(model.runner.specialised) == count:
-                    raise
-
+) -> PaddleCapture:
+    capture = functools.partial(_capture, framework, model, interception)
     sizes.check_inputs(inputs, model.inputs)
+    found = _at_fitting_example(capture, model.runner, list(sizes.with_examples(inputs)))
     has_own_names = dict(inputs.specs) == sizes.declared_specs(model.inputs)
-    failures = []
-    for candidate in sizes.with_examples(inputs):
+    if has_own_names and found.inputs and (merged := sizes.unified(found.inputs)):
+        found = capture(merged)
+    model.runner.warn_about_mismatch()
+    return found
+
+
+def _at_fitting_example(
+    capture: Callable[[Inputs], PaddleCapture], runner: ProgramRunner, candidates: list[Inputs]
+) -> PaddleCapture:
+    """The first trace whose shapes are those in the file, or else the first that succeeds."""
+    failures, doubtful = [], []
+    for inputs in candidates:
         try:
-            found = capture(candidate)
-        except (ShapeError, TraceError) as error:
-            if not isinstance(error.__context__, ShapeError):
+            found = capture(inputs)
+        except CrossfxError as error:
+            if len(candidates) == 1 or not isinstance(error.__context__, ShapeError):
                 raise
             failures.append(error)
             continue
-        merged = has_own_names and found.inputs and sizes.unified(found.inputs)
-        return capture(merged) if merged else found
-    if len(failures) > 1:
+        if not runner.mismatch:
+            return found
+        doubtful.append((found, runner.mismatch))
+    if not doubtful:
         raise TraceError(
             f"{failures[0]}\nThe program does not say which sizes it takes, and none of the usual "
             "ones fit. Pass example inputs: load(path, inputs, dynamic=...)."
         ) from failures[0]
-    raise failures[0]
+    found, runner.mismatch = doubtful[0]
+    return found
+
+
+def _capture(
+    framework: Framework, model: SavedModel, interception: Interception, inputs: Inputs
+) -> PaddleCapture:
+    """Tries again for as long as a failure tells of another `if` or `while` to specialise."""
+    runner = model.runner
+    runner.specialised.clear()
+    while True:
+        count, runner.mismatch = len(runner.specialised), ""
+        attempt = attrs.evolve(inputs, shapes=inputs.shapes.copy())
+        try:
+            return PaddleCapture(framework, model, attempt, interception)
+        except CrossfxError:
+            if len(runner.specialised) == count:
+                raise

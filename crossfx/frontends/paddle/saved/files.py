@@ -29,6 +29,8 @@ from crossfx.ir.specs import TensorSpec
 
 _AGAIN = "Copy it again, or export the model again."
 _CONTROL_OPS = ("if", "while", "pylayer", "assert", "has_elements")
+# Paddle translates these, though it lists them as unregistered.
+_LEGACY_CONTROL_OPS = {"conditional_block", "select_input", "select_output", "while"}
 _TIMEOUT_SECONDS = 120
 
 
@@ -116,7 +118,7 @@ def _parse_legacy(path: Path) -> tuple[pir.Program, dict[str, TensorSpec]]:
     description = core.ProgramDesc(data)
     ops = {op.type for block in message.blocks for op in block.ops}
     _check_known(path, ops - {*core._get_all_register_op_kernels(), *core.get_all_op_names()})
-    _check_known(path, pir.check_unregistered_ops(description))
+    _check_known(path, set(pir.check_unregistered_ops(description)) - _LEGACY_CONTROL_OPS)
     program = pir.translate_to_pir(description)
     _declare_feeds(program)
     specs = {

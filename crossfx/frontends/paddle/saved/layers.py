@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import paddle
-from paddle.jit import pir_translated_layer
-from paddle.jit.pir_translated_layer import PirTranslatedLayer
+from paddle.jit.pir_translated_layer import PirTranslatedLayer, _run_dygraph
 
-from crossfx.errors import Refusal, UnsupportedOpError
-from crossfx.frontends.paddle.saved import kernels, scopes
-from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
-from crossfx.frontends.paddle.saved.reader import read_program
-from crossfx.frontends.paddle.saved.running import CONTROL_OPS, ProgramRunner
+from crossfx.frontends.paddle.saved import scopes
+from crossfx.frontends.paddle.saved.program import Block, Variable
+from crossfx.frontends.paddle.saved.reader import read_inputs, read_program
+from crossfx.frontends.paddle.saved.running import ProgramRunner
 from crossfx.frontends.paddle.saved.simplify import simplify
 from crossfx.frontends.paddle.trace import patches
 from crossfx.ir import nest
 from crossfx.ir.graph import Namespace
 
-_NO_KERNEL_REMEDY = "Export the model without that op, or trace the model's own code."
+# What `paddle.jit.load` returns does not know its path.
+_NO_FILE = "program"
 
 
 class SavedLayer(paddle.nn.Layer):
@@ -33,8 +33,7 @@ class SavedLayer(paddle.nn.Layer):
         self._adopt(block, runner, placed, Namespace(set(dir(self))))
 
     def forward(self, *inputs: object) -> object:
-        results = self._run(inputs)
-        return results[0] if len(results) == 1 else results
+        return _one_or_list(self._run(inputs))
 
     def _adopt(
         self, block: Block, runner: ProgramRunner, placed: set[Variable], names: Namespace
@@ -65,55 +64,74 @@ class SavedModel(SavedLayer):
     """A whole saved program. Only under a trace do its layers run; otherwise Paddle's executor."""
 
     def __init__(
-        self, loaded: PirTranslatedLayer, method: str = "forward", file: str = "program"
+        self, loaded: PirTranslatedLayer, method: str = "forward", file: str = _NO_FILE
     ) -> None:
-        program = read_program(loaded, method)
+        program, runner = read_program(loaded, method), ProgramRunner(file)
         simplify(program)
-        runner = ProgramRunner(file)
         scopes.outline_layers(program)
         # Each new layer takes a number, which would otherwise shift the names of the user's.
         with paddle.utils.unique_name.guard():
             super().__init__(program, runner, set())
-        names = Namespace()
-        self.inputs = {names.claim(variable.name): variable for variable in program.parameters}
-        self.runner = runner
-        self._refusals = _missing_kernels(program, runner)
-        self._execute: Callable[[list[object]], object] = functools.partial(
-            pir_translated_layer._run_dygraph,
+        self.inputs, self.runner = read_inputs(loaded, method), runner
+        self._check_kernels = functools.partial(runner.check_kernels, program)
+        self._execute = functools.partial(
+            _run_dygraph,
             loaded,
             program_holder=loaded._get_program_holder(method),
             method_name=method,
         )
 
-    def call_signature(self) -> inspect.Signature:
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        return inspect.Signature([inspect.Parameter(name, kind) for name in self.inputs])
-
     def forward(self, *args: object, **kwargs: object) -> object:
-        inputs = self.call_signature().bind(*args, **kwargs).args
+        inputs = signature_of(self.inputs).bind(*args, **kwargs).args
         if patches.current() is None:
-            return self._execute(list(inputs))
-        if self._refusals:
-            raise UnsupportedOpError(self._refusals)
+            return self._execute(inputs)
+        self._check_kernels()
         return super().forward(*inputs)
 
 
 def as_saved_model(model: object) -> SavedModel | None:
     """What stands for a layer from `paddle.jit.load` or one of its methods, and else None."""
-    owner = getattr(model, "__self__", model)
-    if isinstance(owner, PirTranslatedLayer):
-        return SavedModel(owner, getattr(model, "__name__", "forward"))
+    loaded = _loaded_method(model)
+    if loaded and not (loaded[0]._forward_pre_hooks or loaded[0]._forward_post_hooks):
+        return SavedModel(*loaded)
     return model if isinstance(model, SavedModel) else None
 
 
-def _missing_kernels(program: Block, runner: ProgramRunner) -> list[Refusal]:
-    def refusal(operation: Operation) -> Refusal:
-        path, source = ".".join(operation.scope), runner.source_of(operation)
-        return Refusal(source.text, "", path, source, _NO_KERNEL_REMEDY)
+def saved_inputs(model: object) -> dict[str, Variable] | None:
+    """The inputs that a saved program declares, and None for any other model."""
+    if loaded := _loaded_method(model):
+        return read_inputs(*loaded)
+    return model.inputs if isinstance(model, SavedModel) else None
 
-    return [
-        refusal(operation)
-        for block in program.walk()
-        for operation in block.operations
-        if operation.name not in CONTROL_OPS and not kernels.can_run(operation.name)
-    ]
+
+def signature_of(names: Iterable[str]) -> inspect.Signature:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+
+def _loaded_method(model: object) -> tuple[PirTranslatedLayer, str] | None:
+    owner = getattr(model, "__self__", model)
+    is_loaded = isinstance(owner, PirTranslatedLayer)
+    return (owner, getattr(model, "__name__", "forward")) if is_loaded else None
+
+
+def _run_inside_a_model(
+    loaded: PirTranslatedLayer, inputs: Sequence[object], holder: object, method: str
+) -> object:
+    """The user's model holds `loaded` and not a tree of ours, so its ops all lie in that layer."""
+    with patches.handled_by(None):
+        program = read_program(loaded, method)
+    simplify(program)
+    runner = ProgramRunner(_NO_FILE, specialises_all=True)
+    runner.check_kernels(program)
+    tensors = [paddle.to_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs]
+    results = runner.run(program, tensors)
+    runner.warn_about_mismatch()
+    return _one_or_list(results)
+
+
+patches.SUBSTITUTES[_run_dygraph] = _run_inside_a_model
+
+
+def _one_or_list(results: list[object]) -> object:
+    return results[0] if len(results) == 1 else results

@@ -12,6 +12,7 @@ from paddle.jit.pir_translated_layer import PirTranslatedLayer
 from crossfx.frontends.paddle.bridge import dtype_name
 from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
 from crossfx.ir import nest
+from crossfx.ir.graph import Namespace
 
 # What each of Paddle's values holds at one point of the program, by the key of its memory.
 Bindings = dict[int, Variable | list[Variable] | None]
@@ -21,6 +22,12 @@ _DECLARATIONS = ("builtin.parameter", "pd_op.data", "builtin.shadow_output", "cf
 _OVERWRITTEN = {"pd_op.assign_out_": 1, "pd_op.where_": 1}
 # These are in place only for their statistics, their random state or their name.
 _PURE = ("pd_op.batch_norm_", "pd_op.sync_batch_norm_", "pd_op.rnn_", "pd_op.share_data_")
+
+
+def read_inputs(layer: PirTranslatedLayer, method: str) -> dict[str, Variable]:
+    """By names that Python takes for parameters."""
+    names, values = Namespace(), layer._get_program_holder(method).input_vars
+    return {names.claim(value.name): _variable(value) for value in values}
 
 
 def read_program(layer: PirTranslatedLayer, method: str) -> Block:

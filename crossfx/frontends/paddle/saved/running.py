@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 import paddle
 
-from crossfx.errors import CrossfxError, ShapeError
+from crossfx.errors import CrossfxError, CrossfxWarning, Refusal, UnsupportedOpError
+from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.paddle.saved import kernels
 from crossfx.frontends.paddle.saved.constants import follows_from_sizes, is_literal
 from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
 from crossfx.frontends.paddle.saved.scopes import LAYER
-from crossfx.frontends.paddle.trace import patches
 from crossfx.frontends.paddle.trace.proxies import TensorProxy
 from crossfx.ir import dims, nest
 from crossfx.ir.source import Source
 from crossfx.ir.specs import TensorSpec
 
-CONTROL_OPS = ("if", "while", "pylayer", LAYER)
+_NO_KERNEL_REMEDY = "Export the model without that op, or trace the model's own code."
+_HAVE_BLOCKS = ("if", "while", "pylayer", LAYER)
 Values = dict[Variable, object]
 
 
@@ -29,12 +31,28 @@ class ProgramRunner:
     """What the layers of one program share.
 
     `specialised` are the `if` and `while` ops that Python is to decide, under a guard, because
-    their arms or steps differ in shape. An op joins them when it fails to trace otherwise.
+    their arms or steps differ in shape. An op joins them when it fails to trace otherwise, and
+    the trace is then made again. Where that cannot be done, `specialises_all` that sizes decide.
+
+    `mismatch` describes the first result that is not as the file states it. Paddle's executor
+    ignores those statements, and some are false, so that is no error.
     """
 
     file: str
     layers: dict[Operation, Callable[..., object]] = attrs.Factory(dict)
     specialised: set[Operation] = attrs.Factory(set)
+    specialises_all: bool = False
+    mismatch: str = ""
+
+    def check_kernels(self, program: Block) -> None:
+        missing = [
+            Refusal(op.saved_as, "", ".".join(op.scope), self.source_of(op), _NO_KERNEL_REMEDY)
+            for block in program.walk()
+            for op in block.operations
+            if op.name not in _HAVE_BLOCKS and not kernels.can_run(op.name)
+        ]
+        if missing:
+            raise UnsupportedOpError(missing)
 
     def source_of(self, operation: Operation) -> Source:
         """The op's position in the file stands for its line."""
@@ -50,8 +68,30 @@ class ProgramRunner:
                 results = self._run_operation(operation, arguments, values)
                 # An eager kernel leaves out the last results, if they serve only the gradient.
                 for declared, result in zip(operation.results, results, strict=False):
-                    _define(declared, result, values)
+                    self._define(declared, result, values)
         return [_look_up(variable, values) for variable in block.results]
+
+    def warn_about_mismatch(self) -> None:
+        if self.mismatch:
+            warnings.warn(
+                f"{self.mismatch}\nThe program may not have been saved for inputs of these sizes. "
+                "If it was, the file is at fault, and the trace does what Paddle does.",
+                CrossfxWarning,
+                stacklevel=2,
+            )
+
+    def _define(
+        self, declared: Variable | list[Variable] | None, result: object, values: Values
+    ) -> None:
+        if isinstance(declared, list) and isinstance(result, list | tuple):
+            for variable, item in zip(declared, result, strict=True):
+                self._define(variable, item, values)
+        elif isinstance(declared, Variable):
+            values[declared] = result
+            if isinstance(result, TensorProxy) and not _fits(spec := result.node.spec, declared):
+                place = TraceLocation.current()
+                found = f"a result is {spec}, where the file states {declared}\n  {place}"
+                self.mismatch = self.mismatch or found
 
     def _run_operation(
         self, operation: Operation, arguments: dict[str, object], values: Values
@@ -69,7 +109,7 @@ class ProgramRunner:
 
     def _branch(self, operation: Operation, operands: list[object], values: Values) -> list[object]:
         (predicate,), (then, otherwise) = operands, operation.blocks
-        if operation in self.specialised or is_literal(predicate):
+        if self._is_specialised(operation, predicate) or is_literal(predicate):
             return self.run(then if predicate else otherwise, [], values)
         with self._specialising(operation, predicate):
             results = paddle.static.nn.cond(
@@ -83,7 +123,7 @@ class ProgramRunner:
         """The body takes what is carried, and returns the next condition ahead of it."""
         (body,) = operation.blocks
         has_arrays = any(variable.shape is None for variable in body.parameters)
-        if operation in self.specialised or has_arrays:
+        if self._is_specialised(operation, operands[0]) or has_arrays:
             while operands[0]:
                 operands = self.run(body, operands[1:], values)
             return operands[1:]
@@ -94,6 +134,11 @@ class ProgramRunner:
                 operands,
             )
         return list(results[1:])
+
+    def _is_specialised(self, operation: Operation, condition: object) -> bool:
+        if self.specialises_all:
+            return follows_from_sizes(condition)
+        return operation in self.specialised
 
     @contextlib.contextmanager
     def _specialising(self, operation: Operation, condition: object) -> Iterator[None]:
@@ -107,7 +152,7 @@ class ProgramRunner:
     @contextlib.contextmanager
     def _at(self, operation: Operation) -> Iterator[None]:
         """Have the trace cite the file, and not the line that asked for the trace."""
-        place = getattr(patches.current(), "place", None)
+        place = TraceLocation.current()
         if place is None:
             yield
             return
@@ -124,20 +169,9 @@ def _look_up(argument: object, values: Values) -> object:
     return nest.map_leaves(value_of, argument, Variable)
 
 
-def _define(declared: Variable | list[Variable] | None, result: object, values: Values) -> None:
-    if isinstance(declared, Variable):
-        values[declared] = result
-        if isinstance(result, TensorProxy):
-            _check_against_file(result.node.spec, declared)
-    elif declared is not None and isinstance(result, list | tuple):
-        for variable, item in zip(declared, result, strict=True):
-            _define(variable, item, values)
-
-
-def _check_against_file(spec: TensorSpec, stated: Variable) -> None:
-    """Catches a rule that misreads its op, and sizes for which the program was not saved."""
+def _fits(spec: TensorSpec, stated: Variable) -> bool:
     if stated.shape is None:
-        return
+        return True
     shapes = dims.ShapeEnv.current()
     shape = [-1 if dims.is_data_dependent(size) else shapes.example(size) for size in spec.shape]
     # Paddle 2 has no tensors without dimensions, and states those as [1].
@@ -147,5 +181,4 @@ def _check_against_file(spec: TensorSpec, stated: Variable) -> None:
         for ours, theirs in zip(shape, stated.shape, strict=True)
     )
     # For `all` and `any` a file states the dtype of the operand.
-    if spec.dtype not in (stated.dtype, "bool") or not (fits or is_single):
-        raise ShapeError(f"the result is {spec.dtype}{shape}, where the file states {stated}")
+    return spec.dtype in (stated.dtype, "bool") and (fits or is_single)
