@@ -5,14 +5,12 @@ from __future__ import annotations
 import base64
 import functools
 import os
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 from crossfx.api.inputs import as_call, bind_inputs, is_example
 from crossfx.errors import CrossfxError, InputError
 from crossfx.frontends.common.protocol import Capture
-from crossfx.frontends.common.randomness import without_host_randomness
 from crossfx.ir import drawing, nest
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.dims import Dim
@@ -138,7 +136,7 @@ def _attach_replay(source: Capture | CanonicalGraph) -> None:
 def _written_flops(capture: Capture) -> Flops:
     capture.graph.lint()
     counts: dict[str, list[Dim | None]] = {}
-    for node, count in count_flops(capture.canonicalize()).items():
+    for node, count in count_flops(capture.annotate()).items():
         if node.origins:
             counts.setdefault(node.origins[0].node, []).append(count)
     totals = {node: total_flops(counts.get(node.name, ())) for node in capture.graph.walk()}
@@ -208,12 +206,8 @@ def trace(
     if call is None and dynamic:
         raise InputError("dynamic= names axes of the inputs. Pass inputs as well.")
 
-    def capture() -> Capture:
-        bound = call and bind_inputs(framework.signature(model), call, dynamic)
-        return framework.capture(model, bound, interception)
-
-    home = os.path.dirname(sys.modules[framework.name].__file__ or "") + os.sep
-    traced = Traced(without_host_randomness(capture, lambda file: file.startswith(home)))
+    bound = call and bind_inputs(framework.signature(model), call, dynamic)
+    traced = Traced(framework.capture(model, bound, interception))
     traced._origin = (model, interception.rules, traced.graph.version)
     interception.warn_about_unused_rules()
     return traced

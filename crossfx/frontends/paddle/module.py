@@ -7,7 +7,6 @@ import itertools
 import types
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 import attrs
 import paddle
@@ -15,6 +14,7 @@ from paddle.base.framework import EagerParamBase
 
 from crossfx.errors import CrossfxWarning, InputError
 from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.rebuilding import LayerTables, Numbered, install_members
 from crossfx.frontends.paddle import bridge
@@ -124,10 +124,6 @@ class Holder(Numbered, paddle.nn.Layer):
     """Stands where the model has a layer that was traced through, and holds what that used."""
 
 
-class _Indexed(Protocol):
-    root: object
-
-
 class GraphLayer(Numbered, paddle.nn.Layer):
     """Runs the code of a graph on the model's weights, which it holds under the same names.
 
@@ -137,10 +133,10 @@ class GraphLayer(Numbered, paddle.nn.Layer):
     forward = _Forward()
 
     def __init__(
-        self, graph: Graph, model: _Indexed, inputs: Inputs | None, reads_sizes: bool
+        self, graph: Graph, model: ModelIndex, inputs: Inputs | None, reads_sizes: bool
     ) -> None:
         super().__init__()
-        self.training = getattr(model.root, "training", True)
+        self.training = model.root.training
         install_members(self, graph, model.root, _TABLES, Holder)
         signature = signature_of(graph.placeholders, defaults_of(graph))
         contract, takes_any_size = None, False

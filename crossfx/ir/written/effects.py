@@ -16,8 +16,6 @@ def has_side_effect(node: Node) -> bool:
     """Whether a call may write in place, by the conventions that both frameworks follow."""
     if node.intercepted:
         return True
-    if node.op == "call_module":
-        return _is_stateful_layer(node)
     if node.op not in ("call_function", "call_method"):
         return False
     if node.kwargs.get("inplace") or node.kwargs.get("out") is not None:
@@ -28,13 +26,3 @@ def has_side_effect(node: Node) -> bool:
     if name.strip("_") in _WRITING_OPERATORS or "assert" in name:
         return True
     return name.endswith("_") and not name.endswith("__") and name not in _PURE_OPERATORS
-
-
-def _is_stateful_layer(node: Node) -> bool:
-    try:
-        layer = node.graph.resolve(node.target) if node.graph.resolve else None
-    except AttributeError:
-        return False
-    tracks_statistics = hasattr(layer, "running_mean") or hasattr(layer, "_mean")
-    in_training = getattr(layer, "training", False)
-    return bool(getattr(layer, "inplace", False) or (tracks_statistics and in_training))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable
-from typing import Protocol
 
 import torch
 from torch import fx, nn
 
+from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.rebuilding import LayerTables, install_members
 from crossfx.frontends.torch.fx.modules import Block, Holder, TracedGraphModule, stand_in
 from crossfx.ir import nest
@@ -35,11 +35,7 @@ _TABLES = LayerTables(
 )
 
 
-class _Indexed(Protocol):
-    root: nn.Module
-
-
-def export_module(graph: Graph, model: _Indexed) -> fx.GraphModule:
+def export_module(graph: Graph, model: ModelIndex) -> fx.GraphModule:
     """The weights, and the layers that hold no others, are the model's own."""
     module = TracedGraphModule(nn.Module(), fx.Graph())
     module.training = model.root.training

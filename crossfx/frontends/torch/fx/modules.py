@@ -57,7 +57,7 @@ class Block(nn.Module):
                 return self.bodies["body"](*operands)
         predicate, *rest = operands
         then, otherwise = (functools.partial(body, *rest) for body in self.bodies.values())
-        session = patches.ACTIVE.get()
+        session = patches.current()
         if session is not None:
             return session.cond(predicate, then, otherwise)
         if torch.compiler.is_compiling():
