@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import json
 import math
+import re
 import types
 from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
@@ -208,7 +209,7 @@ def _dim(value: Any) -> dims.Dim:
 
 
 def _atom(data: Any) -> dims.Dim:
-    if isinstance(data, str) and data.isidentifier():
+    if isinstance(data, str) and (data.isidentifier() or re.fullmatch(r"#[0-9]+", data)):
         return dims.symbol(data)
     function, left, right = data
     atom = dims.FUNCTIONS[function](_dim(left), _dim(right))
