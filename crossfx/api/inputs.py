@@ -14,7 +14,7 @@ import numpy as np
 from crossfx.errors import InputError
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.ir import dims, dtypes, nest
-from crossfx.ir.convention import name_arguments
+from crossfx.ir.convention import Convention, name_arguments
 from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import frameworks
 
@@ -62,7 +62,8 @@ def bind_inputs(signature: inspect.Signature, call: Call, dynamic: Any) -> Input
                 raise InputError(
                     f"an input has the size `{dim}`. Give that size a name of its own."
                 )
-    return Inputs(specs, len(call[0]), dims.ShapeEnv(sizes), examples)
+    convention = Convention.of(signature, specs)
+    return Inputs(specs, len(call[0]), dims.ShapeEnv(sizes), examples, convention)
 
 
 def fresh_size_names() -> Iterator[str]:

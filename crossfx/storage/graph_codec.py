@@ -17,7 +17,7 @@ from crossfx.ir.node import Node
 from crossfx.ir.source import Frame, Origin, Source
 from crossfx.ir.specs import TensorSpec
 from crossfx.storage import opset
-from crossfx.storage.values import Codec
+from crossfx.storage.values import Codec, decode_convention, encode_convention
 
 
 def encode_graph(graph: CanonicalGraph) -> dict[str, Any]:
@@ -51,6 +51,7 @@ def encode_graph(graph: CanonicalGraph) -> dict[str, Any]:
         "guards": encode(dict(graph.shapes.guards)),
         "arguments": encode(dict(graph.signature.arguments)),
         "positional": graph.signature.positional,
+        "convention": encode_convention(graph.signature.convention),
         "layouts": graph.layouts,
         "weights": {
             name: [weight.role, weight.trainable, encode(weight.spec)]
@@ -82,7 +83,9 @@ def decode_graph(document: opset.Document, arrays: Mapping[str, Any]) -> Canonic
         result, kwargs = decoder.add_nodes(document["nodes"], values)
         decode = Codec(decoders={"node": values.__getitem__}).decode
         arguments = builder.nodes_of(_typed(decode(document["arguments"]), dict))
-        builder.graph.signature = Signature(arguments, _typed(document["positional"], int))
+        convention = decode_convention(document.get("convention"))
+        positional = _typed(document["positional"], int)
+        builder.graph.signature = Signature(arguments, positional, convention)
         builder.graph.layouts = {name: tuple(axes) for name, axes in document["layouts"].items()}
         for name, value in decode(document["results"]).items():
             builder.record(_typed(name, str), value)

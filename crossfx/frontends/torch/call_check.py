@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import attrs
 import torch
@@ -14,7 +13,9 @@ from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.trace import patches
 from crossfx.ir import nest
+from crossfx.ir.constants import digest
 from crossfx.ir.dims import ShapeEnv
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.specs import TensorSpec
 
 
@@ -28,30 +29,41 @@ class CallCheck:
 
     inputs: Inputs
     is_same_trace: Callable[[Inputs], bool] = lambda inputs: False
-    _admitted: list[Any] = attrs.Factory(list)
+    _admitted: set[str] = attrs.Factory(set)
 
-    def __call__(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+    def __call__(
+        self, module: nn.Module, args: Arguments, kwargs: Keywords
+    ) -> tuple[Arguments, Keywords] | None:
+        """Returns the call as the generated code takes it: one value for each placeholder."""
         is_traced = patches.current() is not None or torch.compiler.is_compiling()
         if is_traced or nest.leaves((args, kwargs), fx.Proxy):
-            return
+            return None
         contract = self.inputs.contract
-        examples = nest.pack(contract.bind(args, kwargs), torch.is_tensor)
-        specs = nest.map_leaves(bridge.spec_of, examples, torch.Tensor)
-        if specs in self._admitted:
-            return
+        arguments = contract.bind(args, kwargs)
         try:
-            contract.match(contract.bind(args, kwargs), _spec_if_tensor)
+            contract.match(arguments, _spec_if_tensor)
         except InputError:
-            other = Inputs(specs, self.inputs.positional, ShapeEnv(), examples)
-            if not self.is_same_trace(other):
+            if not self._admits(arguments):
                 raise
-        self._admitted.append(specs)
+        return tuple(arguments.values()), {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _admits(self, arguments: Keywords) -> bool:
+        examples = nest.pack(arguments, torch.is_tensor)
+        specs = nest.map_leaves(bridge.spec_of, examples, torch.Tensor)
+        convention = attrs.evolve(self.inputs.convention, constants={})
+        other = Inputs(specs, self.inputs.positional, ShapeEnv(), examples, convention)
+        # A trace cannot see that two inputs are one tensor.
+        other.contract.match(arguments, _spec_if_tensor)
+        key = digest(specs)
+        if key not in self._admitted and self.is_same_trace(other):
+            self._admitted.add(key)
+        return key in self._admitted
+
+    def __reduce__(self) -> tuple[object, ...]:
         """A copy of the module holds for the traced inputs alone, without the model."""
         inputs = attrs.evolve(self.inputs, examples=self.inputs.specs)
         return CallCheck, (attrs.evolve(inputs, shapes=inputs.shapes.copy()),)
 
 
-def _spec_if_tensor(value: Any) -> TensorSpec | None:
+def _spec_if_tensor(value: object) -> TensorSpec | None:
     return bridge.spec_of(value) if isinstance(value, torch.Tensor) else None

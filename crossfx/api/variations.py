@@ -1,0 +1,139 @@
+"""Finds out whether a model minds the order of keys, one tensor twice, or a list for a tuple.
+
+Such things leave no sign in a graph, and most models ignore them. So the model is run eagerly with
+and without the variation, and a call may have it only if no result changes.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from crossfx.api.eager import ArrayCall, example_of, run_eagerly
+from crossfx.api.inputs import random_arrays
+from crossfx.frontends.common.protocol import Capture, Inputs
+from crossfx.ir import dims, nest
+from crossfx.ir.convention import Variation
+from crossfx.ir.nest import Nest
+from crossfx.ir.specs import TensorSpec
+from crossfx.runtime.agreement import disagreements
+
+# Random inputs with fewer elements than this may be equal by chance, so more are drawn.
+_FEW_ELEMENTS, _DRAWS_OF_FEW = 32, 8
+# With more inputs of one spec than this, as in a cache, they are tried only all as one.
+_MOST_FOR_PAIRS = 4
+
+# A call, and one that differs from it only by the variation.
+Trial = tuple[ArrayCall, ArrayCall]
+
+
+def try_variations_on_demand(capture: Capture) -> None:
+    if capture.inputs is not None:
+        capture.inputs.convention.try_out = functools.partial(_ignores_in_thread, capture)
+
+
+def _ignores_in_thread(capture: Capture, variation: Variation) -> bool:
+    """A thread of its own is outside any trace, autocast or other mode that the caller is in."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_ignores, capture, variation).result()
+
+
+def _ignores(capture: Capture, variation: Variation) -> bool:
+    inputs = capture.inputs
+    assert inputs is not None
+    trials = functools.partial(_TRIALS[variation], inputs)
+    # The specs can stand for the tensors, to see whether there is anything to try.
+    if not any(trials(dict(inputs.specs))):
+        return True
+    has_evidence = False
+    for plain, varied in itertools.chain.from_iterable(map(trials, _calls(inputs))):
+        try:
+            expected = run_eagerly(capture, plain, capture.model)
+        except Exception:  # Made-up data need not be valid.
+            continue
+        try:
+            found = run_eagerly(capture, varied, capture.model)
+        except Exception:
+            return False
+        if _layout(found) != _layout(expected) or disagreements(found, expected):
+            return False
+        has_evidence = True
+    return has_evidence
+
+
+def _layout(result: Nest) -> object:
+    items = nest.children(result)
+    return None if items is None else (type(result), [(k, _layout(v)) for k, v in items.items()])
+
+
+def _calls(inputs: Inputs) -> Iterator[ArrayCall]:
+    """An example is valid but may be all ones, and random data is the other way about."""
+    specs, sizes = dict(inputs.specs), inputs.shapes.examples
+    counts = [dims.evaluate(spec.size, sizes) for spec in nest.leaves(specs, TensorSpec)]
+    for seed in range(_DRAWS_OF_FEW if min(counts, default=0) < _FEW_ELEMENTS else 1):
+        yield random_arrays(specs, sizes, seed)
+    if example := example_of(inputs):
+        yield example
+
+
+def _reordered(inputs: Inputs, call: ArrayCall) -> Iterator[Trial]:
+    """Reversing swaps every pair of keys, and rotating moves every key."""
+    extra = list(filter(inputs.convention.is_extra_keyword, list(call)[inputs.positional :]))
+    seen = [_layout(dict(call))]
+    for arrange in (lambda keys: keys[::-1], lambda keys: keys[1:] + keys[:1]):
+        names = [name for name in call if name not in extra] + arrange(extra)
+        varied = {name: _with_keys(arrange, call[name]) for name in names}
+        if _layout(varied) not in seen:
+            seen.append(_layout(varied))
+            yield call, varied
+
+
+def _with_keys(arrange: Callable[[list[object]], list[object]], value: Nest) -> Nest:
+    if type(value) is dict:
+        return {key: _with_keys(arrange, value[key]) for key in arrange(list(value))}
+    if type(value) in (tuple, list):
+        return type(value)(_with_keys(arrange, item) for item in value)
+    if type(value) is nest.Record:
+        fields = _with_keys(arrange, value.fields)
+        if value.form == "tuple":
+            fields = {key: fields[key] for key in value.fields}
+        return nest.Record(value.kind, value.form, fields)
+    return value
+
+
+def _aliased(inputs: Inputs, call: ArrayCall) -> Iterator[Trial]:
+    """Inputs that could be one tensor, at some sizes, are made one."""
+    specs = nest.leaves(dict(inputs.specs), TensorSpec)
+    alike: dict[object, list[int]] = {}
+    for place, spec in enumerate(specs):
+        pattern = [size if isinstance(size, int) else None for size in spec.shape]
+        alike.setdefault((spec.dtype, *pattern), []).append(place)
+    for places in alike.values():
+        pairs = itertools.combinations(places, 2) if len(places) <= _MOST_FOR_PAIRS else ()
+        for first, *others in dict.fromkeys([tuple(places), *pairs]) if places[1:] else ():
+            tensors = nest.leaves(dict(call), np.ndarray | TensorSpec)
+            shared = [tensors[first] if place in others else x for place, x in enumerate(tensors)]
+            varied = nest.fill(dict(call), shared, np.ndarray | TensorSpec)
+            yield nest.map_leaves(np.array, varied, np.ndarray), varied
+
+
+def _swapped(inputs: Inputs, call: ArrayCall) -> Iterator[Trial]:
+    def swap(value: Nest) -> Nest:
+        if type(value) in (tuple, list):
+            return (list if type(value) is tuple else tuple)(map(swap, value))
+        if type(value) is dict:
+            return {key: swap(item) for key, item in value.items()}
+        if type(value) is nest.Record:
+            return nest.Record(value.kind, value.form, swap(value.fields))
+        return value
+
+    varied = swap(dict(call))
+    if _layout(varied) != _layout(dict(call)):
+        yield call, varied
+
+
+_TRIALS = {"order": _reordered, "identity": _aliased, "container": _swapped}
