@@ -3,35 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-import attrs
-
+from crossfx.api.check.checker import Checker, CheckResult
+from crossfx.api.recipe import Converters, Recipe
 from crossfx.api.tracing import Traced, canonicalize
 from crossfx.errors import InputError
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.runtime import frameworks
+from crossfx.runtime.agreement import as_arrays
 from crossfx.runtime.extras import load_part
 from crossfx.runtime.interface import Interface
-from crossfx.storage.library_file import save_library
-
-Converters = Mapping[Any, Callable[[Any], Any]]
-
-
-@attrs.frozen
-class Recipe:
-    """What a `Compiled` was built from, so that it can be built again with more outputs.
-
-    The graph's weights are live, and `checksums` tell which have changed since.
-    """
-
-    traced: Traced
-    graph: CanonicalGraph
-    target: Any
-    converters: Converters | None
-    threads: int | None
-    checksums: Mapping[str, int]
+from crossfx.storage import files
+from crossfx.storage.library_file import open_library, save_library
 
 
 class Compiled:
@@ -56,6 +40,31 @@ class Compiled:
     def __repr__(self) -> str:
         return f"<Compiled: ({', '.join(self._interface.contract.specs)})>"
 
+    def __copy__(self) -> Compiled:
+        return Compiled(self._executable, self._interface, self._recipe)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Compiled:
+        """Nothing in it can change, so copies share the code and the weights."""
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """It is pickled as its exported library."""
+        with files.scratch_folder() as folder:
+            self.export(folder / "model.so")
+            return _unpickle, ((folder / "model.so").read_bytes(), self._executable.threads)
+
+
+def load_compiled(path: files.PathLike, threads: int | None) -> Compiled:
+    with open_library(path) as (library, description, interface):
+        executable = load_part("tvm").load_library(library, description, threads=threads)
+    return Compiled(executable, interface)
+
+
+def _unpickle(library: bytes, threads: int) -> Compiled:
+    with files.scratch_folder() as folder:
+        (folder / "model.so").write_bytes(library)
+        return load_compiled(folder / "model.so", threads)
+
 
 def recipe_of(compiled: Compiled) -> Recipe | None:
     """None for a loaded library."""
@@ -64,6 +73,13 @@ def recipe_of(compiled: Compiled) -> Recipe | None:
 
 def interface_of(compiled: Compiled) -> Interface:
     return compiled._interface
+
+
+def check_call(compiled: Compiled, /, *args: Any, **kwargs: Any) -> CheckResult:
+    """The check that `compile` makes, on copies of these arguments. May raise an EagerError."""
+    assert compiled._recipe is not None
+    call = as_arrays(compiled._interface.contract.bind(args, kwargs))
+    return Checker(compiled._recipe, compiled._interface, compiled._executable.run).check(call)
 
 
 def profile(compiled: Compiled, /, *args: Any, **kwargs: Any) -> list[Any]:
@@ -97,6 +113,7 @@ def compile(
     target: Any = None,
     converters: Converters | None = None,
     threads: int | None = None,
+    check: bool = True,
 ) -> Compiled:
     """Compile a trace with TVM. The result holds a copy of the weights as they are now.
 
@@ -104,14 +121,16 @@ def compile(
         target: Any TVM target. None is this CPU, with crossfx's own schedules.
         converters: As for `to_relax`.
         threads: How many CPU threads to run on. None is one for each core that may be used.
+        check: Whether to run the result and the model on the example, if it had real values, and
+            on one of other sizes if any vary. A difference beyond rounding is a CrossfxWarning.
     """
     graph = _canonical_of(traced, "compile")
-    executable = load_part("tvm").build(
-        graph, target=target, converters=converters, threads=threads
-    )
     checksums = {name: weight.checksum() for name, weight in graph.weights.items()}
     recipe = Recipe(traced, graph, target, converters, threads, checksums)
-    return Compiled(executable, Interface.of(graph), recipe)
+    executable, interface = recipe.build(graph), Interface.of(graph)
+    if check and executable.runs_here:
+        Checker(recipe, interface, executable.run).warn_if_wrong()
+    return Compiled(executable, interface, recipe)
 
 
 def _canonical_of(traced: Traced, caller: str) -> CanonicalGraph:

@@ -1,6 +1,7 @@
 """Checks crossfx against the real framework, run eagerly on other inputs than were traced."""
 
 import os
+import warnings
 
 import numpy as np
 
@@ -23,7 +24,11 @@ def runner(traced, route=None, **options):
     """A callable for the trace: by the NumPy reference, the tuned CPU path or plain Relax."""
     route = route or default_route()
     if route != "reference":
-        return crossfx.compile(traced, target="llvm" if route == "plain" else None, **options)
+        # The caller checks the result itself. The sweeps of models look for false alarms as well.
+        options.setdefault("check", False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "the compiled model differs", crossfx.CrossfxWarning)
+            return crossfx.compile(traced, target="llvm" if route == "plain" else None, **options)
     graph = traced.canonical
     graph.lint()
     interface = Interface.of(graph)
