@@ -1,4 +1,4 @@
-"""Print a Torch LeNet with shapes and kinds, edit it node by node, rebuild it and retrace it."""
+"""Print a Torch LeNet with shapes and kinds, edit it node by node, and print it as code."""
 
 import torch
 import torch.nn.functional as F
@@ -39,4 +39,5 @@ for node in graph.nodes:
 graph.lint()
 
 print("\nWith GELU for ReLU:\n")
-crossfx.trace(traced.module(), image).graph.print_tabular()
+graph.print_tabular()
+print(traced.code)

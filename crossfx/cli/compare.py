@@ -1,4 +1,8 @@
-"""Compare a model with its port. Exits with 0 if they are the same, 1 if not, and 2 on an error."""
+"""Compare a model with its port.
+
+Exits with 0 if they are the same, 1 if they differ, 2 on an error, and 3 if no values could be
+compared.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +10,24 @@ import argparse
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import attrs
 
 from crossfx.api.compiling import Compiled
 from crossfx.api.tracing import Traced
 from crossfx.cli import options
-from crossfx.cli.inputs import add_input_arguments, parse_inputs
+from crossfx.cli.importing import import_object
+from crossfx.cli.inputs import Arguments, InputChoice, add_input_arguments, parse_inputs
 from crossfx.cli.targets import TARGET_HELP, add_target_arguments, load_target
 from crossfx.comparison import Report, compare, transfer_weights
 from crossfx.errors import InputError
+from crossfx.ir import nest
+from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import frameworks
 from crossfx.storage.files import replacing
 
-DIFFERENT = 1
+DIFFERENT, INCONCLUSIVE = 1, 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +36,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser, "left")
     add_target_arguments(parser, "right")
     add_input_arguments(parser)
+    parser.add_argument(
+        "--right-input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="RIGHT's own inputs, if it takes them under other names or in another layout",
+    )
+    parser.add_argument(
+        "--outputs",
+        action="append",
+        default=[],
+        metavar="PICK",
+        help="compare a part of the result: a key or index such as logits or 0, or a function as "
+        "module:name. Give it twice for LEFT and RIGHT apart, with . for the whole",
+    )
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="accept the differences in these modules",
+    )
     parser.add_argument(
         "--weights",
         choices=("own", "copy"),
@@ -64,13 +95,14 @@ def run(arguments: argparse.Namespace) -> int:
         report = _compare(arguments)
     if arguments.json == "-":
         print(report.to_json())
-    return 0 if report.ok else DIFFERENT
+    return 0 if report else INCONCLUSIVE if report.ok else DIFFERENT
 
 
 def _compare(arguments: argparse.Namespace) -> Report:
     choice, hints = parse_inputs(arguments.input, arguments.size), _parse_hints(arguments.hint)
     if not choice.given:
         raise InputError("there are no inputs to run the models on. Add --input 1x3x224x224.")
+    right_inputs = _right_inputs(arguments, choice)
     left = load_target(arguments.left, arguments.left_arg, arguments.left_checkpoint, "left")
     right = load_target(arguments.right, arguments.right_arg, arguments.right_checkpoint, "right")
     if arguments.save_weights and not _has_checkpoint(right):
@@ -87,6 +119,9 @@ def _compare(arguments: argparse.Namespace) -> Report:
         rtol=arguments.rtol,
         atol=arguments.atol,
         progress=arguments.progress,
+        right_inputs=right_inputs,
+        outputs=_parse_outputs(arguments.outputs),
+        ignore=[import_object(rule) if ":" in rule else rule for rule in arguments.ignore],
     )
     if arguments.json != "-":
         print(report)
@@ -116,6 +151,45 @@ def _stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(stdout, 1)
         os.close(stdout)
+
+
+def _right_inputs(arguments: argparse.Namespace, left: InputChoice) -> Arguments:
+    """Random values are the same on both sides only if the shapes are, in the same order."""
+    right = parse_inputs(arguments.right_input, [])
+    shapes = [nest.leaves(dict(choice.given), TensorSpec) for choice in (left, right)]
+    if right.given and shapes[0] != shapes[1]:
+        raise InputError(
+            "--input and --right-input would get different random values. Give both as .npy or "
+            ".npz files, or as the same shapes in the same order."
+        )
+    return attrs.evolve(right, sizes=left.sizes).inputs
+
+
+def _parse_outputs(texts: list[str]) -> list[Callable[[object], object]] | None:
+    if len(texts) > 2:
+        raise InputError("--outputs is given more than twice. Give it once, or once for each side.")
+    return [_picker(text) for text in (texts * 2)[:2]] or None
+
+
+def _picker(text: str) -> Callable[[object], object]:
+    if ":" in text:
+        function = import_object(text)
+        if not callable(function):
+            raise InputError(f"--outputs {text} is not a function. Name one of the model's result.")
+        return function
+
+    def pick(result: object) -> object:
+        for key in filter(None, text.split(".")):
+            items = dict(nest.children(nest.pack(result, frameworks.is_tensor)) or {})
+            items = dict(enumerate(items.values())) | items
+            choices = {str(name): item for name, item in items.items()}
+            if key not in choices:
+                has = f"has {', '.join(choices)}" if choices else "has no parts"
+                raise InputError(f"--outputs {text} picks {key}, but the result {has}.")
+            result = nest.unpack(choices[key])
+        return result
+
+    return pick
 
 
 def _parse_hints(texts: list[str]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from crossfx.api import compiling
 from crossfx.api.compiling import Compiled
 from crossfx.api.tracing import Traced, capture_of
 from crossfx.cli import options
-from crossfx.cli.running import call_arguments, run_eagerly
+from crossfx.cli.running import as_traced, call_arguments, run_eagerly
 from crossfx.cli.trace import describe_interface
 from crossfx.errors import InputError
 from crossfx.ir import nest
@@ -90,7 +90,7 @@ def _check(
         expected = Interface.of(graph).call(lambda flat: reference.run(graph, flat), args, kwargs)
     else:
         name, remedy = "eager", "Give valid inputs as .npy or .npz files, or pass --no-check."
-        expected = run_eagerly(model, args, kwargs, remedy)
+        expected = run_eagerly(model, *as_traced(traced, args, kwargs), remedy)
     faults = agreement.disagreements(actual, expected)
     if faults:
         print(f"the compiled model differs from {name}:", *faults, sep="\n  ", file=sys.stderr)

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from crossfx.api.inputs import as_call, random_arrays
-from crossfx.api.tracing import Traced, capture_of
+from crossfx.api.tracing import Traced, written_capture
 from crossfx.cli import options
 from crossfx.cli.importing import running_user_code
 from crossfx.cli.inputs import default_sizes
@@ -32,16 +32,21 @@ def call_arguments(
     return (), nest.unpack(arrays)
 
 
+def as_traced(
+    traced: Traced, args: tuple[object, ...], kwargs: Mapping[str, object]
+) -> tuple[tuple[object, ...], Mapping[str, object]]:
+    """The same call, with each argument passed by position or by keyword as it was traced."""
+    inputs = written_capture(traced, "running eagerly").inputs
+    return inputs.as_call(inputs.contract.bind(args, kwargs)) if inputs else (args, kwargs)
+
+
 def run_eagerly(
     model: object, args: tuple[object, ...], kwargs: Mapping[str, object], remedy: str
 ) -> object:
     """In the model's own framework. It may be a trace that has one."""
     if isinstance(model, Traced):
-        capture = capture_of(model)
-        assert capture is not None
-        if capture.inputs is not None:
-            args, kwargs = capture.inputs.as_call(capture.inputs.contract.bind(args, kwargs))
-        model = model.module()
+        args, kwargs = as_traced(model, args, kwargs)
+        model = written_capture(model, "running eagerly").eager()
     framework = frameworks.of_model(model)
     packed = agreement.as_arrays((args, dict(kwargs)))
     args, kwargs = nest.unpack(nest.map_leaves(framework.from_numpy, packed, np.ndarray))

@@ -1,12 +1,13 @@
+import builtins
 import re
-import shlex
 import sys
 
 import numpy as np
 import pytest
 
 import crossfx
-from crossfx.cli import main
+from crossfx.cli.shapes import parse_shape
+from tests.support import cli as command_line
 
 MODELS = """
 import paddle
@@ -41,20 +42,12 @@ wrong = {Doubler: lambda call: call.args[0]}
 """
 
 
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+cli = command_line.cli
+
+
+@pytest.fixture(autouse=True)
+def models(tmp_path):
     (tmp_path / "models.py").write_text(MODELS)
-
-    def run(line, status=0):
-        returned = main(shlex.split(line))
-        printed = "".join(capsys.readouterr())
-        assert returned == status, printed
-        assert "Traceback" not in printed
-        return printed
-
-    return run
 
 
 def test_trace_prints_each_level(cli):
@@ -89,6 +82,72 @@ def test_compile_checks_against_eager(cli, tmp_path):
     assert "matches eager" in cli(line + "right")
 
 
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *("1X3X8X8", "1x3X8x8", "1*3*8*8", "1\u00d73\u00d78\u00d78", "1,3,8,8", "'1 x 3 x 8 x 8'"),
+        *("'[1, 3, 8, 8]'", "[1, 3, 8, 8]", "(1,3,8,8)", "1, 3, 8, 8", "'1 3 8 8'", "' 1x3x8x8 '"),
+        *("'torch.Size([1, 3, 8, 8])'", "'float32[1, 3, 8, 8]'", "[1,3,8,8]:float", "1x3x8x8:FP32"),
+        *("1x3x8x8:torch.float32", "'input = 1x3x8x8'"),
+    ],
+)
+def test_shapes_as_they_are_typed(cli, typed):
+    assert cli(f"trace torch.nn:ReLU --input {typed}") == cli("trace torch.nn:ReLU -i 1x3x8x8")
+
+
+@pytest.mark.parametrize(
+    ("typed", "sizes", "dtype"),
+    [
+        ("NXCXHXW:half", ["N", "C", "H", "W"], "float16"),
+        ("batchX3:fp16", ["batch", 3], "float16"),
+        ("1xMAX:long", [1, "MAX"], "int64"),
+        ("batchxmax_length:i32", ["batch", "max_length"], "int32"),
+        ("('batch', 3,):bf16", ["batch", 3], "bfloat16"),
+        ("():double", [], "float64"),
+    ],
+)
+def test_names_and_dtypes_as_they_are_typed(typed, sizes, dtype):
+    assert parse_shape(typed) == (sizes, dtype)
+
+
+@pytest.mark.parametrize("typed", ["-1x3x-1x-1", "NoneX3XNoneXNone", "?,3,?,?", "[-1, 3, None, ?]"])
+def test_each_unnamed_size_varies_on_its_own(cli, typed):
+    assert "(any0, 3, any1, any2)" in cli(f"trace torch.nn:ReLU --input {typed} --size any1=5")
+
+
+def test_arrays_as_they_are_saved(cli):
+    x = np.arange(-3, 3, dtype="float32").reshape(2, 3)
+    np.save("fortran.npy", np.asfortranarray(x))
+    np.save("big endian.npy", x.astype(">f4"))
+    np.savez_compressed("named.npz", image=x)
+    np.savez("plain.npz", x)
+    for typed in ("fortran.npy", "'big endian.npy'", "input=named.npz", "plain.npz"):
+        cli(f"run torch.nn:ReLU -i {typed} -o y.npz")
+        assert np.load("y.npz")["output"].tolist() == np.maximum(x, 0).tolist()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda good: good[:-5],
+        lambda good: b"",
+        lambda good: b"1.0, 2.0\n",
+        lambda good: good.replace(b"(2, 3)", b"(2, 3 "),
+        lambda good: good.replace(b"(2, 3), }" + b" " * 11, b"(200000000000, 3), }"),
+    ],
+)
+def test_a_damaged_array_file(cli, tmp_path, damage):
+    np.save("x.npy", np.ones((2, 3), "float32"))
+    (tmp_path / "x.npy").write_bytes(damage((tmp_path / "x.npy").read_bytes()))
+    assert "x.npy: it is damaged" in cli("trace models.py:build -i x.npy", status=2)
+
+
+def test_a_command_leaves_the_import_system_as_it_was(cli):
+    path, importer = list(sys.path), builtins.__import__
+    cli("trace models.py:build")
+    assert (sys.path, builtins.__import__) == (path, importer) and "models" not in sys.modules
+
+
 def test_ops_lists_all_three_tables(cli):
     assert re.search(r"(?s)canonical:.*layer_norm\*.*torch:.*conv.*paddle:.*conv", cli("ops"))
 
@@ -104,6 +163,11 @@ def test_ops_lists_all_three_tables(cli):
         ("trace models.py:right", "cannot trace a dict"),
         ("trace models.py:build -i 2x-4", "is not a shape"),
         ("trace models.py:build -i 2x4:floot", "is not a dtype"),
+        ("trace models.py:build -i 2x4:int", "int32 or int64"),
+        ("trace models.py:build -i batchx4 --size bacth=4", "names bacth.*Choose from batch"),
+        ("trace models.py:training --arg width=2", "is a model already"),
+        ("run models.py:build", "no inputs"),
+        ("run models.py:build -i 2x5", "running the model eagerly raised"),
         ("trace models.py:build -i missing.npy", "cannot read missing.npy"),
         ("trace models.py:build -i 2x4 -i 2x4", "do not fit the model's parameters"),
         ("trace models.py:build -i 2x5", "in 0"),

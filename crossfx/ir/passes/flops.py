@@ -5,6 +5,7 @@ Elementwise work, normalisation and pooling count as 0, as they do in the figure
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from crossfx.ir import dims, nest
@@ -13,9 +14,11 @@ from crossfx.ir.canonical.op import Composite
 from crossfx.ir.dims import Dim
 from crossfx.ir.graph import Graph, subgraphs
 from crossfx.ir.node import Node
-from crossfx.ir.ops.control import cond
+from crossfx.ir.ops.control import cond, scan
 from crossfx.ir.ops.conv_pool import conv, conv_transpose
 from crossfx.ir.ops.linalg import matmul
+
+_MAY_MULTIPLY = re.compile("conv|mm|matmul|linear|einsum|attention|attn|rnn|lstm|gru|fused")
 
 
 def count_flops(graph: CanonicalGraph) -> dict[Node, Dim | None]:
@@ -35,6 +38,8 @@ def _counts(graph: Graph, runs: Dim | None) -> Iterator[tuple[Node, Dim | None]]
 
 def _steps(node: Node) -> Dim | None:
     """How often a body runs. Both arms of a branch count."""
+    if node.target is scan:
+        return node.args[node.kwargs["carried"]].tensor_spec.shape[0]
     return 1 if node.target is cond else None
 
 
@@ -51,4 +56,8 @@ def _flops(node: Node) -> Dim | None:
         counts = [count for _, count in _counts(node.target.definition(operands, node.kwargs), 1)]
         known = [count for count in counts if count is not None]
         return sum(known, 0) if len(known) == len(counts) else None
-    return None if isinstance(node.target, Opaque) else 0
+    if not isinstance(node.target, Opaque):
+        return 0
+    # An op without a lowering stands only in an unfinished graph, and has no subject.
+    is_refused = node.target.subject is None and not getattr(node.graph, "frozen", True)
+    return 0 if is_refused and not _MAY_MULTIPLY.search(node.target.name) else None
