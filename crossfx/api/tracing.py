@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossfx.api.inputs import as_call, bind_inputs, is_example
+from crossfx.api.variations import try_variations_on_demand
 from crossfx.errors import CrossfxError, InputError
 from crossfx.frontends.common.protocol import Capture
 from crossfx.ir import drawing, nest
@@ -209,6 +210,7 @@ def trace(
     bound = call and bind_inputs(framework.signature(model), call, dynamic)
     traced = Traced(framework.capture(model, bound, interception))
     traced._origin = (model, interception.rules, traced.graph.version)
+    try_variations_on_demand(written_capture(traced, "trace()"))
     interception.warn_about_unused_rules()
     return traced
 
