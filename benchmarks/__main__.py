@@ -2,12 +2,14 @@
 
 import argparse
 
-from benchmarks import comparison, dynamic, latency, lowering, memory
+from benchmarks import comparison, dynamic, generation, latency, lowering, memory
 from benchmarks.tables import Options
 
 SUITES = {
     "latency": latency.main_models,
     "others": latency.other_models,
+    "wider": latency.wider_work,
+    "generation": generation.with_a_cache,
     "stock": latency.stock_route,
     "memory": memory.while_running,
     "dynamic": dynamic.beside_static,

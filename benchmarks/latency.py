@@ -14,20 +14,26 @@ import numpy as np
 import crossfx
 from benchmarks import runners
 from benchmarks.measuring import in_fresh_process, median_seconds, timed
-from benchmarks.models import MAIN, MODELS, OTHERS
+from benchmarks.models import MAIN, MODELS, OTHERS, WIDER
+from benchmarks.peak import Work
 from benchmarks.tables import Options, Row, Table
 
-_OURS, _PEER = "crossfx", "ONNX Runtime"
+_OURS, _PEERS = "crossfx", ("ONNX Runtime", "OpenVINO", "Paddle Inference")
 
 
 def main_models(options: Options) -> Iterator[Table]:
-    """Latency beside ONNX Runtime and eager Torch and Paddle."""
+    """Latency beside the other runtimes, and eager Torch and Paddle."""
     yield from _latency_tables(MAIN, options)
 
 
 def other_models(options: Options) -> Iterator[Table]:
-    """Latency of other kinds of network, beside ONNX Runtime."""
+    """Latency of other kinds of network, beside the other runtimes."""
     yield from _latency_tables(OTHERS, options)
+
+
+def wider_work(options: Options) -> Iterator[Table]:
+    """Latency of speech, video, OCR, detection and a tiny model, beside the other runtimes."""
+    yield from _latency_tables(WIDER, options)
 
 
 def stock_route(options: Options) -> Iterator[Table]:
@@ -52,26 +58,34 @@ def _latencies(name: str, options: Options) -> dict[tuple[int, int], Row]:
         expected = runners.eager(network, model.framework, max(options.threads))(x)
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "model.so")
-            runners.compile_model(network, example).export(library)
+            traced = runners.traced(network, example)
+            crossfx.compile(traced, check=False).export(library)
             onnx = runners.export_onnx(network, model.framework, example, Path(folder))
             for threads in options.threads:
                 routes = {
                     _OURS: crossfx.load(library, threads=threads),
-                    _PEER: runners.onnx_runtime(onnx, threads),
+                    "ONNX Runtime": runners.onnx_runtime(onnx, threads),
+                    "OpenVINO": runners.openvino(onnx, threads),
                 }
+                if model.framework == "paddle":
+                    program = runners.paddle_program(network, example, Path(folder))
+                    routes["Paddle Inference"] = runners.paddle_inference(program, threads)
                 for route, run in routes.items():
                     runners.check(f"{name} by {route}", run(x), expected)
                 for framework, twin in networks.items() if name in MAIN else ():
                     routes[framework.title()] = runners.eager(twin, framework, threads)
-                results[batch, threads] = _timings(routes, x, options.seconds)
+                row = _timings(routes, x, options.seconds)
+                share = Work.of(traced).share_of_peak(row[_OURS] / 1e3, threads)
+                results[batch, threads] = row | {"peak": share}
     return results
 
 
 def _timings(routes: dict[str, Any], x: np.ndarray, seconds: float) -> Row:
     calls = {route: functools.partial(run, x) for route, run in routes.items()}
     times = {route: 1e3 * time for route, time in median_seconds(calls, seconds).items()}
-    ours, peer = times.pop(_OURS), times.pop(_PEER)
-    return {_OURS: ours, _PEER: peer, "ratio": ours / peer, **times}
+    peers = {peer: times.pop(peer, None) for peer in _PEERS}
+    ours, fastest = times.pop(_OURS), min(filter(None, peers.values()))
+    return {_OURS: ours, **peers, "ratio": ours / fastest, **times}
 
 
 def _beside_stock(name: str) -> Row:
@@ -79,7 +93,9 @@ def _beside_stock(name: str) -> Row:
     model = MODELS[name]
     network, example, x = model.build(), model.sample(1), model.sample(1, seed=2)
     expected = runners.eager(network, model.framework, 1)(x)
-    compiled, ours = timed(lambda: crossfx.compile(crossfx.trace(network, example), threads=1))
+    compiled, ours = timed(
+        lambda: crossfx.compile(crossfx.trace(network, example), threads=1, check=False)
+    )
     runners.check(name, compiled(x), expected)
     row: Row = {"model": name, "crossfx": ours, "stock TVM": None, "ratio": None}
     row |= {"crossfx run": 1e3 * timed(lambda: compiled(x))[1], "stock TVM run": "fails"}

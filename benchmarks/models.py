@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
 import numpy as np
 
+from tests.support import paddle_packages
 from tests.support.oracle import randomise_weights
 
 STACK_WIDTH = 8
@@ -39,8 +41,10 @@ class Model:
 
     def build(self, framework: str | None = None) -> Any:
         framework = framework or self.framework
-        calibration = tensor_of(self.sample(2, seed=1), framework)
-        return randomise_weights(self.builders[framework](), calibration)
+        network = self.builders[framework]()
+        if isinstance(network, Path):  # A saved program, with trained weights.
+            return network
+        return randomise_weights(network, tensor_of(self.sample(2, seed=1), framework))
 
 
 def tensor_of(array: np.ndarray, framework: str) -> Any:
@@ -93,18 +97,14 @@ def _timm(name: str) -> Any:
     return timm.create_model(name)
 
 
+def _workload(name: str, *arguments: Any) -> Any:
+    from benchmarks import workloads  # It imports Torch.
+
+    return getattr(workloads, name)(*arguments)
+
+
 def _one_output(model: Any, key: str) -> Any:
-    import torch
-
-    class OneOutput(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, x: Any) -> Any:
-            return self.model(x)[key]
-
-    return OneOutput()
+    return _workload("Picking", model, key)
 
 
 def _bert_medium() -> Any:
@@ -172,7 +172,7 @@ MAIN = {
     "pp_ocrv5_rec": Model({"paddle": _text_recogniser}, shape=(3, 48, 320)),
 }
 
-# Other kinds of network, measured beside ONNX Runtime alone.
+# Other kinds of network.
 OTHERS = {
     "squeezenet1_1": _torch_only(_torchvision, "squeezenet1_1"),
     "shufflenet_v2": _torch_only(_torchvision, "shufflenet_v2_x1_0"),
@@ -186,4 +186,24 @@ OTHERS = {
     "image_generator": _torch_only(_image_generator, shape=(3, 125, 173)),
 }
 
-MODELS = MAIN | OTHERS
+
+def _trained_ocr(name: str, *shape: int) -> Model:
+    return Model({"paddle": functools.partial(paddle_packages.trained_ocr, name)}, shape)
+
+
+# Other kinds of work.
+WIDER = {
+    "tiny_mlp": _torch_only(_workload, "tiny_mlp", shape=(32,)),
+    "speech_encoder": _torch_only(_workload, "speech_encoder", shape=(80, 3000)),
+    "waveform_encoder": _torch_only(_workload, "waveform_encoder", shape=(16000,)),
+    "two_way_lstm": _torch_only(_workload, "two_way_lstm", shape=(80, 256)),
+    "r3d_18": _torch_only(_workload, "video_resnet", shape=(3, 8, 56, 56)),
+    "unet": _torch_only(_workload, "UNet", shape=(3, 192, 192)),
+    "ssdlite": _torch_only(_workload, "WholeDetector", shape=(3, 320, 320)),
+    "mobilenet_v3_large": _torch_only(_torchvision, "mobilenet_v3_large"),
+    "pp_ocrv4_det": _trained_ocr("detector", 3, 320, 480),
+    "pp_ocrv4_rec": _trained_ocr("recogniser", 3, 48, 320),
+    "pp_ocr_cls": _trained_ocr("classifier", 3, 48, 192),
+}
+
+MODELS = MAIN | OTHERS | WIDER

@@ -26,11 +26,21 @@ def check(name: str, actual: np.ndarray, expected: np.ndarray) -> None:
         raise RuntimeError(f"{name} is off by {error:.1e} of the largest output.")
 
 
+def traced(network: Any, example: np.ndarray, **options: Any) -> crossfx.Traced:
+    return (crossfx.load if isinstance(network, Path) else crossfx.trace)(
+        network, example, **options
+    )
+
+
 def compile_model(network: Any, example: np.ndarray, **options: Any) -> crossfx.Compiled:
-    return crossfx.compile(crossfx.trace(network, example, **options))
+    return crossfx.compile(traced(network, example, **options), check=False)
 
 
 def eager(network: Any, framework: str, threads: int) -> Runner:
+    if isinstance(network, Path):
+        from tests.support import saving
+
+        return saving.predictor(network)
     if framework == "torch":
         import torch
 
@@ -48,14 +58,58 @@ def eager(network: Any, framework: str, threads: int) -> Runner:
     return run
 
 
-def onnx_runtime(path: Path, threads: int) -> Runner:
+def onnx_session(path: Path, threads: int) -> Callable[..., list[np.ndarray]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(path, options)
-    name = session.get_inputs()[0].name
-    return lambda x: session.run(None, {name: x})[0]
+    names = [given.name for given in session.get_inputs()]
+    return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))
+
+
+def onnx_runtime(path: Path, threads: int) -> Runner:
+    run = onnx_session(path, threads)
+    return lambda x: run(x)[0]
+
+
+def openvino(path: Path, threads: int) -> Runner:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It sends usage reports.
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda x: request.infer([x], share_inputs=True)[0]
+
+
+def paddle_inference(program: Path, threads: int) -> Runner:
+    from paddle import inference
+
+    config = inference.Config(str(program), str(program.with_suffix(".pdiparams")))
+    config.enable_mkldnn()
+    config.set_cpu_math_library_num_threads(threads)
+    config.disable_glog_info()
+    with _silenced():
+        engine = inference.create_predictor(config)
+    source = engine.get_input_handle(engine.get_input_names()[0])
+
+    def run(x: np.ndarray) -> np.ndarray:
+        source.copy_from_cpu(x)
+        engine.run()
+        return engine.get_output_handle(engine.get_output_names()[0]).copy_to_cpu()
+
+    return run
+
+
+def paddle_program(network: Any, example: np.ndarray, folder: Path) -> Path:
+    """The file of a saved program. `network` may be one already."""
+    if isinstance(network, Path):
+        return network
+    import paddle
+
+    spec = paddle.static.InputSpec(example.shape, example.dtype.name, "x")
+    paddle.jit.save(network, str(folder / "model"), [spec])
+    return folder / "model.json"
 
 
 def export_onnx(network: Any, framework: str, example: np.ndarray, folder: Path) -> Path:
@@ -71,12 +125,10 @@ def export_onnx(network: Any, framework: str, example: np.ndarray, folder: Path)
         except (torch.onnx.errors.UnsupportedOperatorError, AssertionError):
             torch.onnx.export(network, arguments, path, verbose=False, external_data=False)
         return path
-    import paddle
     import paddle2onnx
 
-    spec = paddle.static.InputSpec(example.shape, example.dtype.name, "x")
-    paddle.jit.save(network, str(folder / "model"), [spec])
-    files = (str(folder / f"model.{suffix}") for suffix in ("json", "pdiparams"))
+    program = paddle_program(network, example, folder)
+    files = map(str, (program, program.with_suffix(".pdiparams")))
     with _silenced():
         paddle2onnx.export(*files, str(path), opset_version=17, optimize_tool="None")
     return path

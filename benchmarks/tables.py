@@ -45,4 +45,6 @@ class Table:
 def _shown(value: Any) -> str:
     if not isinstance(value, float):
         return "-" if value is None else str(value)
+    if value < 0.1:
+        return f"{value:.3f}"
     return f"{value:.2f}" if value < 10 else f"{value:.1f}" if value < 100 else f"{value:.0f}"
