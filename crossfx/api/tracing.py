@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import copy
 import functools
 import os
-from collections.abc import Mapping
+import pickle
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from crossfx.api.inputs import as_call, bind_inputs, is_example
@@ -82,7 +85,7 @@ class Traced:
         capture = written_capture(self, "add_submodule()")
         if not isinstance(path, str) or not all(path.split(".")):
             raise InputError(f"{path!r} is not a path. Give a name such as 'head' or 'body.extra'.")
-        if not _is_layer(layer) or frameworks.of_model(layer) is not capture.framework:
+        if not _is_layer(layer) or frameworks.of_model(layer).name != capture.framework.name:
             raise InputError(
                 f"cannot add a {type(layer).__name__} to a {capture.framework.name.title()} trace. "
                 "Pass a module or layer of that framework."
@@ -101,6 +104,21 @@ class Traced:
         """Write the canonical graph and its weights to one file, for `load`."""
         save_graph(canonicalize(self), path)
 
+    def __copy__(self) -> Traced:
+        return _restored(vars(self))
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Traced:
+        """With a graph of its own to edit, and a copy of the model."""
+        with _explaining_copy("copy"):
+            return _restored(copy.deepcopy(self._state(), memo))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        with _explaining_copy("pickle"):
+            return _unpickled, (pickle.dumps(self._state()),)
+
+    def _state(self) -> dict[str, object]:
+        return {**vars(self), "_canonical": None}
+
     def _repr_html_(self) -> str:
         """For notebooks: the picture, where Graphviz is installed, above the table."""
         table = self.graph._repr_html_()
@@ -113,6 +131,26 @@ class Traced:
 
     def __repr__(self) -> str:
         return f"<Traced: {len(self.graph.nodes)} nodes>"
+
+
+def _restored(state: dict[str, object]) -> Traced:
+    traced = Traced.__new__(Traced)
+    vars(traced).update(state)
+    return traced
+
+
+def _unpickled(state: bytes) -> Traced:
+    return _restored(pickle.loads(state))
+
+
+@contextlib.contextmanager
+def _explaining_copy(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The model's own objects decide how they are copied.
+        raise InputError(
+            f"cannot {verb} this trace: {error}. Use its .save(path), or {verb} its .module()."
+        ) from error
 
 
 class _NoSuchLayerError(InputError, AttributeError):

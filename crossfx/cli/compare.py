@@ -18,7 +18,7 @@ from crossfx.api.compiling import Compiled
 from crossfx.api.tracing import Traced
 from crossfx.cli import options
 from crossfx.cli.importing import import_object
-from crossfx.cli.inputs import Arguments, InputChoice, add_input_arguments, parse_inputs
+from crossfx.cli.inputs import InputChoice, ModelInputs, add_input_arguments, parse_inputs
 from crossfx.cli.targets import TARGET_HELP, add_target_arguments, load_target
 from crossfx.comparison import Report, compare, transfer_weights
 from crossfx.errors import InputError
@@ -153,7 +153,7 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
-def _right_inputs(arguments: argparse.Namespace, left: InputChoice) -> Arguments:
+def _right_inputs(arguments: argparse.Namespace, left: InputChoice) -> ModelInputs:
     """Random values are the same on both sides only if the shapes are, in the same order."""
     right = parse_inputs(arguments.right_input, [])
     shapes = [nest.leaves(dict(choice.given), TensorSpec) for choice in (left, right)]

@@ -7,20 +7,16 @@ import json
 import sys
 import time
 
-import numpy as np
 from tabulate import tabulate
 
 from crossfx.api import compiling
+from crossfx.api.check.checker import EagerError
 from crossfx.api.compiling import Compiled
-from crossfx.api.tracing import Traced, capture_of
 from crossfx.cli import options
-from crossfx.cli.running import as_traced, call_arguments, run_eagerly
+from crossfx.cli.running import call_arguments
 from crossfx.cli.trace import describe_interface
 from crossfx.errors import InputError
-from crossfx.ir import nest
-from crossfx.ir.canonical import reference
-from crossfx.runtime import agreement
-from crossfx.runtime.interface import Interface
+from crossfx.ir.nest import Arguments, Keywords
 
 _PROFILE_ROWS = 25
 
@@ -47,10 +43,11 @@ def run(arguments: argparse.Namespace) -> int:
         target=_parse_target(arguments.target),
         converters=options.parse_converters(arguments),
         threads=arguments.threads,
+        check=False,
     )
     print(f"compiled in {time.perf_counter() - started:.1f} s")
     sizes = traced.canonical.shapes.examples
-    if not arguments.no_check and not _check(compiled, model, traced, arguments):
+    if not arguments.no_check and not _check(compiled, *call_arguments(compiled, arguments, sizes)):
         return 1
     if arguments.profile:
         _print_profile(compiled, *call_arguments(compiled, arguments, sizes))
@@ -77,33 +74,24 @@ def _parse_target(text: str | None) -> object:
         raise InputError(f'--target is not JSON ({error}). Write {{"kind": "llvm"}}.') from error
 
 
-def _check(
-    compiled: Compiled, model: object, traced: Traced, arguments: argparse.Namespace
-) -> bool:
-    graph = traced.canonical
-    # The model may write to its inputs, so each run has its own.
-    args, kwargs = call_arguments(compiled, arguments, graph.shapes.examples)
-    actual = compiled(*args, **kwargs)
-    args, kwargs = call_arguments(compiled, arguments, graph.shapes.examples)
-    if capture_of(traced) is None:
-        name = "the NumPy reference"
-        expected = Interface.of(graph).call(lambda flat: reference.run(graph, flat), args, kwargs)
-    else:
-        name, remedy = "eager", "Give valid inputs as .npy or .npz files, or pass --no-check."
-        expected = run_eagerly(model, *as_traced(traced, args, kwargs), remedy)
-    faults = agreement.disagreements(actual, expected)
-    if faults:
-        print(f"the compiled model differs from {name}:", *faults, sep="\n  ", file=sys.stderr)
-        print("crossfx.compare(model, compiled, inputs) names the layer.", file=sys.stderr)
+def _check(compiled: Compiled, args: Arguments, kwargs: Keywords) -> bool:
+    try:
+        result = compiling.check_call(compiled, *args, **kwargs)
+    except EagerError as error:
+        remedy = "Give valid inputs as .npy or .npz files, or pass --no-check."
+        raise InputError(f"{error}\n{remedy}") from error
+    if result.difference:
+        print(f"the compiled model differs from {result.oracle}:", file=sys.stderr)
+        print(result.difference, file=sys.stderr)
         return False
-    error = agreement.largest_error(actual, expected)
-    print(f"matches {name} on a fresh input, to {error:.1e} of the largest value")
-    if not any(map(np.any, nest.leaves(agreement.as_arrays(expected), np.ndarray))):
+    error = f"{result.largest_error:.1e}"
+    print(f"matches {result.oracle} on a fresh input, to {error} of the largest value")
+    if result.is_all_zeros:
         print("warning: the output is all zeros, so that proves little", file=sys.stderr)
     return True
 
 
-def _print_profile(compiled: Compiled, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+def _print_profile(compiled: Compiled, args: Arguments, kwargs: Keywords) -> None:
     kernels = sorted(compiling.profile(compiled, *args, **kwargs), key=lambda k: -k.seconds)
     total = sum(kernel.seconds for kernel in kernels)
     rows = []

@@ -21,7 +21,7 @@ from crossfx.storage.files import reading
 
 Input: TypeAlias = TensorSpec | np.ndarray
 # As `trace` and `compare` take them: by position, by keyword, or not at all.
-Arguments: TypeAlias = tuple[Input, ...] | dict[str, Input] | None
+ModelInputs: TypeAlias = tuple[Input, ...] | dict[str, Input] | None
 
 _ARRAY_FILE = re.compile(r"(?P<path>.+\.np[yz])(?::(?P<dtype>[\w.]+))?", re.IGNORECASE)
 
@@ -34,12 +34,12 @@ class InputChoice:
     sizes: Mapping[str, int]
 
     @property
-    def examples(self) -> Arguments:
+    def examples(self) -> ModelInputs:
         """For `trace`, without allocating anything. Use it with `dynamic`."""
         return _as_arguments(nest.map_leaves(self._sized, dict(self.given), TensorSpec))
 
     @property
-    def inputs(self) -> Arguments:
+    def inputs(self) -> ModelInputs:
         """Arrays: those from files, and random ones for the shapes."""
         sizes = {**default_sizes(self.given), **self.sizes}
         return _as_arguments(random_arrays(dict(self.given), sizes))
@@ -117,7 +117,7 @@ def suggesting_a_cast(texts: list[str]) -> Iterator[None]:
         ) from error
 
 
-def _as_arguments(values: Mapping[int | str, Input]) -> Arguments:
+def _as_arguments(values: Mapping[int | str, Input]) -> ModelInputs:
     if 0 in values:
         return tuple(values.values())
     return {str(name): value for name, value in values.items()} or None

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     if isinstance(model, Compiled):
         result = model(*args, **kwargs)
     else:
-        result = run_eagerly(model, args, kwargs, "Check the inputs' number, shapes and dtypes.")
+        result = run_eagerly(model, args, kwargs)
     outputs = _named_arrays(result)
     rows = [(name, TensorSpec(x.shape, x.dtype), _first(x)) for name, x in outputs.items()]
     print(tabulate(rows, headers=("output", "spec", "values"), disable_numparse=True))

@@ -9,18 +9,21 @@ import attrs
 import numpy as np
 
 from crossfx.api.inputs import as_call, random_arrays
-from crossfx.api.tracing import Traced, written_capture
+from crossfx.api.tracing import Traced
 from crossfx.cli import options
 from crossfx.cli.importing import running_user_code
 from crossfx.cli.inputs import default_sizes
 from crossfx.errors import InputError
 from crossfx.ir import nest
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.runtime import agreement, frameworks
+
+_REMEDY = "Check the number of inputs, and their shapes and dtypes."
 
 
 def call_arguments(
     model: object, arguments: argparse.Namespace, sizes: Mapping[str, int] | None = None
-) -> tuple[tuple[object, ...], dict[str, object]]:
+) -> tuple[Arguments, Keywords]:
     """The user's own arrays where given, and otherwise random ones. `sizes` yield to --size."""
     choice, contract = options.choose_inputs(model, arguments), options.contract_of(model)
     choice = attrs.evolve(choice, sizes={**(sizes or {}), **choice.sizes})
@@ -32,23 +35,12 @@ def call_arguments(
     return (), nest.unpack(arrays)
 
 
-def as_traced(
-    traced: Traced, args: tuple[object, ...], kwargs: Mapping[str, object]
-) -> tuple[tuple[object, ...], Mapping[str, object]]:
-    """The same call, with each argument passed by position or by keyword as it was traced."""
-    inputs = written_capture(traced, "running eagerly").inputs
-    return inputs.as_call(inputs.contract.bind(args, kwargs)) if inputs else (args, kwargs)
-
-
-def run_eagerly(
-    model: object, args: tuple[object, ...], kwargs: Mapping[str, object], remedy: str
-) -> object:
+def run_eagerly(model: object, args: Arguments, kwargs: Keywords) -> object:
     """In the model's own framework. It may be a trace that has one."""
     if isinstance(model, Traced):
-        args, kwargs = as_traced(model, args, kwargs)
-        model = written_capture(model, "running eagerly").eager()
+        model = model.module()
     framework = frameworks.of_model(model)
     packed = agreement.as_arrays((args, dict(kwargs)))
     args, kwargs = nest.unpack(nest.map_leaves(framework.from_numpy, packed, np.ndarray))
-    with running_user_code("running the model eagerly", remedy):
+    with running_user_code("running the model eagerly", _REMEDY):
         return framework.runnable(model)(*args, **kwargs)

@@ -13,7 +13,7 @@ import attrs
 
 from crossfx.errors import CrossfxError, GraphError
 from crossfx.ir import drawing, nest, tables
-from crossfx.ir.node import OPCODES, Node
+from crossfx.ir.node import LINKS, OPCODES, Node
 from crossfx.ir.written import regions
 from crossfx.ir.written.effects import has_side_effect
 
@@ -270,6 +270,15 @@ class Graph:
         By default the depth is the greatest at which the picture fits on a page.
         """
         return drawing.to_dot(list(self._rows(0)), self.namespace.flops() or {}, depth)
+
+    def __getstate__(self) -> dict[str, object]:
+        links = {x: {name: getattr(x, name) for name in LINKS} for x in (self._root, *self.nodes)}
+        return {**vars(self), "links": links}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for node, links in state.pop("links").items():
+            node.__setstate__(links)
+        vars(self).update(state)
 
     def _repr_html_(self) -> str:
         return self._table(None, "html")

@@ -24,7 +24,7 @@ def _edit(node: Node, attribute: object, value: Any) -> Any:
     return value
 
 
-@attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)
+@attrs.define(eq=False, repr=False, getstate_setstate=False, on_setattr=attrs.setters.NO_OP)
 class Node:
     """A value and how it is computed. Make one through its `Graph`.
 
@@ -160,5 +160,18 @@ class Node:
             user.replace_input_with(self, replace_with)
         return changed
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without its links, which its graph keeps: following them would overflow the stack."""
+        kept = (field.name for field in attrs.fields(Node) if field.init)
+        return {name: getattr(self, name) for name in (*kept, "erased")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        for name, value in state.items():
+            object.__setattr__(self, name, value)
+
     def __repr__(self) -> str:
         return self.name
+
+
+# All that ties a node to others, which is no argument of its constructor.
+LINKS = ("_args", "_kwargs", "_inputs", "_users", "next", "prev")

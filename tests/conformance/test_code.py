@@ -74,7 +74,7 @@ NAMES = st.sampled_from(["self", "torch", "paddle", "float", "class", "forward",
 
 def test_any_name_stays_a_name(kit):
     x = kit.of(1.0, -2.0)
-    traced = crossfx.trace(lambda x: kit.lib.clip(kit.lib.abs(-x), 0, math.inf) * 2)
+    traced = crossfx.trace(lambda x: kit.lib.clip(kit.lib.abs(-x), 0, math.inf) * 2, x)
 
     @settings(max_examples=50, deadline=None, derandomize=True)
     @given(
