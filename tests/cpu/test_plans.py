@@ -9,7 +9,7 @@ from tvm.target import Target
 import crossfx
 from crossfx.backends.relax.cpu.processor import Processor
 from tests.cpu.support import assert_compiles_right, kernel_names, kernels_of, noise
-from tests.support.oracle import randomise_weights
+from tests.support.oracle import assert_runs_like, randomise_weights
 
 
 class Residual(nn.Module):
@@ -73,3 +73,17 @@ def test_it_compiles_for_other_processors(target, vector_bytes):
     target = Target({"kind": "llvm", **target})
     assert Processor.of(target).vector_bytes == vector_bytes
     crossfx.compile(crossfx.trace(Residual().eval(), torch.ones(1, 9, 9, 16)), target=target)
+
+
+@pytest.mark.parametrize("dynamic", [None, {0: {1: "length"}}])
+def test_a_tied_table_is_stored_once(dynamic, tmp_path):
+    table = torch.randn(4099, 64)
+
+    def model(tokens):
+        return torch.nn.functional.embedding(tokens, table).tanh() @ table.T
+
+    tokens = torch.tensor([[0, 15, 16, 4080, 4095, 4096, 4098]])
+    compiled = crossfx.compile(crossfx.trace(model, torch.ones_like(tokens), dynamic=dynamic))
+    assert_runs_like(compiled, model, tokens)
+    compiled.export(tmp_path / "model.so")
+    assert (tmp_path / "model.so").stat().st_size < 1.3 * table.nbytes

@@ -3,8 +3,9 @@
 from tvm.target import Target
 
 from crossfx.backends.relax import loops
-from crossfx.backends.relax.cpu import attention, definitions
+from crossfx.backends.relax.cpu import attention, definitions, tied
 from crossfx.backends.relax.cpu.launch import RULES
+from crossfx.backends.relax.cpu.memory import LayoutCache
 from crossfx.backends.relax.cpu.planner import plan
 from crossfx.backends.relax.cpu.processor import Processor, host_target
 from crossfx.ir import passes
@@ -17,4 +18,5 @@ def prepare(graph: CanonicalGraph, target: Target) -> CanonicalGraph:
     """An equivalent graph of fused kernels, which `RULES` lowers, and of what they do not cover."""
     graph = attention.share_heads(graph)
     graph = passes.fold_scales(passes.simplify(graph, definitions.redefine))
-    return plan(loops.normalise(graph), Processor.of(target))
+    memory = LayoutCache(Processor.of(target))
+    return plan(tied.look_up_in_panels(loops.normalise(graph), memory), memory)

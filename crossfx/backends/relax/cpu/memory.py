@@ -13,7 +13,8 @@ from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import Order, View, typical
 from crossfx.ir import dims, dtypes, ops
-from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.builder import Builder, Value
+from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.dims import Shape
 from crossfx.ir.passes import constants
 from crossfx.ir.specs import TensorSpec
@@ -23,17 +24,22 @@ _LARGE = 2**17
 
 
 class LayoutCache:
+    """Gives tensors the layouts that kernels want. A weight is rearranged once for each."""
+
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
-        self._rearranged: dict[Hashable, Value] = {}
+        self._names: set[str] = set()
+        self._rearranged: dict[Hashable, Weight] = {}
 
     def view_of(self, value: Value) -> View:
         """A transposed weight is taken as it lies, so that it is copied only once, when packed."""
-        if not constants.is_known(value):
+        if not constants.is_known(value) or value.node.target in self._names:
             return View.dense(value, value.shape)
-        array = constants.array_of(value)
+        return self.view_of_array(constants.array_of(value))
+
+    def view_of_array(self, array: np.ndarray) -> View:
         order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
-        return View.dense(constants.weight_of(array.transpose(order).ravel()), value.shape, order)
+        return View.dense(constants.weight_of(array.transpose(order).ravel()), array.shape, order)
 
     def value_of(self, view: View) -> Value:
         """An ordinary, row-major tensor."""
@@ -84,19 +90,25 @@ class LayoutCache:
         fill: Callable[[np.ndarray, np.ndarray], None],
     ) -> Value:
         """A flat weight that `fill` makes from a constant view, when the weights are loaded."""
-        storage: Value = view.storage  # type: ignore[assignment]
-        key = (storage.node, view.shape, view.strides, view.offset, how, shape)
+        builder, source = Builder.current(), array_of(view)
+        # The weight keeps `source` alive, so no other array can come to have its address.
+        key = (identity_of_array(source), how, shape)
         if key not in self._rearranged:
-            source = array_of(view)
 
             def load() -> np.ndarray:
                 result = _aligned(int(dims.product(shape)), source.dtype)
                 fill(source, result.reshape(shape))
                 return result
 
-            spec = TensorSpec([dims.product(shape)], storage.dtype)
-            self._rearranged[key] = constants.lazy_weight(spec, load)
-        return self._rearranged[key]
+            made = constants.lazy_weight(TensorSpec([dims.product(shape)], source.dtype), load)
+            self._rearranged[key] = builder.graph.weights[made.node.target]
+            self._names.add(made.node.target)
+        return builder.weight(self._rearranged[key])
+
+
+def identity_of_array(array: np.ndarray) -> Hashable:
+    """Equal for arrays that are the same elements of the same memory."""
+    return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 def dtype_of(view: View) -> str:

@@ -19,7 +19,6 @@ from crossfx.backends.relax.cpu import (
 from crossfx.backends.relax.cpu.expressions import Expression, preferred_order
 from crossfx.backends.relax.cpu.fusion import Fusion, Role
 from crossfx.backends.relax.cpu.memory import LayoutCache
-from crossfx.backends.relax.cpu.processor import Processor
 from crossfx.backends.relax.cpu.views import Order, View, replaced
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
@@ -35,8 +34,7 @@ _NOT_STORED = object()
 _MOST_PIECES = 8
 
 
-def plan(graph: CanonicalGraph, processor: Processor) -> CanonicalGraph:
-    memory = LayoutCache(processor)
+def plan(graph: CanonicalGraph, memory: LayoutCache) -> CanonicalGraph:
     planners: dict[Graph, _Planner] = {}
 
     def visit(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
