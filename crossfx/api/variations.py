@@ -108,17 +108,25 @@ def _with_keys(arrange: Callable[[list[object]], list[object]], value: Nest) -> 
 def _aliased(inputs: Inputs, call: ArrayCall) -> Iterator[Trial]:
     """Inputs that could be one tensor, at some sizes, are made one."""
     specs = nest.leaves(dict(inputs.specs), TensorSpec)
-    alike: dict[object, list[int]] = {}
-    for place, spec in enumerate(specs):
-        pattern = [size if isinstance(size, int) else None for size in spec.shape]
-        alike.setdefault((spec.dtype, *pattern), []).append(place)
-    for places in alike.values():
-        pairs = itertools.combinations(places, 2) if len(places) <= _MOST_FOR_PAIRS else ()
-        for first, *others in dict.fromkeys([tuple(places), *pairs]) if places[1:] else ():
-            tensors = nest.leaves(dict(call), np.ndarray | TensorSpec)
-            shared = [tensors[first] if place in others else x for place, x in enumerate(tensors)]
+    tensors = nest.leaves(dict(call), np.ndarray | TensorSpec)
+    groups: dict[frozenset[int], int] = {}
+    for source, spec in enumerate(specs):
+        takers = [place for place, other in enumerate(specs) if _fits(spec, other)]
+        pairs = [[source, taker] for taker in takers] if len(takers) <= _MOST_FOR_PAIRS else []
+        for group in map(frozenset, (takers, *pairs)):
+            groups.setdefault(group, source)
+    for group, source in groups.items():
+        if len(group) > 1:
+            shared = [tensors[source] if place in group else x for place, x in enumerate(tensors)]
             varied = nest.fill(dict(call), shared, np.ndarray | TensorSpec)
             yield nest.map_leaves(np.array, varied, np.ndarray), varied
+
+
+def _fits(spec: TensorSpec, other: TensorSpec) -> bool:
+    """Whether a tensor of `spec` would do for `other` too."""
+    sizes = zip(spec.shape, other.shape, strict=False)
+    is_alike = (spec.dtype, spec.ndim) == (other.dtype, other.ndim)
+    return is_alike and all(size == wanted or not isinstance(wanted, int) for size, wanted in sizes)
 
 
 def _swapped(inputs: Inputs, call: ArrayCall) -> Iterator[Trial]:
