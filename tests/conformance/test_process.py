@@ -1,11 +1,13 @@
 """The process survives what a server does to a compiled model, and stays clean."""
 
+import ctypes
 import os
 import resource
 import signal
 import struct
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -61,6 +63,23 @@ def test_a_fork_while_other_threads_call(served):
     finally:
         stop.set()
         server.join()
+
+
+def test_a_child_of_an_idle_parent_exits_in_the_ordinary_way(served):
+    compiled, [(x, _), _] = served
+    compiled(x)
+    deadline = time.monotonic() + 30
+    while running_threads() > 1 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    # The destructors that exit() runs, without those of the test process's libraries.
+    assert status_of_child(ctypes.CDLL(None)["__call_tls_dtors"]) == 0
+
+
+def running_threads():
+    states = (
+        path.read_text().rpartition(") ")[2] for path in Path("/proc/self/task").glob("*/stat")
+    )
+    return sum(state.startswith("R") for state in states)
 
 
 def test_short_lived_callers_leave_no_threads(served):

@@ -9,6 +9,7 @@ hand a call that needs workers to one of a few long-lived runners.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 import time
@@ -144,6 +145,17 @@ def _from_environment() -> int | None:
     return None
 
 
+def _before_fork() -> None:
+    """A child that exits destroys this thread's pool, and would wait for ever on a worker that was
+    asleep at the fork. An empty task leaves them all spinning instead.
+    """
+    fork_guard.close()
+    if _pool.capacity > 1:
+        symbols = ctypes.CDLL(None)
+        _configure(_pool.capacity)
+        symbols.TVMBackendParallelLaunch(symbols.sched_yield, None, 0)
+
+
 def _after_fork() -> None:
     """The workers and the runners stayed in the parent, and waiting for them would never end."""
     global _runners
@@ -155,5 +167,5 @@ def _after_fork() -> None:
 _runners = _make_runners()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=fork_guard.close, after_in_parent=fork_guard.open, after_in_child=_after_fork
+        before=_before_fork, after_in_parent=fork_guard.open, after_in_child=_after_fork
     )
