@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 
 def run(*command, folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-1500:]
+    assert done.returncode == 0, done.stdout[-1000:] + done.stderr[-900:]
     return done.stdout
 
 
