@@ -75,9 +75,12 @@ def test_it_compiles_for_other_processors(target, vector_bytes):
     crossfx.compile(crossfx.trace(Residual().eval(), torch.ones(1, 9, 9, 16)), target=target)
 
 
-@pytest.mark.parametrize("dynamic", [None, {0: {1: "length"}}])
-def test_a_tied_table_is_stored_once(dynamic, tmp_path):
-    table = torch.randn(4099, 64)
+@pytest.mark.parametrize(
+    ("dynamic", "checkpoint"),
+    [(None, torch.float32), (None, torch.float16), ({0: {1: "length"}}, torch.bfloat16)],
+)
+def test_a_tied_table_is_stored_once_and_as_narrow_as_is_exact(dynamic, checkpoint, tmp_path):
+    table = torch.randn(4099, 64).to(checkpoint).float()
 
     def model(tokens):
         return torch.nn.functional.embedding(tokens, table).tanh() @ table.T
@@ -86,4 +89,4 @@ def test_a_tied_table_is_stored_once(dynamic, tmp_path):
     compiled = crossfx.compile(crossfx.trace(model, torch.ones_like(tokens), dynamic=dynamic))
     assert_runs_like(compiled, model, tokens)
     compiled.export(tmp_path / "model.so")
-    assert (tmp_path / "model.so").stat().st_size < 1.3 * table.nbytes
+    assert (tmp_path / "model.so").stat().st_size < 1.3 * table.to(checkpoint).nbytes

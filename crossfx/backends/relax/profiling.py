@@ -32,9 +32,6 @@ class Site:
     origins: tuple[Origin, ...]
 
 
-BranchSite = Site
-
-
 def find_sites(module: tvm.IRModule, origins: Mapping[str, tuple[Origin, ...]]) -> list[Site]:
     """The kernel calls of a legalized module, in order. `origins` is keyed by variable name."""
     call_tir = tvm.ir.Op.get("relax.call_tir")

@@ -21,6 +21,8 @@ from crossfx.ir.specs import TensorSpec
 
 # Elements that outgrow the second cache.
 _LARGE = 2**17
+# Smaller weights stay in the cache, where widening them again would only cost time.
+_WORTH_NARROWING = 2**16
 
 
 class LayoutCache:
@@ -74,13 +76,24 @@ class LayoutCache:
         ]
         return nests.write([*fills, (interior, inside)], result, self.processor)
 
-    def packed(self, view: View, batch_axes: int, columns: int) -> View:
-        """Constant matrices [*batch, *depth, width] as panels [*batch, panel, *depth, columns]."""
+    def half_dtype_for(self, view: View) -> str | None:
+        """A 16-bit type that holds a large constant exactly, as for a 16-bit checkpoint."""
+        array = array_of(view)
+        if array.dtype != np.float32 or array.size < _WORTH_NARROWING:
+            return None
+        candidates = ["bfloat16", *["float16"] * self.processor.converts_float16]
+        return next((dtype for dtype in candidates if _is_exact_in(array, dtype)), None)
+
+    def packed(self, view: View, batch_axes: int, columns: int, half: str | None = None) -> View:
+        """Constant matrices [*batch, *depth, width] as panels [*batch, panel, *depth, columns].
+
+        With `half` the elements are converted to that type, and their bits are kept as int16.
+        """
         *others, width = view.shape
         panels = dims.ceil_divide(width, columns)
         shape = (*others[:batch_axes], panels, *others[batch_axes:], columns)
         fill = functools.partial(_pack, batch_axes=batch_axes)
-        return View.dense(self._rearrange(view, ("panels", batch_axes), shape, fill), shape)
+        return View.dense(self._rearrange(view, ("panels", batch_axes), shape, fill, half), shape)
 
     def _rearrange(
         self,
@@ -88,19 +101,21 @@ class LayoutCache:
         how: Hashable,
         shape: Shape,
         fill: Callable[[np.ndarray, np.ndarray], None],
+        half: str | None = None,
     ) -> Value:
         """A flat weight that `fill` makes from a constant view, when the weights are loaded."""
         builder, source = Builder.current(), array_of(view)
+        dtype = np.dtype("int16") if half else source.dtype
         # The weight keeps `source` alive, so no other array can come to have its address.
-        key = (identity_of_array(source), how, shape)
+        key = (identity_of_array(source), how, shape, half)
         if key not in self._rearranged:
 
             def load() -> np.ndarray:
-                result = _aligned(int(dims.product(shape)), source.dtype)
-                fill(source, result.reshape(shape))
+                result = _aligned(int(dims.product(shape)), dtype)
+                fill(source, result.reshape(shape).view(dtypes.to_numpy(half) if half else dtype))
                 return result
 
-            made = constants.lazy_weight(TensorSpec([dims.product(shape)], source.dtype), load)
+            made = constants.lazy_weight(TensorSpec([dims.product(shape)], dtype), load)
             self._rearranged[key] = builder.graph.weights[made.node.target]
             self._names.add(made.node.target)
         return builder.weight(self._rearranged[key])
@@ -128,6 +143,13 @@ def is_constant(view: View) -> bool:
         return False
     is_static = all(isinstance(size, int) for size in (*view.shape, *view.strides, view.offset))
     return is_static and dims.product(view.shape) <= view.storage.size
+
+
+def _is_exact_in(array: np.ndarray, dtype: str) -> bool:
+    """One line of the array comes first, since that nearly always settles it."""
+    with np.errstate(over="ignore"):
+        parts = (array[(0,) * (array.ndim - 1)], array)
+        return all(np.array_equal(x, x.astype(dtypes.to_numpy(dtype))) for x in parts)
 
 
 def _borders(padded: View, widths: tuple[Shape, ...]) -> list[View]:

@@ -26,6 +26,7 @@ def host_target() -> Target:
 class Processor:
     vector_bytes: int
     registers: int
+    converts_float16: bool = attrs.field(default=False, eq=False)
 
     @classmethod
     def of(cls, target: Target) -> Processor:
@@ -34,11 +35,11 @@ class Processor:
 
         triple = str(target.attrs.get("mtriple") or codegen.llvm_get_system_triple())
         if triple.startswith(("aarch64", "arm64")):
-            return cls(vector_bytes=16, registers=32)
+            return cls(vector_bytes=16, registers=32, converts_float16=True)
         if triple.startswith("x86_64") and has("avx512f"):
-            return cls(vector_bytes=64, registers=32)
+            return cls(vector_bytes=64, registers=32, converts_float16=True)
         if triple.startswith("x86_64") and has("avx"):
-            return cls(vector_bytes=32, registers=16)
+            return cls(vector_bytes=32, registers=16, converts_float16=has("f16c"))
         return cls(vector_bytes=16, registers=16)
 
     def lanes(self, dtype: str) -> int:

@@ -75,7 +75,8 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: L
     right = right.transposed([*batch, *depth, len(right.shape) - 1])
     packed = is_constant(right)
     if packed:
-        right = memory.packed(right, len(batch), tile.columns)
+        tile = attrs.evolve(tile, panel_dtype=memory.half_dtype_for(right))
+        right = memory.packed(right, len(batch), tile.columns, tile.panel_dtype)
     call = KernelCall()
     template = Product(
         left=_operand(call, left, batch, rows, depth),

@@ -45,11 +45,14 @@ def _take_rows(table: Value, index: Value, *, head: Node, memory: LayoutCache) -
     rows, depth = table.shape
     height = dims.product(head.tensor_spec.shape[:-1])
     width = products.choose_tile(height, rows, depth, table.dtype, memory.processor).columns
-    panels = memory.packed(memory.view_of_array(array_of(table).T), 0, width).storage
+    matrix = memory.view_of_array(array_of(table).T)
+    half = memory.half_dtype_for(matrix)
+    panels = memory.packed(matrix, 0, width, half).storage
     if panels is None or rows < width or table.dtype not in ("float32", "float64"):
         return None
     row = ops.clip.expand(ops.unsqueeze(index, -1), low=0, high=int(rows) - 1)
     panel = ops.trunc_divide(row, width)
     member = row - ops.minimum(panel * width, rows - width)  # The last panel overlaps.
     offsets = panel * (depth * width) + member + ops.iota(size=depth) * width
-    return ops.take(panels, offsets, axis=0)
+    found = ops.take(panels, offsets, axis=0)
+    return ops.cast(ops.bitcast(found, dtype=half), dtype=table.dtype) if half else found

@@ -13,8 +13,10 @@ from crossfx.backends.relax.cpu.kernels.code import (
     Code,
     Cursor,
     Expr,
+    cast,
     ceil_divide,
     index,
+    number,
     splat,
     vector_type,
 )
@@ -28,13 +30,17 @@ RUN_LENGTH = 2048
 
 @attrs.frozen
 class Tile:
-    """The part of a product that stays in registers: for the whole depth, unless `in_runs`."""
+    """The part of a product that stays in registers: for the whole depth, unless `in_runs`.
+
+    `panel_dtype` is a half-precision type, as whose bits the panels are stored, or else None.
+    """
 
     rows: int
     vectors: int
     lanes: int
     dtype: str
     in_runs: bool = False
+    panel_dtype: str | None = None
 
     @property
     def columns(self) -> int:
@@ -94,11 +100,23 @@ class Tile:
         """Adds one column of the rows times one line of the panel, and moves to the next line."""
         code, lanes, (matrix, starts), (lines, reached) = along.code, self.lanes, left, panel
         at = code.let(reached[0])
-        factors = [code.let(code.load(lines, at + j * lanes, lanes)) for j in range(self.vectors)]
+        factors = [
+            code.let(self._widen(code.load(lines, at + j * lanes, lanes)))
+            for j in range(self.vectors)
+        ]
         for i, start in enumerate(starts):
             scalar = code.let(splat(matrix[start + along.offsets[0]], lanes))
             for j, factor in enumerate(factors, i * self.vectors):
                 code.store(registers, j, scalar * factor + registers[j])
-        for line in range(0, self.columns, CACHE_LINE):
-            code.prefetch(lines, at + (_FETCH_DISTANCE + line))
+        density = 2 if self.panel_dtype else 1
+        for line in range(0, self.columns, CACHE_LINE * density):
+            code.prefetch(lines, at + (_FETCH_DISTANCE * density + line))
         code.store(reached, 0, at + self.columns)
+
+    def _widen(self, stored: Expr) -> Expr:
+        if self.panel_dtype == "float16":
+            return cast(tirx.reinterpret(vector_type("float16", self.lanes), stored), "float32")
+        if self.panel_dtype == "bfloat16":
+            bits = cast(stored, "int32")
+            return tirx.reinterpret(vector_type("float32", self.lanes), bits << number(16, bits))
+        return stored
