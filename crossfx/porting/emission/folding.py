@@ -1,0 +1,90 @@
+"""Folds a value that is used once into its use, as far as the original wrote them on one line."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+import attrs
+
+from crossfx.porting.emission.wording import assigned_names
+from crossfx.porting.syntax.printing import show, tidy
+from crossfx.porting.syntax.terms import (
+    Member,
+    Statement,
+    Term,
+    Tree,
+    Var,
+    leaves,
+    reads,
+    substitute,
+    writes,
+)
+
+_LONGEST_EXPRESSION = 76
+_LONGEST_ASIDE = 44
+
+
+def folded(body: Sequence[Statement]) -> list[Statement]:
+    uses, assignments = collections.Counter(reads(body)), collections.Counter(writes(body))
+    changing = {var for var, count in assignments.items() if count > 1}
+    return _Folder({var for var in assignments if uses[var] == 1} - changing, changing).fold(body)
+
+
+@attrs.frozen
+class _Folder:
+    used_once: set[Var]
+    changing: set[Var]
+
+    def fold(self, statements: Sequence[Statement]) -> list[Statement]:
+        done: list[Statement] = []
+        # Those since the last statement that may have changed what an earlier one reads.
+        movable: dict[Var, Statement] = {}
+        for statement in statements:
+            for var in reversed(leaves(statement.value, Var)):
+                made = movable.get(var)
+                if made is None or statement.keyword == "while":
+                    continue
+                value = substitute(statement.value, {var: made.value})
+                if _belongs(made, statement, made is done[-1]) and _fits(made, statement, value):
+                    done = [other for other in done if other is not made]
+                    statement = attrs.evolve(
+                        statement, value=value, source=statement.source or made.source
+                    )
+            statement = attrs.evolve(statement, body=tuple(self.fold(statement.body)))
+            done.append(statement)
+            if not statement.is_assignment or not self.changing.isdisjoint(statement.targets):
+                movable.clear()
+            elif len(statement.targets) == 1 and statement.targets[0] in self.used_once:
+                movable[statement.targets[0]] = statement
+        return done
+
+
+def _belongs(made: Statement, user: Statement, is_adjacent: bool) -> bool:
+    if isinstance(made.value, Var) or (isinstance(user.value, Var) and is_adjacent):
+        return True
+    if user.keyword == "return":
+        return False
+    if made.targets[0].hint and made.source is None and not made.targets[0].spec:
+        return False
+    text = made.source.text if made.source else ""
+    if _calls_a_layer(made.value):
+        # The layers of a Sequential all have the line that called it.
+        named = all(f".{member.name}" in text for member in leaves(made.value, Member))
+        return named and made.source == user.source
+    return made.source == user.source or (
+        not assigned_names(made.source) and _length(made.value) <= _LONGEST_ASIDE
+    )
+
+
+def _fits(made: Statement, user: Statement, value: Term) -> bool:
+    is_free = isinstance(made.value, Var) or isinstance(user.value, Var)
+    return is_free or _length(value) <= _LONGEST_EXPRESSION
+
+
+def _calls_a_layer(value: Term) -> bool:
+    return isinstance(value, Tree) and value.head.template == "{}" and bool(value.head.arguments)
+
+
+def _length(value: Term) -> int:
+    return len(tidy(show(value, lambda var: "x" * 6)))

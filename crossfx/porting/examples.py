@@ -1,0 +1,125 @@
+"""The inputs that a port is checked on, and what the original makes of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+
+import attrs
+import numpy as np
+
+from crossfx.api.inputs import random_arrays
+from crossfx.api.tracing import Traced, capture_of
+from crossfx.ir import dims, dtypes, nest
+from crossfx.ir.canonical import reference
+from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.nest import Arguments, Keywords, Nest
+from crossfx.ir.node import Node
+from crossfx.runtime import frameworks
+from crossfx.runtime.agreement import as_arrays
+
+_MOST_ADDED = 64
+
+
+@attrs.frozen
+class Sample:
+    """An array for each of the graph's inputs."""
+
+    graph: CanonicalGraph
+    arrays: list[np.ndarray]
+
+    def call(self, convert: Callable[[np.ndarray], object]) -> tuple[Arguments, Keywords]:
+        """``(args, kwargs)``, as they were traced."""
+        signature = self.graph.signature
+        values = nest.fill(dict(signature.arguments), map(convert, self.arrays), Node)
+        items = list(nest.unpack(values).items())
+        positional = tuple(value for _, value in items[: signature.positional])
+        return positional, dict(items[signature.positional :])
+
+    @property
+    def inputs(self) -> Nest:
+        """As `compare` takes them."""
+        args, kwargs = self.call(np.array)
+        return (
+            dict(zip(self.graph.signature.arguments, args, strict=False)) | kwargs
+            if kwargs
+            else args
+        )
+
+
+def traced_sample(traced: Traced, graph: CanonicalGraph) -> Sample:
+    """The traced example where it has one. Floats that are all alike would hide most faults."""
+    drawn = random_arrays([node.spec for node in graph.inputs], graph.shapes.examples)
+    capture = capture_of(traced)
+    examples = capture.inputs.examples if capture and capture.inputs else {}
+    given = dict(nest.paths(dict(examples)))
+    places = [
+        path for path, leaf in nest.paths(dict(graph.signature.arguments)) if isinstance(leaf, Node)
+    ]
+
+    def chosen(example: object, random: np.ndarray) -> np.ndarray:
+        if not frameworks.is_tensor(example):
+            return random
+        array = np.array(frameworks.to_numpy(example), order="C")
+        is_flat = array.dtype.name in dtypes.FLOATS and array.size > 1 and np.ptp(array) == 0
+        return array + (0.25 * np.abs(random)).astype(array.dtype) if is_flat else array
+
+    return Sample(graph, [*map(chosen, map(given.get, places), drawn)])
+
+
+def resized(sample: Sample) -> Sample | None:
+    """The sample at other sizes, as many of them as the guards allow. None if all are fixed.
+
+    Its values are repeated, so that ids and masks stay valid.
+    """
+    shapes = sample.graph.shapes
+    names = sorted(
+        {
+            name
+            for node in sample.graph.inputs
+            for size in node.tensor_spec.shape
+            for name in dims.symbols_of(size)
+        }
+    )
+    sizes = dict(shapes.examples)
+    for together in ([[name] for name in names], [names]):
+        for group in together if sizes == shapes.examples else ():
+            trials = (sizes | change for change in _changes(sizes, group))
+            sizes = next((trial for trial in trials if _holds(shapes, trial)), sizes)
+    if sizes == shapes.examples:
+        return None
+    arrays = []
+    for node, array in zip(sample.graph.inputs, sample.arrays, strict=True):
+        shape = [dims.evaluate(size, sizes) for size in node.tensor_spec.shape]
+        picks = np.ix_(*(np.arange(new) % old for new, old in zip(shape, array.shape, strict=True)))
+        arrays.append(np.array(array[picks], order="C"))
+    return Sample(sample.graph, arrays)
+
+
+def _changes(sizes: Mapping[str, int], names: list[str]) -> Iterator[dict[str, int]]:
+    for step in (*range(1, _MOST_ADDED + 1), *range(-1, -_MOST_ADDED - 1, -1)):
+        if all(sizes[name] + step > 0 for name in names):
+            yield {name: sizes[name] + step for name in names}
+
+
+def _holds(shapes: dims.ShapeEnv, sizes: Mapping[str, int]) -> bool:
+    try:
+        return all(guard.holds(sizes) for guard in shapes.guards)
+    except ZeroDivisionError:
+        return False
+
+
+def original_outputs(traced: Traced, sample: Sample) -> list[np.ndarray]:
+    """The tensors of the result: from the framework, or for a saved graph from the reference."""
+    capture = capture_of(traced)
+    if capture is None:
+        count = len(nest.leaves(sample.graph.result, Node))
+        return [np.array(output) for output in reference.run(sample.graph, sample.arrays)[:count]]
+    with capture.preserved():
+        return outputs_of(capture.eager(), capture.framework.name, sample)
+
+
+def outputs_of(model: object, framework_name: str, sample: Sample) -> list[np.ndarray]:
+    framework = frameworks.named(framework_name)
+    args, kwargs = sample.call(lambda array: framework.from_numpy(np.array(array)))
+    result = as_arrays(framework.runnable(model)(*args, **kwargs))
+    return [np.array(output, order="C") for output in nest.leaves(result, np.ndarray)]

@@ -1,0 +1,107 @@
+"""The passes from a canonical graph to the text of a port, in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from crossfx.ir.canonical.graph import CanonicalGraph, Weight
+from crossfx.ir.node import Node
+from crossfx.porting.emission.module import module_text, reserved_names
+from crossfx.porting.selection.selector import select
+from crossfx.porting.structure import drafts
+from crossfx.porting.structure.classes import ClassMaker
+from crossfx.porting.structure.interface import Interface
+from crossfx.porting.structure.modules import Module
+from crossfx.porting.structure.outlining import outline
+from crossfx.porting.structure.placement import place
+from crossfx.porting.structure.stubs import Stubs
+from crossfx.porting.syntax.names import Names
+from crossfx.porting.syntax.terms import Function, Statement, Var, call, expr, reads
+from crossfx.porting.targets.base import Target
+
+
+@attrs.frozen
+class Generated:
+    """`weights` go by their names in the port. `intercepted` are the calls that it lacks."""
+
+    source: str
+    weights: dict[str, np.ndarray]
+    intercepted: list[Node]
+
+
+def generate(graph: CanonicalGraph, target: Target) -> Generated:
+    names = Names(reserved_names(target))
+    name = names.claim(_model_name(graph), "Model")
+    selection = select(graph, target)
+    interface = Interface(graph, selection.values, target, names)
+    ending = interface.ending()
+    returned = reads(ending)
+    stubs = Stubs(target, names)
+    steps = list(stubs.called_in(selection.steps))
+    placement = place(steps, selection.weights, returned, target)
+    steps = list(interface.with_unpacking(placement.steps, returned))
+    calls = outline(steps, placement.root, returned, call(f"{target.name}.no_grad"))
+    maker = ClassMaker(calls, placement.references, target, names)
+    maker.define_all_but_the_root()
+
+    calls.root.items = [*interface.opening(selection.matches), *calls.root.items, *ending]
+    body = drafts.root_body(calls.root, placement.references, interface.shapes)
+    forward = Function(
+        "forward", interface.parameters, body, interface.defaults, interface.first_keyword
+    )
+    frozen = list(_freezing(placement.root, placement.root, selection.weights, target))
+    maker.define_root(name, forward, frozen)
+
+    verbatim = [*(source for _, source in interface.records.values()), *stubs.sources]
+    docstring = _docstring(name, graph, target)
+    source = module_text(docstring, verbatim, maker.definitions, target, names.taken)
+    return Generated(source, dict(_state(placement.root, selection.weights)), stubs.nodes)
+
+
+def _model_name(graph: CanonicalGraph) -> str:
+    frames = (origin.scope[0] for node in graph.walk() for origin in node.origins if origin.scope)
+    kind = next((frame.kind for frame in frames if not frame.path), "")
+    return "Model" if kind in ("", "Sequential", "GraphModule", "GraphLayer") else kind
+
+
+def _docstring(name: str, graph: CanonicalGraph, target: Target) -> str:
+    origin = f" from {graph.framework.title()}" if graph.framework else ""
+    inputs = "".join(f"    {node.name}: {node.spec}\n" for node in graph.inputs[:6])
+    more = f"    and {len(graph.inputs) - 6} more\n" if len(graph.inputs) > 6 else ""
+    return f"{name}, ported{origin} to {target.title} by crossfx, for\n\n{inputs}{more}"
+
+
+def _state(root: Module, weights: Mapping[Var, Weight]) -> Iterator[tuple[str, np.ndarray]]:
+    """Copies, since the original may go on training."""
+    for module in root.walk():
+        for name, stored in module.weights.items():
+            array = stored.convert(weights[stored.var].array())
+            yield ".".join(filter(None, [*module.path, name])), np.array(array, order="C")
+
+
+def _freezing(
+    root: Module, module: Module, weights: Mapping[Var, Weight], target: Target
+) -> Iterator[Statement]:
+    """Freezes the largest parts in which nothing is trained."""
+
+    def parameters(modules: Sequence[Module]) -> dict[str, Weight]:
+        stored = ((m, name, weights[it.var]) for m in modules for name, it in m.weights.items())
+        return {
+            f"{id(m)}.{name}": weight for m, name, weight in stored if weight.role == "parameter"
+        }
+
+    inside = parameters(list(module.walk())).values()
+    if all(weight.trainable for weight in inside):
+        return
+    if not any(weight.trainable for weight in inside):
+        yield target.freeze(root.access(module), module.storage == "module")
+        return
+    for name, stored in module.weights.items():
+        weight = weights[stored.var]
+        if weight.role == "parameter" and not weight.trainable and name.isidentifier():
+            yield target.freeze(expr(f"{{}}.{name}", root.access(module)), is_module=False)
+    for child in module.children.values():
+        yield from _freezing(root, child, weights, target)

@@ -1,0 +1,97 @@
+"""Imports what was written, and compares it with the original."""
+
+from __future__ import annotations
+
+import contextlib
+import runpy
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+from crossfx.api.tracing import Traced, capture_of
+from crossfx.comparison import Finding, Report, compare
+from crossfx.comparison.report.findings import Place
+from crossfx.errors import CrossfxError, MissingExtraError
+from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.node import Node
+from crossfx.porting import folder
+from crossfx.porting.examples import Sample, original_outputs, outputs_of, resized
+from crossfx.porting.generator import Generated
+from crossfx.porting.targets import Target
+from crossfx.runtime import frameworks
+from crossfx.runtime.agreement import disagreements, largest_error
+from crossfx.storage.files import scratch_folder
+
+
+def prove(traced: Traced, sample: Sample, generated: Generated, target: Target) -> Report:
+    """With gradients on `sample`, and by value at another size."""
+    names = _names(sample.graph, target)
+    if generated.intercepted:
+        return Report(names, [*map(_left_out, generated.intercepted)], conclusive=False)
+    try:
+        framework = frameworks.named(target.name)
+    except MissingExtraError as error:
+        return Report(names, warnings=[f"the check was not run: {error}"], conclusive=False)
+    with framework.preserving_random_state(), _imported(generated) as path:
+        try:
+            model = runpy.run_path(str(path))["load"]()
+            report = _compare(traced, model, sample, target, gradients=True)
+            other = resized(sample) if report.ok else None
+            again = other and _compare(traced, model, other, target, gradients=False)
+        except Exception as error:  # Whatever goes wrong in there is the port's fault.
+            message = f"the port fails: {type(error).__name__}: {error}"
+            return Report(names, [Finding("structure", message)])
+    if other is None or again is None or again.ok:
+        return report
+    shapes = ", ".join(str(array.shape) for array in other.arrays)
+    return attrs.evolve(again, warnings=[f"they agree at the traced sizes, but not at {shapes}"])
+
+
+def _names(graph: CanonicalGraph, target: Target) -> tuple[str, str]:
+    is_plain = graph.framework not in ("", target.name)
+    return (graph.framework.title(), target.title) if is_plain else ("original", "port")
+
+
+def _left_out(node: Node) -> Finding:
+    message = (
+        f"the port is incomplete: {node.target.name} was intercepted, and raises "
+        "NotImplementedError until you write it"
+    )
+    return Finding("structure", message, Place.of(node))
+
+
+@contextlib.contextmanager
+def _imported(generated: Generated) -> Iterator[Path]:
+    with scratch_folder() as scratch:
+        (scratch / folder.MODEL_FILE).write_text(generated.source, encoding="utf-8")
+        folder.write_arrays(generated.weights, scratch / folder.WEIGHTS_FILE)
+        yield scratch / folder.MODEL_FILE
+
+
+def _compare(
+    traced: Traced, model: object, sample: Sample, target: Target, gradients: bool
+) -> Report:
+    is_live = capture_of(traced) is not None
+    try:
+        report = compare(traced, model, sample.inputs, gradients=gradients and is_live)
+    except CrossfxError as refusal:
+        expected, actual = original_outputs(traced, sample), outputs_of(model, target.name, sample)
+        reason = str(refusal).partition("\n")[0]
+        warning = f"only the outputs were compared, and not layers or gradients, since {reason}"
+        return _by_outputs(
+            actual, expected, Report(_names(sample.graph, target), warnings=[warning])
+        )
+    if gradients and not is_live:
+        warning = "gradients were not compared, since a saved graph has no backward pass"
+        return attrs.evolve(report, warnings=[*report.warnings, warning])
+    return report
+
+
+def _by_outputs(
+    actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], report: Report
+) -> Report:
+    if faults := disagreements(actual, expected):
+        return attrs.evolve(report, findings=[Finding("value", fault) for fault in faults])
+    return attrs.evolve(report, error=largest_error(actual, expected))

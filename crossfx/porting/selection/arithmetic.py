@@ -1,0 +1,121 @@
+"""Idioms for ranges, masks and arithmetic with numbers."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from crossfx.ir import dims, dtypes, ops
+from crossfx.ir.canonical.op import OPS
+from crossfx.ir.node import Node
+from crossfx.porting.selection.matches import (
+    Match,
+    identity,
+    idiom,
+    inner,
+    op_of,
+    same_call,
+    shape_of,
+)
+
+_NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
+_ELEMENTWISE = [name for name, op in OPS.items() if isinstance(op, ops.Elementwise)]
+
+
+@idiom("check")
+def unchecked(node: Node) -> Match:
+    """The target's own kernels complain of a bad index or divisor."""
+    return identity(node.args[0])
+
+
+@idiom("iota", "cast", "add", "multiply")
+def arange(node: Node) -> Match | None:
+    """``ops.arange`` casts an iota, scales it, shifts it and casts it again."""
+    found: dict[str, object] = {"add": 0, "multiply": 1}
+    step = node
+    for op in ("cast", "add", "multiply", "cast"):
+        if op_of(step) == op and isinstance(step.args[0], Node) and same_call(step.args[0], node):
+            found[op], step = step.args[-1], step.args[0]
+    start, stride = found["add"], found["multiply"]
+    if op_of(step) != "iota" or not (_is_whole(start) and _is_whole(stride)) or stride == 0:
+        return None
+    start, stride = (n if isinstance(n, dims.SymDim) else int(n) for n in (start, stride))
+    stop = start + step.kwargs["size"] * stride
+    dtype = node.tensor_spec.dtype
+    return Match("arange", (), {"start": start, "stop": stop, "step": stride, "dtype": dtype})
+
+
+def _is_whole(number: object) -> bool:
+    return isinstance(number, int | dims.SymDim) or (
+        isinstance(number, float) and number.is_integer()
+    )
+
+
+@idiom("where")
+def triangle(node: Node) -> Match | None:
+    condition, x, zero = node.args
+    test = inner(node, condition, "less_equal", "greater_equal")
+    offsets = test and inner(test, test.args[0], "subtract")
+    if not test or not offsets or isinstance(test.args[1], Node) or not isinstance(x, Node):
+        return None
+    if isinstance(zero, Node) or zero != 0 or x.spec != node.spec or len(shape_of(x)) < 2:
+        return None
+    rows, columns = shape_of(x)[-2:]
+    planes = [
+        shape_of(part) if op_of(part) == "reshape" and op_of(part.args[0]) == "iota" else None
+        for part in offsets.args
+    ]
+    if planes != [(1, columns), (rows, 1)]:
+        return None
+    return Match("tril" if op_of(test) == "less_equal" else "triu", (x,), {"offset": test.args[1]})
+
+
+@idiom("where", general=True)
+def masked_fill(node: Node) -> Match | None:
+    mask, value, x = node.args
+    value = _number(value, node)
+    if isinstance(value, Node) or not isinstance(x, Node) or x.spec != node.spec:
+        return None
+    return Match("masked_fill", (x, mask), {"value": value})
+
+
+@idiom("not_equal")
+def is_nan(node: Node) -> Match | None:
+    is_float = node.args[0] is node.args[1] and node.args[0].tensor_spec.dtype in dtypes.FLOATS
+    return Match("isnan", node.args[:1]) if is_float else None
+
+
+@idiom(*_ELEMENTWISE, "remainder", "floor_divide", general=True)
+def with_numbers(node: Node) -> Match:
+    """A tensor that holds one known number becomes that number."""
+    op, operands = op_of(node), list(node.args)
+    first = int(op == "where")
+    for position in reversed(range(first, len(operands))):
+        others = [x for at, x in enumerate(operands) if at >= first and at != position]
+        if any(isinstance(other, Node) for other in others):
+            operands[position] = _number(operands[position], node)
+    if op in _NEUTRAL and not isinstance(operands[1], Node) and operands[1] == _NEUTRAL[op]:
+        return identity(operands[0])
+    return Match(op, tuple(operands))
+
+
+def _number(operand: object, user: Node) -> object:
+    """`operand`, as the shortest number that gives the same result if it is a known one."""
+    if isinstance(operand, Node):
+        source = operand
+        while op_of(source) == "cast" and source.tensor_spec.dtype in dtypes.FLOATS:
+            source = source.args[0]
+        if op_of(source) != "full" or shape_of(source) != ():
+            return operand
+        value = source.kwargs["value"]
+        if isinstance(value, dims.SymDim):
+            return value
+        operand = dtypes.coerce(
+            dtypes.coerce(value, source.tensor_spec.dtype), operand.tensor_spec.dtype
+        )
+    kinds = {used.tensor_spec.dtype for used in user.all_input_nodes}
+    is_single = isinstance(operand, float) and "float64" not in kinds
+    if is_single and math.isfinite(operand) and abs(operand) < 1e38:
+        return float(str(np.float32(operand)))
+    return operand

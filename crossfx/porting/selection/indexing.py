@@ -1,0 +1,140 @@
+"""Idioms for subscripts, splits and assignments to a part of a tensor."""
+
+from __future__ import annotations
+
+import itertools
+
+from crossfx.ir.dims import Dim
+from crossfx.ir.node import Node
+from crossfx.porting.selection.matches import Match, idiom, inner, op_of, same_call, shape_of
+
+# A position or a range for each axis that is not taken whole.
+Subscripts = dict[int, Dim | slice]
+
+
+@idiom("slice")
+def split(node: Node) -> Match | None:
+    pieces = _pieces(node)
+    if not pieces:
+        return None
+    axis = node.kwargs["axis"]
+    attributes = {"sizes": [piece.kwargs["size"] for piece in pieces], "axis": axis}
+    return Match("split", node.args, attributes, tuple(pieces), pieces[0])
+
+
+@idiom("reshape")
+def unbind(node: Node) -> Match | None:
+    pieces = _pieces(node.args[0]) if _is_selection(node) else []
+    rows = [next(iter(piece.users)) for piece in pieces]
+    if not rows or not all(map(_is_selection, rows)):
+        return None
+    first = pieces[0]
+    return Match("unbind", first.args, {"axis": first.kwargs["axis"]}, tuple(rows), first)
+
+
+@idiom("slice", "reshape")
+def subscript(node: Node) -> Match | None:
+    source, subscripts = _subscripts(node)
+    return Match("subscript", (source,), {"subscripts": subscripts}) if subscripts else None
+
+
+@idiom("slice_update")
+def assign(node: Node) -> Match:
+    """A write through several subscripts arrives as one update for each, nested in one another."""
+    whole, subscripts = node.args[0], {}
+    step, part = node, whole
+    while True:
+        axis, values = step.kwargs["axis"], step.args[1]
+        subscripts[axis] = _range(step, shape_of(values)[axis], shape_of(part)[axis])
+        nested = inner(step, values, "slice_update")
+        if not nested or nested.kwargs["axis"] in subscripts or not _reads(nested.args[0], step):
+            break
+        step, part = nested, nested.args[0]
+    value: object = values
+    if op_of(values) == "broadcast_to" and op_of(values.args[0]) == "full":
+        values = values.args[0]
+    if op_of(values) == "full":
+        value = values.kwargs["value"]
+    readers = [user for user in whole.users if user is node or not _only_feeds(user, node)]
+    in_place = readers == [node] and op_of(whole) in ("full", "slice_update")
+    return Match("assign", (whole, value), {"subscripts": subscripts, "in_place": in_place})
+
+
+def _only_feeds(part: Node, update: Node) -> bool:
+    """Whether `part` is the slice that a nested update reads and writes back."""
+    is_nested = all(op_of(user) == "slice_update" or same_call(user, update) for user in part.users)
+    return _reads(part, update) and is_nested and same_call(part, update)
+
+
+def _reads(part: Node, update: Node) -> bool:
+    """Whether `part` is the slice that `update` overwrites."""
+    return (
+        op_of(part) == "slice"
+        and part.args[0] is update.args[0]
+        and all(part.kwargs[name] == update.kwargs[name] for name in ("axis", "start", "step"))
+    )
+
+
+def _pieces(node: Node) -> list[Node]:
+    """The slices that one call cut from the operand of `node`, if they make up all of it."""
+    source, axis = node.args[0], node.kwargs["axis"]
+    pieces = [
+        user
+        for user in source.users
+        if op_of(user) == "slice" and same_call(user, node) and user.kwargs["axis"] == axis
+    ]
+    ends = [0, *itertools.accumulate(piece.kwargs["size"] for piece in pieces)]
+    is_partition = ends[-1] == shape_of(source)[axis] and all(
+        (piece.kwargs["start"], piece.kwargs["step"]) == (start, 1)
+        for piece, start in zip(pieces, ends, strict=False)
+    )
+    return pieces if is_partition and len(pieces) > 1 else []
+
+
+def _is_selection(node: Node) -> bool:
+    """Whether it drops the axis that a slice has cut down to one element."""
+    piece = inner(node, node.args[0], "slice") if op_of(node) == "reshape" else None
+    if piece is None or not same_call(piece, node):
+        return False
+    axis, shape = piece.kwargs["axis"], shape_of(piece)
+    return shape[axis] == 1 and shape_of(node) == (*shape[:axis], *shape[axis + 1 :])
+
+
+def _subscripts(node: Node) -> tuple[Node, Subscripts]:
+    """A tensor, and the subscripts that pick `node` from it."""
+    selects = _is_selection(node)
+    if not selects and op_of(node) != "slice":
+        return node, {}
+    piece = node.args[0] if selects else node
+    source, axis, start = piece.args[0], piece.kwargs["axis"], piece.kwargs["start"]
+    length = shape_of(source)[axis]
+    entry = _position(start, length) if selects else _range(piece, piece.kwargs["size"], length)
+    if inner(piece, source, "slice", "reshape") and same_call(source, piece):
+        whole, earlier = _subscripts(source)
+        kept = [a for a in range(len(shape_of(whole))) if isinstance(earlier.get(a, _ALL), slice)]
+        if kept[axis] not in earlier:
+            return whole, earlier | {kept[axis]: entry}
+    return source, {axis: entry}
+
+
+_ALL = slice(None)
+
+
+def _position(position: Dim, length: Dim) -> Dim:
+    """Counted from the end where that needs no size."""
+    behind = position - length
+    is_simpler = isinstance(behind, int) and not isinstance(position, int)
+    return behind if is_simpler or (behind == -1 and position not in (0, 1, 2)) else position
+
+
+def _range(node: Node, size: Dim, length: Dim) -> slice:
+    start, step = node.kwargs["start"], node.kwargs["step"]
+    if size == 0:
+        return slice(None, 0)
+    stop = start + (size - 1) * step + 1
+    reaches_the_end = size == (length - start + step - 1) // step
+    return slice(
+        None if start == 0 else _position(start, length),
+        None if reaches_the_end else _position(stop, length),
+        None if step == 1 else step,
+    )

@@ -1,0 +1,90 @@
+"""What an idiom finds: one operation as a person would write it, and the nodes that it covers.
+
+A frontend spells ``x[:, 0]`` or ``roll`` out in several primitives. An idiom looks back from the
+last of them, and names the whole. The nodes that it looks through get no statement unless something
+else reads them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from crossfx.ir.dims import Shape
+from crossfx.ir.node import Node
+
+IDENTITY = "identity"
+
+
+@attrs.frozen(eq=False)
+class Match:
+    """`op` is a key of the targets' tables, and `operands` a nest of nodes and numbers.
+
+    A match with several `results` has None for any that is not read, and stands where `anchor`
+    does.
+    """
+
+    op: str
+    operands: tuple[object, ...]
+    attributes: Mapping[str, object] = attrs.Factory(dict)
+    results: tuple[Node | None, ...] = ()
+    anchor: Node | None = None
+
+
+Idiom = Callable[[Node], Match | None]
+_SPECIAL: dict[str, list[Idiom]] = {}
+_GENERAL: dict[str, list[Idiom]] = {}
+
+
+def idioms_for(op: str) -> list[Idiom]:
+    return [*_SPECIAL.get(op, ()), *_GENERAL.get(op, ())]
+
+
+def idiom(*ops: str, general: bool = False) -> Callable[[Idiom], Idiom]:
+    """Try the decorated function on the nodes of these ops, and a `general` one after the rest."""
+
+    def register(function: Idiom) -> Idiom:
+        for op in ops:
+            (_GENERAL if general else _SPECIAL).setdefault(op, []).append(function)
+        return function
+
+    return register
+
+
+def identity(node: Node) -> Match:
+    return Match(IDENTITY, (node,))
+
+
+def op_of(node: object) -> str:
+    """The name of a call's op, and "" for anything else."""
+    return getattr(node.target, "name", "") if isinstance(node, Node) else ""
+
+
+def shape_of(node: Node) -> Shape:
+    return node.tensor_spec.shape
+
+
+def is_weight(node: object) -> bool:
+    return isinstance(node, Node) and node.op == "get_attr"
+
+
+def same_layer(first: Node, second: Node) -> bool:
+    """Whether one call of one layer made both."""
+    places = [
+        [(origin.scope, origin.module_path, origin.grad_enabled) for origin in node.origins[:1]]
+        for node in (first, second)
+    ]
+    return places[0] == places[1]
+
+
+def same_call(first: Node, second: Node) -> bool:
+    """Whether both stem from one call in the original's code."""
+    return first.origins[:1] == second.origins[:1]
+
+
+def inner(node: Node, operand: object, *ops: str) -> Node | None:
+    """`operand`, if it is one of `ops` and exists only to feed `node` in the same layer."""
+    if isinstance(operand, Node) and op_of(operand) in ops and same_layer(operand, node):
+        return operand if len(operand.users) == 1 else None
+    return None

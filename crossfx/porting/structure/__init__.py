@@ -1,0 +1,1 @@
+"""From a flat list of steps to classes: which module owns what, and what repeats."""

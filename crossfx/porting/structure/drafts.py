@@ -1,0 +1,150 @@
+"""The function that one call would be, were it the only call of its module."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import attrs
+
+from crossfx.ir.dims import Shape
+from crossfx.porting.structure import lists
+from crossfx.porting.structure.loops import Roller
+from crossfx.porting.structure.modules import Module, Reference
+from crossfx.porting.structure.outlining import Call, Item, Nested
+from crossfx.porting.structure.sizes import read_sizes
+from crossfx.porting.syntax.terms import (
+    DEVICE,
+    NONE,
+    Function,
+    Member,
+    Size,
+    Statement,
+    Term,
+    Tree,
+    Var,
+    expr,
+    item,
+    leaves,
+    map_values,
+    reads,
+    substitute,
+    substitute_in,
+    term,
+    writes,
+)
+
+
+@attrs.define(eq=False)
+class Draft:
+    """`arguments` are what the caller passes, and `results` the variables that it assigns.
+
+    `is_chain` says that the call only runs its module's children one after another.
+    """
+
+    call: Call
+    function: Function
+    arguments: list[Term]
+    results: list[Var]
+    is_chain: bool = False
+
+
+def draft(call: Call, references: Mapping[Var, Reference]) -> Draft:
+    body = _own_statements(call, references)
+    parameters = sorted(_free_variables(body), key=lambda var: var in references)
+    tensors = [var for var in parameters if var.spec]
+    body, sizes = read_sizes(body, [(var, var.shape) for var in tensors])
+    body = _with_device(body, tensors)
+    is_chain = _is_chain(call, body, parameters) and not sizes
+    outputs = [substitute(var, call.renamed) for var in call.outputs]
+    body = _rolled(call, body, [var for output in outputs for var in leaves(output, Var)])
+    outputs = [substitute(output, call.renamed) for output in outputs]
+    results = list(dict.fromkeys(var for output in outputs for var in leaves(output, Var)))
+    returned = results[0] if len(results) == 1 else term(tuple(results))
+    body += [Statement(returned, keyword="return")] if results else []
+    parameters += [*sizes, *([DEVICE] if DEVICE in reads(body) else [])]
+    arguments = [Size(sizes[var]) if var in sizes else var for var in parameters]
+    return Draft(call, Function("forward", parameters, body), arguments, results, is_chain)
+
+
+def root_body(
+    call: Call,
+    references: Mapping[Var, Reference],
+    inputs: Sequence[tuple[Term, Shape]],
+) -> list[Statement]:
+    """The root's statements end in its return, and every size follows from `inputs`."""
+    body, sizes = read_sizes(_own_statements(call, references), inputs)
+    assert not sizes, f"{[*sizes.values()]} do not follow from the inputs"
+    body = substitute_in(_with_device(body, [value for value, _ in inputs]), {DEVICE: NONE})
+    return _rolled(call, body, [])
+
+
+def _own_statements(call: Call, references: Mapping[Var, Reference]) -> list[Statement]:
+    """With the calls that it makes in place, and with ``self.name`` for what its module holds."""
+    for callee in call.calls():
+        call.renamed |= callee.renamed
+        call.lengths |= {var: n for var, n in callee.lengths.items() if isinstance(var, Var)}
+    body = substitute_in(_statements(call.items), call.renamed)
+    homes = {var: references[var] for var in reads(body) if var in references}
+    members = {
+        var: home.read(call.owner.access(home.module))
+        for var, home in homes.items()
+        if call.owner.contains(home.module)
+    }
+    for module in {
+        holder for home in homes.values() for holder in _holders(call.owner, home.module)
+    }:
+        if module.is_list:
+            call.lengths[call.owner.access(module)] = module.length
+    return substitute_in(body, members)
+
+
+def _holders(owner: Module, module: Module) -> Iterator[Module]:
+    while module.parent is not None and owner.contains(module.parent):
+        module = module.parent
+        yield module
+
+
+def _statements(items: Iterable[Item]) -> Iterator[Statement]:
+    for entry in items:
+        if isinstance(entry, Nested):
+            yield attrs.evolve(entry.header, body=tuple(_statements(entry.items)))
+        elif isinstance(entry, Statement):
+            yield entry
+        elif entry.statement is not None:
+            yield entry.statement
+
+
+def _free_variables(body: Sequence[Statement]) -> list[Var]:
+    bound = {DEVICE, *writes(body)}
+    return [var for var in dict.fromkeys(reads(body)) if var not in bound]
+
+
+def _with_device(body: list[Statement], tensors: Sequence[Term]) -> list[Statement]:
+    if DEVICE not in reads(body) or not tensors:
+        return body
+    device = Var("device")
+    found = Statement(expr("{}.device", tensors[0]), (device,))
+    return [found, *substitute_in(body, {DEVICE: device})]
+
+
+def _rolled(call: Call, body: Sequence[Statement], outputs: Sequence[Var]) -> list[Statement]:
+    body = Roller(call.lengths, call.renamed).roll(body, outputs)
+    return [map_values(lambda value: lists.compressed(value, call.lengths), s) for s in body]
+
+
+def _is_chain(call: Call, body: Sequence[Statement], parameters: Sequence[Var]) -> bool:
+    module = call.owner
+    if not module.is_list or len(body) != len(module.children) or len(parameters) != 1:
+        return False
+    values = [(*parameters,), *(statement.targets for statement in body)]
+    layers = (item(Member(""), position) for position in sorted(map(int, module.children)))
+    return list(values[-1]) == call.outputs and all(
+        isinstance(statement.value, Tree)
+        and statement.value.head.template == "{}"
+        and statement.value.children == (layer, *given)
+        and len(made) == 1
+        for statement, layer, (given, made) in zip(
+            body, layers, itertools.pairwise(values), strict=True
+        )
+    )

@@ -1,0 +1,107 @@
+"""The tree of modules that a port has. It mirrors the original's paths."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import attrs
+
+from crossfx.ir.source import path_parts
+from crossfx.porting.syntax.names import Names
+from crossfx.porting.syntax.terms import Member, Term, Tree, Var, expr, item
+from crossfx.porting.targets.base import Stored
+
+# A "computed" buffer is not in the checkpoint.
+Storage = Literal["module", "parameter", "buffer", "computed"]
+_SPARSEST_LIST = 4
+
+
+@attrs.define(eq=False, repr=False)
+class Module:
+    """A module or a tensor. `key` is its name in the original, and `name` that in the port.
+
+    `constructor` makes it: built-in layers and tensors have one from the start, and the rest get
+    one with their class. `base` is the built-in layer that its class derives from. `weights` are
+    what it stores itself, a tensor's under the name "". `var` stands for it in statements.
+    """
+
+    key: str = ""
+    parent: Module | None = None
+    children: dict[str, Module] = attrs.Factory(dict)
+    name: str = ""
+    kind: str = ""
+    storage: Storage = "module"
+    constructor: Term | None = None
+    base: Tree | None = None
+    weights: dict[str, Stored] = attrs.Factory(dict)
+    var: Var = attrs.Factory(lambda self: Var(self.key), takes_self=True)
+
+    def at(self, path: str) -> Module:
+        """The module at `path` below this one, which is made if need be."""
+        module = self
+        for key in path_parts(path):
+            module = module.children.get(key) or module.add(key)
+        return module
+
+    def add(self, key: str) -> Module:
+        """A new child, under `key` unless that is taken."""
+        key = Names(self.children).claim(key) if key in self.children else key
+        self.children[key] = Module(key, self)
+        return self.children[key]
+
+    def walk(self) -> Iterator[Module]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
+
+    def contains(self, other: Module | None) -> bool:
+        while other is not None and other is not self:
+            other = other.parent
+        return other is self
+
+    @property
+    def path(self) -> list[str]:
+        return [*self.parent.path, self.name] if self.parent else []
+
+    @property
+    def is_list(self) -> bool:
+        """Whether its children go by position: all modules, or all parameters."""
+        storages = {child.storage for child in self.children.values()}
+        is_numbered = all(key.isdecimal() and key == str(int(key)) for key in self.children)
+        if not is_numbered or self.base or storages not in ({"module"}, {"parameter"}):
+            return False
+        # A layer that does nothing leaves a gap, which an Identity fills.
+        gaps = self.length - len(self.children)
+        return gaps <= (_SPARSEST_LIST * len(self.children) if storages == {"module"} else 0)
+
+    @property
+    def length(self) -> int:
+        return max(map(int, self.children)) + 1
+
+    def access(self, descendant: Module) -> Term:
+        """How this module's methods refer to one of its descendants."""
+        holder = descendant.parent
+        if descendant is self or holder is None:
+            return Member("")
+        if holder.is_list:
+            return item(self.access(holder), int(descendant.name))
+        if holder is self:
+            return Member(descendant.name)
+        return expr(f"{{}}.{descendant.name}", self.access(holder))
+
+    def name_children(self, reserved: frozenset[str]) -> None:
+        names, is_list = Names({*reserved, *self.weights}), self.is_list
+        # Names that need no change go first, and so stay as they are.
+        for child in sorted(self.children.values(), key=lambda child: not child.key.isidentifier()):
+            key = f"{child.key}_" if child.key in reserved else child.key
+            child.name = child.key if is_list else names.claim(key, "layer")
+            child.name_children(reserved)
+
+
+@attrs.frozen
+class Reference:
+    """Where the value of a variable is kept: in `module`, from which `read` gets it."""
+
+    module: Module
+    read: Callable[[Term], Term] = lambda module: module

@@ -1,0 +1,187 @@
+"""The arguments of a class's constructor: one for each way in which its instances differ."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import attrs
+
+from crossfx.porting.syntax.names import Names
+from crossfx.porting.syntax.patterns import UNUSED, Column, Hole
+from crossfx.porting.syntax.terms import (
+    NONE,
+    Argument,
+    Form,
+    Literal,
+    Term,
+    Tree,
+    Var,
+    expr,
+    is_constant,
+    term,
+)
+
+# Only settings of one kind are taken to be the same setting when their values happen to agree.
+_KINDS = re.compile(r"stride|kernel_size|padding|dilation|dropout|depth|shift|eps|momentum|index")
+_WIDTH = re.compile(r"(in|out)_(channels|features)")
+_LARGEST_FACTOR = 64
+_MOST_POSITIONAL = 3
+
+
+@attrs.define(eq=False)
+class Parameter:
+    """`column` has each instance's value. `hints` say what it is used as, and `member` by whom."""
+
+    column: list[Term | None]
+    hints: list[str]
+    member: str
+    default: Term | None = None
+    var: Var = attrs.Factory(Var)
+
+    @property
+    def numbers(self) -> list[int | None] | None:
+        """The values, if they are whole numbers."""
+        values = [part.value if isinstance(part, Literal) else part for part in self.column]
+        whole = [value for value in values if value is None or type(value) is int]
+        return whole if len(whole) == len(values) and NONE not in self.column else None
+
+    @property
+    def kind(self) -> str:
+        if setting := _KINDS.search(self.hints[0]):
+            return setting[0].replace("dilation", "padding")
+        return "size" if self.numbers else self.hints[0]
+
+
+class Parameters:
+    """Collects the holes in the terms of one class, and then reduces them to few parameters."""
+
+    def __init__(self) -> None:
+        self._found: list[Parameter] = []
+        self._flags: dict[tuple[bool, ...], Var] = {}
+        self._widths: list[tuple[str, Parameter]] = []
+        self.free: list[Parameter] = []
+
+    def hole(self, member: str) -> Hole:
+        def fill(column: Column, argument: Argument | None) -> Term:
+            first = next(part for part in column if part is not None)
+            hint = _hint(first) or (argument and argument.keyword) or member or "value"
+            default = argument.default if argument and argument.default in column else None
+            return self._add(Parameter(list(column), [hint], member, default))
+
+        return fill
+
+    def flag(self, presence: tuple[bool, ...], hint: str) -> Var:
+        """Says which instances have a member or a statement."""
+        if presence not in self._flags:
+            column: list[Term | None] = [Literal(has) for has in presence]
+            usual = Literal(2 * sum(presence) > len(presence))
+            self._flags[presence] = self._add(Parameter(column, [hint], hint, usual))
+        return self._flags[presence]
+
+    def _add(self, new: Parameter) -> Var:
+        is_plain = all(part is None or is_constant(part) for part in new.column)
+        same = (
+            old
+            for old in self._found
+            if is_plain
+            and old.kind == new.kind
+            and all(b is None or a == b for a, b in zip(old.column, new.column, strict=True))
+        )
+        found = next(same, new)
+        if found is new:
+            self._found.append(new)
+        if _WIDTH.fullmatch(new.hints[0]):
+            self._widths.append((new.hints[0], found))
+        return found.var
+
+    def solve(self, names: Names) -> dict[Var, Term]:
+        """Names the free parameters, and returns a formula in those for each of the others."""
+        inputs = [(hint, it) for hint, it in self._widths if hint.startswith("in_")][:1]
+        outputs = [(hint, it) for hint, it in self._widths if hint.startswith("out_")][-1:]
+        main = {it: hint for hint, it in (*inputs, *outputs)}
+        if len(main) == 1 and inputs and outputs:
+            main[inputs[0][1]] = "dim" if inputs[0][0].endswith("features") else "channels"
+        formulas, self.free = {}, list(main)
+        for parameter in (it for it in self._found if it not in main):
+            formula = _formula(parameter, self.free)
+            if formula is None:
+                self.free.append(parameter)
+            else:
+                formulas[parameter.var] = formula
+        self.free.sort(key=lambda it: (_default(it) is not None, it not in main))
+        for parameter in sorted(self.free, key=lambda it: it not in main):
+            wanted = main.get(parameter) or _WIDTH.sub(r"hidden_\2", parameter.hints[0])
+            if wanted in names.taken and parameter.member not in ("", wanted):
+                wanted = f"{parameter.member}_{parameter.hints[0].removeprefix('hidden_')}"
+            parameter.var.hint = names.claim(wanted, "setting")
+        return formulas
+
+    @property
+    def defaults(self) -> dict[Var, Term]:
+        return {it.var: default for it in self.free if (default := _default(it)) is not None}
+
+    def constructor(self, name: str, instance: int) -> Tree:
+        """The call that makes one of the instances."""
+        arguments, values, is_positional = [], [], True
+        for position, parameter in enumerate(self.free):
+            default, value = _default(parameter), parameter.column[instance]
+            is_width = parameter.kind in ("size", "kernel_size") and position < _MOST_POSITIONAL
+            is_positional &= is_width and default is None
+            arguments.append(Argument("" if is_positional else parameter.var.hint, default))
+            if isinstance(value, Literal):
+                value = Literal(value.value, parameter.var.hint)
+            values.append(UNUSED if value is None else value)
+        return Tree(Form(name, tuple(arguments)), tuple(values))
+
+
+def _hint(value: Term) -> str:
+    if isinstance(value, Tree) and is_constant(value) and value.children:
+        return _hint(value.children[0])
+    return value.hint if isinstance(value, Literal) else ""
+
+
+def _default(parameter: Parameter) -> Term | None:
+    if parameter.default is not None:
+        return parameter.default
+    return NONE if None in parameter.column or NONE in parameter.column else None
+
+
+def _formula(parameter: Parameter, free: Sequence[Parameter]) -> Term | None:
+    """A simple way to get `parameter` from the `free` ones that holds for every instance."""
+    wanted = parameter.numbers
+    if wanted is None or parameter.kind not in ("size", "padding"):
+        return None
+    kind = "kernel_size" if parameter.kind == "padding" else "size"
+    known = [(it.var, numbers) for it in free if it.kind == kind and (numbers := it.numbers)]
+    row = next(at for at, value in enumerate(wanted) if value is not None)
+    for formula, function, columns in _candidates(known, kind, row, wanted[row] or 0):
+        rows = [row for row in zip(wanted, *columns, strict=True) if row[0] is not None]
+        if all(all(given) and function(*given) == value for value, *given in rows):
+            return formula
+    return None
+
+
+Numbers = list[int | None]
+
+
+def _candidates(
+    known: Sequence[tuple[Var, Numbers]], kind: str, row: int, value: int
+) -> Iterator[tuple[Term, Callable[..., float], list[Numbers]]]:
+    """Formulas that might give `value` in `row`, each with its function and its operands."""
+    for var, numbers in known:
+        given = numbers[row] or 0
+        if kind == "kernel_size":
+            yield expr("{} // 2", var), lambda size: size // 2, [numbers]
+        elif given and 1 < (factor := value // given) <= _LARGEST_FACTOR:
+            yield expr("{} * {}", term(factor), var), factor.__mul__, [numbers]
+        elif value and 1 < (divisor := given // value) <= _LARGEST_FACTOR:
+            yield expr("{} // {}", var, term(divisor)), divisor.__rtruediv__, [numbers]
+    pairs = itertools.product(known, repeat=2) if kind == "size" else ()
+    for (left, lefts), (right, rights) in pairs:
+        yield expr("{} * {}", left, right), operator.mul, [lefts, rights]
+        yield expr("{} // {}", left, right), operator.truediv, [lefts, rights]
+        if len(set(zip(lefts, rights, strict=True))) > 2:
+            yield expr("{} + {}", left, right), operator.add, [lefts, rights]

@@ -1,0 +1,73 @@
+"""What a Paddle port defines for itself where Paddle has no direct spelling, by name."""
+
+import ast
+
+_SOURCE = '''
+def attention(query, key, value, **options):
+    """Attention with the heads ahead of the length. Paddle's own has them behind it."""
+    query, key, value = (x.transpose([0, 2, 1, 3]) for x in (query, key, value))
+    context = F.scaled_dot_product_attention(query, key, value, **options)
+    return context.transpose([0, 2, 1, 3])
+
+
+def masked_attention(query, key, value, mask, **options):
+    """A query that may see no key gives zeros, where Paddle's own gives NaN."""
+    if mask.dtype == paddle.bool:
+        mask = paddle.zeros(mask.shape, query.dtype).masked_fill(~mask, -math.inf)
+    is_blind = (mask == -math.inf).all(axis=-1, keepdim=True)
+    mask = mask.masked_fill(is_blind, 0)
+    context = attention(query, key, value, attn_mask=mask, **options)
+    return context.masked_fill(is_blind, 0)
+
+
+def with_fixed_padding(rows, ids, padding_idx):
+    """Keeps gradients from the padding's row. Paddle's padding_idx would zero it."""
+    return paddle.where((ids == padding_idx).unsqueeze(-1), rows.detach(), rows)
+
+
+class PaddedEmbedding(nn.Embedding):
+    """An embedding whose row for padding is read like any other, but never trained."""
+
+    def __init__(self, num_embeddings, embedding_dim, padding_idx):
+        super().__init__(num_embeddings, embedding_dim)
+        self.fixed_row = padding_idx
+
+    def forward(self, ids):
+        return with_fixed_padding(super().forward(ids), ids, self.fixed_row)
+
+
+def channel_dropout(x, rate, training):
+    """Drops whole channels, whatever the number of axes."""
+    return F.dropout(x, rate, axis=[0, 1], training=training)
+
+
+def fmod(x, y):
+    """The remainder with the sign of x, where % gives it the sign of y."""
+    return paddle.sign(x) * (paddle.abs(x) % paddle.abs(y))
+
+
+def trunc_divide(x, y):
+    """Division that rounds toward zero, where // rounds down."""
+    return paddle.sign(x) * paddle.sign(y) * (paddle.abs(x) // paddle.abs(y))
+
+
+def scatter_rows(x, index, updates, reduce="assign"):
+    """A copy of x in which row index[i] takes in updates[i]."""
+    index = index.clip(0, x.shape[0] - 1).reshape([-1] + [1] * (x.ndim - 1))
+    dtype = "int32" if x.dtype == paddle.bool else x.dtype
+    result = x.astype(dtype).put_along_axis(
+        index.expand(updates.shape), updates.astype(dtype), 0, reduce, broadcast=False
+    )
+    return result.astype(x.dtype)
+
+
+def freeze(layer):
+    for parameter in layer.parameters():
+        parameter.trainable = False
+'''
+
+HELPERS = {
+    definition.name: ast.get_source_segment(_SOURCE, definition) or ""
+    for definition in ast.parse(_SOURCE).body
+    if isinstance(definition, ast.FunctionDef | ast.ClassDef)
+}
