@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -15,8 +16,10 @@ INTERCEPT_REMEDY = (
     "Keep the layer whole with trace(..., intercept=[TheLayer]) "
     "and pass converters={TheLayer: ...}."
 )
-RANDOM_REMEDY = "Call .eval() on the model, or draw the numbers outside it and pass them in."
+RANDOM_REMEDY = "Call .eval() on the model, or draw the numbers beforehand and pass them in."
 EVAL_REMEDY = "Call .eval() on the model, then trace it again."
+OPERANDS_REMEDY = "Check the shapes and dtypes of the inputs, and cast them to those of the model."
+_CALL_EVAL = re.compile(r"Call \.eval\(\) on the model, (?:or|and) (.)")
 
 
 class CrossfxError(Exception):
@@ -32,7 +35,8 @@ class TraceError(CrossfxError):
 
     @classmethod
     def at(cls, cause: str, remedy: str, module_path: str, source: Source | None) -> TraceError:
-        return cls(f"{cause}\n  {describe_place(module_path, source)}\n{remedy}")
+        place = describe_place(module_path, source)
+        return cls(f"{cause}\n  {place}\n{remedy_at(module_path, remedy)}")
 
 
 class GraphError(CrossfxError):
@@ -98,8 +102,25 @@ class UnsupportedOpError(CrossfxError):
         count = len(self.refusals)
         heading = "1 operation has" if count == 1 else f"{count} operations have"
         table = tabulate(rows, tablefmt="plain", disable_numparse=True).splitlines()
-        remedies = dict.fromkeys(refusal.remedy for refusal in self.refusals)
+        remedies = dict.fromkeys(remedy_at(one.module_path, one.remedy) for one in self.refusals)
         return "\n".join([f"{heading} no lowering", *(f"  {row}" for row in table), *remedies])
+
+
+def remedy_at(module_path: str, remedy: str) -> str:
+    """The model itself cannot be intercepted, so at its top level a function takes that part."""
+    if module_path:
+        return remedy
+    remedy = remedy.replace("the layer whole", "that code whole, as a function of its own,")
+    return remedy.replace("TheLayer", "the_function")
+
+
+def remedy_in_eval_mode(remedy: str) -> str:
+    """For a place that ``.eval()`` does not reach, or has reached already."""
+    if remedy == EVAL_REMEDY:
+        return (
+            "This call trains in eval mode too. Pass it training=False, or training=self.training."
+        )
+    return _CALL_EVAL.sub(lambda match: match[1].upper(), remedy)
 
 
 def describe_place(module_path: str, source: Source | None) -> str:

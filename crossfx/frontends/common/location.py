@@ -12,6 +12,7 @@ from typing import NoReturn
 import attrs
 
 from crossfx.errors import CrossfxError, ShapeError, TraceError, describe_place
+from crossfx.frontends.common.interrupts import check_interrupts
 from crossfx.ir.node import Node
 from crossfx.ir.source import Frame, Source, find_source, is_internal, source_at
 
@@ -53,6 +54,7 @@ class TraceLocation:
 
     @contextlib.contextmanager
     def inside(self, module_path: str) -> Iterator[None]:
+        check_interrupts()
         outer, self.module_path = self.module_path, module_path
         try:
             yield
@@ -92,20 +94,20 @@ class TraceLocation:
         try:
             yield
         except ShapeError as error:
-            raise ShapeError(f"{error}\n  {self._of_failure(error)}") from error
+            raise ShapeError(f"{error}\n  {describe_place(*self._of_failure(error))}") from error
         except (CrossfxError, Warning):
             raise
         except Exception as error:
             if self.refusal is not None:
                 raise self.refusal from None
             cause = f"the model raised {type(error).__name__}: {error}"
-            raise TraceError(f"{cause}\n  {self._of_failure(error)}\n{remedy}") from error
+            raise TraceError.at(cause, remedy, *self._of_failure(error)) from error
         finally:
             _current.reset(token)
         if self.refusal is not None:
             raise self.refusal
 
-    def _of_failure(self, error: Exception) -> str:
+    def _of_failure(self, error: Exception) -> tuple[str, Source | None]:
         """Where in the model an exception was raised."""
         lines = [
             source_at(frame.f_code.co_filename, line)
@@ -115,4 +117,4 @@ class TraceLocation:
             line for line in lines if not (is_internal(line.file) or self.is_framework(line.file))
         ]
         module_path = self._failure[1] if self._failure and self._failure[0] is error else ""
-        return describe_place(module_path, own[-1] if own else self.replayed)
+        return module_path, own[-1] if own else self.replayed

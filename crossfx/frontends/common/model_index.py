@@ -14,7 +14,8 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from crossfx.frontends.common.randomness import GLOBAL_GENERATORS
+from crossfx.frontends.common.interrupts import deferring_interrupts
+from crossfx.frontends.common.randomness import generator_state
 from crossfx.frontends.common.reachability import reachable_functions, variables
 from crossfx.frontends.common.state import Snapshot
 from crossfx.ir.canonical.graph import Role
@@ -56,6 +57,9 @@ class ModelIndex(abc.ABC):
             is_member = isinstance(value, self.layer_type) or self.is_tensor(value)
             if is_member and self.path_of(value) is None:
                 self.add(name, value)
+        if self.root is not owner:
+            # A function has no mode of its own.
+            self.root.training = any(layer.training for path, layer in self.layers if path)
 
     @staticmethod
     @abc.abstractmethod
@@ -182,17 +186,17 @@ class ModelIndex(abc.ABC):
     @contextlib.contextmanager
     def preserved(self) -> Iterator[Snapshot]:
         """Undo what the block does to the model. The snapshot covers layers added in it too."""
-        self._snapshots.append(self.snapshot())
-        try:
-            yield self._snapshots[-1]
-        finally:
-            self._snapshots.pop().restore()
+        with deferring_interrupts(self.is_users_file):
+            self._snapshots.append(self.snapshot())
+            try:
+                yield self._snapshots[-1]
+            finally:
+                self._snapshots.pop().restore()
 
     @contextlib.contextmanager
     def preserving_data(self) -> Iterator[None]:
         """What a run on real tensors needs besides: it may update buffers and draw numbers."""
-        generators = Snapshot(())
-        generators.include("", GLOBAL_GENERATORS)
+        generators = generator_state()
         kept = [named.tensor for named in self.tensors if named.role != "parameter"]
         copies = [(t, array.copy()) for t in kept if (array := self.array_of(t)) is not None]
         try:

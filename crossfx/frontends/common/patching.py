@@ -24,7 +24,7 @@ Function: TypeAlias = Callable[..., Any]
 MISSING = object()
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Patch:
     """``wrap(original)`` in place of an attribute of `owner`, or of an entry if that is a dict.
 
@@ -34,6 +34,13 @@ class Patch:
     owner: object
     name: str
     wrap: Function
+    _last: tuple[object, object] | None = attrs.field(default=None, init=False)
+
+    def wrapped(self, original: object) -> object:
+        """Remembered, since a trace of Paddle takes the same few thousand patches each time."""
+        if self._last is None or self._last[0] is not original:
+            self._last = original, self.wrap(original)
+        return self._last[1]
 
 
 class Patches:
@@ -41,7 +48,7 @@ class Patches:
 
     def __init__(self, patches: Iterable[Patch] = ()) -> None:
         self._initial = patches
-        self._held: list[tuple[_Slot, Function]] = []
+        self._held: list[Patch] = []
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as undo:
@@ -53,21 +60,20 @@ class Patches:
     def __exit__(self, *exception: object) -> None:
         with _lock:
             while self._held:
-                slot, wrap = self._held.pop()
-                slot.count(wrap, -1)
+                _update(self._held.pop(), list.remove)
 
     def add(self, patches: Iterable[Patch]) -> None:
         with _lock:
             for patch in patches:
-                slot = _slots.get((id(patch.owner), patch.name)) or _Slot(patch.owner, patch.name)
-                slot.count(patch.wrap, +1)
-                self._held.append((slot, patch.wrap))
+                _update(patch, list.append)
+                self._held.append(patch)
 
 
 def unpatched(owner: object, name: str) -> Any:
     """An attribute of `owner`'s own, or an entry, as it is without patches. May be `MISSING`."""
-    value, slot = _read(owner, name), _slots.get((id(owner), name))
-    return slot.original if slot and value is slot.installed else value
+    value = _read(owner, name)
+    original, installed, _ = _slots.get((id(owner), name)) or (value, value, ())
+    return original if value is installed else value
 
 
 class Router(Generic[H]):
@@ -151,32 +157,19 @@ def _stub(cell_count: int, is_generator: bool) -> CodeType:
     return namespace["enclose"](*range(cell_count)).__code__
 
 
-class _Slot:
-    """One patched attribute, with the number of holders of each of its wraps."""
-
-    def __init__(self, owner: object, name: str) -> None:
-        self.owner, self.name = owner, name
-        self.original = self.installed = MISSING
-        self.holders: dict[Function, int] = {}
-        _slots[id(owner), name] = self
-
-    def count(self, wrap: Function, change: int) -> None:
-        before = self.holders.get(wrap, 0)
-        self.holders[wrap] = before + change
-        if before and before + change:
-            return
-        if before:
-            del self.holders[wrap]
-        found = _read(self.owner, self.name)
-        # What other code has assigned in the meantime is the new original.
-        value = self.original = self.original if found is self.installed else found
-        for held in self.holders:
-            value = held(value)
-        self.installed = value
-        if value is not found:
-            write(self.owner, self.name, value)
-        if not self.holders:
-            del _slots[id(self.owner), self.name]
+def _update(patch: Patch, change: Callable[[list[Patch], Patch], None]) -> None:
+    owner, name = patch.owner, patch.name
+    found = _read(owner, name)
+    original, installed, held = _slots.pop((id(owner), name), None) or (found, found, [])
+    change(held, patch)
+    # What other code has assigned in the meantime is the new original.
+    value = original = original if found is installed else found
+    for one in {other.wrap: other for other in held}.values() if held[1:] else held:
+        value = one.wrapped(value)
+    if value is not found:
+        write(owner, name, value)
+    if held:
+        _slots[id(owner), name] = original, value, held
 
 
 def _read(owner: object, name: str) -> object:
@@ -198,7 +191,8 @@ def write(owner: object, name: str, value: object) -> None:
         owner[name] = value
 
 
-_slots: dict[tuple[int, str], _Slot] = {}
+# For each patched attribute: the original, what is installed, and a patch for each of its holders.
+_slots: dict[tuple[int, str], tuple[object, object, list[Patch]]] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     # A child must not inherit the lock from a thread that it does not have.

@@ -6,28 +6,30 @@ rewinding and other threads keep their numbers.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import random
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from crossfx.errors import TraceError
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.patching import Function, Patch, Router, unpatched
+from crossfx.frontends.common.state import Snapshot
 from crossfx.ir.source import is_internal
 
-T = TypeVar("T")
-
-RANDOM_REMEDY = "Draw it before the call and pass it in as a tensor, or only draw it in training."
-GLOBAL_GENERATORS = {"random": vars(random)["_inst"], "numpy.random": np.random.mtrand._rand}
+_REMEDY = "Draw it before the call and pass it in as a tensor, or only draw it in training."
+_GLOBAL_GENERATORS = {"random": vars(random)["_inst"], "numpy.random": np.random.mtrand._rand}
 _SEEDING = ("seed", "setstate", "set_state")
 
 
 def generator_patches(router: Router[Any]) -> Iterator[Patch]:
-    for name, generator in GLOBAL_GENERATORS.items():
+    for name, generator in _GLOBAL_GENERATORS.items():
         module = sys.modules[name]
         for member in list(vars(module)):
             is_draw = getattr(unpatched(module, member), "__self__", None) is generator
@@ -39,6 +41,31 @@ def generator_patches(router: Router[Any]) -> Iterator[Patch]:
     yield router.patch(np.random.bit_generator, "randbits", _draw)
     yield router.patch(random, "_urandom", _draw)
     yield router.patch(random.Random, "seed", _seed)
+
+
+def generator_state() -> Snapshot:
+    snapshot = Snapshot(())
+    snapshot.include("", _GLOBAL_GENERATORS)
+    return snapshot
+
+
+@contextlib.contextmanager
+def refusing_unseen_draws(earlier: Snapshot) -> Iterator[None]:
+    """For draws that get past the patches, as SciPy's do. The generators go back to `earlier`.
+
+    Such a draw shows only in the generator's state, so with other threads it could be theirs.
+    """
+    state, is_alone = generator_state(), threading.active_count() == 1
+    try:
+        yield
+    finally:
+        if is_alone and threading.active_count() == 1 and (changes := state.changes()):
+            earlier.restore()
+            raise TraceError(draws_from(changes[0].path))
+
+
+def draws_from(path: str) -> str:
+    return f"the model draws from the generator {path}, which a trace would freeze. {_REMEDY}"
 
 
 def ignore(*args: object, **kwargs: object) -> None:
@@ -58,7 +85,7 @@ def _draw(handler: object, original: Function, /, *args: object, **kwargs: objec
     place = TraceLocation.current()
     if place is not None and _is_for_the_model(place):
         cause = "the model draws a random number outside its framework, which a trace would freeze"
-        place.refuse(cause, RANDOM_REMEDY)
+        place.refuse(cause, _REMEDY)
     return original(*args, **kwargs)
 
 
@@ -70,7 +97,3 @@ def _is_for_the_model(place: TraceLocation) -> bool:
     caller = next((file for file in files if not is_internal(file)), "")
     is_incidental = any("importlib" in file or "tempfile" in file for file in files)
     return not is_incidental and not place.is_framework(caller)
-
-
-def without_host_randomness(capture: Callable[[], T], is_framework: object) -> T:
-    return capture()

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from crossfx.errors import UnsupportedOpError, remedy_in_eval_mode
 from crossfx.frontends.common.fingerprint import ancestors, fingerprint
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
@@ -72,7 +73,7 @@ class Canonicalizer(Interpreter, abc.ABC):
         """See `CanonicalGraph.layouts`."""
 
     def canonicalize(self, graph: Graph) -> CanonicalGraph:
-        with self.model.preserved(), self.running():
+        with self.model.preserved(), self._fitting_remedies(), self.running():
             result = self.result_of(self.run(graph, by_placeholder(graph, self.declare())))
             writes, builder = self.writes(), Builder.current()
             builder.graph.layouts = self.layouts()
@@ -130,6 +131,20 @@ class Canonicalizer(Interpreter, abc.ABC):
         result = super().run_region(node, body, operands)
         self._grad_enabled = outer
         return result
+
+    @contextlib.contextmanager
+    def _fitting_remedies(self) -> Iterator[None]:
+        """A rule does not know whether the layer that it refuses is in training mode."""
+        training = {path for path, layer in self.model.layers if layer.training}
+        try:
+            yield
+        except UnsupportedOpError as error:
+            raise UnsupportedOpError(
+                one
+                if one.module_path in training
+                else attrs.evolve(one, remedy=remedy_in_eval_mode(one.remedy))
+                for one in error.refusals
+            ).with_traceback(error.__traceback__) from error.__cause__
 
     def _origin(self, node: Node) -> Origin:
         called = type(self.fetch(node.target)) if node.op == "call_module" else node.target

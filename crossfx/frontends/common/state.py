@@ -9,7 +9,7 @@ import contextlib
 import functools
 import itertools
 import random
-import sys
+import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -18,17 +18,20 @@ import attrs
 import numpy as np
 
 from crossfx.frontends.common.patching import MISSING, unpatched, write
-from crossfx.frontends.common.reachability import names_in
+from crossfx.frontends.common.reachability import PLAIN, file_of, names_in
 from crossfx.ir import nest
 from crossfx.ir.source import is_internal
 
 _DEPTH = 6
 _MOST_ITEMS = 1000
 _LARGEST_ARRAY = 2**16
-_PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes))
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+_DICTS = (dict, collections.OrderedDict)
 _SEQUENCES = (list, set, collections.deque, bytearray, array.array)
-_RECORDS = (types.SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
+_RECORDS = (
+    *(types.SimpleNamespace, argparse.Namespace, threading.local),
+    *(collections.UserDict, collections.UserList, collections.ChainMap),
+)
 # The entries of these go by the path of their layer.
 _TABLES = frozenset(("_parameters", "_buffers", "_modules", "_sub_layers"))
 
@@ -79,13 +82,12 @@ class Snapshot:
         """What a function keeps or shares between calls."""
         self._is_own = False
         code = unpatched(function, "__code__")
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._save(name, cell, 0, ("cell_contents",))
+        self._look_into("", function, 0)
         for part in (vars(function), function.__defaults__, function.__kwdefaults__):
             self._visit(function.__name__, part, 1)
         # An installed library's globals are its registries and lazy imports.
         if "-packages" not in code.co_filename:
-            names = tuple(names_in(code))
+            names = names_in(code)
             self._save("", function.__globals__, 0, names)
             for name in names:
                 module = function.__globals__.get(name)
@@ -112,17 +114,21 @@ class Snapshot:
                 undone += changes
         return undone
 
-    def forget_outside(self, picks: Callable[[object], bool]) -> None:
-        """Leave as they are those holders that it `picks`, unless they are the model's own."""
-        saved = self._saved.items()
-        self._saved = {key: one for key, one in saved if one.is_own or not picks(one.holder)}
+    def keep_outside(self, only_logs: bool) -> None:
+        """Have `restore` leave what is not the model's own, or only the lists there that grew."""
+
+        def is_kept(saved: _Saved) -> bool:
+            is_log = isinstance(saved.holder, list) and len(saved.holder) > len(saved.contents)
+            return not saved.is_own and (is_log or not only_logs)
+
+        self._saved = {key: saved for key, saved in self._saved.items() if not is_kept(saved)}
 
     def is_material(self, change: Change) -> bool:
         """Whether a later call could tell the two values apart, other than by a tensor's data."""
         return change.is_random_draw or self._outline(change.before) != self._outline(change.after)
 
     def _outline(self, value: object, depth: int = 0) -> object:
-        if type(value) in _PLAIN or issubclass(type(value), int | float | np.generic):
+        if type(value) in PLAIN or issubclass(type(value), int | float | np.generic):
             return str(value)
         if isinstance(value, self._opaque) or depth > _DEPTH:
             return "opaque"
@@ -134,7 +140,7 @@ class Snapshot:
 
     def _visit(self, path: str, value: object, depth: int) -> None:
         kind = type(value)
-        if kind not in _PLAIN and depth <= _DEPTH and not issubclass(kind, self._opaque):
+        if kind not in PLAIN and depth <= _DEPTH and not issubclass(kind, self._opaque):
             self._look_into(path, value, depth)
 
     def _look_into(self, path: str, value: Any, depth: int) -> None:
@@ -143,7 +149,7 @@ class Snapshot:
         self._seen[id(value)], kind = value, type(value)
         if issubclass(kind, type):
             for base in value.__mro__[:-1]:
-                if self._is_users(_file_of(base)):
+                if self._is_users(file_of(base)):
                     self._save(base.__name__, base, depth)
         elif issubclass(kind, (dict, *_SEQUENCES, *_GENERATORS)):
             self._save(path, value, depth)
@@ -152,6 +158,11 @@ class Snapshot:
                 self._save(path, value, depth)
         elif issubclass(kind, tuple):
             self._visit_items(path, enumerate(value), depth)
+        elif kind is types.FunctionType:
+            code = unpatched(value, "__code__")
+            if value.__closure__ and self._is_users(code.co_filename):
+                for name, cell in zip(code.co_freevars, value.__closure__, strict=True):
+                    self._save(name, cell, depth, ("cell_contents",))
         elif issubclass(kind, functools.partial):
             self._visit(path, (value.func, value.args, value.keywords), depth)
         elif kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
@@ -171,12 +182,14 @@ class Snapshot:
         if key not in self._saved:
             contents = _contents(holder, names)
             self._saved[key] = _Saved(path, holder, contents, self._is_own, names)
+            if isinstance(holder, type):
+                contents = {name: item for name, item in contents.items() if not callable(item)}
             if isinstance(contents, dict | list) and contents:
                 self._visit_items(path, _items(contents), depth)
 
     def _visit_items(self, path: str, items: Iterable[tuple[object, object]], depth: int) -> None:
         for key, item in itertools.islice(items, _MOST_ITEMS):
-            if type(item) not in _PLAIN:
+            if type(item) not in PLAIN:
                 is_table = type(key) is str and key in _TABLES
                 self._visit(
                     path if is_table else _join(path, key), item, 0 if is_table else depth + 1
@@ -199,6 +212,8 @@ def _contents(holder: Any, names: tuple[str, ...] | None) -> Any:
 
 
 def _changes(saved: _Saved) -> list[Change]:
+    if type(saved.holder) in _DICTS and not (saved.contents or saved.holder):
+        return []  # Each layer has a dozen empty tables of hooks.
     before, after = saved.contents, _contents(saved.holder, saved.names)
     if isinstance(saved.holder, _GENERATORS):
         is_same = _text_of(before) == _text_of(after)
@@ -258,15 +273,8 @@ def _attributes(value: object) -> dict[str, object]:
 @functools.lru_cache(maxsize=4096)
 def _is_open(kind: type) -> bool:
     """Whether instances are plain data. Python's loggers, queues and locks are not to be undone."""
-    is_data = not is_internal(_file_of(kind)) and not issubclass(kind, types.ModuleType)
+    is_data = not is_internal(file_of(kind)) and not issubclass(kind, types.ModuleType)
     return is_data or issubclass(kind, _RECORDS)
-
-
-def _file_of(cls: type) -> str:
-    name = str(getattr(cls, "__module__", "builtins"))
-    if name.partition(".")[0] in sys.stdlib_module_names:
-        return "<frozen>"
-    return getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -277,7 +285,7 @@ def _slots_of(kind: type) -> tuple[str, ...]:
 
 
 def _join(path: str, key: object) -> str:
-    name = key if type(key) is str else repr(key) if type(key) in _PLAIN else type(key).__name__
+    name = key if type(key) is str else repr(key) if type(key) in PLAIN else type(key).__name__
     return path if name == "cell_contents" else f"{path}.{name}" if path else name
 
 

@@ -18,13 +18,21 @@ import attrs
 
 from crossfx.errors import CrossfxError, CrossfxWarning, TraceError
 from crossfx.frontends.common.fingerprint import fingerprint
+from crossfx.frontends.common.interrupts import deferring_interrupts
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.no_inputs import is_number
 from crossfx.frontends.common.patching import Patches, Router
 from crossfx.frontends.common.protocol import Inputs
-from crossfx.frontends.common.randomness import generator_patches, ignore
+from crossfx.frontends.common.randomness import (
+    draws_from,
+    generator_patches,
+    generator_state,
+    ignore,
+    refusing_unseen_draws,
+)
 from crossfx.frontends.common.replay import Canonicalizer, next_call
+from crossfx.frontends.common.scalars.faces import SymbolicNumber
 from crossfx.frontends.common.state import Change, Snapshot
 from crossfx.frontends.common.writer import Writer
 from crossfx.ir import nest
@@ -100,6 +108,7 @@ def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
     """Without inputs, each of the given parameters becomes a placeholder."""
     model, writer = recorder.model, recorder.writer
     known = inputs if isinstance(inputs, Inputs) else None
+    generators = generator_state()
     with model.preserved() as before:
         with recorder.recording(), Patches(generator_patches(recorder.router)):
             first = _record_call(recorder, inputs)
@@ -109,8 +118,10 @@ def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
             changes = before.changes()
             after_first = model.snapshot() if changes else before
             marker = writer.add("call_function", next_call)
-            with quietly():
+            with quietly(), refusing_unseen_draws(generators):
                 later, unsettled = _later_calls(recorder, inputs, after_first, changes)
+        # Traced at one size, the calls cannot show what a size does to a call at another.
+        unsettled += [change for change in changes if nest.leaves(change.after, SymbolicNumber)]
         if all(call.fingerprint == first.fingerprint for call in later):
             writer.erase_from(marker)
             graph = writer.finish(first.result)
@@ -122,7 +133,7 @@ def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
             writer.erase_from(marker)
         # What the model does to its surroundings, such as a hook's log, is done once.
         after_first.restore()
-        before.forget_outside(lambda holder: not unsettled or isinstance(holder, list))
+        before.keep_outside(only_logs=bool(unsettled))
     model.external = external
     for path in dict.fromkeys(change.path for change in unsettled):
         _warn(f"the model changes {path} as it runs, and the graph does not")
@@ -135,8 +146,8 @@ def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """Keep this thread from printing and warning again what it has in an earlier call."""
-    outlets = [(warnings, "warn"), (builtins, "print")]
-    with Patches(_QUIET.patch(*outlet, ignore) for outlet in outlets), _QUIET.handled_by(True):
+    outlets = [_QUIET.patch(warnings, "warn", ignore), _QUIET.patch(builtins, "print", ignore)]
+    with deferring_interrupts(), Patches(outlets), _QUIET.handled_by(True):
         yield
 
 
@@ -181,10 +192,7 @@ def _later_calls(
     """Calls until one leaves the state as it found it, and what the last one still changed."""
     calls: list[_Call] = []
     for change in filter(lambda change: change.is_random_draw, changes):
-        raise TraceError(
-            f"the model draws from the generator {change.path}, which a trace would freeze. "
-            "Draw the numbers before the call and pass them in as a tensor."
-        )
+        raise TraceError(draws_from(change.path))
     while True:
         try:
             calls.append(_record_call(recorder, inputs))

@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from crossfx.frontends.common.interrupts import check_interrupts
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.ir import nest
@@ -64,6 +65,7 @@ class Writer:
         **facts: Any,
     ) -> Node:
         """An `optional` node stays only if it comes to be used."""
+        check_interrupts()
         if op == "call_module":
             count = self._model.parameter_count(self._model.fetch(target))
             facts |= {"module_path": target, "parameter_count": count}

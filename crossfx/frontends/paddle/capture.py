@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from crossfx.frontends.common.capture import TraceCapture
 from crossfx.frontends.common.guards import admit_size_one
 from crossfx.frontends.common.no_inputs import with_placeholders
@@ -20,10 +22,7 @@ class PaddleCapture(TraceCapture):
     def __init__(
         self, framework: Framework, model: object, inputs: Inputs | None, interception: Interception
     ) -> None:
-        def tracing(given: Inputs | Parameters) -> Trace:
-            known = given if isinstance(given, Inputs) else None
-            return record(Recorder(PaddleModel(model), known, interception), given)
-
+        tracing = functools.partial(_trace, model, interception)
         if inputs is None:
             trace = with_placeholders(framework.signature(model), tracing)
         else:
@@ -38,3 +37,8 @@ class PaddleCapture(TraceCapture):
         name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
         has_output = len(node.args) > 1 or node.kwargs.get("output") is not None
         return name in ("set_value", "increment", "contiguous") or (name == "assign" and has_output)
+
+
+def _trace(model: object, interception: Interception, given: Inputs | Parameters) -> Trace:
+    known = given if isinstance(given, Inputs) else None
+    return record(Recorder(PaddleModel(model), known, interception), given)

@@ -129,7 +129,7 @@ def entry_points(functions: Iterable[Function]) -> Iterator[Patch]:
     for name in list(vars(paddle.Tensor)):
         is_method = isinstance(tensor_member(name), FunctionType | MethodDescriptorType)
         if is_method and name not in _INTROSPECTION:
-            yield ROUTER.patch(paddle.Tensor, name, _call_method, name)
+            yield _method_patch(name)
 
 
 def kept_builtins(function: Any, covered: set[int]) -> Iterator[Patch]:
@@ -171,6 +171,11 @@ def _discovered_patches() -> list[Patch]:
         ROUTER.patch(StaticFunction, "__call__", _call_unconverted),
         ROUTER.patch(LayerHelperBase, "create_parameter", _refuse_new_parameter),
     ]
+
+
+@functools.cache
+def _method_patch(name: str) -> Patch:
+    return ROUTER.patch(paddle.Tensor, name, _call_method, name)
 
 
 def _call_function(handler: Handler, eager: Function, f: Function, /, *args: Any, **kw: Any) -> Any:
