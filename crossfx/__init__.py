@@ -10,6 +10,7 @@ from crossfx.ir.graph import Graph
 from crossfx.ir.interception import where
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
+from crossfx.porting import Ported, port
 
 __all__ = [
     "Compiled",
@@ -19,12 +20,14 @@ __all__ = [
     "Graph",
     "Interpreter",
     "Node",
+    "Ported",
     "Report",
     "TensorSpec",
     "Traced",
     "compare",
     "compile",
     "load",
+    "port",
     "replace_pattern",
     "to_relax",
     "trace",
