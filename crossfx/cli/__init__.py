@@ -21,6 +21,7 @@ COMMANDS = {
     "trace": "print a model's graph, or save it",
     "compile": "compile a model with TVM, check it against eager, and export it",
     "compare": "find where a model and its port differ, and why",
+    "port": "write a model as source code in Torch or Paddle, and check it against the original",
     "run": "run a model, and write its outputs to an .npz file",
     "ops": "list the operations that are supported",
 }

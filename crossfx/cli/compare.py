@@ -121,7 +121,7 @@ def _compare(arguments: argparse.Namespace) -> Report:
         progress=arguments.progress,
         right_inputs=right_inputs,
         outputs=_parse_outputs(arguments.outputs),
-        ignore=[import_object(rule) if ":" in rule else rule for rule in arguments.ignore],
+        ignore=arguments.ignore,
     )
     if arguments.json != "-":
         print(report)

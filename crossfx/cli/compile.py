@@ -84,8 +84,8 @@ def _check(compiled: Compiled, args: Arguments, kwargs: Keywords) -> bool:
         print(f"the compiled model differs from {result.oracle}:", file=sys.stderr)
         print(result.difference, file=sys.stderr)
         return False
-    error = f"{result.largest_error:.1e}"
-    print(f"matches {result.oracle} on a fresh input, to {error} of the largest value")
+    share = f"{result.largest_error:.1e}"
+    print(f"matches {result.oracle} on a fresh input, to {share} of the largest value")
     if result.is_all_zeros:
         print("warning: the output is all zeros, so that proves little", file=sys.stderr)
     return True

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+import zipfile
 
 import numpy as np
 from tabulate import tabulate
@@ -79,6 +80,10 @@ def _save(outputs: dict[str, np.ndarray], path: str) -> None:
     }
     with replacing(path) as draft, draft.open("wb") as file:
         if is_single:
-            np.save(file, *arrays.values(), allow_pickle=False)
+            np.save(file, next(iter(arrays.values())))
         else:
-            np.savez(file, **arrays)
+            # Not numpy.savez, whose own keywords, such as file, an output may be named after.
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                        np.save(entry, array)

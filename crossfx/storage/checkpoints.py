@@ -31,7 +31,7 @@ Arrays = dict[str, np.ndarray]
 def load_checkpoint(model: object, path: str) -> None:
     """Keys that the model lacks are a warning. After any error the model is as it was."""
     framework = frameworks.of_model(model)
-    state_dict = getattr(model, "state_dict", dict)()
+    state_dict = model.state_dict() if hasattr(model, "state_dict") else {}
     wanted = {name: x for name, x in state_dict.items() if framework.is_tensor(x)}
     if not wanted:
         raise InputError(f"the model has no weights to load {path} into. Name a module or layer.")

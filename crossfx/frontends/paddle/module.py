@@ -167,7 +167,7 @@ class GraphLayer(Numbered, paddle.nn.Layer):
         return {**state, "_original_funcs": {}}
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._load(self._program())
 
     def _program(self) -> _Program:
@@ -175,9 +175,9 @@ class GraphLayer(Numbered, paddle.nn.Layer):
 
     def _load(self, program: _Program) -> None:
         forward = program.code.starting_with("check_if_static", _check_if_static).compile()
-        vars(self).update({_PROGRAM: program, "<forward>": forward})
+        self.__dict__.update({_PROGRAM: program, "<forward>": forward})
         if "code" not in self._sub_layers | self._parameters | self._buffers:
-            vars(self)["code"] = program.code.source
+            self.__dict__["code"] = program.code.source
 
     def _describer(self) -> Callable[[object], TensorSpec | None]:
         takes_any_size = self._program().takes_any_size

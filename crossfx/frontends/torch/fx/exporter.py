@@ -81,7 +81,7 @@ class _Exporter:
         """With the root's own tables, so that it sees a layer that is replaced there."""
         body = TracedGraphModule(nn.Module(), fx.Graph())
         for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
-            vars(body)[table] = vars(self._root)[table]
+            body.__dict__[table] = vars(self._root)[table]
         return _Exporter(body, self._root).export(graph, {})
 
     def _argument(self, value: Nest) -> Nest:
