@@ -19,7 +19,7 @@ from crossfx.storage.graph_codec import decode_graph, encode_graph
 from crossfx.storage.values import dump_json, parse_json
 
 FORMAT = "crossfx.graph"
-VERSION = 1
+VERSION = 2
 _RESERVED_NAME = "__metadata__"
 
 

@@ -66,17 +66,20 @@ def test_inputs_of_any_layout(doubler):
         assert_same(doubler.run([x])[0], (x * 2).astype("float32"))
 
 
-def test_results_share_memory_with_nothing():
+@pytest.mark.parametrize("repeats", [1, 2**14])
+def test_results_share_memory_with_nothing(repeats):
+    values = np.tile(X, repeats)
+
     def aliases(x):
         y = x + 1
-        return [x, ops.flatten(x), y, y, parameter("weight", X.copy())]
+        return [x, ops.flatten(x), y, y, ops.flatten(y), parameter("weight", values.copy())]
 
-    executable, x = build(graph_of(aliases, X)), aligned(X)
+    executable, x = build(graph_of(aliases, values)), aligned(values)
     first = executable.run([x])
     for result in first:
         assert not any(np.shares_memory(result, y) for y in (x, *first) if y is not result)
         result[...] = 7
-    assert_same(executable.run([x])[-1], X)
+    assert_same(executable.run([x])[-1], values)
     assert all((result == 7).all() for result in first)
 
 

@@ -18,12 +18,15 @@ from crossfx.backends.relax.requirements import Requirements
 from crossfx.errors import CrossfxError, InputError
 
 _PROFILED_RUNS = 3
+# In bytes. A smaller result is copied, since it may lie in a large block that it would keep alive.
+_WORTH_KEEPING = 2**16
 
 
 class Executable:
     """Runs ``main(*inputs, *weights)``, whose results are the outputs and then a flag per check.
 
     It may be called from several threads at once: each call has a virtual machine to itself.
+    Code that `embeds_tensors`, as a converter's may, could return one, so its results are copied.
     """
 
     def __init__(
@@ -34,6 +37,7 @@ class Executable:
         requirements: Requirements,
         thread_count: int,
         sites: Sequence[Site] = (),
+        embeds_tensors: bool = True,
     ) -> None:
         self.threads = thread_count
         self._code = code
@@ -41,6 +45,7 @@ class Executable:
         self._checks = list(checks)
         self._requirements = requirements
         self._sites = sites
+        self._embeds_tensors = embeds_tensors
         self._idle: list[_Session] = []
         self._last_shapes: list[tuple[int, ...]] | None = None
         weakref.finalize(self, _release_pooled_memory).atexit = False
@@ -76,6 +81,7 @@ class Executable:
         return {
             "layout": attrs.asdict(layout),
             "checks": self._checks,
+            "embeds_tensors": self._embeds_tensors,
             "requirements": attrs.asdict(self._requirements),
         }
 
@@ -84,7 +90,9 @@ class Executable:
         with thread_pool.fork_guard:
             machine = VirtualMachine(self._code.runnable, device)
             machine.save_function("main", "main_with_weights", *self._weights)
-            return _Session(machine, machine["main_with_weights"], device)
+            main = machine["main_with_weights"]
+        kept = frozenset(weight.data_ptr() for weight in self._weights)
+        return _Session(machine, main, device, None if self._embeds_tensors else kept)
 
     def _run(self, session: _Session, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         shapes = [array.shape for array in arrays]
@@ -117,21 +125,31 @@ def load_library(
     requirements.check_processor()
     with thread_pool.fork_guard:
         code, weights = library.read(path, library.FileLayout(**description["layout"]))
+    checks, embeds_tensors = description["checks"], description.get("embeds_tensors", True)
     return Executable(
-        code, weights, description["checks"], requirements, thread_pool.resolve(threads)
+        code, weights, checks, requirements, thread_pool.resolve(threads), (), embeds_tensors
     )
 
 
 @attrs.frozen
 class _Session:
+    """A virtual machine. `kept` has the address of each tensor that outlives a call, if known."""
+
     machine: VirtualMachine
-    main: Callable[..., Any]
+    main: Callable[..., Sequence[tvm.runtime.Tensor]]
     device: tvm.runtime.Device
+    kept: frozenset[int] | None
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        results = self.main(*[tensors.borrow(array, self.device) for array in arrays])
-        # Copies, since a result may be an input, a weight or another result.
-        return list(map(tensors.to_array, results))
+        inputs = [tensors.borrow(array, self.device) for array in arrays]
+        outputs, taken = [], {tensor.data_ptr() for tensor in inputs}
+        for result in self.main(*inputs):
+            array, address = tensors.to_array(result), result.data_ptr()
+            # A result may be an input, a weight or another result. A view starts where they do.
+            is_fresh = self.kept is not None and address not in self.kept and address not in taken
+            outputs.append(array if is_fresh and array.nbytes >= _WORTH_KEEPING else array.copy())
+            taken.add(address)
+        return outputs
 
 
 def _release_pooled_memory() -> None:

@@ -35,10 +35,10 @@ def borrow(array: np.ndarray, device: Device = CPU) -> Tensor:
 
 
 def to_array(tensor: Tensor) -> np.ndarray:
-    """A copy."""
+    """It shares the tensor's memory if it can."""
     if tensor.device != CPU or tensor.dtype == "bfloat16" or 0 in tensor.shape:
         return tensor.numpy()
-    return np.from_dlpack(tensor).copy()
+    return np.from_dlpack(tensor)
 
 
 def _suits_dlpack(array: np.ndarray, device: Device) -> bool:
