@@ -8,7 +8,7 @@ are zero and its state stands still. Each returns the outputs, and then the last
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import composite, in_float32
@@ -100,7 +100,6 @@ def stack_layers(
     weights: Sequence[Sequence[Value | None]],
     directions: int,
     dropout: float = 0,
-    **attributes: Any,
 ) -> tuple[Value, ...]:
     """Stacked, and perhaps bidirectional, layers of `op`.
 
@@ -113,7 +112,7 @@ def stack_layers(
         x = maybe_dropout(x, dropout) if first else x
         for index in range(first, first + directions):
             initial = [sh.select(state, 0, index) for state in states]
-            output, *final = op(x, *initial, *weights[index], reverse=index > first, **attributes)
+            output, *final = op(x, *initial, *weights[index], reverse=index > first)
             outputs.append(output)
             finals.append(final)
         x = sh.concat(outputs, axis=-1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import paddle.nn.functional as F
 
@@ -11,6 +10,7 @@ from crossfx.errors import EVAL_REMEDY, Unsupported
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
+    Number,
     along_axis,
     as_float,
     axis_of,
@@ -184,11 +184,11 @@ def log_softmax(x: Value, axis: int = -1) -> Value:
 
 @KERNELS.rule()
 def dropout(
-    x: Value, _seed_tensor: Any, p: Any, is_test: bool, mode: str, _seed: int, _fix_seed: bool
+    x: Value, _seed_tensor: object, p: Number, is_test: bool, mode: str, _seed: int, _fix_seed: bool
 ) -> Value:
     if not is_test:
         raise Unsupported("it is random in training mode", EVAL_REMEDY)
-    x = x if isinstance(p, Value) else ops.maybe_dropout(x, p)
+    x = ops.maybe_dropout(x, p) if isinstance(p, float | int) else x
     return x if mode == "upscale_in_train" else x * (1 - scalar_for(p, x.dtype))
 
 

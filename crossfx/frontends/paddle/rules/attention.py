@@ -40,8 +40,8 @@ def _attention(
     if mask is not None and mask.dtype not in ("bool", query.dtype):
         return NotImplemented
     scale = as_number(scale) or as_int(query.shape[-1]) ** -0.5
-    heads_first = [ops.swap_axes(x, 1, 2) for x in (query, key, value)]
-    result = ops.attention(*heads_first, mask, scale=float(scale), causal=bool(is_causal))
+    query, key, value = (ops.swap_axes(x, 1, 2) for x in (query, key, value))
+    result = ops.attention(query, key, value, mask, scale=float(scale), causal=bool(is_causal))
     if mask is not None:
         # Paddle gives NaN for a query that sees no key.
         is_seen = mask if mask.dtype == "bool" else mask != -math.inf

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import paddle.nn.functional as F
@@ -15,18 +15,29 @@ from crossfx.frontends.paddle.fake.const_eval import as_dims, as_ints
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
+    Integers,
     channels_first,
 )
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
 from crossfx.ir.dims import Dim, Shape
+from crossfx.ir.ops.conv_pool import Steps
 
 Widths = list[tuple[Dim, Dim]]
 
 
+class _Window(TypedDict):
+    """The attributes that all pools have."""
+
+    kernel: list[Dim]
+    strides: list[Dim]
+    padding: Widths
+    ceil_mode: bool
+
+
 def _widths(
-    sizes: Shape, kernel: Shape, strides: Sequence[dims.Dim], paddings: Any, algorithm: str
+    sizes: Shape, kernel: Shape, strides: Sequence[dims.Dim], paddings: Integers, algorithm: str
 ) -> Widths:
     """`paddings` has one width for each spatial axis, or two."""
     if algorithm == "SAME":
@@ -40,7 +51,7 @@ def _widths(
     return list(zip(*pairs, strict=True))
 
 
-def _steps(steps: Any, rank: int) -> list[int]:
+def _steps(steps: Integers, rank: int) -> list[int]:
     found = as_ints(steps)
     return found * rank if len(found) == 1 else found
 
@@ -51,10 +62,10 @@ def _conv(
     x: Value,
     weight: Value,
     bias: Value | None,
-    stride: Any,
-    padding: Any,
+    stride: Integers,
+    padding: Integers,
     padding_algorithm: str,
-    dilation: Any,
+    dilation: Integers,
     groups: int,
     data_format: str,
 ) -> Value:
@@ -65,13 +76,14 @@ def _conv(
 
     def convolve(x: Value) -> Value:
         widths = _widths(x.shape[2:], kernel, strides, padding, padding_algorithm)
-        geometry = {"strides": strides, "padding": widths, "dilations": dilations}
-        return ops.conv(x, weight, bias, **geometry, groups=groups)
+        return ops.conv(
+            x, weight, bias, strides=strides, padding=widths, dilations=dilations, groups=groups
+        )
 
     return channels_first(x, data_format, convolve)
 
 
-def _parsed_padding(padding: Any, data_format: str, rank: int) -> tuple[list[int], str]:
+def _parsed_padding(padding: object, data_format: str, rank: int) -> tuple[list[int], str]:
     formats = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}.get(rank, ())
     require(data_format in formats, f"{data_format!r} is no format for {rank} spatial axes")
     return paddle_conv._update_padding_nd(padding, data_format.endswith("C"), rank)
@@ -82,9 +94,9 @@ def _functional_conv(
     x: Value,
     weight: Value,
     bias: Value | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
+    stride: Integers,
+    padding: object,
+    dilation: Integers,
     groups: int,
     data_format: str,
 ) -> Value:
@@ -98,10 +110,10 @@ def _functional_conv(
 def conv2d(
     input: Value,
     filter: Value,
-    strides: Any,
-    paddings: Any,
+    strides: Integers,
+    paddings: Integers,
     padding_algorithm: str,
-    dilations: Any,
+    dilations: Integers,
     groups: int,
     data_format: str,
 ) -> Value:
@@ -114,11 +126,11 @@ def conv2d(
 def _conv_with_groups_first(
     input: Value,
     filter: Value,
-    strides: Any,
-    paddings: Any,
+    strides: Integers,
+    paddings: Integers,
     padding_algorithm: str,
     groups: int,
-    dilations: Any,
+    dilations: Integers,
     data_format: str,
 ) -> Value:
     return conv2d(
@@ -130,13 +142,13 @@ def _conv_with_groups_first(
 def conv_transpose(
     x: Value,
     filter: Value,
-    strides: Any,
-    paddings: Any,
-    output_padding: Any,
-    output_size: Any,
+    strides: Integers,
+    paddings: Integers,
+    output_padding: Integers,
+    output_size: Integers,
     padding_algorithm: str,
     groups: int,
-    dilations: Any,
+    dilations: Integers,
     data_format: str,
     bias: Value | None = None,
 ) -> Value:
@@ -154,8 +166,16 @@ def conv_transpose(
             sizes = wanted * rank if len(wanted) == 1 else wanted
             extra = [size - low for size, low in zip(sizes, least, strict=True)]
         require(all(width >= 0 for width in extra), "the output size is too small")
-        geometry = {"strides": strides, "padding": widths, "dilations": dilations}
-        return ops.conv_transpose(x, filter, bias, **geometry, output_padding=extra, groups=groups)
+        return ops.conv_transpose(
+            x,
+            filter,
+            bias,
+            strides=strides,
+            padding=widths,
+            output_padding=extra,
+            dilations=dilations,
+            groups=groups,
+        )
 
     return channels_first(x, data_format, convolve)
 
@@ -165,12 +185,12 @@ def _conv_transpose(
     x: Value,
     weight: Value,
     bias: Value | None,
-    stride: Any,
-    padding: Any,
-    output_padding: Any,
+    stride: Integers,
+    padding: object,
+    output_padding: Integers,
     groups: int,
-    dilation: Any,
-    output_size: Any,
+    dilation: Integers,
+    output_size: Integers,
     data_format: str,
 ) -> Value:
     paddings, algorithm = _parsed_padding(padding, data_format, weight.ndim - 2)
@@ -181,9 +201,9 @@ def _conv_transpose(
 @KERNELS.rule("pool2d", "pool3d")
 def pool(
     x: Value,
-    kernel_size: Any,
-    strides: Any,
-    paddings: Any,
+    kernel_size: Integers,
+    strides: Integers,
+    paddings: Integers,
     ceil_mode: bool,
     exclusive: bool,
     data_format: str,
@@ -209,7 +229,7 @@ def pool(
     return channels_first(x, data_format, apply)
 
 
-def _avg_pool(x: Value, geometry: dict[str, Any], exclusive: bool) -> Value:
+def _avg_pool(x: Value, geometry: _Window, exclusive: bool) -> Value:
     """Unless `exclusive`, Paddle counts as much padding at the end as there is at the start."""
     widths = geometry["padding"]
     if exclusive or all(before == after for before, after in widths):
@@ -218,13 +238,19 @@ def _avg_pool(x: Value, geometry: dict[str, Any], exclusive: bool) -> Value:
         raise Unsupported("ceil_mode with uneven padding that counts", "Pass exclusive=True.")
     counted = [(before, dims.minimum(before, after)) for before, after in widths]
     x = ops.pad(x, widths=[*[(0, 0)] * (x.ndim - len(widths)), *counted])
-    rest = [(0, pair[1] - done[1]) for pair, done in zip(widths, counted, strict=True)]
-    return ops.avg_pool(x, **{**geometry, "padding": rest}, count_include_pad=False)
+    rest: Widths = [(0, pair[1] - done[1]) for pair, done in zip(widths, counted, strict=True)]
+    uncounted: _Window = {**geometry, "padding": rest}
+    return ops.avg_pool(x, **uncounted, count_include_pad=False)
 
 
 def _geometry(
-    x: Value, kernel_size: Any, strides: Any, paddings: Any, algorithm: str, ceil_mode: bool
-) -> dict[str, Any]:
+    x: Value,
+    kernel_size: Integers,
+    strides: Integers,
+    paddings: Integers,
+    algorithm: str,
+    ceil_mode: bool,
+) -> _Window:
     kernel, steps = as_dims(kernel_size), as_dims(strides)
     widths = _widths(x.shape[2:], tuple(kernel), steps, paddings, algorithm)
     for axis, (size, pair, step) in enumerate(zip(x.shape[2:], widths, steps, strict=True)):
@@ -234,12 +260,13 @@ def _geometry(
             kernel[axis] -= overhang
     # Paddle runs a pool over one axis as one over two.
     first = int(x.ndim == 4 and (x.shape[2], kernel[0], widths[0]) == (1, 1, (0, 0)))
-    axes = {"kernel": kernel[first:], "strides": steps[first:], "padding": widths[first:]}
-    return {**axes, "ceil_mode": ceil_mode}
+    return _Window(
+        kernel=kernel[first:], strides=steps[first:], padding=widths[first:], ceil_mode=ceil_mode
+    )
 
 
 def _with_idle_windows(
-    x: Value, pooled: Value, geometry: dict[str, Any], is_undefined: bool, pooling_type: str
+    x: Value, pooled: Value, geometry: _Window, is_undefined: bool, pooling_type: str
 ) -> Value:
     """In ceil_mode Paddle also keeps a last window that lies wholly in the padding."""
     if not geometry["ceil_mode"]:
@@ -260,9 +287,9 @@ def _with_idle_windows(
 @KERNELS.rule("max_pool2d_with_index", "max_pool3d_with_index")
 def max_pool_with_index(
     x: Value,
-    kernel_size: Any,
-    strides: Any,
-    paddings: Any,
+    kernel_size: Integers,
+    strides: Integers,
+    paddings: Integers,
     global_pooling: bool,
     adaptive: bool,
     ceil_mode: bool = False,
@@ -280,7 +307,9 @@ def max_pool_with_index(
 
 
 @KERNELS.rule()
-def unfold(x: Value, kernel_sizes: Any, strides: Any, paddings: Any, dilations: Any) -> Value:
+def unfold(
+    x: Value, kernel_sizes: Steps, strides: Steps, paddings: Steps, dilations: Steps
+) -> Value:
     top, left, bottom, right = paddings
     windows = ops.pool_windows(
         x, kernel_sizes, strides, ((top, bottom), (left, right)), dilations, 0
@@ -291,7 +320,12 @@ def unfold(x: Value, kernel_sizes: Any, strides: Any, paddings: Any, dilations: 
 
 @KERNELS.rule()
 def fold(
-    x: Value, output_sizes: Any, kernel_sizes: Any, strides: Any, paddings: Any, dilations: Any
+    x: Value,
+    output_sizes: Integers,
+    kernel_sizes: Steps,
+    strides: Steps,
+    paddings: Steps,
+    dilations: Steps,
 ) -> Value:
     """Each element is added to the place from which `unfold` would have read it."""
     plane = as_dims(output_sizes)
@@ -312,10 +346,10 @@ def fold(
 def unpool(
     x: Value,
     indices: Value,
-    _ksize: Any,
-    _strides: Any,
-    _padding: Any,
-    output_size: Any,
+    _ksize: object,
+    _strides: object,
+    _padding: object,
+    output_size: Integers,
     data_format: str,
 ) -> Value:
     """Paddle's code has worked out the size of the result."""
@@ -329,9 +363,9 @@ def unpool(
 @KERNELS.rule()
 def lp_pool2d(
     x: Value,
-    kernel_size: Any,
-    strides: Any,
-    paddings: Any,
+    kernel_size: Integers,
+    strides: Integers,
+    paddings: Integers,
     ceil_mode: bool,
     _exclusive: bool,
     data_format: str,

@@ -133,9 +133,16 @@ def deformable_conv(
     groups: int,
     _im2col_step: int,
 ) -> Value:
-    geometry = {"strides": strides, "padding": paddings, "dilations": dilations}
     return ops.deform_conv(
-        x, offset, filter, mask, **geometry, groups=groups, offset_groups=deformable_groups
+        x,
+        offset,
+        filter,
+        mask,
+        strides=strides,
+        padding=paddings,
+        dilations=dilations,
+        groups=groups,
+        offset_groups=deformable_groups,
     )
 
 

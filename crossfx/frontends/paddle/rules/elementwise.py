@@ -18,6 +18,8 @@ from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
     METHODS,
+    DType,
+    Number,
     as_float,
     scalar_for,
 )
@@ -128,7 +130,7 @@ for _name, _pairwise in BINARY.items():
 
 
 @KERNELS.rule()
-def cast(x: Value, dtype: Any) -> Value:
+def cast(x: Value, dtype: DType) -> Value:
     if dtype_name(dtype) not in dtypes.ALL:
         raise Unsupported(f"{dtype_name(dtype)} is not supported")
     return ops.cast(x, dtype=dtype_name(dtype))
@@ -147,7 +149,9 @@ def atan2(x: Value, y: Value) -> Value:
 
 
 @KERNELS.rule()
-def scale(x: Value, scale: Any = 1.0, bias: Any = 0.0, bias_after_scale: bool = True) -> Value:
+def scale(
+    x: Value, scale: Number = 1.0, bias: Number = 0.0, bias_after_scale: bool = True
+) -> Value:
     """An integer tensor truncates both numbers first."""
     factor, offset = scalar_for(scale, x.dtype), scalar_for(bias, x.dtype)
     steps = [(ops.multiply, factor, 1), (ops.add, offset, 0)]
@@ -181,7 +185,7 @@ def round_(x: Value, decimals: int = 0) -> Value:
 
 
 @KERNELS.rule()
-def clip(x: Value, min: Any, max: Any) -> Value:
+def clip(x: Value, min: Number, max: Number) -> Value:
     """Paddle fills in a missing bound with the largest finite number, which clips infinity too."""
     low, high = scalar_for(min, x.dtype), scalar_for(max, x.dtype)
     if isinstance(low, dtypes.Scalar) and isinstance(high, dtypes.Scalar):
@@ -224,7 +228,7 @@ def add_n(inputs: Sequence[Value]) -> Value:
 
 @KERNELS.rule()
 def isclose(
-    x: Value, y: Value, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+    x: Value, y: Value, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
 ) -> Value:
     x, y = (ops.cast(side, dtype="float64") for side in (x, y))
     margin = abs(y) * scalar_for(rtol, "float64") + scalar_for(atol, "float64")
@@ -234,7 +238,7 @@ def isclose(
 
 @KERNELS.rule()
 def allclose(
-    x: Value, y: Value, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+    x: Value, y: Value, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
 ) -> Value:
     return ops.all(isclose(x, y, rtol, atol, equal_nan))
 

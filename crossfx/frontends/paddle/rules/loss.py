@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import paddle.nn.functional as F
@@ -18,6 +18,7 @@ from crossfx.frontends.paddle.rules.table import (
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
+from crossfx.ir.ops.loss import Reduction
 
 
 @KERNELS.rule()
@@ -40,21 +41,28 @@ def cross_entropy_with_softmax(
     if soft_label:
         return probabilities, -ops.sum(label * logs, axes=[axis], keepdims=True)
     target = ops.reshape(label, shape=ops.replaced(input.shape, axis))
-    options = {"axis": axis, "ignore_index": ignore_index, "reduction": "none"}
     if use_softmax:
-        losses = ops.cross_entropy(input, target, **options, floor=SOFTMAX_FLOOR)
+        losses = ops.cross_entropy(
+            input,
+            target,
+            axis=axis,
+            ignore_index=ignore_index,
+            reduction="none",
+            floor=SOFTMAX_FLOOR,
+        )
     else:
-        losses = ops.nll_loss(logs, target, **options)
+        losses = ops.nll_loss(logs, target, axis=axis, ignore_index=ignore_index, reduction="none")
     return probabilities, ops.unsqueeze(losses, axis)
 
 
 @KERNELS.rule()
 def nll_loss(
-    input: Value, label: Value, weight: Value | None, ignore_index: int, reduction: str
+    input: Value, label: Value, weight: Value | None, ignore_index: int, reduction: Reduction
 ) -> tuple[Value, None]:
     """The mean over no targets is 0."""
-    options = {"axis": 1, "ignore_index": ignore_index, "reduction": reduction}
-    loss = ops.nll_loss(input, label, weight, **options)
+    loss = ops.nll_loss(
+        input, label, weight, axis=1, ignore_index=ignore_index, reduction=reduction
+    )
     return ops.where(ops.any(label != ignore_index), loss, 0) if reduction == "mean" else loss, None
 
 
@@ -92,14 +100,19 @@ def huber_loss(input: Value, label: Value, delta: float) -> Value:
 
 
 @KERNELS.rule()
-def kldiv_loss(x: Value, label: Value, reduction: str = "mean", log_target: bool = False) -> Value:
+def kldiv_loss(
+    x: Value,
+    label: Value,
+    reduction: Reduction | Literal["batchmean"] = "mean",
+    log_target: bool = False,
+) -> Value:
     if log_target:
         losses = ops.exp(label) * (label - x)
     else:
         losses = ops.where(label <= 0, 0, label * (ops.log(label) - x))
     if reduction == "batchmean":
         return ops.sum(losses) / (x.shape[0] if x.ndim else 1)
-    return ops.reduce_loss(losses, reduction)  # type: ignore[arg-type]
+    return ops.reduce_loss(losses, reduction)
 
 
 @KERNELS.rule()
@@ -109,7 +122,7 @@ def log_loss(input: Value, label: Value, epsilon: float) -> Value:
 
 @FUNCTIONS.rule(F.gaussian_nll_loss)
 def _gaussian_nll_loss(
-    input: Value, label: Value, variance: Value, full: bool, epsilon: float, reduction: Any
+    input: Value, label: Value, variance: Value, full: bool, epsilon: float, reduction: Reduction
 ) -> Value:
     """Paddle's code branches on whether the variances are positive."""
     require(reduction in ("none", "mean", "sum"), f"{reduction!r} is no reduction")

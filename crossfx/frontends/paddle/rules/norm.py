@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from crossfx.frontends.paddle.fake.const_eval import as_dims
 from crossfx.frontends.paddle.rules.table import (
     KERNELS,
+    Integers,
     axis_of,
     channels_first,
 )
@@ -31,10 +30,10 @@ def batch_norm(
     """The next two results are the running statistics, if they change. The rest serve gradients."""
     axis = 1 if data_format.startswith("NC") else x.ndim - 1
     is_global = use_global_stats or (is_test and not trainable_statistics)
-    statistics = (mean, variance) if is_global else (None, None)
+    centre, spread = (mean, variance) if is_global else (None, None)
     # Paddle's momentum is the share that the running statistics keep.
     share = round(1 - momentum, 7)
-    y = ops.batch_norm(x, *statistics, scale, bias, epsilon=epsilon, axis=axis, momentum=share)
+    y = ops.batch_norm(x, centre, spread, scale, bias, epsilon=epsilon, axis=axis, momentum=share)
     # A layer with use_global_stats=False updates them in eval mode too, but never reads them.
     if is_global or (is_test and mean.node.op == "get_attr"):
         return y, *[None] * 5
@@ -57,7 +56,7 @@ def layer_norm(
 
 @KERNELS.rule()
 def rms_norm(
-    x: Value, scale: Value | None, normalized_shape: Any, epsilon: float
+    x: Value, scale: Value | None, normalized_shape: Integers, epsilon: float
 ) -> tuple[Value, Value]:
     axes = range(-len(as_dims(normalized_shape)), 0)
     wide = ops.cast(x, dtype=dtypes.widened(x.dtype))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
 
 from crossfx.errors import EVAL_REMEDY, Unsupported
 from crossfx.frontends.paddle.rules.table import (
@@ -12,11 +12,11 @@ from crossfx.frontends.paddle.rules.table import (
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 
-_CELLS: dict[str, tuple[Any, dict[str, str]]] = {
-    "LSTM": (ops.lstm, {}),
-    "GRU": (ops.gru, {}),
-    "RNN_TANH": (ops.rnn, {"activation": "tanh"}),
-    "RNN_RELU": (ops.rnn, {"activation": "relu"}),
+_CELLS: dict[str, Callable[..., tuple[Value, ...]]] = {
+    "LSTM": ops.lstm,
+    "GRU": ops.gru,
+    "RNN_TANH": functools.partial(ops.rnn, activation="tanh"),
+    "RNN_RELU": functools.partial(ops.rnn, activation="relu"),
 }
 
 
@@ -26,7 +26,7 @@ def rnn(
     pre_state: Sequence[Value],
     weight_list: Sequence[Value],
     sequence_length: Value | None,
-    _dropout_state_in: Any,
+    _dropout_state_in: object,
     dropout_prob: float,
     is_bidirec: bool,
     _input_size: int,
@@ -44,8 +44,8 @@ def rnn(
         [*matrices[first : first + 2], *biases[first : first + 2], sequence_length]
         for first in range(0, len(matrices), 2)
     ]
-    op, attributes = _CELLS[mode]
-    stacking = 1 + is_bidirec, dropout_prob
-    output, *states = ops.stack_layers(op, x, pre_state, weights, *stacking, **attributes)
+    output, *states = ops.stack_layers(
+        _CELLS[mode], x, pre_state, weights, 1 + is_bidirec, dropout_prob
+    )
     # The second result is the mask of the last dropout, which is empty in eval mode.
     return output, ops.full(shape=(0,) if is_test else output.shape, value=1, dtype="uint8"), states

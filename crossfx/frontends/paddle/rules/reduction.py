@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import paddle
 
@@ -13,6 +12,9 @@ from crossfx.frontends.paddle.fake.const_eval import as_dim, as_ints
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
+    DType,
+    Integer,
+    Integers,
     along_axis,
     as_float,
     axis_of,
@@ -22,14 +24,14 @@ from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.canonical.builder import Value
 
 
-def _axes(x: Value, axis: Any, reduce_all: bool = False) -> list[int] | None:
+def _axes(x: Value, axis: Integers | None, reduce_all: bool = False) -> list[int] | None:
     """No axes means all of them."""
     axes = [] if axis is None or reduce_all else [axis_of(x, each) for each in as_ints(axis)]
     return axes if axes and x.ndim else None
 
 
 def _reduction(op: Callable[..., Value]) -> Callable[..., Value]:
-    def rule(x: Value, axis: Any = None, keepdim: bool = False) -> Value:
+    def rule(x: Value, axis: Integers | None = None, keepdim: bool = False) -> Value:
         return op(x, axes=_axes(x, axis), keepdims=keepdim)
 
     return rule
@@ -42,45 +44,53 @@ KERNELS.rule("any")(_reduction(ops.any))
 
 
 @KERNELS.rule()
-def prod(x: Value, axis: Any, keepdim: bool, reduce_all: bool) -> Value:
+def prod(x: Value, axis: Integers, keepdim: bool, reduce_all: bool) -> Value:
     return ops.prod(x, axes=_axes(x, axis, reduce_all), keepdims=keepdim)
 
 
 @KERNELS.rule()
-def frobenius_norm(x: Value, axis: Any, keep_dim: bool, reduce_all: bool) -> Value:
+def frobenius_norm(x: Value, axis: Integers, keep_dim: bool, reduce_all: bool) -> Value:
     return ops.vector_norm(x, axes=_axes(x, axis, reduce_all), keepdims=keep_dim)
 
 
 @KERNELS.rule()
-def sum_(x: Value, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Value:
+def sum_(
+    x: Value, axis: Integers | None = None, dtype: DType | None = None, keepdim: bool = False
+) -> Value:
     if isinstance(dtype, bool):  # Paddle also takes these two in Torch's order.
-        dtype, keepdim = None if keepdim is False else keepdim, dtype
+        return sum_(x, axis, None if keepdim is False else keepdim, dtype)
     dtype = optional_dtype(dtype, "int64" if x.dtype in ("bool", "int32") else x.dtype)
     reduce = ops.any if dtype == "bool" else ops.sum
     return reduce(ops.cast(x, dtype=dtype), axes=_axes(x, axis), keepdims=keepdim)
 
 
 @KERNELS.rule()
-def logsumexp(x: Value, axis: Any = None, keepdim: bool = False, reduce_all: bool = False) -> Value:
+def logsumexp(
+    x: Value, axis: Integers | None = None, keepdim: bool = False, reduce_all: bool = False
+) -> Value:
     """Paddle subtracts the maximum even when it is infinite, which gives NaN."""
     result = ops.logsumexp(x, axes=_axes(x, axis, reduce_all), keepdims=keepdim)
     return result if x.size == 0 else ops.where(ops.isinf(result), math.nan, result)
 
 
 @KERNELS.rule()
-def nansum(x: Value, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Value:
+def nansum(
+    x: Value, axis: Integers | None = None, dtype: DType | None = None, keepdim: bool = False
+) -> Value:
     return sum_(ops.where(ops.isnan(x), 0, x), axis, dtype, keepdim)
 
 
 @KERNELS.rule("mean", "mean_all")
-def mean(x: Value, axis: Any = None, keepdim: bool = False) -> Value:
+def mean(x: Value, axis: Integers | None = None, keepdim: bool = False) -> Value:
     """The mean of integers is truncated."""
     wide = x if x.dtype in dtypes.FLOATS else ops.cast(x, dtype="float64")
     return ops.cast(ops.mean(wide, axes=_axes(x, axis), keepdims=keepdim), dtype=x.dtype)
 
 
 @FUNCTIONS.rule(paddle.var)
-def _var(x: Value, axis: Any, unbiased: bool | None, keepdim: bool, correction: float) -> Value:
+def _var(
+    x: Value, axis: Integers, unbiased: bool | None, keepdim: bool, correction: float
+) -> Value:
     if x.size == 0 or not x.ndim or (unbiased is not None and correction != 1):
         return NotImplemented
     correction = correction if unbiased is None else int(unbiased)
@@ -105,7 +115,9 @@ def trace(x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
 
 
 def _arg_reduction(op: Callable[..., Value], loser: float) -> Callable[..., Value]:
-    def rule(x: Value, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Value:
+    def rule(
+        x: Value, axis: Integers | None = None, keepdim: bool = False, dtype: DType = "int64"
+    ) -> Value:
         """Paddle passes over NaN."""
         if x.dtype in dtypes.FLOATS:
             x = ops.where(ops.isnan(x), loser, x)
@@ -123,7 +135,12 @@ KERNELS.rule("argmin")(_arg_reduction(ops.argmin, math.inf))
 
 
 def _scan(
-    x: Value, axis: Any, exclusive: bool, reverse: bool, op: Callable[..., Value], identity: float
+    x: Value,
+    axis: Integers,
+    exclusive: bool,
+    reverse: bool,
+    op: Callable[..., Value],
+    identity: float,
 ) -> Value:
     def scan(x: Value, axis: int) -> Value:
         flipped = [axis] if reverse else []
@@ -137,7 +154,7 @@ def _scan(
 
 
 @KERNELS.rule()
-def cumsum(x: Value, axis: Any, flatten: bool, exclusive: bool, reverse: bool) -> Value:
+def cumsum(x: Value, axis: Integers, flatten: bool, exclusive: bool, reverse: bool) -> Value:
     return _scan(ops.flatten(x) if flatten else x, axis, exclusive, reverse, ops.cumsum, 0)
 
 
@@ -146,18 +163,18 @@ def cumprod(x: Value, dim: int, exclusive: bool = False, reverse: bool = False) 
     return _scan(x, dim, exclusive, reverse, ops.cumprod, 1)
 
 
-def _running_extreme(x: Value, axis: int, dtype: Any, largest: bool) -> tuple[Value, Value]:
+def _running_extreme(x: Value, axis: int, dtype: DType, largest: bool) -> tuple[Value, Value]:
     values, indices = along_axis(x, axis, lambda x, axis: ops.running_extreme(x, axis, largest))
     return values, ops.cast(indices, dtype=dtype_name(dtype))
 
 
 @KERNELS.rule()
-def cummax(x: Value, axis: int, dtype: Any) -> tuple[Value, Value]:
+def cummax(x: Value, axis: int, dtype: DType) -> tuple[Value, Value]:
     return _running_extreme(x, axis, dtype, largest=True)
 
 
 @KERNELS.rule()
-def cummin(x: Value, axis: int, dtype: Any) -> tuple[Value, Value]:
+def cummin(x: Value, axis: int, dtype: DType) -> tuple[Value, Value]:
     return _running_extreme(x, axis, dtype, largest=False)
 
 
@@ -170,7 +187,7 @@ def argsort(
 
 @KERNELS.rule()
 def topk(
-    x: Value, k: Any = 1, axis: int = -1, largest: bool = True, _sorted: bool = True
+    x: Value, k: Integer = 1, axis: int = -1, largest: bool = True, _sorted: bool = True
 ) -> tuple[Value, Value]:
     """Unless sorted, any order will do."""
     return along_axis(x, axis, lambda x, a: ops.topk(x, k=as_dim(k), axis=a, largest=largest))
@@ -186,7 +203,7 @@ def kthvalue(x: Value, k: int = 1, axis: int = -1, keepdim: bool = False) -> tup
 
 
 @KERNELS.rule()
-def median(x: Value, axis: Any, keepdim: bool, mode: str) -> tuple[Value, Value]:
+def median(x: Value, axis: Integers, keepdim: bool, mode: str) -> tuple[Value, Value]:
     """Of an even count, the mean of the middle two, or in mode "min" the lower. NaN wins."""
     axes = _axes(x, axis)
     rows = ops.move_axis(x, axes[0], -1) if axes else ops.flatten(x)
@@ -210,7 +227,7 @@ def reduce_as(x: Value, target: Value) -> Value:
 
 
 @KERNELS.rule()
-def logcumsumexp(x: Value, axis: Any, flatten: bool, exclusive: bool, reverse: bool) -> Value:
+def logcumsumexp(x: Value, axis: Integers, flatten: bool, exclusive: bool, reverse: bool) -> Value:
     x = as_float(ops.flatten(x) if flatten else x)
     return _scan(x, axis, exclusive, reverse, ops.logcumsumexp, -math.inf)
 
@@ -221,7 +238,7 @@ def mode(x: Value, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]
 
 
 @KERNELS.rule()
-def nanmedian(x: Value, axis: Any, keepdim: bool, mode: str) -> tuple[Value, Value]:
+def nanmedian(x: Value, axis: Integers, keepdim: bool, mode: str) -> tuple[Value, Value]:
     """The index is of the lower median, and -1 where all is NaN."""
     axes = _axes(x, axis) or range(x.ndim)
     kept = [each for each in range(x.ndim) if each not in axes]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,14 +16,18 @@ from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_number
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
+    Integer,
+    Integers,
+    Number,
     channels_first,
 )
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
 from crossfx.ir.dims import Dim, SymDim
+from crossfx.ir.ops.resize import Border, Coordinates, Mode
 
-_MODES = {
+_MODES: dict[str, Mode] = {
     "nearest": "nearest",
     "linear": "linear",
     "bilinear": "linear",
@@ -58,7 +63,7 @@ def _resize(
                 x, ratios[axis] = _with_single_output(x, axis + 2, count, mode, ratios[axis])
         ratios = ratios if any(ratio is not None for ratio in ratios) else None
     is_asymmetric = mode == "nearest" or (mode == "linear" and align_mode == 1)
-    coordinates = "asymmetric" if is_asymmetric else "half_pixel"
+    coordinates: Coordinates = "asymmetric" if is_asymmetric else "half_pixel"
     coordinates = "align_corners" if align_corners else coordinates
     return ops.resize(x, size=size, mode=mode, coordinates=coordinates, ratios=ratios)
 
@@ -132,7 +137,7 @@ def _interpolate(
     return channels_first(x, data_format or "NC", resize)
 
 
-def _scales(scale: Any, rank: int) -> list[float]:
+def _scales(scale: Number | Sequence[Number], rank: int) -> list[float]:
     if isinstance(scale, Value):
         scale = const_eval.fixed_elements(scale, "the scale of an interpolation").tolist()
     scales = [float(as_number(s)) for s in (scale if isinstance(scale, list | tuple) else [scale])]
@@ -147,9 +152,9 @@ def interp(
     size_tensor: Sequence[Value] | None,
     scale_tensor: Value | None,
     data_format: str,
-    out_d: Any,
-    out_h: Any,
-    out_w: Any,
+    out_d: Integer,
+    out_h: Integer,
+    out_w: Integer,
     scale: Sequence[float],
     interp_method: str,
     align_corners: bool,
@@ -173,17 +178,18 @@ def grid_sample(
     x: Value,
     grid: Value,
     mode: str = "bilinear",
-    padding_mode: str = "zeros",
+    padding_mode: Border = "zeros",
     align_corners: bool = True,
 ) -> Value:
     require(mode in ("bilinear", "nearest"), f"{mode!r} is no mode of grid_sample")
     require(padding_mode in ("zeros", "border", "reflection"), f"{padding_mode!r} is no padding")
-    options = {"mode": _MODES[mode], "border": padding_mode, "align_corners": bool(align_corners)}
-    return ops.grid_sample(x, grid, **options)
+    return ops.grid_sample(
+        x, grid, mode=_MODES[mode], border=padding_mode, align_corners=bool(align_corners)
+    )
 
 
 @KERNELS.rule()
-def affine_grid(input: Value, output_shape: Any, align_corners: bool = True) -> Value:
+def affine_grid(input: Value, output_shape: Integers, align_corners: bool = True) -> Value:
     plane = as_dims(output_shape)[2:]
     coordinates = [ops.full(shape=plane, value=1, dtype=input.dtype)]
     for axis, size in enumerate(plane):
@@ -202,9 +208,9 @@ def interp_antialias(
     size_tensor: Sequence[Value] | None,
     scale_tensor: Value | None,
     data_format: str,
-    _out_d: Any,
-    out_h: Any,
-    out_w: Any,
+    _out_d: object,
+    out_h: Integer,
+    out_w: Integer,
     scale: Sequence[float],
     interp_method: str,
     align_corners: bool,
@@ -213,5 +219,11 @@ def interp_antialias(
     if align_corners or scale_tensor is not None or (scale and scale[0] > 0):
         raise Unsupported("antialiasing needs a size, and align_corners=False")
     size = size_tensor if size_tensor else [out_h, out_w] if out_size is None else out_size
-    options = {"mode": _MODES[interp_method], "coordinates": "half_pixel", "antialias": True}
-    return channels_first(x, data_format, lambda x: ops.resize(x, size=as_dims(size), **options))
+    resize = functools.partial(
+        ops.resize,
+        size=as_dims(size),
+        mode=_MODES[interp_method],
+        coordinates="half_pixel",
+        antialias=True,
+    )
+    return channels_first(x, data_format, resize)

@@ -7,7 +7,7 @@ so its rule lists them all, and marks with a leading underscore those that canno
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from paddle.base import core
@@ -20,7 +20,13 @@ from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import normalise_axis, require
-from crossfx.ir.dims import SymDim
+from crossfx.ir.dims import Dim, SymDim
+
+# Where Paddle takes a number or a list of them, it also takes tensors.
+Integer: TypeAlias = Value | Dim
+Integers: TypeAlias = Integer | Sequence[Integer]
+Number: TypeAlias = Value | float | SymDim
+DType: TypeAlias = core.DataType | str
 
 # The operators that Paddle implements wholly in C++ also take Torch's names for their arguments.
 _SYNONYMS = {"input": "x", "other": "y", "mat2": "y", "tensor": "y", "dim": "axis", "dims": "axis"}
@@ -35,7 +41,7 @@ METHODS: RuleTable[str] = RuleTable(("name",), _SYNONYMS)
 FUNCTIONS: RuleTable[Callable[..., object]] = RuleTable(("name",), _SYNONYMS)
 
 
-def optional_dtype(dtype: Any, default: str) -> str:
+def optional_dtype(dtype: DType | None, default: str) -> str:
     is_absent = dtype is None or (isinstance(dtype, core.DataType) and dtype.name == "UNDEFINED")
     return default if is_absent else dtype_name(dtype)
 
@@ -58,20 +64,20 @@ def scalar_for(number: Any, dtype: str) -> Any:
     return dtypes.coerce(number, dtype)
 
 
-def filled(shape: Sequence[Any], number: Any, dtype: str) -> Value:
+def filled(shape: Sequence[Dim], number: Any, dtype: str) -> Value:
     value = scalar_for(number, dtype)
     if isinstance(value, Value):
         return ops.broadcast_to(value, shape=shape)
     return ops.full(shape=shape, value=value, dtype=dtype)
 
 
-def axis_of(x: Value, axis: Any) -> int:
+def axis_of(x: Value, axis: Integers) -> int:
     """A tensor of no dimensions has the axes 0 and -1 all the same."""
     (axis,) = as_ints(axis)
     return normalise_axis(axis, max(x.ndim, 1))
 
 
-def along_axis(x: Value, axis: Any, function: Callable[[Value, int], Any]) -> Any:
+def along_axis(x: Value, axis: Integers, function: Callable[[Value, int], Any]) -> Any:
     """``function(x, axis)``, also for a tensor of no dimensions, whose results have none either."""
     if x.ndim:
         return function(x, axis_of(x, axis))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from crossfx.frontends.torch.rules.activation import refuse_training
 from crossfx.frontends.torch.rules.operands import as_operand
@@ -16,7 +16,7 @@ from crossfx.ir.dims import Dim
 States = Value | Sequence[Value]
 
 
-def _recurrence(name: str, op: Callable[..., Any], **attributes: Any) -> None:
+def _recurrence(name: str, op: Callable[..., tuple[Value, ...]]) -> None:
     def layers(
         x: Value,
         hx: States,
@@ -36,7 +36,7 @@ def _recurrence(name: str, op: Callable[..., Any], **attributes: Any) -> None:
             for first in range(0, len(params), each)
         ]
         states = nest.leaves(hx, Value)
-        return ops.stack_layers(op, x, states, weights, directions, dropout, **attributes)
+        return ops.stack_layers(op, x, states, weights, directions, dropout)
 
     @rule(f"{name}.input")
     def padded(
@@ -128,5 +128,5 @@ def _operands(
 
 _recurrence("lstm", ops.lstm)
 _recurrence("gru", ops.gru)
-_recurrence("rnn_tanh", ops.rnn, activation="tanh")
-_recurrence("rnn_relu", ops.rnn, activation="relu")
+_recurrence("rnn_tanh", functools.partial(ops.rnn, activation="tanh"))
+_recurrence("rnn_relu", functools.partial(ops.rnn, activation="relu"))

@@ -12,12 +12,15 @@ from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
+from crossfx.ir.ops.resize import Coordinates, Mode
 
 # Up to this sum of height and width, Torch's CPU resizes an image with a kernel of its own.
 _SMALL_IMAGE = 128
 
 
-def _upsampling(names: list[str], mode: str, coordinates: str, antialias: bool = False) -> None:
+def _upsampling(
+    names: list[str], mode: Mode, coordinates: Coordinates, antialias: bool = False
+) -> None:
     def resize(x: Value, size: Shape, factors: Sequence[float | None], corners: bool) -> Value:
         ratios = [
             None if corners or not factor or _ignores(factor, length, count, size) else 1 / factor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
+
+Padding = Literal["constant", "reflect", "replicate", "circular"]
 
 
 @rule("detach")
@@ -179,7 +181,7 @@ _triangle("triu", ops.triu)
 
 
 @rule("pad", "constant_pad_nd")
-def pad(self: Value, pad: Shape, value: float | None, mode: str = "constant") -> Value:
+def pad(self: Value, pad: Shape, value: float | None, mode: Padding = "constant") -> Value:
     """Torch lists the last axis first."""
     pairs = list(zip(pad[::2], pad[1::2], strict=True))[::-1]
     widths = [*[(0, 0)] * (self.ndim - len(pairs)), *pairs]
@@ -192,7 +194,7 @@ def pad(self: Value, pad: Shape, value: float | None, mode: str = "constant") ->
     return ops.pad_edges(self, widths=widths, mode=mode)
 
 
-def _edge_padding(name: str, mode: str) -> None:
+def _edge_padding(name: str, mode: Padding) -> None:
     @rule(*(f"{name}_pad{rank}d" for rank in (1, 2, 3)))
     def apply(self: Value, padding: Shape) -> Value:
         return pad(self, padding, None, mode)
