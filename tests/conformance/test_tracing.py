@@ -240,10 +240,56 @@ def test_without_inputs(kit):
 
 def test_the_canonical_graph_is_of_the_mode_that_was_traced(kit):
     model = kit.nn.Sequential(kit.nn.Dropout()).eval()
-    traced = crossfx.trace(model, kit.randn(2))
+    traced, x = crossfx.trace(model, kit.randn(8)), kit.randn(8)
     model.train()
-    assert traced.canonical.outputs == traced.canonical.inputs
+    assert_same(runner(traced, "reference")(x), x)
     assert model[0].training
+
+
+def test_a_model_put_in_eval_mode_later_lowers_unless_its_branches_differ(kit):
+    def branching(self, x):
+        return self.dropout(x) * (2 if self.training else 1)
+
+    plain, x = kit.nn.Sequential(kit.nn.Dropout()), kit.randn(8)
+    models = plain, model_of(kit, branching, dropout=kit.nn.Dropout()).train()
+    same, other = (crossfx.trace(model, x) for model in models)
+    for model in models:
+        model.eval()
+    assert_same(runner(same, "reference")(x), x)
+    with pytest.raises(crossfx.CrossfxError, match="trace it again"):
+        _ = other.canonical
+
+
+def test_a_rebuilt_module_is_traced_only_where_its_own_trace_holds(kit):
+    def model(x):
+        return sum(x[index] for index in range(len(x)))
+
+    module = crossfx.trace(model, kit.ones(2)).module()
+    with pytest.raises(crossfx.CrossfxError, match=r"float32\[2\] was traced"):
+        crossfx.trace(module, kit.ones(4))
+    run = runner(crossfx.trace(module, kit.ones(2), dynamic={0: {0: "n"}}), "reference")
+    assert_runs_like(run, model, kit.randn(2))
+    with pytest.raises(crossfx.CrossfxError, match="n == 2"):
+        run(kit.ones(4))
+
+
+def test_numbers_with_defaults_stay_arguments_without_inputs(kit):
+    module = crossfx.trace(model_of(kit, lambda self, x, factor=2.0: x * factor)).module()
+    assert (module(kit.ones(1)).item(), module(kit.ones(1), 3.0).item()) == (2, 3)
+    with pytest.warns(crossfx.CrossfxWarning, match="has n=2 built in"):
+        traced = crossfx.trace(model_of(kit, lambda self, x, n=2: sum(x for _ in range(n))))
+    assert traced.module()(kit.ones(1)).item() == 2
+
+
+def test_builtins_stay_symbolic_in_functions_that_are_looked_up(kit):
+    class Halver:
+        def cut(self, x):
+            return x[: max(len(x) // 2, 1)]
+
+    table = {"mean": lambda x: x / float(len(x))}
+    model = model_of(kit, lambda self, x: table["mean"](self.halver.cut(x)), halver=Halver())
+    run = runner(crossfx.trace(model, kit.ones(4), dynamic={0: {0: "n"}}), "reference")
+    assert_runs_like(run, model, kit.randn(7))
 
 
 def entry_points(kit):

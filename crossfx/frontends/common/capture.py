@@ -72,7 +72,10 @@ class TraceCapture(Capture):
     def traces_alike(self, inputs: Inputs) -> bool:
         """Whether the model as it is now gives the traced program for `inputs`."""
         again = self._tracing and retrace(self._tracing, inputs)
-        return again is not None and again.fingerprint == self._trace.fingerprint
+        if again is None or again.inputs is None:
+            return False
+        is_as_general = again.inputs.shapes.guards.keys() <= inputs.shapes.guards.keys()
+        return is_as_general and again.fingerprint == self._trace.fingerprint
 
     def _canonicalizer(self) -> Canonicalizer:
         if self.inputs is None:
