@@ -74,7 +74,13 @@ def build(
             )
     sites = find_sites(module, lowered.origins)
     return Executable(
-        library.VMCode(code), weights, lowered.checks, requirements, thread_count, sites
+        library.VMCode(code),
+        weights,
+        lowered.checks,
+        requirements,
+        thread_count,
+        sites,
+        bool(converters),
     )
 
 
