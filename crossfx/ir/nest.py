@@ -12,7 +12,7 @@ import dataclasses
 import enum
 import functools
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 import attrs
@@ -263,7 +263,7 @@ def _pack(
         inside = (*enclosing, id(value))
         return {key: _pack(item, is_leaf, inside, constants) for key, item in items}
 
-    if isinstance(value, tuple | list | MappingView):
+    if isinstance(value, tuple | list | ValuesView | ItemsView):
         items = list(packed(enumerate(value)).values())
         names = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
         if names and len(names) == len(items):

@@ -20,7 +20,7 @@ from crossfx.runtime import frameworks
 
 Run = Callable[[list[np.ndarray]], Sequence[np.ndarray]]
 
-_PLAIN = (type(None), bool, int, str)
+_PLAIN = (type(None), bool, int, float, str)
 _PLANS_KEPT = 256
 
 
@@ -92,7 +92,7 @@ class Interface:
     @functools.cached_property
     def _has_plain_constants(self) -> bool:
         leaves = nest.leaves(dict(self.contract.specs))
-        return all(type(leaf) in (*_PLAIN, float, TensorSpec) for leaf in leaves)
+        return all(type(leaf) in (*_PLAIN, TensorSpec) for leaf in leaves)
 
 
 class _FlatCall:
@@ -127,9 +127,7 @@ class _FlatCall:
             self.arrays.append(array)
             return kind, array.dtype, array.shape
         if kind in _PLAIN:
-            return kind, value
-        if kind is float:
-            return kind, value.hex()
+            return repr(value)  # Which tells 1 from 1.0 and True, and 0.0 from -0.0.
         if kind is tuple or kind is list:
             return kind, *map(self._key_of, value)
         if kind is dict:

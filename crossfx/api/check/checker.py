@@ -64,7 +64,7 @@ class Checker:
 
     def warn_if_wrong(self) -> None:
         """Check the example, if it had real values, and then a call of other sizes."""
-        inputs = self._capture and self._capture.inputs
+        inputs = self._capture.inputs if self._capture else None
         example = example_of(inputs) if inputs else None
         if inputs is None or example is None:
             return

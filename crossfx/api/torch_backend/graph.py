@@ -12,8 +12,12 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import fx, nn
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
+from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 
 from crossfx.ir.nest import Nest
+
+# These change no value, and the fake results say which need a gradient.
+_GRAD_MODES = (torch._C._set_grad_enabled, _enter_inference_mode, _exit_inference_mode)
 
 
 class ArgumentKind(enum.Enum):
@@ -42,10 +46,10 @@ class DynamoGraph:
     def positions(self, *kinds: ArgumentKind) -> list[int]:
         return [position for position, kind in enumerate(self.kinds) if kind in kinds]
 
-    def varying_axes(self, positions: Sequence[int]) -> dict[int, dict[int, str]]:
+    def varying_axes(self, positions: Sequence[int]) -> dict[int | str, dict[int, str]]:
         """`dynamic` for these arguments. A size is passed as the first axis of an empty tensor."""
         names: dict[str, str] = {}
-        dynamic = {}
+        dynamic: dict[int | str, dict[int, str]] = {}
         for index, position in enumerate(positions):
             value = self.arguments[position]
             axes = {
@@ -80,8 +84,7 @@ class DynamoGraph:
                 setattr(root, node.target, getattr(self.module, node.target))
             if node.op == "output" and outer:
                 graph.call_function(_exit_autocast, (outer,))
-            is_kept = node not in self.switches or node.target in (_enter_autocast, _exit_autocast)
-            if node not in values and node.op != "placeholder" and is_kept:
+            if node not in values and node.op != "placeholder" and node.target not in _GRAD_MODES:
                 values[node] = graph.node_copy(node, values.__getitem__)
         return fx.GraphModule(root, graph)
 

@@ -25,7 +25,11 @@ from crossfx.ir.nest import Nest
 
 _OPTIONS = ("target", "converters", "threads", "check", "frozen")
 _SETS_OF_WEIGHTS = 4
-_VARIANTS_KEPT = 32
+_VARIANTS_KEPT = 12
+
+
+# What a variant is specialised on, and the addresses of the weights that are built into it.
+_Key = tuple[Hashable, tuple[int, ...]]
 
 
 def backend(
@@ -62,7 +66,7 @@ class _Runner:
         self._is_frozen = options.pop("frozen", False)
         self._may_fall_back = torch._dynamo.config.suppress_errors
         self._is_refused = False
-        self._variants: collections.OrderedDict[Hashable, _Variant] = collections.OrderedDict()
+        self._variants: collections.OrderedDict[_Key, _Variant] = collections.OrderedDict()
         self._sets_of_weights = 0
         self._lock = threading.Lock()
         self._inputs = graph.positions(ArgumentKind.INPUT)
@@ -77,7 +81,7 @@ class _Runner:
             return self._graph.module.forward(*args)
         try:
             results = self._run(args)
-        except CrossfxError:
+        except Exception:
             if not self._may_fall_back:
                 raise
             self._is_refused = True
