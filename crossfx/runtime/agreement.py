@@ -35,6 +35,12 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(difference / (np.abs(expected[finite]).max() or 1.0))
 
 
+def largest_error(actual: Any, expected: Any) -> float:
+    """The largest `relative_error` between two results that have no `disagreements`."""
+    pairs = zip(*(nest.leaves(as_arrays(r), np.ndarray) for r in (actual, expected)), strict=True)
+    return max((relative_error(*pair) for pair in pairs), default=0.0)
+
+
 def disagreements(actual: Any, expected: Any) -> list[str]:
     """How two results differ in structure, shape, dtype or value, one line for each leaf."""
     found, wanted = (dict(nest.paths(as_arrays(result))) for result in (actual, expected))
