@@ -69,9 +69,9 @@ def _model_name(graph: CanonicalGraph) -> str:
 
 def _docstring(name: str, graph: CanonicalGraph, target: Target) -> str:
     origin = f" from {graph.framework.title()}" if graph.framework else ""
-    inputs = "".join(f"    {node.name}: {node.spec}\n" for node in graph.inputs[:6])
-    more = f"    and {len(graph.inputs) - 6} more\n" if len(graph.inputs) > 6 else ""
-    return f"{name}, ported{origin} to {target.title} by crossfx, for\n\n{inputs}{more}"
+    inputs = "".join(f"- {node.name}: {node.spec}\n" for node in graph.inputs[:6])
+    more = f"- and {len(graph.inputs) - 6} more\n" if len(graph.inputs) > 6 else ""
+    return f"{name}, ported{origin} to {target.title} by crossfx.\n\nTraced with:\n{inputs}{more}"
 
 
 def _state(root: Module, weights: Mapping[Var, Weight]) -> Iterator[tuple[str, np.ndarray]]:

@@ -51,10 +51,19 @@ def module_text(
     taken: Collection[str],
 ) -> str:
     """`verbatim` are definitions that are text already. The last of `definitions` is the model."""
-    callers: dict[Var, str] = {}
-    # Callers first, since a parameter may take its argument's name.
+    known: dict[Var, str] = {}
+    # Results take their names from callees, and parameters from callers: once each way.
+    for definition in definitions:
+        for function in definition.methods if isinstance(definition, Class) else [definition]:
+            function.body = folded(function.body)
+            names = name_variables(function, taken, known, is_public=True)
+            known |= {
+                var: name
+                for var, name in names.items()
+                if var not in function.parameters and var not in known
+            }
     shown = [
-        tidy(_definition(it, it is definitions[-1], taken, callers)) for it in reversed(definitions)
+        tidy(_definition(it, it is definitions[-1], taken, known)) for it in reversed(definitions)
     ]
     load = _LOAD.format(name=definitions[-1].name, load_weights=indented([target.load_weights]))
     parts = [*verbatim, *reversed(shown), load]
@@ -76,15 +85,15 @@ def formatted(code: str) -> str:
 
 
 def _definition(
-    definition: Class | Function, is_root: bool, taken: Collection[str], callers: dict[Var, str]
+    definition: Class | Function, is_root: bool, taken: Collection[str], known: dict[Var, str]
 ) -> str:
     if isinstance(definition, Function):
-        return _function(definition, [], taken, callers, is_public=False)
+        return _function(definition, [], taken, known, is_public=False)
     constructor, *methods = definition.methods
     parts = [repr(definition.docstring)] if definition.docstring else []
     if constructor.body != [Statement(call("super().__init__"))]:
         parts.append(_function(constructor, ["self"], taken, {}, is_public=True))
-    parts += [_function(method, ["self"], taken, callers, is_root) for method in methods]
+    parts += [_function(method, ["self"], taken, known, is_root) for method in methods]
     return f"class {definition.name}({definition.base}):\n{indented(parts or ['pass'])}"
 
 
@@ -92,12 +101,11 @@ def _function(
     function: Function,
     leading: Sequence[str],
     taken: Collection[str],
-    callers: dict[Var, str],
+    known: dict[Var, str],
     is_public: bool,
 ) -> str:
-    function.body = folded(function.body)
-    names = name_variables(function, taken, callers, is_public)
-    callers.update(names)
+    names = name_variables(function, taken, known, is_public)
+    known |= names
     defaults = {var: f"={show(value, repr)}" for var, value in function.defaults.items()}
     parameters = [names[var] + defaults.get(var, "") for var in function.parameters]
     if function.first_keyword is not None:

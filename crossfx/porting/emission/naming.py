@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from crossfx.ir import dtypes
 from crossfx.porting.emission.wording import assigned_names, read_names
 from crossfx.porting.syntax.names import identifier
 from crossfx.porting.syntax.terms import (
@@ -17,29 +18,46 @@ from crossfx.porting.syntax.terms import (
     leaves,
     reads,
     subterms,
+    term,
     walk,
 )
 
 # The names of layers that say what a layer is, and not what its result is.
 _MECHANICAL = re.compile(
-    r"(conv|bn|norm|fc|linear|dense|act|relu|drop|pool|layer|block|proj|out|ln|mlp|$).*|.*(conv|norm).*",
+    r"(bn|fc|linear|dense|act|relu|drop|layer|block|proj|out|ln|mlp|model|$).*|.*(conv|norm|pool).*",
     re.IGNORECASE,
 )
+# Names that say nothing, and so can be swapped for another such.
+_VAGUE = re.compile(r"(x|y|z|out|output|result|res|ret|tmp|input|inputs|hidden_states?|part)\d*")
+_PARTICIPLES = {"repeat": "repeated", "transpose": "transposed", "pad": "padded", "roll": "shifted"}
 
 
 def name_variables(
-    function: Function, reserved: Collection[str], callers: Mapping[Var, str], is_public: bool
+    function: Function, reserved: Collection[str], known: Mapping[Var, str], is_public: bool
 ) -> dict[Var, str]:
-    """`callers` has what values are called outside. Public parameters keep their own names."""
-    namer = _Namer(function)
+    """`known` has what other functions call the values. Public parameters keep their own names."""
+    namer = _Namer(function, known)
     for position, parameter in enumerate(function.parameters):
-        wanted = parameter.hint if is_public else namer.parameter_name(parameter, position, callers)
-        namer.give(parameter, wanted or "x", -1, _globals(function) if is_public else reserved)
+        if is_public:
+            namer.give(parameter, parameter.hint, -1, _globals(function))
+        else:
+            namer.give(
+                parameter,
+                _telling(namer.parameter_name(parameter, position), parameter),
+                -1,
+                reserved,
+            )
     for position, statement in enumerate(namer.statements):
         for at, var in enumerate(statement.targets):
             if var not in namer.names:
-                namer.give(var, namer.wanted(position, at), position, reserved)
+                namer.give(var, _telling(namer.wanted(position, at), var), position, reserved)
     return namer.names
+
+
+def _telling(name: str, var: Var) -> str:
+    if _VAGUE.fullmatch(name) and var.spec and var.dtype == "bool":
+        return "mask"
+    return "x" if name == "input" else name
 
 
 def _globals(function: Function) -> set[str]:
@@ -50,9 +68,10 @@ def _globals(function: Function) -> set[str]:
 
 
 class _Namer:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, known: Mapping[Var, str]) -> None:
         self.statements = list(walk(function.body))
         self.names: dict[Var, str] = {}
+        self._known, self._parameters = known, function.parameters
         self._holders: dict[str, Var] = {}
         self._read = set(reads(function.body))
         self._ends = _live_until(self.statements, function.parameters)
@@ -64,46 +83,68 @@ class _Namer:
         stem = identifier(wanted, "x")
         stem = f"{stem}_" if stem in reserved else stem
         separator = "_" if stem[-1].isdigit() else ""
-        options = itertools.chain([stem], (f"{stem}{separator}{n}" for n in itertools.count(2)))
+        spare = ["out", "y", "z"] if _VAGUE.fullmatch(stem) and position >= 0 else []
+        numbered = (f"{stem}{separator}{count}" for count in itertools.count(2))
+        options = itertools.chain([stem], spare, numbered)
         name = next(it for it in options if it not in reserved and self._is_free(it, position))
         self.names[var], self._holders[name] = name, var
 
     def _is_free(self, name: str, position: int) -> bool:
         return name not in self._holders or self._ends[self._holders[name]] <= position
 
-    def parameter_name(self, parameter: Var, position: int, callers: Mapping[Var, str]) -> str:
+    def parameter_name(self, parameter: Var, position: int) -> str:
         """The first name on the line of its first use that the lines before do not assign."""
-        outside = callers.get(parameter, parameter.hint)
+        outside = self._known.get(parameter, parameter.hint)
         if parameter.spec is None:
             return parameter.hint or outside
+        is_float = parameter.dtype in dtypes.FLOATS
+        fallback = "x" if position == 0 and is_float else outside
         assigned: set[str] = set(self._holders)
         for source, run in itertools.groupby(self.statements, lambda statement: statement.source):
             if source and parameter in reads(run):
                 unknown = [name for name in read_names(source) if name not in assigned]
                 if outside in unknown or (len(set(unknown)) > 1 and position):
                     return outside
-                return unknown[0] if unknown else outside if position else "x"
+                return unknown[0] if unknown and is_float else fallback
             assigned.update(assigned_names(source))
-        return outside if position else "x"
+        return fallback
 
     def wanted(self, position: int, at: int) -> str:
         statement = self.statements[position]
-        var = statement.targets[at]
-        dying = [
-            used
-            for used in leaves(statement.value, Var)
-            if used in self.names and self._ends[used] <= position
-        ]
-        if isinstance(statement.value, Var) and dying:
-            return self.names[dying[0]]
+        var, is_alone = statement.targets[at], len(statement.targets) == 1
+        used = [it for it in leaves(statement.value, Var) if it in self.names]
+        dying = [it for it in used if self._ends[it] <= position]
         written = self._written_name(position, at)
+        if isinstance(statement.value, Var) and dying:
+            is_plain = not written or _VAGUE.fullmatch(self.names[dying[0]])
+            return self.names[dying[0]] if is_plain or dying[0] in self._parameters else written
+        known = self._known.get(var, "")
+        if statement.value == term([]):
+            return self._list_name(var)
         if written or var.hint:
-            return written or var.hint
-        for used in dying if len(statement.targets) == 1 else ():
-            is_alike = used.spec and (var.spec is None or used.dtype == var.dtype)
-            if is_alike or not (used.spec or used.hint):
-                return self.names[used]
-        return next(_descriptions(statement), "part" if len(statement.targets) > 1 else "out")
+            return written or (known if var.spec is None else "") or var.hint
+        if known and not is_alone and not _VAGUE.fullmatch(known):
+            return known
+        for operand in (it for it in dying if is_alone or it.spec == var.spec):
+            is_alike = operand.spec and (var.spec is None or operand.dtype == var.dtype)
+            if is_alike or not (operand.spec or operand.hint):
+                return self.names[operand]
+        if is_alone and len(used) == 1 and not _VAGUE.fullmatch(self.names[used[0]]):
+            derived = _derived(self.names[used[0]], statement)
+            if derived:
+                return derived
+        return next(_descriptions(statement), known or ("out" if is_alone else "part"))
+
+    def _list_name(self, collected: Var) -> str:
+        """``all_keys`` for a list to which `keys` is appended."""
+        appended = (
+            self._known.get(operand, "")
+            for statement in self.statements
+            if leaves(statement.value, Var)[:1] == [collected] and not statement.targets
+            for operand in leaves(statement.value, Var)[1:]
+        )
+        name = next(appended, "")
+        return "outputs" if not name or _VAGUE.fullmatch(name) else f"all_{name}"
 
     def _written_name(self, position: int, at: int) -> str:
         """What the original's line assigns, if this is among the values that the line ends in."""
@@ -124,6 +165,13 @@ class _Namer:
         name = names[last.index(var)] if len(names) == len(last) else names[0]
         is_sure = len(names) == len(last) or len(last) == 1 or len(statement.targets) == 1
         return name if is_sure and name != "_" else ""
+
+
+def _derived(name: str, statement: Statement) -> str:
+    """``repeated_keys`` for what ``keys.repeat_interleave(2)`` gives."""
+    template = statement.value.head.template if isinstance(statement.value, Tree) else ""
+    words = (word for method, word in _PARTICIPLES.items() if method in template)
+    return next((f"{word}_{name}" for word in words), "")
 
 
 def _descriptions(statement: Statement) -> Iterator[str]:

@@ -20,6 +20,7 @@ from crossfx.porting.selection.matches import (
 )
 
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
+_NEUTRAL_TRUTH = {"bitwise_and": True, "bitwise_or": False}
 _ELEMENTWISE = [name for name, op in OPS.items() if isinstance(op, ops.Elementwise)]
 
 
@@ -97,6 +98,10 @@ def with_numbers(node: Node) -> Match:
             operands[position] = _number(operands[position], node)
     if op in _NEUTRAL and not isinstance(operands[1], Node) and operands[1] == _NEUTRAL[op]:
         return identity(operands[0])
+    if op in _NEUTRAL_TRUTH and node.tensor_spec.dtype == "bool":
+        for truth, other in (operands, operands[::-1]):
+            if truth is _NEUTRAL_TRUTH[op]:
+                return identity(other)
     return Match(op, tuple(operands))
 
 

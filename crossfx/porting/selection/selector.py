@@ -15,16 +15,19 @@ from crossfx.ir.node import Node
 from crossfx.ir.source import Frame, Origin, Source, path_parts
 from crossfx.ir.specs import TensorSpec
 from crossfx.porting.selection import arithmetic, indexing, layers, shapes  # noqa: F401
+from crossfx.porting.selection.guards import Simplifier
 from crossfx.porting.selection.matches import IDENTITY, Match, idioms_for, op_of
 from crossfx.porting.syntax.terms import (
     NONE,
     Keyword,
+    Size,
     Statement,
     Term,
     Var,
     call,
     expr,
     item,
+    map_leaves,
     term,
 )
 from crossfx.porting.targets.base import Layer, Target
@@ -135,6 +138,7 @@ class _Selector:
         self.matches: list[Match] = []
         self.refusals: list[Refusal] = []
         self._shapes = graph.shapes.copy()
+        self._simplified = Simplifier(graph.shapes.guards)
         self._by_name: dict[str, Var] = {}
         self._has_scopes = any(origin.scope for node in graph.walk() for origin in node.origins)
 
@@ -305,9 +309,13 @@ class _Selector:
     ) -> None:
         origin = place.origin or Origin("")
         in_helper = any(isinstance(part, Expansion) for part in place.scope)
+        value = map_leaves(self._with_simpler_size, value)
         statement = Statement(value, targets, source=None if in_helper else origin.source)
         layer = None if in_helper else layer
         self.steps.append(Step(statement, place.scope, op, origin.grad_enabled, layer, stub))
+
+    def _with_simpler_size(self, leaf: Term) -> Term:
+        return term(self._simplified(leaf.dim), "size") if isinstance(leaf, Size) else leaf
 
     def _scope(self, origin: Origin, enclosing: Scope) -> Scope:
         """The frames of `origin`, after the blocks that are open. The root has no frame."""

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from crossfx.ir import dims, nest
+from crossfx.ir import nest
 from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.dims import Condition, Shape, SymDim
+from crossfx.ir.dims import Shape, SymDim
 from crossfx.ir.node import Node
+from crossfx.porting.selection import guards
 from crossfx.porting.selection.matches import Match
 from crossfx.porting.selection.selector import Step
 from crossfx.porting.syntax.names import Names, identifier
@@ -30,7 +31,6 @@ from crossfx.porting.syntax.terms import (
 from crossfx.porting.targets.base import Target
 from crossfx.porting.targets.functions import assertion
 
-_LARGEST_SIZE_TRIED = 4096
 _MOST_UNPACKED_AT_ONCE = 4
 # With these the code holds sizes as numbers, and at other sizes it might still run.
 _FIX_SIZES = ("reshape", "broadcast_to", "full", "arange", "subscript", "assign", "split", "pad")
@@ -108,8 +108,8 @@ class Interface:
     def opening(self, matches: Sequence[Match]) -> list[Statement]:
         """The assertions that the arguments are ones for which the trace holds."""
         checks = [
-            assertion(guard, f"the original was traced for sizes with {guard}")
-            for guard in _strongest(self.graph.shapes.guards)
+            assertion(guard, "the original was traced for such sizes only")
+            for guard in guards.strongest(self.graph.shapes.guards)
         ]
         if any(map(_fixes_sizes, matches)):
             checks[:0] = [
@@ -213,30 +213,3 @@ def _fixes_sizes(match: Match) -> bool:
         match.op in ("squeeze", "unsqueeze") and 0 in nest.leaves(attributes["axes"], int)
     )
     return match.op in (*_FIX_SIZES, "resize") or moves_the_batch
-
-
-def _strongest(guards: Mapping[Condition, str]) -> list[Condition]:
-    """The guards, with all that only set a lower bound on one symbol merged into the highest."""
-    least: dict[str, int] = {}
-    others = []
-    for guard in guards:
-        names = dims.symbols_of(guard.left) | dims.symbols_of(guard.right)
-        bound = _lower_bound(guard, min(names)) if len(names) == 1 else None
-        if bound is None:
-            others.append(guard)
-        else:
-            least[min(names)] = max(least.get(min(names), 0), bound)
-    return [*(Condition(n, "<=", dims.symbol(name)) for name, n in least.items() if n > 1), *others]
-
-
-def _lower_bound(guard: Condition, name: str) -> int | None:
-    """The least size for which `guard` holds, if it is proved to hold for every larger one."""
-    if guard.relation == "==":
-        return None
-    try:
-        least = next(n for n in range(1, _LARGEST_SIZE_TRIED) if guard.holds({name: n}))
-    except (StopIteration, ZeroDivisionError):
-        return None
-    larger = {name: dims.symbol(name) + least - int(dims.bounds(dims.symbol(name))[0])}
-    left, right = (dims.evaluate(side, larger) for side in (guard.left, guard.right))
-    return least if Condition(left, guard.relation, right).prove() else None

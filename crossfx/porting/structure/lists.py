@@ -36,9 +36,10 @@ def comprehension(element: Term, count: Term) -> Term:
 
 
 def alternating(even: Term, odd: Term) -> Term:
-    return _generalised(
-        [even, odd], lambda pair: expr("{} if {} % 2 else {}", pair[1], INDEX, pair[0])
-    )
+    def either(column: Column) -> Term:
+        return expr("{} if {} % 2 else {}", column[1], INDEX, column[0])
+
+    return _generalised([even, odd], either)
 
 
 def compressed(root: Term, lengths: Mapping[Term, int]) -> Term:
@@ -92,7 +93,7 @@ def _generalised(items: Sequence[Term], rule: Callable[[Column], Term]) -> Term:
     def hole(column: Column, argument: Argument | None) -> Term:
         return rule(column)
 
-    return generalise(items, hole)
+    return generalise(items, hole, renames=False)
 
 
 def _rule(column: Column, is_subscript: bool) -> Term:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
+
+import attrs
 
 from crossfx.porting.structure import lists
 from crossfx.porting.structure.modules import Module
 from crossfx.porting.structure.parameters import Parameters
+from crossfx.porting.syntax.names import snake_case
 from crossfx.porting.syntax.patterns import Column, children, generalise, same_head, shape
-from crossfx.porting.syntax.terms import LIST, NONE, Literal, Term, Tree, call, expr, term
+from crossfx.porting.syntax.terms import LIST, NONE, Literal, Term, Tree, Var, call, expr, term
 from crossfx.porting.targets.base import Target
 
 IDENTITY = call("nn.Identity")
 _SEQUENTIAL = "nn.Sequential(*{})"
-_LONGEST_PADDED = 4
+_LISTS = ("nn.Sequential", "nn.ModuleList", "nn.LayerList", "nn.ParameterList")
+_LONGEST_ALIGNED = 8
 # Each says which of at most two terms an item of a list is, by its position.
 _PATTERNS: dict[str, Callable[[int], int]] = {
     "alike": lambda position: 0,
@@ -32,88 +37,113 @@ def container(module: Module, is_chain: bool, target: Target) -> Tree:
     return call("nn.ParameterList" if holds_parameters else target.module_list, items)
 
 
-def member(column: Column, name: str, parameters: Parameters, absent: Term = NONE) -> Term:
-    """What makes the member `name` in every instance, and `absent` in those that lack it."""
-    made = [part for part in column if part is not None]
-    presence = tuple(part is not None for part in column)
-    if not all(same_head(made[0], part) for part in made):
-        given = parameters.hole(name)([part or NONE for part in column], None)
-        is_plain = all(presence) or absent == NONE
-        return given if is_plain else expr("{} if {} is None else {}", absent, given, given)
-    merged = _merged(column, name, parameters)
-    if all(presence):
+@attrs.frozen(repr=False)
+class _Class:
+    """A layer's class as a constant, which unlike a layer can be passed on to several blocks."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def member(column: Column, name: str, parameters: Parameters) -> Term:
+    """What makes the member `name` in every instance, and None in those that lack it."""
+    merged, presence = _merged(column, name, parameters), tuple(map(bool, column))
+    if all(presence) or isinstance(merged, Var):
         return merged
-    return expr("{} if {} else {}", merged, parameters.flag(presence, f"use_{name}"), absent)
+    return expr("{} if {} else None", merged, parameters.flag(presence, f"use_{name}"))
 
 
 def _merged(column: Column, name: str, parameters: Parameters) -> Term:
-    first = next(part for part in column if isinstance(part, Tree))
+    made = [part for part in column if isinstance(part, Tree)]
+    first = made[0]
+    if not all(same_head(first, part) for part in made):
+        if not all(map(_takes_nothing, made)):
+            return parameters.hole(name)([part or NONE for part in column], None)
+        classes = [part and Literal(_Class(_callee(part)), "activation") for part in column]
+        return call("{}", parameters.hole(name)(classes, None))
     held = children(column, 0) if len(first.children) == 1 else []
-    rows = [
-        list(row.children) if isinstance(row, Tree) and row.head == LIST else [] for row in held
-    ]
-    if not any(rows) or first.head.template == "self.create_parameter":
+    rows = [[*row.children] if isinstance(row, Tree) and row.head == LIST else [] for row in held]
+    if not any(rows) or not first.head.template.startswith(_LISTS):
         return generalise(column, parameters.hole(name))
-    pads = first.head.template == _SEQUENTIAL and max(map(len, rows)) <= _LONGEST_PADDED
-    lengths = {len(row) for row in rows if row}
-    items = _repeated(rows, name, parameters) if len(lengths) > 1 else None
-    if items is None and (len(lengths) == 1 or pads):
-        items = [
-            _item([row[at] if at < len(row) else None for row in rows], rows, name, parameters)
-            for at in range(max(lengths))
-        ]
-    whole = parameters.hole(name or "layers")(held, None) if items is None else term(items)
-    return Tree(first.head, (whole,))
+    items = _repeated(rows, name, parameters) or _aligned(rows, name, parameters)
+    return Tree(first.head, (term(items) if items else parameters.hole("layers")(held, None),))
 
 
-def _item(
-    column: Column, rows: Sequence[Sequence[Term]], name: str, parameters: Parameters
-) -> Term:
-    """One item of a list. An instance whose list is too short for it gets an Identity."""
-    made = [part for part in column if part is not None and part != IDENTITY]
-    if not made:
-        return IDENTITY
-    role = _role(made[0]) or name or "layer"
-    # An instance that lacks the whole list has no say in which items there are.
-    is_everywhere = all(part in made or not row for part, row in zip(column, rows, strict=True))
-    if is_everywhere and all(same_head(made[0], part) for part in made):
-        return _merged(column, name or role, parameters)
-    return member([part if part in made else None for part in column], role, parameters, IDENTITY)
+def _callee(constructor: Term) -> str:
+    return constructor.head.template if isinstance(constructor, Tree) else ""
+
+
+def _takes_nothing(constructor: Tree) -> bool:
+    arguments = constructor.head.arguments
+    return arguments is not None and [*constructor.children] == [it.default for it in arguments]
+
+
+def _aligned(
+    rows: Sequence[Sequence[Term]], name: str, parameters: Parameters
+) -> list[Term] | None:
+    """The longest list, in which each item that a shorter one lacks is conditional."""
+    longest = max(rows, key=len)
+    is_regular = len({tuple(map(shape, row)) for row in rows if row}) == 1
+    if len(longest) > _LONGEST_ALIGNED and not is_regular:
+        return None
+    spread = [_spread(row, longest) for row in rows]
+    items = []
+    for column in zip(*spread, strict=True):
+        role = _role(next(filter(None, column)))
+        # An instance that lacks the whole list has no say in which items there are.
+        presence = tuple(bool(part or not row) for part, row in zip(column, rows, strict=True))
+        made = _merged(column, role if role != "block" or not name else name, parameters)
+        if not all(presence):
+            made = expr("*([{}] if {} else [])", made, parameters.flag(presence, f"use_{role}"))
+        items.append(made)
+    return items
+
+
+def _spread(row: Sequence[Term], longest: Sequence[Term]) -> list[Term | None]:
+    """`row`, with gaps where they make it most like `longest`."""
+
+    def likeness(places: Sequence[int]) -> int:
+        return sum(_likeness(part, longest[at]) for part, at in zip(row, places, strict=True))
+
+    best = max(itertools.combinations(range(len(longest)), len(row)), key=likeness)
+    return [row[best.index(at)] if at in best else None for at in range(len(longest))]
+
+
+def _likeness(first: Term, second: Term) -> int:
+    if not isinstance(first, Tree) or not isinstance(second, Tree) or not same_head(first, second):
+        return 0
+    arguments = zip(first.head.arguments or (), first.children, second.children, strict=False)
+    return 100 + sum((a == how.default) == (b == how.default) for how, a, b in arguments)
 
 
 def _role(constructor: Term) -> str:
     """What to call an item of a list."""
-    if not isinstance(constructor, Tree) or not constructor.head.template.startswith("nn."):
-        return "block"
-    kind = constructor.head.template.lower()
-    roles = (role for role in ("norm", "conv", "pool", "dropout", "linear") if role in kind)
-    return next(roles, "block" if constructor.children else "activation")
+    kind = _callee(constructor)
+    if not kind.startswith("nn."):
+        return snake_case(kind) if kind.isidentifier() else "block"
+    roles = (role for role in ("norm", "conv", "pool", "dropout", "linear") if role in kind.lower())
+    return next(roles, "block" if kind.startswith(_LISTS) else "activation")
 
 
 def _repeated(
     rows: Sequence[Sequence[Term]], name: str, parameters: Parameters
 ) -> list[Term] | None:
     """Lists of different lengths as a comprehension, if all of them follow one pattern."""
+    longest = max(rows, key=len)
+    if len({len(row) for row in rows if row}) == 1:
+        return None
     for pattern, which in _PATTERNS.items():
         if any(row[at] != row[which(at)] for row in rows for at in range(len(row))):
             continue
-        columns = [
-            [row[at] if at < len(row) else None for row in rows] for at in range(1 + which(1))
-        ]
+        columns = [[row[at] if row[at:] else None for row in rows] for at in range(1 + which(1))]
         repeated = columns[1:] if pattern == "first apart" else columns
         # A layer that is passed in cannot be used twice.
-        if any(len({shape(part) for part in column if part}) > 1 for column in repeated):
+        passes_layers = any(len({*map(shape, filter(None, column))}) > 1 for column in repeated)
+        if passes_layers or (len(longest) < 3 and len({*map(_callee, longest)}) > 1):
             continue
-        if (
-            pattern != "alike"
-            and max(map(len, rows)) < 3
-            and len({*map(shape, max(rows, key=len))}) > 1
-        ):
-            continue
-        made = [
-            _item(column, [[part] if part else [] for part in column], name, parameters)
-            for column in columns
-        ]
+        made = [_merged(column, name or "block", parameters) for column in columns]
         lengths = [Literal(len(row), "depth") if row else None for row in rows]
         depth = parameters.hole(name)(lengths, None)
         if pattern == "first apart":

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -55,19 +55,34 @@ def place(
     steps = [placer.with_layer(step) for step in steps]
     written = placer.place_tensors(steps, returned)
     dissolved = placer.dissolved(steps)
-    steps = [
-        attrs.evolve(
-            step,
-            statement=attrs.evolve(step.statement, value=substitute(step.statement.value, written)),
-            scope=tuple(part for part in step.scope if _path(part) not in dissolved),
-        )
-        for step in steps
-    ]
-    for frame in (part for step in steps for part in step.scope if isinstance(part, Frame)):
-        placer.root.at(frame.path).kind = frame.kind
-    placer.root.name_children(target.reserved)
-    modules = {module.var: Reference(module) for module in placer.root.walk()}
-    return Placement(placer.root, steps, modules | placer.references)
+    steps = [_in_its_caller(step, dissolved, written) for step in steps]
+    root = placer.root
+    references = {module.var: Reference(module) for module in root.walk()} | placer.references
+    first_use: dict[Module, int] = {}
+    for position, step in enumerate(steps):
+        used = [references[v].module for v in leaves(step.statement.value, Var) if v in references]
+        for frame in (part for part in step.scope if isinstance(part, Frame)):
+            used.append(root.at(frame.path))
+            used[-1].kind = frame.kind
+        for module in used:
+            while module.parent is not None and module not in first_use:
+                first_use[module], module = position, module.parent
+    for module in list(root.walk()):
+        in_order = sorted(module.children.values(), key=lambda it: first_use.get(it, len(steps)))
+        module.children = {child.key: child for child in in_order}
+    root.name_children(target.reserved)
+    return Placement(root, steps, {m.var: Reference(m) for m in root.walk()} | references)
+
+
+def _in_its_caller(step: Step, dissolved: Collection[str], written: Mapping[Var, Term]) -> Step:
+    """`step` without its dissolved frames, and at the line that called the outermost of them."""
+    gone = [part for part in step.scope if isinstance(part, Frame) and part.path in dissolved]
+    source = (gone[0].source if gone else None) or step.statement.source
+    value = substitute(step.statement.value, written)
+    statement = attrs.evolve(step.statement, value=value, source=source)
+    return attrs.evolve(
+        step, statement=statement, scope=tuple(p for p in step.scope if p not in gone)
+    )
 
 
 class _Placer:

@@ -24,6 +24,10 @@ def camel_case(text: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in identifier(text, "layer").split("_"))
 
 
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
 class Names:
     """The names in use in one namespace."""
 

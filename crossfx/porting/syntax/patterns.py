@@ -30,21 +30,24 @@ Column = Sequence[Term | None]
 Hole = Callable[[Column, Argument | None], Term]
 
 
-def generalise(column: Column, hole: Hole, argument: Argument | None = None) -> Term:
-    """Variables are taken to correspond, and the first one's are kept."""
+def generalise(
+    column: Column, hole: Hole, argument: Argument | None = None, *, renames: bool = True
+) -> Term:
+    """With `renames`, variables are taken to correspond, and the first term's are kept."""
     column = [None if term == UNUSED else term for term in column]
     terms = [term for term in column if term is not None] or [UNUSED]
     first = terms[0]
-    if all(term == first for term in terms) or all(isinstance(term, Var) for term in terms):
+    if all(term == first or (renames and isinstance(term, Var)) for term in terms):
         return first
     if not isinstance(first, Tree) or not all(same_head(first, term) for term in terms):
         return hole(column, argument)
     arguments = first.head.arguments or ()
     passed = [None] * (len(first.children) - len(arguments)) + list(arguments)
-    return Tree(
-        first.head,
-        tuple(generalise(children(column, at), hole, how) for at, how in enumerate(passed)),
+    parts = (
+        generalise(children(column, at), hole, how, renames=renames)
+        for at, how in enumerate(passed)
     )
+    return Tree(first.head, tuple(parts))
 
 
 def generalise_statements(column: Sequence[Statement | None], hole: Hole) -> Statement:

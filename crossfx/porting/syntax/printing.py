@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 
@@ -21,7 +22,13 @@ _LONG_NUMBER = 9
 
 
 def tidy(code: str) -> str:
-    return ast.unparse(_Unstarred().visit(ast.parse(code)))
+    text = ast.unparse(_Unstarred().visit(ast.parse(code)))
+    return re.sub(r"(?m)^( +return )(\(.*\))$", _without_parentheses, text)
+
+
+def _without_parentheses(line: re.Match[str]) -> str:
+    is_bare = isinstance(ast.parse(line[2], mode="eval").body, ast.Tuple)
+    return line[1] + line[2][1:-1] if is_bare and line[2][-2] not in "(," else line[0]
 
 
 class _Unstarred(ast.NodeTransformer):
