@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import fnmatch
+import inspect
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType
 from typing import Any
 
 import attrs
@@ -32,11 +34,28 @@ def where(predicate: Callable[[Any, str], bool]) -> Where:
     return Where(predicate)
 
 
+@attrs.frozen(repr=False)
+class ObjectCall:
+    """The target of a node that calls an intercepted object which is no layer."""
+
+    subject: Any = attrs.field(eq=id)
+
+    @property
+    def __name__(self) -> str:
+        return type(self.subject).__name__
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        return self.subject(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return self.__name__
+
+
 class Interception:
     """The rules of one trace, and which of them have matched.
 
     A rule is a class, a class or function name, a module-path glob, a function, a layer itself,
-    or `where(predicate)`.
+    or `where(predicate)`. What matches a layer also matches any other object with a `__call__`.
     """
 
     def __init__(self, rules: Any = ()) -> None:
@@ -49,15 +68,37 @@ class Interception:
                     "module-path glob, a function or crossfx.where(...)."
                 )
         self._matched: set[int] = set()
+        self._objects: dict[int, tuple[object, str]] = {}
+
+    def include_objects(self, objects: Iterable[tuple[str, object]]) -> None:
+        """Look among what the model holds, each with its path, for callable objects that match."""
+        for path, member in objects:
+            is_match = any(
+                _matches_layer(rule, member, path)
+                for rule in self.rules
+                if _call_method(type(member))
+            )
+            if is_match:
+                self._objects.setdefault(id(member), (member, path))
 
     @property
     def functions(self) -> list[Callable[..., Any]]:
         """The rules that are functions, which a tracer must wrap to see their calls."""
+        kinds = [type(member) for member, _ in self._objects.values()]
+        kinds += [kind for rule in self.rules for kind in _classes_matched_by(rule)]
+        methods = dict.fromkeys(filter(None, map(_call_method, kinds)))
+        plain = (rule for rule in self.rules if callable(rule) and not isinstance(rule, type))
         return [
-            rule
-            for rule in self.rules
-            if callable(rule) and not isinstance(rule, type) and not hasattr(rule, "forward")
+            *(r for r in plain if not hasattr(r, "forward") and not _call_method(type(r))),
+            *methods,
         ]
+
+    def object_call(self, function: object, args: Sequence[object]) -> ObjectCall | None:
+        """The target for a call of `function`, if that is the `__call__` of an object that matches."""
+        if not args or function is not _call_method(type(args[0])):
+            return None
+        _, path = self._objects.get(id(args[0]), (None, ""))
+        return ObjectCall(args[0]) if self.matches_layer(args[0], path) else None
 
     def matches_layer(self, layer: Any, path: str) -> bool:
         """Ask when the layer is called, so that a rule counts as used only if it had an effect."""
@@ -66,7 +107,7 @@ class Interception:
     def matches_function(self, function: Callable[..., Any]) -> bool:
         """Also takes a class that is called like a function, such as a PyLayer."""
         is_class = isinstance(function, type)
-        return self._note(
+        return isinstance(function, ObjectCall) or self._note(
             lambda rule: (
                 rule is function
                 or (is_class and isinstance(rule, str) and rule == function.__name__)
@@ -88,6 +129,22 @@ class Interception:
         found = {index for index, rule in enumerate(self.rules) if matches(rule)}
         self._matched |= found
         return bool(found)
+
+
+def _call_method(kind: type) -> FunctionType | None:
+    """The `__call__` of a class of callable objects that are no layers, if it is in Python."""
+    method = inspect.getattr_static(kind, "__call__", None)
+    is_object = isinstance(method, FunctionType) and not hasattr(kind, "register_forward_pre_hook")
+    return method if is_object else None
+
+
+def _classes_matched_by(rule: object) -> list[type]:
+    if not isinstance(rule, type):
+        return [type(rule)]
+    return [
+        rule,
+        *(kind for child in type.__subclasses__(rule) for kind in _classes_matched_by(child)),
+    ]
 
 
 def _matches_layer(rule: Any, layer: Any, path: str) -> bool:

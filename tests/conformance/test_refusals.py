@@ -20,7 +20,7 @@ def calling(kit, function):
 
 def swallows_the_refusal(kit, layer, x):
     try:
-        return x * x.max().item()
+        return x * x.numpy().max()
     except Exception:
         return x
 
@@ -29,21 +29,16 @@ AT_TRACE_TIME = {
     "branch": (lambda kit, layer, x: x if x.sum() > 0 else -x, r"a Python branch.*\.cond"),
     "branch on a weight": (lambda kit, layer, x: x if layer.weight.sum() > 0 else -x, "branch"),
     "branch on chance": (lambda kit, layer, x: x if kit.lib.rand([]) > 0.5 else -x, "branch"),
-    "item": (lambda kit, layer, x: x * x.max().item(), r"\.item\(\).*Keep the value a tensor"),
-    "float": (lambda kit, layer, x: x * float(x.sum()), r"float\(\)"),
+    "branch on an item": (lambda kit, layer, x: x if x.max().item() > 0 else -x, r"branch.*\.cond"),
+    "item of a mask": (
+        lambda kit, layer, x: x * (x > 0).any().item(),
+        r"\.item\(\).*Keep the value a tensor",
+    ),
     "numpy": (lambda kit, layer, x: x.numpy(), r"\.numpy\(\).*intercept"),
     "asarray": (lambda kit, layer, x: np.asarray(x), "(?i:numpy)"),
-    "tolist": (lambda kit, layer, x: x.tolist(), r"\.tolist\(\)"),
-    "tolist of a weight": (lambda kit, layer, x: layer.weight.tolist(), r"\.tolist\(\)"),
+    "tolist": (lambda kit, layer, x: (x > 0).tolist(), r"\.tolist\(\)"),
     "range": (lambda kit, layer, x: range(x.argmax()), "Python integer"),
-    "bound": (lambda kit, layer, x: x[: x.argmax()], "Python integer|a size"),
-    "size": (lambda kit, layer, x: kit.lib.arange(x.sum()), "a size"),
-    "mask": (lambda kit, layer, x: x[x > 0], "depends on the data.*where"),
-    "mask length": (lambda kit, layer, x: x * len(x[x > 0]), "depends on the data"),
-    "mask mean": (lambda kit, layer, x: (x[x > 0] + 1).mean(), "depends on the data"),
-    "nonzero": (lambda kit, layer, x: x.nonzero().shape[0], "nonzero.*depends on the data.*where"),
-    "unique": (lambda kit, layer, x: kit.lib.unique(x), "shape.*depends on the data"),
-    "swallowed": (swallows_the_refusal, r"\.item\(\)"),
+    "swallowed": (swallows_the_refusal, r"\.numpy\(\)"),
     "python random": (lambda kit, layer, x: x * random.random(), "random number"),
     "numpy random": (lambda kit, layer, x: x * np.random.rand(), "random number"),
     "the model's own error": (lambda kit, layer, x: x * (1 // 0), "ZeroDivisionError"),
@@ -56,10 +51,6 @@ AT_LOWERING = {
         "2 operations.*qr.*svd",
     ),
     "dropout": (lambda kit, layer, x: kit.F.dropout(x), r"dropout.*training mode.*\.eval\(\)"),
-    "batch norm": (
-        lambda kit, layer, x: kit.F.batch_norm(x, x[0] + 1, x[1].exp(), training=True),
-        r"batch_norm.*\.eval\(\)",
-    ),
     "random": (lambda kit, layer, x: x + kit.lib.rand(x.shape), "it is random"),
     "buffer write": (lambda kit, layer, x: layer.total.add_(x[0]), "a write to 0.total"),
 }
@@ -90,7 +81,7 @@ def test_training_mode_traces_and_prints_but_does_not_lower(kit):
     model = kit.nn.Sequential(kit.batch_norm(3), kit.nn.Dropout())
     traced = crossfx.trace(model, kit.randn(2, 3, 1, 1))
     assert "(2, 3, 1, 1)" in traced.graph.tabular()
-    pattern = r"(?s)batch_norm.*in 0 .*test_refusals.py:.*dropout.*in 1 .*\.eval\(\)"
+    pattern = r"(?s)dropout.*in 1 .*a write to 0\..*test_refusals.py:.*\.eval\(\)"
     with pytest.raises(crossfx.CrossfxError, match=pattern):
         _ = traced.canonical
 

@@ -10,7 +10,7 @@ from crossfx.storage.values import Codec
 
 batch, width = dims.symbol("batch"), dims.symbol("width")
 
-positive = st.one_of(st.integers(1, 8), st.sampled_from("ab"))
+positive = st.one_of(st.integers(1, 8), st.sampled_from("b"))
 expressions = st.recursive(
     st.one_of(st.integers(-6, 9), st.sampled_from("ab")),
     lambda inner: st.one_of(
@@ -19,7 +19,7 @@ expressions = st.recursive(
     ),
     max_leaves=8,
 )
-sizes = st.fixed_dictionaries({"a": st.integers(1, 40), "b": st.integers(1, 40)})
+sizes = st.fixed_dictionaries({"a": st.integers(0, 40), "b": st.integers(1, 40)})
 
 
 def compute(expression, symbols, extremes):
@@ -73,11 +73,13 @@ def test_unknown_is_not_false():
     assert dims.provably_equal(batch, width) is None
     assert dims.provably_equal(batch, batch + 1) is False
     assert dims.provably_equal(2 * batch, batch + batch) is True
+    assert Condition(dims.minimum(batch, 10), "<=", batch).prove() is True
+    assert Condition(0, "<", batch).prove() is None
 
 
 def test_a_branch_records_a_guard_only_when_it_needs_one():
     with ShapeEnv({"batch": 4}).activate() as shapes:
-        assert batch >= 1
+        assert batch >= 0
         assert not shapes.guards
         assert not dims.equal(batch, 1)
         assert batch > 2

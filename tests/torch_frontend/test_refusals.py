@@ -22,7 +22,6 @@ def changes_a_shared_array(x):
 
 AT_TRACE_TIME = {
     "equal": (lambda x: x if torch.equal(x, x.abs()) else -x, "aten.equal.*torch.cond"),
-    "classes": (lambda x: F.one_hot(x.long()), "shape.*depends on the data"),
     "shared array": (changes_a_shared_array, "NumPy array changed"),
     "bad shapes": (lambda x: x @ x, "RuntimeError.*eagerly"),
 }

@@ -9,12 +9,13 @@ from typing import Any
 
 import attrs
 import tvm
-from tvm import relax
+import tvm_ffi
+from tvm import relax, te, tirx
 
 from crossfx.backends.relax.emitter import Emitter
 from crossfx.errors import CrossfxError, CrossfxWarning, InputError, Refusal, UnsupportedOpError
-from crossfx.ir import nest
-from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
+from crossfx.ir import dims, nest
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, sizes_bound_by
 from crossfx.ir.dims import SymDim
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
@@ -156,7 +157,7 @@ def _fit_tensor(emit: Emitter, result: Any, spec: TensorSpec, holders: list[Node
     if value is None or not isinstance(value.ty, relax.TensorType):
         raise _fault(node, f"returned {type(result).__name__} where the layer returns {spec}")
     if not _differs(value.ty, emit.type_of(spec)):
-        return emit.conform(value, spec)
+        return _conform(emit, value, spec)
     complaint = f"returned {value.ty}, but the layer returns {spec}"
     if not all(_only_returned(holder, emit.graph) for holder in holders):
         raise _fault(node, f"{complaint}, and later operations rely on that")
@@ -167,6 +168,40 @@ def _fit_tensor(emit: Emitter, result: Any, spec: TensorSpec, holders: list[Node
         stacklevel=2,
     )
     return value
+
+
+def _conform(emit: Emitter, value: relax.Var, spec: TensorSpec) -> relax.Var:
+    """`value` with the traced type. Each run compares the sizes that are not spelled alike.
+
+    A match_cast would not do. It is dropped if only its shape is used, and TVM takes it for a
+    definition: from a cast of min(64, n) to n it rewrites n for ever.
+    """
+    expected, new = emit.shape(spec.shape), sizes_bound_by(emit.node)
+    known = value.ty.shape.values if isinstance(value.ty.shape, relax.ShapeExpr) else None
+    open_axes = [
+        axis
+        for axis, size in enumerate(spec.shape)
+        if dims.symbol_name(size) not in new
+        if known is None or not tvm_ffi.structural_equal(known[axis], expected[axis])
+    ]
+    if not open_axes:
+        return emit.conform(value, spec)
+    sizes = [tirx.Var("size", "int64") if a in open_axes else n for a, n in enumerate(expected)]
+    value = emit.builder.match_cast(value, relax.TensorType(sizes, spec.dtype), emit.subject.name)
+
+    def fits(x: te.Tensor) -> tirx.Expr:
+        return tirx.all(*(tirx.EQ(x.shape[axis], expected[axis]) for axis in open_axes))
+
+    def copy(x: te.Tensor) -> te.Tensor:
+        zero = emit.scalar(0, spec.dtype)
+        return te.compute(expected, lambda *i: tirx.if_then_else(fits(x), x(*i), zero), "copy")
+
+    emit.require(
+        emit.te(lambda x: te.compute((), lambda: fits(x), "fits"), value),
+        f"for this input, {emit.node.target} does not return the {spec} that it was traced with\n"
+        f"  {emit.node.place}\nCheck its converter, or trace with an example like this input.",
+    )
+    return emit.te(copy, value)
 
 
 def _differs(actual: relax.TensorType, expected: relax.TensorType) -> bool:

@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 from crossfx.frontends.common.location import TraceLocation
-from crossfx.frontends.common.model_index import ModelIndex
+from crossfx.frontends.common.model_index import ModelIndex, join
 from crossfx.frontends.common.patching import Function
+from crossfx.frontends.common.reachability import variables
 from crossfx.ir.interception import Interception
 from crossfx.ir.nest import Arguments
+
+
+def include_objects(model: ModelIndex, interception: Interception) -> None:
+    """Show the rules the callable objects that the model's layers and functions hold."""
+    if interception.rules:
+        held = [
+            (join(path, name), x) for path, layer in model.layers for name, x in vars(layer).items()
+        ]
+        interception.include_objects([*held, *(x for f in model.functions for x in variables(f))])
 
 
 def locate_layer(
@@ -34,7 +44,9 @@ def rule_for_call(
     interception: Interception, plain: Function, args: Arguments
 ) -> tuple[Function | None, int]:
     """The rule that a call of a Python function matches, and how many of `args` it has bound."""
-    for rule in interception.functions:
+    if target := interception.object_call(plain, args):
+        return target, 1
+    for rule in filter(interception.rules.__contains__, interception.functions):
         is_bound = getattr(rule, "__func__", None) is plain
         if rule is plain or (is_bound and args and args[0] is getattr(rule, "__self__", None)):
             interception.matches_function(rule)

@@ -74,26 +74,6 @@ class PaddleModel(ModelIndex):
                 if tensor.stop_gradient != stop_gradient:
                     tensor.stop_gradient = stop_gradient
 
-    def knows(self, member: object) -> bool:
-        return self.path_of(member) is not None
-
-    @property
-    def outsiders(self) -> dict[str, Any]:
-        return self.external
-
-
-class Members(PaddleModel):
-    @property
-    def tensors(self) -> list[Any]:
-        return [named.tensor for named in self._tensors.values()]
-
-    def role_of(self, tensor: paddle.Tensor, table: str = "", name: str = "") -> Role:
-        return (
-            super().role_of(tensor, table, name)
-            if id(tensor) not in self._tensors
-            else self.named(tensor).role
-        )
-
 
 def follow(start: Any, path: str) -> Any:
     """Raises AttributeError. A sublayer's own name may have dots in it."""
@@ -115,9 +95,3 @@ def _first_step(layer: Any, path: str) -> tuple[str, str]:
         if any(name in getattr(layer, table, ()) for table in _TABLES):
             return name, ".".join(parts[count:])
     return parts[0], ".".join(parts[1:])
-
-
-def layer_behind(model: Any) -> Any:
-    """The layer that `model` is or is a method of, if any."""
-    owner = getattr(model, "__self__", model)
-    return owner if isinstance(owner, paddle.nn.Layer) else None

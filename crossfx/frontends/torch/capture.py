@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import fx
@@ -12,18 +15,22 @@ from crossfx.frontends.common.capture import TraceCapture
 from crossfx.frontends.common.guards import admit_size_one
 from crossfx.frontends.common.no_inputs import with_placeholders
 from crossfx.frontends.common.protocol import Framework, Inputs
+from crossfx.frontends.common.scalars import NeedsSymbolicShapes
 from crossfx.frontends.common.tracing import Trace, record
 from crossfx.frontends.torch.call_check import CallCheck
 from crossfx.frontends.torch.fx.exporter import export_module
 from crossfx.frontends.torch.fx.importer import Importer
 from crossfx.frontends.torch.model import TorchModel
-from crossfx.frontends.torch.replay import Overwrites, SpecPropagation, TorchCanonicalizer
+from crossfx.frontends.torch.replay import SpecPropagation, TorchCanonicalizer
 from crossfx.frontends.torch.trace.no_inputs import SymbolicRecorder
+from crossfx.frontends.torch.trace.opaque import OpaqueCalls
 from crossfx.frontends.torch.trace.recorder import Recorder
 from crossfx.frontends.torch.trace.session import Session
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.interception import Interception
 from crossfx.ir.node import Node
+
+T = TypeVar("T")
 
 
 class TorchCapture(TraceCapture):
@@ -42,7 +49,9 @@ class TorchCapture(TraceCapture):
                 lambda given: record(SymbolicRecorder(TorchModel(subject), None, rules), given),
             )
             return cls(framework, trace, None)
-        tracing = functools.partial(_trace_code, subject, rules)
+        tracing = functools.partial(
+            _with_builder_if_needed, functools.partial(_trace_code, subject, rules)
+        )
         return cls(framework, admit_size_one(tracing(inputs), tracing), tracing)
 
     @classmethod
@@ -55,11 +64,13 @@ class TorchCapture(TraceCapture):
     ) -> TorchCapture:
         model = TorchModel(module)
         graph = Importer(model, rules).convert(module, inputs)
-        overwrites: Overwrites = {}
-        if inputs is not None:
-            session = Session(model, _scratch_builder(inputs))
-            inputs = SpecPropagation(session, overwrites).annotate(graph, inputs)
-        canonicalizer = functools.partial(TorchCanonicalizer, model, overwrites)
+        calls = OpaqueCalls()
+
+        def annotate(given: Inputs, builder: Builder | None) -> Inputs:
+            return SpecPropagation(Session(model, builder), calls).annotate(graph, given)
+
+        inputs = inputs and _with_builder_if_needed(annotate, inputs)
+        canonicalizer = functools.partial(TorchCanonicalizer, model, calls)
         return cls(framework, Trace(model, graph, inputs, canonicalizer), None)
 
     def module(self) -> fx.GraphModule:
@@ -82,17 +93,26 @@ class TorchCapture(TraceCapture):
 
 
 def _trace_code(
-    subject: object, rules: Interception, inputs: Inputs, opens_hooked: bool = False
+    subject: object,
+    rules: Interception,
+    inputs: Inputs,
+    builder: Builder | None,
+    opens_hooked: bool = False,
 ) -> Trace:
-    recorder = Recorder(TorchModel(subject), _scratch_builder(inputs), rules, opens_hooked)
+    recorder = Recorder(TorchModel(subject), builder, rules, opens_hooked)
     try:
         return record(recorder, inputs)
     except CrossfxError:
         if opens_hooked or not recorder.has_leaked:
             raise
-    return _trace_code(subject, rules, inputs, opens_hooked=True)
+    return _trace_code(
+        subject, rules, inputs, builder and Builder(inputs.shapes), opens_hooked=True
+    )
 
 
-def _scratch_builder(inputs: Inputs) -> Builder | None:
-    """Symbolic shapes come from the canonical ops, so those are built and thrown away."""
-    return Builder(inputs.shapes) if inputs.shapes.examples else None
+def _with_builder_if_needed(run: Callable[[Inputs, Builder | None], T], inputs: Inputs) -> T:
+    """Symbolic shapes come from the canonical ops, so those are then built and thrown away."""
+    if not inputs.shapes.examples:
+        with contextlib.suppress(NeedsSymbolicShapes):
+            return run(inputs, None)
+    return run(inputs, Builder(inputs.shapes))

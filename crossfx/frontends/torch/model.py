@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.nn.utils import parametrize
 
-from crossfx.frontends.common.model_index import ModelIndex, NamedTensor
+from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fake.tape import eagerly
 from crossfx.frontends.torch.fake.tensor import Fake
@@ -54,12 +54,6 @@ class TorchModel(ModelIndex):
         """A layer that is made while the model runs has fake tensors, which are no weights."""
         tensors = [*layer.parameters(), *layer.buffers()]
         return bool(tensors) and not any(isinstance(tensor, Fake) for tensor in tensors)
-
-    def attribute(self, tensor: torch.Tensor) -> NamedTensor | None:
-        return self._tensors.get(id(tensor))
-
-
-Model, Attribute = TorchModel, NamedTensor
 
 
 def is_built_in(layer: nn.Module) -> bool:

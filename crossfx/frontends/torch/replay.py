@@ -11,12 +11,12 @@ import attrs
 import torch
 
 from crossfx.errors import Unsupported
+from crossfx.frontends.common import scalars
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.replay import REPLAY_REMEDY, Canonicalizer, by_placeholder
 from crossfx.frontends.torch.fake import numbers
-from crossfx.frontends.torch.fake.selections import refuse_selections
 from crossfx.frontends.torch.model import TorchModel, is_built_in
-from crossfx.frontends.torch.trace.opaque import run_black_box
+from crossfx.frontends.torch.trace.opaque import OpaqueCalls, emit
 from crossfx.frontends.torch.trace.session import Args, Kwargs, Session, spec_of
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder, Value
@@ -24,10 +24,7 @@ from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
 from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
-from crossfx.ir.specs import DimSpec, TensorSpec
 from crossfx.ir.written.interpreter import Interpreter
-
-Overwrites = dict[Node, dict[int, int | None]]
 
 
 class Replay(Interpreter):
@@ -53,9 +50,9 @@ class Replay(Interpreter):
 class SpecPropagation(Replay):
     """For a graph that came from torch.fx. A leaf that cannot be traced counts as intercepted."""
 
-    def __init__(self, session: Session, overwrites: Overwrites) -> None:
+    def __init__(self, session: Session, opaque_calls: OpaqueCalls) -> None:
         super().__init__(session.model.fetch)
-        self.session, self.overwrites = session, overwrites
+        self.session, self.opaque_calls = session, opaque_calls
 
     def annotate(self, graph: Graph, inputs: Inputs) -> Inputs:
         """Returns `inputs` with the guards that the graph needs."""
@@ -70,7 +67,6 @@ class SpecPropagation(Replay):
         for placeholder, value in zip(graph.placeholders, inputs, strict=True):
             placeholder.spec = spec_of(value)
         result = super().run(graph, inputs)
-        refuse_selections(result)
         graph.output_node.spec = spec_of(result)
         return result
 
@@ -80,9 +76,11 @@ class SpecPropagation(Replay):
 
         with self.session.place.replaying(node):
             if node.intercepted or self._is_users_own(node):
-                outcome = run_black_box(self.session, self.subject_of(node), body, args, kwargs)
-                node.intercepted |= not outcome.was_traced
-                self.overwrites[node], result = outcome.overwrites, outcome.result
+                call = self.opaque_calls.observe(
+                    self.session, self.subject_of(node), body, args, kwargs
+                )
+                node.intercepted |= not call.was_traced
+                self.opaque_calls.behaviours[node], result = call.behaviour, call.result
             else:
                 result = body(*args, **kwargs)
         node.spec = spec_of(result)
@@ -99,9 +97,9 @@ class SpecPropagation(Replay):
 class TorchCanonicalizer(Canonicalizer, Replay):
     spec_of = staticmethod(spec_of)
 
-    def __init__(self, model: TorchModel, overwrites: Overwrites, inputs: Inputs) -> None:
+    def __init__(self, model: TorchModel, opaque_calls: OpaqueCalls, inputs: Inputs) -> None:
         self.session = Session(model, Builder(inputs.shapes, framework="torch"))
-        self.memory, self.overwrites = self.session.memory, overwrites
+        self.memory, self.opaque_calls = self.session.memory, opaque_calls
         super().__init__(model, self.session.place, inputs)
 
     def running(self) -> contextlib.AbstractContextManager[None]:
@@ -131,23 +129,12 @@ class TorchCanonicalizer(Canonicalizer, Replay):
         return layouts
 
     def call_opaque(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
-        builder, subject = Builder.current(), self.subject_of(node)
-        operands = nest.leaves(nest.pack((args, kwargs), torch.is_tensor), torch.Tensor)
-        fakes = [self.memory.adopt(operand) for operand in operands]
-        traced_with = nest.map_leaves(lambda used: used.spec, node.arguments, Node)
-        known = nest.leaves(traced_with, TensorSpec)
-        if len(known) == len(fakes) and known != [fake.spec for fake in fakes]:
-            builder.refuse(f"intercepted {node.name}", _STALE_SPEC)
-        spec = nest.map_leaves(lambda dim: dim.size, node.spec, DimSpec)
-        values = builder.opaque(subject, *self._values_of((args, kwargs)), spec=spec)
-        results = [self.memory.source(v.spec, "intercepted", v) for v in nest.leaves(values, Value)]
-        for position, result in self.overwrites.get(node, {}).items():
-            if result is None:
-                builder.refuse(f"intercepted {node.name}", _HIDDEN_WRITE)
-            else:
-                results[result] = fakes[position].copy_(results[result])
-        returned = nest.map_leaves(numbers.disguise, nest.fill(values, results, Value))
-        return nest.unpack(returned)
+        subject, calls = self.subject_of(node), self.opaque_calls
+        if node not in calls.behaviours:  # An edit has added it.
+            calls.behaviours[node] = calls.observe(
+                self.session, subject, subject, args, kwargs
+            ).behaviour
+        return emit(self.session, subject, calls.behaviours[node], args, kwargs)
 
     def _value_of(self, tensor: torch.Tensor) -> Value:
         fake = self.memory.adopt(tensor)
@@ -159,12 +146,11 @@ class TorchCanonicalizer(Canonicalizer, Replay):
 
     def _values_of(self, value: Any) -> Any:
         """A nest with the canonical form of each tensor and size."""
-        refuse_selections(value)
 
         def convert(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor):
                 return self._value_of(leaf)
-            return numbers.as_dim(leaf.node.number) if isinstance(leaf, numbers.DISGUISES) else leaf
+            return scalars.dim_or_plain(numbers.from_symint(leaf))
 
         return nest.map_leaves(convert, nest.pack(value, _is_traced))
 
@@ -173,12 +159,4 @@ def _is_traced(value: Any) -> bool:
     return isinstance(value, (torch.Tensor, *numbers.DISGUISES))
 
 
-_STALE_SPEC = Unsupported(
-    "its inputs have other shapes or dtypes than it was traced with",
-    "Trace the edited graph's .module() again.",
-)
 _COMPLEX = Unsupported("only real tensors can leave a graph", "Apply torch.view_as_real to it.")
-_HIDDEN_WRITE = Unsupported(
-    "it writes to an argument that it does not return",
-    "Return that tensor from it, or trace through it.",
-)

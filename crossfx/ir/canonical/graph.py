@@ -166,7 +166,12 @@ class CanonicalGraph(Graph):
             return (nest.children(operands[0]) or {}).get(operands[1])
         if not hasattr(node.target, "infer"):
             raise GraphError(f"{node} has the target {node.target!r}, which is not canonical.")
-        with self.shapes.copy().activate():
+        shapes = self.shapes.copy()
+        if data_symbols_in(operands):
+            shapes.asserted = self.shapes.asserted.union(
+                nest.leaves([n.arguments for n in self.nodes], Condition)
+            )
+        with shapes.activate():
             return node.target.infer(*operands, **node.kwargs)
 
 

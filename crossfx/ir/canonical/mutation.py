@@ -26,10 +26,16 @@ class Cell:
         self._select: Callable[[Value], Value] = lambda x: x
         # A base counts its writes, and a view remembers the count at which it was last read.
         self._version = 0
+        # For a base: those that may share its memory, and whether one has been written to since.
+        self._possible_aliases: set[Cell] = set()
+        self._maybe_stale = False
 
     @property
     def is_mutated(self) -> bool:
-        return self.base._version > 0
+        return self.base._version > 0 or self.base._maybe_stale
+
+    def may_share_memory(self, other: Cell) -> bool:
+        return other.base is self.base or other.base in self.base._possible_aliases
 
     def view(self, select: Callable[[Value], Value], value: Value | None = None) -> Cell:
         """A cell that shares this one's memory. `select` may only pick and rearrange elements.
@@ -42,6 +48,9 @@ class Cell:
         return cell
 
     def read(self) -> Value:
+        if self.base._maybe_stale:
+            self.base._maybe_stale = False
+            Builder.current().refuse("a read after a write in place", _MAY_BE_A_VIEW)
         stale = []
         cell = self
         while cell._parent is not None and cell._version != self.base._version:
@@ -72,6 +81,15 @@ class Cell:
         version = self.base._version + 1
         for cell, updated in updates:
             cell._value, cell._version = updated, version
+        for other in self.base._possible_aliases:
+            other._maybe_stale = True
+
+
+def mark_may_alias(*cells: Cell) -> None:
+    """Only a run can tell whether these share memory. After a write to one, the others are lost."""
+    bases = {other for cell in cells for other in (cell.base, *cell.base._possible_aliases)}
+    for base in bases:
+        base._possible_aliases |= bases - {base}
 
 
 def _write_through(select: Callable[[Value], Value], whole: Value, part: Value) -> Value:
@@ -115,6 +133,10 @@ def _unslice(node: Node, whole: Value, part: Value) -> Value:
 
 
 _CLONE = "Write to a clone of the view instead."
+_MAY_BE_A_VIEW = Unsupported(
+    "a write to a tensor that may or may not be a view of this one",
+    "Write to a clone of the tensor instead.",
+)
 _INVERSES: dict[object, Callable[[Node, Value, Value], Value]] = {
     ops.reshape: lambda node, whole, part: ops.reshape(part, shape=whole.shape),
     ops.bitcast: lambda node, whole, part: ops.bitcast(part, dtype=whole.dtype),

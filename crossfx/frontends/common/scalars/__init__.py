@@ -7,9 +7,10 @@ number *specialises* it: it gets the example's, and the graph gets a guard.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import attrs
@@ -39,11 +40,14 @@ class ScalarExpr:
 
 @attrs.frozen(eq=False)
 class TensorItem:
-    """What ``.item()`` gives. `value` is None while no canonical graph is being built."""
+    """What ``.item()`` gives. It holds functions, since a nest would take a tensor apart.
+
+    `read` is None while no canonical graph is being built. `source` gives the fake tensor.
+    """
 
     kind: type
-    value: Value | None
-    tensor: object = None
+    read: Callable[[], Value] | None
+    source: Callable[[], object] | None = None
 
 
 Symbolic: TypeAlias = SymDim | Condition | ScalarExpr | TensorItem
@@ -135,6 +139,13 @@ def items_in(number: object) -> list[TensorItem]:
     return [number] if isinstance(number, TensorItem) else []
 
 
+def depends_on_data(number: object) -> bool:
+    if isinstance(number, ScalarExpr):
+        return any(map(depends_on_data, number.operands))
+    is_size = isinstance(number, SymDim | Condition) and dims.is_data_dependent(number)
+    return is_size or isinstance(number, TensorItem)
+
+
 def example(number: Any) -> Any:
     """The value at the example's sizes. A tensor's element has none, and 1 stands in."""
     if items_in(number):
@@ -165,7 +176,7 @@ def specialise(number: Any) -> Any:
         case ScalarExpr():
             return number.function(*map(specialise, number.operands))
         case TensorItem():
-            refuse("a branch or a setting needs the data of a tensor, which a trace does not have")
+            refuse("a Python branch or a setting needs a tensor's data, which a trace lacks")
     return example(number)
 
 
@@ -186,9 +197,16 @@ def as_dim(number: Number) -> Dim:
     return resolved if isinstance(resolved, SymDim) else specialise(resolved)
 
 
+def dim_or_plain(leaf: Any) -> Any:
+    """For the edge of a canonical graph: dims stay symbolic, and other numbers cannot."""
+    if isinstance(leaf, SymDim) or not isinstance(leaf, Symbolic):
+        return leaf
+    return specialise(leaf)
+
+
 def with_sizes(number: Any) -> Any:
     """`number` with a data-dependent size for each whole number in it that depends on data."""
-    if not _depends_on_data(number):
+    if not depends_on_data(number):
         return number
     is_whole = kind_of(number) is int
     if isinstance(number, ScalarExpr):
@@ -197,7 +215,7 @@ def with_sizes(number: Any) -> Any:
             return apply(number.function, *map(with_sizes, operands))
     if not is_whole or isinstance(number, SymDim):
         return number
-    if any(item.value is None for item in items_in(number)):
+    if any(item.read is None for item in items_in(number)):
         raise NeedsSymbolicShapes
     return Builder.current().once(number, lambda: selection.size_from(as_value(number)))
 
@@ -206,9 +224,12 @@ def as_value(number: Number) -> Value:
     """A tensor of no dimensions, with the precision of Python's own numbers."""
     dtype = _DTYPES[kind_of(number)]
     if isinstance(number, TensorItem):
-        assert number.value is not None
-        return ops.cast(ops.reshape(number.value, shape=()), dtype=dtype)
-    if not isinstance(number, ScalarExpr) or number.function not in _ON_VALUES:
+        assert number.read is not None
+        return ops.cast(ops.reshape(number.read(), shape=()), dtype=dtype)
+    is_computed = isinstance(number, ScalarExpr) and (
+        number.function is not round or dtype == "int64"
+    )
+    if not is_computed or number.function not in _ON_VALUES:
         return ops.scalar(number if isinstance(number, SymDim) else specialise(number), dtype)
     is_whole = dtype == "int64" and float not in map(kind_of, number.operands)
     operands = (
@@ -241,6 +262,22 @@ def exact_ratio(number: Number, limit: int = 1024) -> Ratio | None:
     return None
 
 
+@contextlib.contextmanager
+def guarding_errors(place: TraceLocation, sizes: Callable[[], Sequence[Dim]]) -> Iterator[None]:
+    """For one call, whose operands have the symbolic `sizes`.
+
+    If it fails, a model that catches the error takes a way that other sizes might not take.
+    """
+    try:
+        yield
+    except Exception as error:
+        if place.refusal is None and sizes():
+            cause = f"a call on sizes that vary raised {type(error).__name__}: {error}"
+            remedy = "Check the inputs. If the model catches that error, make those axes static."
+            place.refusal = TraceError.at(cause, remedy, place.module_path, place.source)
+        raise
+
+
 def refuse(cause: str, remedy: str = BRANCH_REMEDY) -> NoReturn:
     place = TraceLocation.current()
     if place is None:
@@ -260,10 +297,3 @@ def _comparable(left: Number, right: Number) -> tuple[Dim, Dim] | None:
 
     first, second = ratio(left, right), ratio(right, left)
     return first and second and (first[0] * second[1], second[0] * first[1])
-
-
-def _depends_on_data(number: object) -> bool:
-    if isinstance(number, ScalarExpr):
-        return any(map(_depends_on_data, number.operands))
-    is_size = isinstance(number, SymDim | Condition) and dims.is_data_dependent(number)
-    return is_size or isinstance(number, TensorItem)

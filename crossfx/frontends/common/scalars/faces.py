@@ -8,11 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from crossfx.errors import InputError
 from crossfx.frontends.common import scalars
-from crossfx.frontends.common.scalars import Function, Number
+from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.scalars import Function, Number, text
 from crossfx.ir import dims
+from crossfx.ir.dims import Condition
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_RELATIONS = dict(zip(("==", "!=", "<", "<=", ">", ">="), scalars.COMPARISONS, strict=True))
+_NEGATED = dict(zip(_RELATIONS, ("!=", "==", ">=", ">", "<=", "<"), strict=True))
 _UFUNCS = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -97,9 +102,63 @@ class SymbolicNumber(TrackedNumber):
             return self.operate(_UFUNCS[ufunc], *inputs)
         return getattr(ufunc, method)(*map(scalars.specialise, values), **options)
 
+    def __format__(self, format_spec: str) -> str:
+        return repr(self)
+
     def __repr__(self) -> str:
         is_size = isinstance(self.number, dims.SymDim)
         return str(self.number) if is_size else f"<traced {self.__class__.__name__}>"
+
+
+class ModelNumber(SymbolicNumber):
+    """A symbolic number in the hands of the model's own code, which leaves no other record."""
+
+    def record_assertion(self, left: object, relation: str, right: object) -> None:
+        """Add a call of `assert_size` to the written graph."""
+        raise NotImplementedError
+
+    def decide(self, function: Function, operands: tuple[Any, ...], truth: Number) -> bool:
+        """A branch on data is refused, unless one way is so much the usual one that it is taken.
+
+        That is where a selection is not empty, or where two have the same size. Each run checks it.
+        """
+        if not isinstance(truth, Condition) or not dims.is_data_dependent(truth):
+            return scalars.specialise(truth)
+        if (verdict := truth.prove()) is not None:
+            return verdict
+        not_empty = {name: dims.symbol(name) + 1 for name in dims.data_symbols(truth)}
+        verdict = truth.substituted(not_empty).prove()
+        are_selections = all(map(dims.is_data_dependent, (truth.left, truth.right)))
+        if verdict is None and are_selections and truth.relation in ("==", "!="):
+            verdict = truth.relation == "=="
+        if verdict is None:
+            scalars.refuse(f"a Python branch asks whether {truth}, which depends on the data")
+        dims.expect(truth if verdict else truth.negated())
+        relation = next(name for name, known in _RELATIONS.items() if known is function)
+        self.record_assertion(operands[0], relation if verdict else _NEGATED[relation], operands[1])
+        return verdict
+
+    def __repr__(self) -> str:
+        return self.__format__("")
+
+    __str__ = __repr__
+
+    def __format__(self, format_spec: str) -> str:
+        place = TraceLocation.current()
+        if place is not None and text.may_decide(place):
+            return format(scalars.specialise(self.number), format_spec)
+        if format_spec and place is not None and not scalars.depends_on_data(self.number):
+            return format(scalars.example(self.number), format_spec)
+        return super().__repr__()
+
+
+def assert_size(left: Any, relation: str, right: Any) -> None:
+    """In a written graph: the way that a branch on a data-dependent size was traced."""
+    if not _RELATIONS[relation](left, right):
+        raise InputError(
+            f"the model was traced for a selection whose size is {relation} {right}, and here it "
+            f"is {left}. Run the model eagerly on such inputs, or branch with cond."
+        )
 
 
 def _operator(function: Function, is_reflected: bool = False) -> Function:

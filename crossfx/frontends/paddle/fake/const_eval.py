@@ -5,6 +5,7 @@ Paddle code passes sizes around as tensors (``paddle.shape(x)[2] // 2``) and rea
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 import warnings
@@ -20,16 +21,18 @@ from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Opaque
+from crossfx.ir.canonical.op import Trait, has_trait
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY
 
 # A size times a multiple of one over this is exact in float32.
 _EXACT_IN_FLOAT32 = 256
+_MOST_ITEMS = 4096
 
 
 class NeedsData(CrossfxError):
-    """A Python value, or a shape, depends on a tensor's data. The machine adds the place."""
+    """A Python value, or a shape, depends on a tensor's data. The evaluator adds the place."""
 
     def __init__(self, cause: str, remedy: str = VALUE_REMEDY) -> None:
         super().__init__(cause)
@@ -53,6 +56,38 @@ def fixed_elements(value: Value, purpose: str, remedy: str = VALUE_REMEDY) -> np
     return _fixed(elements(value, purpose, remedy), value.dtype)
 
 
+def constant_elements(value: Value) -> np.ndarray | None:
+    """The elements, if they are the same in every call."""
+    ancestors = _ancestors(value.node, ("constant", "buffer"))
+    if ancestors is None or nest.leaves([node.arguments for node in ancestors], SymDim):
+        return None
+    return elements(value, "")
+
+
+def items(value: Value, purpose: str) -> np.ndarray:
+    """Like `elements`, but with a symbolic number for each element that depends on data."""
+    with contextlib.suppress(NeedsData):
+        return elements(value, purpose)
+    shape = [scalars.specialise(size) for size in value.shape]
+    if value.dtype == "bool" or math.prod(shape) > _MOST_ITEMS:
+        raise NeedsData(f"{purpose} needs the data of a tensor, which a trace does not have")
+    node = value.node
+    operands = [Value(used) for used in node.all_input_nodes]
+    # A shape may be joined from parts of which only some depend on data.
+    is_joined = all(x.spec.is_static and x.size <= len(operands) * value.size for x in operands)
+    if is_joined and has_trait(node, Trait.MOVES_DATA) and not nest.leaves(node.arguments, SymDim):
+        parts = nest.map_leaves(lambda used: items(Value(used), purpose), node.args, Node)
+        return node.target.numpy(*parts, **node.kwargs)
+
+    def item(position: int) -> Any:
+        kind = float if value.dtype in dtypes.FLOATS else int
+        element = ops.select(ops.flatten(value), 0, position)
+        return numbers.wrap(scalars.TensorItem(kind, lambda: element))
+
+    found = Builder.current().once((items, node), lambda: [*map(item, range(math.prod(shape)))])
+    return np.array(found, object).reshape(shape)
+
+
 def is_literal(value: Value) -> bool:
     """Whether the elements can be had without a guard, and without reading the model's state."""
     ancestors = _ancestors(value.node, ("constant",))
@@ -62,7 +97,7 @@ def is_literal(value: Value) -> bool:
 def as_dim(size: Any) -> Dim:
     """An integer argument, which Paddle also takes as a tensor of one element."""
     if isinstance(size, Value):
-        size = elements(size, "a size").item()
+        size = items(size, "a size").item()
     if isinstance(size, float):
         size = math.trunc(size)
     size = numbers.unwrap(size)
@@ -72,7 +107,7 @@ def as_dim(size: Any) -> Dim:
 def as_dims(sizes: Any) -> list[Dim]:
     """A list of integers, which Paddle also takes as a tensor, or with tensors in it."""
     if isinstance(sizes, Value):
-        sizes = elements(sizes, "a size").ravel().tolist()
+        sizes = items(sizes, "a size").ravel().tolist()
     is_many = isinstance(sizes, list | tuple | range) or getattr(sizes, "ndim", 0) > 0
     return [as_dim(size) for size in (sizes if is_many else [sizes])]
 
@@ -123,10 +158,15 @@ def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return Builder.current().graph.weights[node.target].array()
     if node.target is operator.getitem:
         return args[0][args[1]]
-    if any(map(_is_symbolic, nest.leaves((args, kwargs)))):
-        result = _evaluate_symbolically(node, args, kwargs)
+    if symbolic := _symbolic_numbers((args, kwargs)):
+        needs_data = any(map(scalars.depends_on_data, symbolic))
+        # To compare such a size here would decide the comparison for every run.
+        is_truth = needs_data and getattr(node.spec, "dtype", None) == "bool"
+        result = None if is_truth else _evaluate_symbolically(node, args, kwargs)
         if result is not None:
-            return _settled(result, node.spec.dtype)
+            return _settled(result, node.tensor_spec.dtype)
+        if needs_data:
+            raise NeedsData("a Python value is computed from a size that depends on the data")
     specs = iter([used.spec for used in nest.leaves(node.args, Node)])
     args = nest.map_leaves(lambda array: _fixed(array, next(specs).dtype), args, np.ndarray)
     return reference.evaluate(
@@ -134,17 +174,19 @@ def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     )
 
 
-def _is_symbolic(leaf: Any) -> bool:
-    return isinstance(leaf, SymDim) or (isinstance(leaf, np.ndarray) and leaf.dtype == object)
+def _symbolic_numbers(arguments: nest.Nest) -> list[scalars.Number]:
+    arrays = [array for array in nest.leaves(arguments, np.ndarray) if array.dtype == object]
+    inside = [numbers.unwrap(element) for array in arrays for element in array.flat]
+    return nest.leaves((arguments, inside), scalars.Symbolic)
 
 
 def _evaluate_symbolically(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     op, spec = node.target, node.spec
     if not getattr(spec, "is_static", False):
         return None
-    if op in _MOVES and not nest.leaves(kwargs, SymDim):
+    if has_trait(node, Trait.MOVES_DATA) and not nest.leaves(kwargs, SymDim):
         return op.numpy(*args, **kwargs)
-    if op is ops.check and args[1].all():
+    if op is ops.stop_gradient or (op is ops.check and args[1].all()):
         return args[0]
     if op is ops.full:
         args = (kwargs["value"],)
@@ -172,7 +214,6 @@ def _fixed(array: np.ndarray, dtype: str) -> np.ndarray:
     return np.array(plain, dtypes.to_numpy(dtype)).reshape(array.shape)
 
 
-_MOVES = (ops.reshape, ops.transpose, ops.broadcast_to, ops.slice, ops.concat, ops.flip)
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "bool": bool,
     **dict.fromkeys(("int32", "int64"), math.trunc),

@@ -40,7 +40,7 @@ def cond(
     result = ops.branch(machine.read(pred), lambda: run(true_fn), lambda: run(false_fn))
     result = machine.fresh(result)
     if outer_tensors:
-        machine.entangle(*outer_tensors, *nest.leaves(result, SymbolicTensor))
+        machine.mark_may_alias(*outer_tensors, *nest.leaves(result, SymbolicTensor))
     return nest.unpack(result)
 
 

@@ -8,23 +8,23 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-import attrs
 import paddle
 from paddle.base import core
 
 from crossfx.errors import RANDOM_REMEDY, Refusal, ShapeError, Unsupported, UnsupportedOpError
 from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.replay import inside_layer
 from crossfx.frontends.paddle.fake import control, inference, layout, methods, numbers
 from crossfx.frontends.paddle.fake.const_eval import NeedsData
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
-from crossfx.frontends.paddle.model import Members
+from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.rules import FUNCTIONS, KERNELS, METHODS, complex_numbers
 from crossfx.frontends.paddle.rules.table import Aliasing, Rule
 from crossfx.frontends.paddle.trace import patches
 from crossfx.frontends.paddle.trace.patches import Args, Function, Kwargs
 from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.builder import Builder, Value
-from crossfx.ir.canonical.mutation import Cell
+from crossfx.ir.canonical.mutation import Cell, mark_may_alias
 from crossfx.ir.canonical.op import specs_of
 from crossfx.ir.dims import SymDim
 from crossfx.ir.proxy import Proxy
@@ -44,13 +44,12 @@ class Machine:
     `write_count` grows with each write in place, which a caller cannot tell from the result.
     """
 
-    def __init__(self, members: Members, place: TraceLocation) -> None:
+    def __init__(self, members: PaddleModel, place: TraceLocation) -> None:
         self.members = members
         self.place = place
         self.write_count = 0
         self.lifted: dict[int, SymbolicTensor] = {}
         self._external: list[Cell] = []
-        self._entangled: set[Cell] = set()
         self._viewed: set[Cell] = set()
         self._taken_for_dense: set[Cell] = set()
 
@@ -98,17 +97,18 @@ class Machine:
         return nest.map_leaves(_operand, self.lift(value))
 
     def fresh(self, result: Any, *operands: Any) -> Any:
-        """A rule's result as Paddle's code takes it. No tensor in it shares memory."""
+        """A rule's result as Paddle's code takes it. A Value in it gets memory of its own."""
         has_gradient = paddle.is_grad_enabled() and not all(
             tensor.stop_gradient for tensor in _symbolic(operands)
         )
 
-        def convert(leaf: Value | SymDim) -> Any:
+        def convert(leaf: Value | Cell | SymDim) -> Any:
             if isinstance(leaf, SymDim):
                 return numbers.wrap(leaf)
-            return SymbolicTensor(Cell(leaf), not (has_gradient and leaf.dtype in dtypes.FLOATS))
+            cell = leaf if isinstance(leaf, Cell) else Cell(leaf)
+            return SymbolicTensor(cell, not (has_gradient and cell.initial.dtype in dtypes.FLOATS))
 
-        return nest.map_leaves(convert, result, Value | SymDim)
+        return nest.map_leaves(convert, result, Value | Cell | SymDim)
 
     def view(
         self, tensor: SymbolicTensor, select: Callable[[Value], Value], value: Value | None = None
@@ -116,17 +116,14 @@ class Machine:
         self._viewed.add(tensor.cell)
         return tensor.aliased(select, value)
 
-    def entangle(self, *shared: SymbolicTensor) -> None:
-        """Whether these share memory is not known until run time, so none may be written to."""
-        self._entangled.update(tensor.cell.base for tensor in shared)
+    def mark_may_alias(self, *shared: SymbolicTensor) -> None:
+        mark_may_alias(*(tensor.cell for tensor in shared))
 
     def write(self, op: str, target: SymbolicTensor, value: Value, sources: Any = ()) -> None:
         """Overwrite `target`. `sources` are the tensors that the kernel reads meanwhile."""
         self.write_count += 1
         base = target.cell.base
         try:
-            if base in self._entangled:
-                raise Unsupported("a write to a tensor that may or may not be a view", _CLONE)
             for source in _symbolic(sources):
                 is_other_view = source.cell.base is base and source.cell is not target.cell
                 if is_other_view and layout.may_clash(target.strided, source.strided):
@@ -194,7 +191,7 @@ class Machine:
         return member.fget(tensor)  # type: ignore[misc]
 
     def call_layer(self, layer: Any, eager: Function, args: Args, kwargs: Kwargs) -> Any:
-        with self._inside(layer):
+        with inside_layer(Builder.current(), self.place, self.members.path_of(layer), layer):
             return eager(layer, *args, **kwargs)
 
     def call_py_layer(self, py_layer: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -280,7 +277,7 @@ class Machine:
             return self.view(whole, select, result)
         copy = self.fresh(result, whole)
         if not is_certain:
-            self.entangle(whole, copy)
+            self.mark_may_alias(whole, copy)
         return copy
 
     def _stand_in(
@@ -294,9 +291,7 @@ class Machine:
             spec = target.spec
         else:
             try:
-                spec = inference.at_any_size(
-                    lambda call: inference.kernel_spec(kernel, *call), specs_of(operands)
-                )
+                spec = inference.kernel_spec(kernel, specs_of(operands))
             except ValueError as error:
                 place = self.place.module_path, self.place.source
                 raise UnsupportedOpError(
@@ -304,17 +299,8 @@ class Machine:
                 ) from error
         result = self.fresh(Builder.current().refuse(op, cause, spec, operands), args)
         if kernel.__name__ in _OTHER_VIEWS:
-            self.entangle(args[0], result)
+            self.mark_may_alias(args[0], result)
         return result
-
-    @contextlib.contextmanager
-    def _inside(self, layer: Any) -> Iterator[None]:
-        builder = Builder.current()
-        path = self.members.path_of(layer) if self.members.knows(layer) else self.place.module_path
-        label = type(layer).__name__
-        origins = [attrs.evolve(o, module_path=path, label=label) for o in builder.origins]
-        with builder.at(*origins), self.place.inside(path):
-            yield
 
     def _refuse_member(self, name: str) -> NoReturn:
         self.refuse(

@@ -12,12 +12,14 @@ import attrs
 import numpy as np
 
 from crossfx.errors import INTERCEPT_REMEDY, Unsupported
-from crossfx.frontends.paddle.fake import const_eval
+from crossfx.frontends.common import scalars
+from crossfx.frontends.paddle.fake import const_eval, numbers
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.frontends.paddle.rules.table import filled
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.op import require
+from crossfx.ir.ops.selection import true_indices
 from crossfx.ir.specs import TensorSpec
 
 if TYPE_CHECKING:
@@ -57,9 +59,9 @@ class _Key:
             if index.dtype != "bool":
                 found[axis] = index
                 continue
-            remedy = f"Use paddle.where() to select values at a fixed shape.\n{INTERCEPT_REMEDY}"
-            mask = const_eval.fixed_elements(index, "the shape that a mask picks", remedy)
-            found.update(enumerate(map(ops.constant, np.nonzero(mask)), axis))
+            mask = const_eval.constant_elements(index)
+            picks = true_indices(index) if mask is None else map(ops.constant, np.nonzero(mask))
+            found.update(enumerate(picks, axis))
         return [found.get(axis) for axis in range(max(found) + 1)]
 
 
@@ -133,6 +135,8 @@ def _item(item: Any) -> Any:
     if isinstance(item, slice):
         start, stop = (None if b is None else const_eval.as_dim(b) for b in (item.start, item.stop))
         return slice(start, stop, 1 if item.step is None else const_eval.as_int(item.step))
+    if isinstance(item, int) and scalars.items_in(numbers.unwrap(item)):
+        item = scalars.as_value(numbers.unwrap(item))
     if isinstance(item, list | tuple | range | np.ndarray):
         item = _index_tensor(item)
     if isinstance(item, bool | np.bool_) or getattr(item, "spec", None) == TensorSpec((), "bool"):

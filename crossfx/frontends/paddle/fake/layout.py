@@ -9,6 +9,7 @@ import numpy as np
 
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import Trait, has_trait
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 
@@ -16,7 +17,7 @@ _ANCHOR = np.empty(1, np.int8)
 
 
 def contiguous(spec: TensorSpec) -> np.ndarray:
-    shape = [dims.ShapeEnv.current().example(size) for size in spec.shape]
+    shape = [max(dims.ShapeEnv.current().example(size), 0) for size in spec.shape]
     strides = [int(dims.product(shape[axis + 1 :])) for axis in range(len(shape))]
     return np.lib.stride_tricks.as_strided(_ANCHOR, shape, strides, writeable=False)
 
@@ -30,11 +31,11 @@ def after(layout: np.ndarray | None, whole: Value, part: Value) -> np.ndarray | 
         attributes = nest.map_leaves(
             dims.ShapeEnv.current().example, step.arguments[1], dims.SymDim
         )
-        if step.target is not ops.reshape:
-            layout = step.target.numpy(layout, **attributes)
-            continue
         try:
-            layout = np.reshape(layout, attributes["shape"], copy=False)
+            if step.target is ops.reshape:
+                layout = np.reshape(layout, attributes["shape"], copy=False)
+            else:
+                layout = step.target.numpy(layout, **attributes)
         except ValueError:
             return None
     return layout
@@ -58,8 +59,9 @@ def _steps(whole: Value, part: Value) -> list[Node] | None:
     steps = []
     node = part.node
     while node is not whole.node:
-        if node.target not in (ops.reshape, ops.transpose, ops.slice, ops.flip):
+        if has_trait(node, Trait.STRIDED_VIEW):
+            steps.append(node)
+        elif node.target is not ops.stop_gradient:
             return None
-        steps.append(node)
         node = node.args[0]
     return steps[::-1]

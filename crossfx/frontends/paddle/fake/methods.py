@@ -10,7 +10,7 @@ import numpy as np
 from crossfx.errors import Unsupported
 from crossfx.frontends.paddle.fake import const_eval, indexing
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
-from crossfx.ir import dtypes, ops
+from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.proxy import BRANCH_REMEDY
 
 if TYPE_CHECKING:
@@ -26,16 +26,22 @@ def _array(machine: Machine, x: SymbolicTensor, dtype: Any = None, copy: Any = N
 
 
 def _item(machine: Machine, x: SymbolicTensor, *position: int) -> Any:
-    return const_eval.elements(x.read(), ".item()").item(*position)
+    value = x.read()
+    if not position and dims.is_data_dependent(value.size):
+        dims.expect(dims.Condition(value.size, "==", 1))
+        value = ops.reshape(value, shape=())
+    return const_eval.items(value, ".item()").item(*position)
 
 
 def _tolist(machine: Machine, x: SymbolicTensor) -> Any:
-    return const_eval.elements(x.read(), ".tolist()").tolist()
+    return const_eval.items(x.read(), ".tolist()").tolist()
 
 
 def _bool(machine: Machine, x: SymbolicTensor) -> bool:
     # Paddle counts a negative number as false.
-    return bool(const_eval.elements(x.read(), "a Python branch", BRANCH_REMEDY).item() > 0)
+    value = x.read()
+    truth = value if value.dtype == "bool" else value > 0
+    return bool(const_eval.elements(truth, "a Python branch", BRANCH_REMEDY).item())
 
 
 def _int(machine: Machine, x: SymbolicTensor) -> int:
@@ -47,7 +53,7 @@ def _float(machine: Machine, x: SymbolicTensor) -> float:
 
 
 def _detach(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
-    twin = machine.view(x, lambda value: value)
+    twin = machine.view(x, ops.detach)
     twin.twins = x.twins
     x.twins.append(twin)
     return _detach_in_place(machine, twin)
@@ -76,7 +82,7 @@ def _contiguous(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
         if _is_contiguous(machine, x):
             return x
     except Unsupported:
-        machine.entangle(x, copy)
+        machine.mark_may_alias(x, copy)
     x.become(copy)
     return x
 

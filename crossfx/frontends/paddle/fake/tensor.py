@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,44 @@ from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.specs import TensorSpec
 
 
-class Shape(list[Any]):
-    """`paddle.Size`, which holds only plain integers."""
+class Shape(paddle.Size):
+    """A `paddle.Size` with symbolic sizes. That class's own methods take only plain integers."""
+
+    def __new__(cls, sizes: Iterable[Any] = ()) -> Shape:
+        return super().__new__(cls)
+
+    def __init__(self, sizes: Iterable[Any] = ()) -> None:
+        list.extend(self, sizes)
 
     def numel(self) -> Any:
-        return functools.reduce(lambda a, b: a * b, self, 1)
+        return math.prod(self)
 
     def __getitem__(self, index: Any) -> Any:
-        item = super().__getitem__(index)
+        item = list.__getitem__(self, index)
         return Shape(item) if isinstance(index, slice) else item
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | tuple) and [*self] == [*other]
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __add__(self, other: Any) -> Any:
+        return Shape([*self, *other]) if isinstance(other, list | tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return Shape([*other, *self]) if isinstance(other, list | tuple) else NotImplemented
+
+    def __mul__(self, count: Any) -> Shape:
+        return Shape([*self] * count)
+
+    __rmul__ = __mul__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shape, ([*self],)
+
+    def __repr__(self) -> str:
+        return f"paddle.Size({[*self]})"
 
 
 class SymbolicSize(numbers.SymbolicScalar):

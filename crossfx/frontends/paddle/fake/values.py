@@ -38,6 +38,6 @@ def canonical(value: Any) -> Any:
     def convert(leaf: Symbolic) -> Any:
         if isinstance(leaf, SymbolicTensor):
             return leaf.read()
-        return leaf.number if isinstance(leaf.number, SymDim) else scalars.specialise(leaf.number)
+        return scalars.dim_or_plain(leaf.number)
 
     return nest.map_leaves(convert, value, Symbolic)

@@ -16,6 +16,7 @@ from crossfx.frontends.paddle.rules import (  # noqa: F401
     recurrent,
     reduction,
     resize,
+    selection,
     shape,
     signal,
     solvers,

@@ -10,6 +10,7 @@ import numpy as np
 import paddle
 
 from crossfx.errors import Unsupported
+from crossfx.frontends.common import scalars
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.bridge import dtype_name
 from crossfx.frontends.paddle.fake import const_eval, numbers
@@ -127,11 +128,11 @@ def arange(start: Any, end: Any, step: Any, dtype: Any, _place: Any) -> Value:
 
 def _bound(number: Any, dtype: str) -> Any:
     if isinstance(number, Value):
-        number = const_eval.elements(number, "the length of a range").item()
+        number = const_eval.items(number, "the length of a range").item()
     number = number.item() if isinstance(number, np.generic) else number
     if dtype not in dtypes.FLOATS or isinstance(number, int | SymDim):
         return as_dim(number)
-    ratio = getattr(number, "ratio", None)
+    ratio = scalars.exact_ratio(numbers.unwrap(number))
     if ratio and ratio[1] == 1:
         return ratio[0]
     rounded = float(dtypes.to_numpy(dtype).type(float(number)))

@@ -24,7 +24,6 @@ from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
 
-_SELECT_REMEDY = "Use paddle.where(condition, x, y) to select values at a fixed shape."
 _COMBINE = {
     "assign": "replace",
     "add": "add",
@@ -192,13 +191,6 @@ def one_hot(x: Value, num_classes: Any) -> Value:
 
 
 @KERNELS.rule()
-def nonzero(condition: Value) -> Value:
-    return ops.constant(
-        np.argwhere(const_eval.fixed_elements(condition, "nonzero's shape", _SELECT_REMEDY))
-    )
-
-
-@KERNELS.rule()
 def searchsorted(
     sorted_sequence: Value, values: Value, out_int32: bool = False, right: bool = False
 ) -> Value:
@@ -255,19 +247,6 @@ def gather_tree(ids: Value, parents: Value) -> Value:
         steps.append(ops.gather(ops.select(ids, 0, step), beams, axis=1))
         beams = ops.gather(ops.select(parents, 0, step), beams, axis=1)
     return ops.stack(steps[::-1])
-
-
-@KERNELS.rule()
-def masked_select(x: Value, mask: Value) -> Value:
-    shape = ops.broadcast_shapes(x.shape, mask.shape)
-    x, mask = (ops.flatten(ops.broadcast_to(each, shape=shape)) for each in (x, mask))
-    picks = const_eval.fixed_elements(mask, "masked_select's shape", _SELECT_REMEDY)
-    return ops.take(x, ops.constant(np.flatnonzero(picks)), axis=0)
-
-
-@KERNELS.rule("unique", "unique_consecutive")
-def _unique(_x: Value, _a: object, _b: object, _c: object, _d: object, _e: object = None) -> Value:
-    raise const_eval.NeedsData("how many values are unique depends on the data", INTERCEPT_REMEDY)
 
 
 @FUNCTIONS.rule(paddle.masked_scatter)

@@ -208,14 +208,6 @@ def repeat_interleave(x: Value, repeats: Any, axis: int, _output_size: int = -1)
     return ops.repeat_each(x, as_dim(repeats), axis)
 
 
-@KERNELS.rule()
-def repeat_interleave_with_tensor_index(
-    x: Value, repeats: Value, axis: int, _output_size: int = -1
-) -> Value:
-    counts = const_eval.fixed_elements(repeats, "the shape of repeat_interleave")
-    return ops.take(x, ops.constant(np.repeat(range(as_int(x.shape[axis])), counts)), axis=axis)
-
-
 @KERNELS.rule("flip", "reverse")
 def flip(x: Value, axis: Any) -> Value:
     return ops.flip(x, axes=as_ints(axis) if x.ndim else [])

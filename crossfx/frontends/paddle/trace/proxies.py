@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import dis
 import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
 import paddle
 
+from crossfx.frontends.common import scalars
+from crossfx.frontends.common.no_inputs import lacks_value, unpacked_length
 from crossfx.frontends.common.scalars import Function, Number
-from crossfx.frontends.common.scalars.faces import SymbolicNumber
+from crossfx.frontends.common.scalars.faces import ModelNumber, assert_size
 from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.frontends.paddle.fake.tensor import routed_member
 from crossfx.frontends.paddle.trace import patches
@@ -20,19 +22,18 @@ from crossfx.ir.proxy import VALUE_REMEDY, Proxy
 from crossfx.ir.written.effects import BINARY_OPERATORS
 
 if TYPE_CHECKING:
-    from crossfx.frontends.paddle.trace.recorder import Tracer
+    from crossfx.frontends.paddle.trace.recorder import Recorder
 
 _IN_PLACE = {getattr(operator, f"__i{name}__") for name in BINARY_OPERATORS}
-_INPUTS_REMEDY = "Pass example inputs to trace()."
 
 
 class PaddleProxy(Proxy):
     """`symbolic` is what the node evaluates to on the tracer's machine."""
 
-    def __init__(self, node: Node, tracer: Tracer, symbolic: Any = None) -> None:
+    def __init__(self, node: Node, tracer: Recorder, symbolic: Any = None) -> None:
         vars(self).update(node=node, tracer=tracer, symbolic=symbolic)
 
-    tracer: Tracer
+    tracer: Recorder
     symbolic: Any
 
     def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
@@ -50,23 +51,23 @@ class PaddleProxy(Proxy):
         self.tracer.refuse(cause, remedy)
 
 
-class SizeProxy(SymbolicNumber, PaddleProxy):
+class SizeProxy(ModelNumber, PaddleProxy):
     """An int or float that depends on symbolic dims. Arithmetic on it is recorded."""
 
-    def __init__(self, node: Node, tracer: Tracer, symbolic: SymbolicScalar) -> None:
+    def __init__(self, node: Node, tracer: Recorder, symbolic: SymbolicScalar) -> None:
         super().__init__(node, tracer, symbolic)
         self.number = symbolic.number
 
     def derive(self, function: Function, operands: tuple[Any, ...], result: Number) -> Any:
         return self.apply_operator(function, *operands)
 
-    # NumPy takes an object that has none of these for a scalar, as np.prod(x.shape) needs.
-    __getitem__ = __iter__ = None  # type: ignore[assignment]
+    def record_assertion(self, left: object, relation: str, right: object) -> None:
+        self.tracer.record_effect(assert_size, (left, relation, right))
 
-    def __getattribute__(self, name: str) -> Any:
-        if name == "__array__":
-            raise AttributeError(name)
-        return super().__getattribute__(name)
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(scalars.specialise(self.number), dtype)
+
+    __getitem__ = __iter__ = None  # type: ignore[assignment]
 
 
 class _TensorLike(PaddleProxy):
@@ -124,7 +125,10 @@ class UnknownProxy(_TensorLike):
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return UnknownProxy if _describes_a_tensor(self.node) else paddle.Tensor
+        return UnknownProxy if _is_python_value(self.node) else paddle.Tensor
+
+    def refuse(self, action: str, remedy: str) -> NoReturn:
+        self.tracer.refuse(*lacks_value(action, self.node, remedy))
 
     def __getattr__(self, name: str) -> Any:
         if name in ("numpy", "item", "tolist"):
@@ -133,24 +137,18 @@ class UnknownProxy(_TensorLike):
             return super().__getattr__(name)
         return self.tracer.get_attribute(self, name)
 
-    def __bool__(self) -> bool:
-        if _describes_a_tensor(self.node):
-            self.refuse("a Python branch", _INPUTS_REMEDY)
-        return super().__bool__()
-
     def __len__(self) -> int:
-        self.refuse("len()", _INPUTS_REMEDY)
+        self.refuse("len()", VALUE_REMEDY)
 
     def __iter__(self) -> Iterator[Any]:
-        """``a, b = value`` says how many items there are."""
-        caller = sys._getframe(1)
-        for instruction in dis.get_instructions(caller.f_code):
-            if instruction.offset == caller.f_lasti and instruction.opname == "UNPACK_SEQUENCE":
-                return iter([self[index] for index in range(instruction.argval)])
-        return super().__iter__()
+        length = unpacked_length(sys._getframe(1))
+        return super().__iter__() if length is None else iter([self[n] for n in range(length)])
 
 
-def _describes_a_tensor(node: Node) -> bool:
+def _is_python_value(node: Node) -> bool:
+    """Whether it follows from what describes a tensor, or from a number among the arguments."""
     while getattr(node.target, "__module__", None) == "_operator":
         node = node.all_input_nodes[-1]
+    if node.op == "placeholder":
+        return bool(node.args)
     return node.target is getattr and node.args[1] in ("shape", "ndim", "size", "dtype")

@@ -5,23 +5,26 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 import paddle
 
 from crossfx.frontends.common.builtins import shadow_builtins
-from crossfx.frontends.common.intercepting import locate_layer, rule_for_call
+from crossfx.frontends.common.intercepting import include_objects, locate_layer, rule_for_call
 from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
+from crossfx.frontends.common.opaque.checks import ResultChecks
+from crossfx.frontends.common.opaque.shapes import symbolic_sizes
 from crossfx.frontends.common.patching import Patches
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.replay import Canonicalizer
+from crossfx.frontends.common.scalars import guarding_errors
 from crossfx.frontends.common.writer import Arm, Writer
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.fake import const_eval, control, values
 from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, Machine
-from crossfx.frontends.paddle.fake.numbers import SymbolicNumber
+from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.frontends.paddle.fake.tensor import Shape, SymbolicTensor, handler
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.replay import PaddleCanonicalizer
@@ -37,16 +40,18 @@ from crossfx.frontends.paddle.trace.proxies import (
 from crossfx.frontends.paddle.trace.session import declare, session
 from crossfx.frontends.paddle.trace.shadows import SHADOWS
 from crossfx.ir import nest
+from crossfx.ir.dims import Dim
 from crossfx.ir.interception import Interception
 from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
-from crossfx.ir.specs import Spec
+from crossfx.ir.specs import DimSpec, Spec
 from crossfx.ir.written.regions import Region
 
 _BUILT_IN = ("paddle.nn.", "paddle.compat.nn", "paddle.incubate.nn.", "paddle.vision.ops")
 _CONTAINERS = "paddle.nn.layer.container"
 # What the model may learn of a tensor without the graph then holding for only one size.
 _FREE_OF_SIZES = ("dtype", "ndim", "dim", "ndimension", "place", "stop_gradient", "element_size")
+_SHAPE_QUERIES = ("shape", "size", "ndim", "dim", "ndimension", "numel", paddle.shape, paddle.numel)
 _UNKNOWN, _BARE_CALL = object(), object()
 
 
@@ -60,7 +65,7 @@ class Recorder:
         self.machine, self.writer = Machine(model, self.place), Writer(model, self.place)
         self.reads_sizes = False
         self._inputs, self._interception = inputs, rules
-        self._opaque_calls = OpaqueCalls()
+        self._opaque_calls, self._checks = OpaqueCalls(), ResultChecks(self.writer)
         self._default_dtype = paddle.get_default_dtype()
         self.canonicalizer: Callable[[Inputs], Canonicalizer] = functools.partial(
             PaddleCanonicalizer, model, self._opaque_calls, self._default_dtype
@@ -71,8 +76,8 @@ class Recorder:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        is_symbolic = self._inputs is not None and bool(self._inputs.shapes.examples)
-        shadows = SHADOWS if is_symbolic else {"type": SHADOWS["type"]}
+        shadows = SHADOWS if self._inputs else {"type": SHADOWS["type"]}
+        include_objects(self.model, self._interception)
         with (
             shadow_builtins(self.model.functions, shadows),
             session(self.machine, self._inputs, TRACE_REMEDY, self._interception.functions),
@@ -102,6 +107,7 @@ class Recorder:
         return UnknownProxy(placeholder, self)
 
     def as_result(self, value: object) -> Nest:
+        self._checks.end_call()
         return self._nodes(values.pack(value))
 
     def record(
@@ -131,18 +137,28 @@ class Recorder:
         if is_constant or type(result) is list:
             asked = args[1] if target is getattr else target
             self.reads_sizes |= not has_effect and asked not in _FREE_OF_SIZES
+        if (args[1] if target is getattr else target) in _SHAPE_QUERIES:
+            self._checks.note_size_read()
         if is_constant and not has_effect:
             return paddle.Size(result) if _is_shape(target, args) else nest.unpack(result)
-        is_optional = target is getattr or isinstance(result, SymbolicNumber)
+        is_optional = target is getattr or isinstance(result, SymbolicScalar)
         facts |= {"spec": self._spec_of(result), "intercepted": intercepted}
         node = self.writer.add(op, target, *self._nodes(arguments), is_optional, **facts)
+        if intercepted and self._opaque_calls.last and result is not _UNKNOWN:
+            self._checks.after_intercepted(node, self._opaque_calls.last)
+        self._checks.after_call(node)
         proxies = self.bind(result, node)
         return Shape(proxies) if self._inputs and _is_shape(target, args) else proxies
+
+    def record_effect(self, function: Function, args: Args) -> None:
+        if handler() is self:
+            self.writer.add("call_function", function, self._nodes(args))
 
     def ask(self, question: Callable[[Any], Any], tensor: Any) -> Any:
         """For the protocols, such as `len` and `bool`, whose answer must be a plain value."""
         handler()
         self.reads_sizes = True
+        self._checks.note_size_read()
         with self.machine.running():
             return question(self.symbolic(tensor))
 
@@ -236,7 +252,12 @@ class Recorder:
         if nest.leaves(arguments, UnknownProxy) or (intercepted and self._inputs is None):
             return _UNKNOWN
         callee = callee_of(op, target, self.model.fetch)
-        with self.machine.running():
+
+        def sizes() -> Sequence[Dim]:
+            specs = [proxy.node.spec for proxy in nest.leaves(arguments, PaddleProxy)]
+            return symbolic_sizes(nest.map_leaves(lambda dim: dim.size, specs, DimSpec))
+
+        with guarding_errors(self.place, sizes), self.machine.running():
             args, kwargs = nest.unpack(nest.map_leaves(self.symbolic, arguments))
             if intercepted:
                 result = self._opaque_calls.add(self.machine, callee, args, kwargs)

@@ -20,6 +20,7 @@ from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import SymDim
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.ops import Complex
 
 
@@ -54,15 +55,31 @@ def apply_rule(op: Any, rule: Rule, arguments: dict[str, Any], results: list[Res
     return [None if value is None else Cell(value) for value in nest.leaves(call())]
 
 
-def refuse_needed_data(op: Any, arguments: dict[str, Any]) -> None:
-    """A tensor's element may be an operand, but never a size or a setting."""
+def with_sizes(op: Any, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
+    """Where the op takes a size, a tensor's element becomes a size that depends on data."""
+    rule = rule_for(op)
+    sizes = [a.name for a in op._schema.arguments if "SymInt" in str(a.real_type)]
+
+    def resolve(name: str, number: torch.SymInt) -> object:
+        is_size = rule.admits(name, SymDim) if rule else name in sizes
+        if not is_size or (rule and rule.admits(name, ComputedScalar)):
+            return number
+        return numbers.to_symint(scalars.with_sizes(numbers.from_symint(number)))
+
+    arguments = {
+        name: nest.map_leaves(functools.partial(resolve, name), value, torch.SymInt)
+        for name, value in bind(op, args, kwargs).items()
+    }
+    return tuple(arguments.values())[: len(args)], {name: arguments[name] for name in kwargs}
+
+
+def refuse_needed_data(op: Any, arguments: Keywords) -> None:
+    """A tensor's element may be an operand or a size, but not a setting."""
     rule = rule_for(op)
     for name, value in arguments.items():
-        for number in nest.leaves(value, numbers.DISGUISES):
-            if scalars.items_in(number.node.number) and not (
-                rule and rule.admits(name, ComputedScalar)
-            ):
-                scalars.specialise(number.node.number)
+        for number in map(numbers.from_symint, nest.leaves(value, numbers.SymNumber)):
+            if scalars.items_in(number) and not (rule and rule.admits(name, ComputedScalar)):
+                scalars.specialise(number)
 
 
 @functools.cache

@@ -8,15 +8,17 @@ from typing import Any
 import torch
 
 from crossfx.errors import RANDOM_REMEDY, CrossfxError, ShapeError, Unsupported
+from crossfx.frontends.common.opaque.shapes import Shapes, Sizes, shapes_at_any_size
+from crossfx.frontends.common.rules import Rule
 from crossfx.frontends.torch.fake import binding, layout, numbers, variants
-from crossfx.frontends.torch.fake.layout import Result
+from crossfx.frontends.torch.fake.layout import Layout, Result
 from crossfx.frontends.torch.fake.memory import Memory
-from crossfx.frontends.torch.fake.probing import fit_shapes
-from crossfx.frontends.torch.fake.tensor import Fake, canonical_spec, example_of
+from crossfx.frontends.torch.fake.tensor import Fake, canonical_spec, example_of, sizes_in
 from crossfx.frontends.torch.rules.table import rule_for
-from crossfx.ir import nest
+from crossfx.ir import dims, nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.mutation import Cell
+from crossfx.ir.dims import Shape
 from crossfx.ir.specs import TensorSpec
 
 Args = tuple[Any, ...]
@@ -50,6 +52,15 @@ class Lowerer:
             for cell, spec in zip(cells, specs, strict=True)
         ]
 
+    def without_layouts(
+        self, op: Any, rule: Rule, args: Args, kwargs: Kwargs
+    ) -> tuple[Any, list[Cell | None]]:
+        """What a call returns and its cells, from its rule alone. The results are contiguous."""
+        guess = Result(Layout.contiguous((), _result_dtype(op, args, kwargs)), op.is_view)
+        cells = binding.apply_rule(op, rule, binding.bind(op, args, kwargs), [guess])
+        results = tuple(Result(Layout.dense(cell.initial.spec), op.is_view) for cell in cells)
+        return results if len(op._schema.returns) > 1 else results[0], cells
+
     def _lowered_cells(self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]) -> Any:
         if rule := rule_for(op):
             return binding.apply_rule(op, rule, binding.bind(op, args, kwargs), results)
@@ -75,21 +86,19 @@ class Lowerer:
         self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]
     ) -> list[TensorSpec]:
         """The specs of results that no rule gave."""
-        leaves = nest.leaves((args, kwargs))
-        given = [size for fake in nest.leaves(leaves, Fake) for size in fake.dims]
 
-        def at_other_sizes(leaf: Any) -> Any:
-            if not isinstance(leaf, Fake):
-                return example_of(leaf)
-            sizes = tuple(map(numbers.example, leaf.dims))
-            return layout.Layout.contiguous(sizes, leaf.example.dtype)
+        def at_ambient_sizes(leaf: Any) -> Any:
+            return Layout.dense(leaf.spec) if isinstance(leaf, Fake) else example_of(leaf)
 
-        def run() -> list[tuple[int, ...]]:
-            described = layout.infer(op, args, kwargs, at_other_sizes)
+        def infer(sizes: Sizes) -> Shapes:
+            with dims.ShapeEnv(dims.ShapeEnv.current().examples | dict(sizes)).activate():
+                described = layout.infer(op, args, kwargs, at_ambient_sizes)
             return [result.layout.shape for result in nest.leaves(described, Result)]
 
-        found = [result.layout.shape for result in results]
-        shapes = fit_shapes([*given, *map(numbers.reveal, leaves)], found, run)
+        given = nest.map_leaves(lambda fake: fake.spec, (args, kwargs), Fake)
+        shapes: Sequence[Shape] = [result.layout.shape for result in results]
+        if sizes_in((args, kwargs)):
+            shapes = shapes_at_any_size(nest.map_leaves(numbers.from_symint, given), infer)
         return [
             canonical_spec(shape, result.layout.dtype)
             for shape, result in zip(shapes, results, strict=True)
@@ -104,12 +113,27 @@ class Lowerer:
         return Builder.current().refuse(str(called), cause, spec, values)
 
 
+def _result_dtype(op: Any, args: Args, kwargs: Kwargs) -> torch.dtype:
+    """What the meta kernel gives where every size is 1, or else the first operand's dtype."""
+
+    def shrunk(leaf: Any) -> Any:
+        if isinstance(leaf, Fake):
+            return Layout.contiguous((1,) * len(leaf.dims), leaf.example.dtype)
+        return 1 if isinstance(leaf, torch.SymInt) else example_of(leaf)
+
+    try:
+        return nest.leaves(layout.infer(op, args, kwargs, shrunk), Result)[0].layout.dtype
+    except Exception:  # A kernel that needs data fails in a way of its own.
+        dtypes = [fake.example.dtype for fake in nest.leaves(args, Fake)]
+        return kwargs.get("dtype") or next(iter(dtypes), torch.get_default_dtype())
+
+
 def _verified(cells: list[Cell | None], results: list[Result]) -> list[Cell | None]:
     """`cells`, provided that they are what Torch says the call returns."""
     if len(cells) != len(results):
         raise Unsupported(f"it would give {len(cells)} results instead of {len(results)}")
     for cell, result in zip(cells, results, strict=True):
-        if cell is not None:
+        if cell is not None and not any(map(dims.is_data_dependent, cell.initial.shape)):
             ours = TensorSpec(map(numbers.example, cell.initial.shape), cell.initial.dtype)
             theirs = canonical_spec(result.layout.shape, result.layout.dtype)
             if ours != theirs:

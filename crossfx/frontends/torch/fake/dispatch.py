@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch._C import DispatchKey
@@ -12,14 +12,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from crossfx.errors import INTERCEPT_REMEDY, ShapeError, Unsupported
 from crossfx.frontends.common import scalars
-from crossfx.frontends.torch.fake import binding, layout, numbers, selections, variants
+from crossfx.frontends.torch.fake import binding, layout, numbers, variants
 from crossfx.frontends.torch.fake.canonicalize import Lowerer
 from crossfx.frontends.torch.fake.layout import Result
 from crossfx.frontends.torch.fake.memory import CPU, Memory, device_for
 from crossfx.frontends.torch.fake.tape import eagerly
-from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage, example_of
+from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage, example_of, sizes_in
 from crossfx.frontends.torch.rules.table import decomposition_for, rule_for
-from crossfx.ir import nest, ops
+from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape
@@ -30,11 +30,8 @@ aten = torch.ops.aten
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
+_READS_STRIDES = (aten.as_strided, aten.as_strided_, aten.as_strided_copy, aten.as_strided_scatter)
 _VIEW_OR_COPY = (aten.reshape, aten.flatten, aten.contiguous)
-_SHAPE_REMEDY = (
-    "Keep the shape fixed, with where() or masked_fill() in place of a selection, "
-    "or keep the layer whole with trace(..., intercept=[TheLayer])."
-)
 
 
 class FakeDispatch(TorchDispatchMode):
@@ -89,12 +86,13 @@ class FakeDispatch(TorchDispatchMode):
     def _run(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
         if op is not aten.lift_fresh.default:
             args, kwargs = nest.map_leaves(self.memory.adopt, (args, kwargs), torch.Tensor)
-        fakes = nest.leaves((args, kwargs), Fake)
-        if selected := [fake for fake in fakes if fake.memory.selection]:
-            return self._expand(selections.run_on_selections, (op, selected, args, kwargs), {})
-        if op is aten.index.Tensor and self._is_data_mask(args[1]):
-            refuse = self._later(lambda: self._refuse_shape("indexing by a mask"))
-            return self._expand(selections.select, (args[0], *args[1], refuse), {})
+        if any(
+            scalars.depends_on_data(n.node.number)
+            for n in nest.leaves((args, kwargs), torch.SymInt)
+        ):
+            args, kwargs = binding.with_sizes(op, args, kwargs)
+        if op.overloadpacket in _READS_STRIDES and len(self._running) == 1:
+            self.memory.depends_on_strides = True
         if op in self._special:
             return self._special[op](*args, **kwargs)
         definition = variants.definition_of(op)
@@ -130,12 +128,16 @@ class FakeDispatch(TorchDispatchMode):
         binding.refuse_needed_data(op, arguments)
         try:
             described = layout.infer(op, args, kwargs, example_of)
-        except (RuntimeError, NotImplementedError) as error:
-            return self._compute_for_real(op, args, kwargs, error)
+        except Exception as error:
+            if _needs_data(op, error) and (folded := self._fold(op, args, kwargs)) is not None:
+                return folded
+            described, cells = self._compute_by_rule(op, args, kwargs, error)
+        else:
+            results = nest.leaves(described, Result)
+            cells = [None] * len(results)
+            if self.memory.is_lowering:
+                cells = self._lowerer.cells(op, args, kwargs, results, cause)
         results = nest.leaves(described, Result)
-        cells: list[Any] = [None] * len(results)
-        if self.memory.is_lowering:
-            cells = self._lowerer.cells(op, args, kwargs, results, cause)
         made = map(functools.partial(self._make, args, kwargs), results, cells)
         returned = nest.fill(described, made, Result)
         if op.overloadpacket in _VIEW_OR_COPY:
@@ -156,7 +158,8 @@ class FakeDispatch(TorchDispatchMode):
         return returned
 
     def _make(self, args: Args, kwargs: Kwargs, result: Result, cell: Cell | None) -> Fake:
-        if result.is_first_argument:
+        # Dropout in eval mode returns its argument, but its node must stay in the canonical graph.
+        if result.is_first_argument and (cell is None or cell.read() is args[0].cell.read()):
             return args[0]
         shape: Shape = result.layout.shape
         if cell is not None:
@@ -177,51 +180,37 @@ class FakeDispatch(TorchDispatchMode):
             fake.family.note_write()
         self.memory.tape.note(op, args, kwargs, result, [fake.memory for fake in written])
 
-    def _compute_for_real(self, op: Any, args: Args, kwargs: Kwargs, error: Exception) -> Any:
-        """For a call whose layout depends on data, or that has no meta kernel."""
-        needs_data = op is aten.one_hot.default or not {
-            torch.Tag.dynamic_output_shape,
-            torch.Tag.data_dependent_output,
-        }.isdisjoint(op.tags)
-        is_masked = any(fake.dtype == torch.bool for fake in nest.leaves(args[1:], Fake))
-        if (op is aten.index.Tensor and not is_masked) or (
-            not needs_data and not isinstance(error, NotImplementedError)
-        ):
-            raise error
+    def _fold(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
+        """The call's real result, if its operands are the same in every call."""
         constants = self.memory.constant_value((args, kwargs))
-        if constants is not None and not variants.written_arguments(op):
-            with eagerly():
-                real = nest.pack(op(*constants[0], **constants[1]), torch.is_tensor)
-            return nest.unpack(nest.map_leaves(self.memory.literal, real, torch.Tensor))
-        name = self._running[0].overloadpacket
-        if torch.Tag.data_dependent_output in op.tags:
-            self._refuse_data(f"the result of {name}")
-        if needs_data:
-            self._refuse_shape(name)
-        cause = f"Torch cannot tell the result of {name} without running it"
-        return self.memory.place.refuse(cause, INTERCEPT_REMEDY)
+        if constants is None or variants.written_arguments(op):
+            return None
+        with eagerly():
+            real = nest.pack(op(*constants[0], **constants[1]), torch.is_tensor)
+        return nest.unpack(nest.map_leaves(self.memory.literal, real, torch.Tensor))
 
-    def _is_data_mask(self, indices: list[Any]) -> bool:
-        return selections.is_one_mask(indices) and not self.memory.is_constant(indices)
-
-    def _later(self, refuse: Callable[[], NoReturn]) -> Callable[[], NoReturn]:
-        """`refuse`, which then names the place that is running now."""
-        place = self.memory.place
-        module_path, source = place.module_path, place.source
-
-        def at_that_place() -> NoReturn:
-            outer, place.replayed = place.replayed, source
-            try:
-                with place.inside(module_path):
-                    refuse()
-            finally:
-                place.replayed = outer
-
-        return at_that_place
-
-    def _refuse_shape(self, what: str) -> NoReturn:
-        cause = f"the shape of the result of {what} depends on the data"
-        self.memory.place.refuse(cause, _SHAPE_REMEDY)
+    def _compute_by_rule(
+        self, op: Any, args: Args, kwargs: Kwargs, error: Exception
+    ) -> tuple[Any, list[Cell | None]]:
+        """For a call whose meta kernel needs the data, or a size that depends on it."""
+        place, name = self.memory.place, self._running[0].overloadpacket
+        sizes = sizes_in((args, kwargs))
+        if not _needs_data(op, error) and not any(map(dims.is_data_dependent, sizes)):
+            raise error
+        rule = rule_for(op)
+        if rule is None and torch.Tag.data_dependent_output in op.tags:
+            cause = f"the model needs the result of {name}, which a trace does not have"
+            place.refuse(cause, BRANCH_REMEDY)
+        if rule is None:
+            place.refuse(
+                f"Torch cannot tell the result of {name} without running it", INTERCEPT_REMEDY
+            )
+        if not self.memory.is_lowering:
+            raise scalars.NeedsSymbolicShapes
+        try:
+            return self._lowerer.without_layouts(op, rule, args, kwargs)
+        except (Unsupported, ShapeError) as cause:
+            place.refuse(f"{name} cannot be traced with these operands: {cause}", INTERCEPT_REMEDY)
 
     def _run_in_place(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
         arguments = binding.bind(op, args, kwargs)
@@ -243,9 +232,10 @@ class FakeDispatch(TorchDispatchMode):
         return targets[0]
 
     def _overwrite(self, op: Any, target: Fake, source: Fake) -> None:
-        if target.example.shape != source.example.shape:
+        is_known = not any(map(dims.is_data_dependent, sizes_in((target, source))))
+        if is_known and target.example.shape != source.example.shape:
             raise RuntimeError(f"{source.spec} does not fit in place of {target.spec}")
-        self._note(aten.copy_.default, (target, source), {}, None, [target])
+        self.memory.note_write(target, source)
         if self.memory.is_lowering:
             self._store(op, target, source.cell.read())
 
@@ -289,18 +279,25 @@ class FakeDispatch(TorchDispatchMode):
             return False
         if real is None:
             kind = float if fake.is_floating_point() else bool if fake.dtype == torch.bool else int
-            item = scalars.TensorItem(kind, fake.cell and fake.cell.read(), fake)
+            value = fake.cell and fake.cell.read()
+            item = scalars.TensorItem(kind, fake.cell and (lambda: value), lambda: fake)
             return numbers.to_symint(item)
         with eagerly():
             return real.item()
 
-    def _refuse_data(self, what: str) -> NoReturn:
-        cause = f"a branch, a size or a setting depends on {what}, which a trace does not have"
-        self.memory.place.refuse(cause, BRANCH_REMEDY)
-
     def _assert(self, truth: Fake, message: str = "an assertion in the model failed") -> None:
         if self.memory.is_lowering:
             self.assertions.append((truth.cell.read(), f"{message}\n  {self.memory.place}"))
+
+
+def _needs_data(op: Any, error: Exception) -> bool:
+    """Whether a meta kernel failed for want of data, or does not exist, whatever the sizes."""
+    if op is aten.index.Tensor:
+        return False  # Masks have been replaced by positions.
+    tags = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+    is_known = op is aten.one_hot.default or not tags.isdisjoint(op.tags)
+    has_own_rule = op.namespace != "aten" and rule_for(op) is not None
+    return is_known or has_own_rule or isinstance(error, NotImplementedError)
 
 
 def _involves_complex(args: Args, kwargs: Kwargs) -> bool:

@@ -14,6 +14,9 @@ import attrs
 import torch
 from torch._prims_common import make_contiguous_strides_for, suggest_memory_format
 
+from crossfx.ir.dims import ShapeEnv
+from crossfx.ir.specs import TensorSpec
+
 aten = torch.ops.aten
 
 _META = torch.device("meta")
@@ -35,6 +38,12 @@ class Layout:
     @classmethod
     def contiguous(cls, shape: tuple[int, ...], dtype: torch.dtype) -> Layout:
         return cls(shape, make_contiguous_strides_for(shape), 0, dtype)
+
+    @classmethod
+    def dense(cls, spec: TensorSpec) -> Layout:
+        """A size that depends on data can be negative at its stand-in value, which no tensor is."""
+        shape = tuple(max(ShapeEnv.current().example(size), 0) for size in spec.shape)
+        return cls.contiguous(shape, getattr(torch, spec.dtype))
 
     def meta_tensor(self) -> torch.Tensor:
         # The real storage may be larger than this view of it, and as_strided may reach there.

@@ -10,6 +10,7 @@ import torch
 
 from crossfx.errors import CrossfxWarning, Unsupported
 from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.model_index import NamedTensor
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
@@ -21,7 +22,7 @@ from crossfx.frontends.torch.fake.tensor import (
     canonical_spec,
     outlived_value,
 )
-from crossfx.frontends.torch.model import Attribute, Model
+from crossfx.frontends.torch.model import TorchModel
 from crossfx.ir import dtypes
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Weight
@@ -45,7 +46,7 @@ def _overrides_ops(cls: type) -> bool:
 class Memory:
     """The storages of one run. With `is_lowering`, each tensor has a cell in the Builder."""
 
-    def __init__(self, model: Model, place: TraceLocation, is_lowering: bool) -> None:
+    def __init__(self, model: TorchModel, place: TraceLocation, is_lowering: bool) -> None:
         self.model, self.place, self.is_lowering = model, place, is_lowering
         self.tape = Tape()
         self.depends_on_strides = False
@@ -98,15 +99,15 @@ class Memory:
             self._adopted[id(tensor)] = tensor, self._weight(self.attribute(tensor))
         return self._adopted[id(tensor)][1]
 
-    def attribute(self, tensor: torch.Tensor) -> Attribute:
+    def attribute(self, tensor: torch.Tensor) -> NamedTensor:
         """Where the model has a real tensor. One that it does not own is given a path."""
         real = outlived_value(tensor) if isinstance(tensor, Fake) else tensor
-        if self.model.attribute(real) is None:
-            self.model.add("_tensor_constant", real)
-        return self.model.attribute(real)  # type: ignore[return-value]
+        return self.model.named(real)
 
-    def is_constant(self, wanted: Any) -> bool:
-        return self.tape.history(wanted).depends_only_on(*_CONSTANT_ROLES)
+    def note_write(self, target: Fake, source: Fake) -> None:
+        target.memory.writes += 1
+        target.family.note_write()
+        self.tape.note(torch.ops.aten.copy_.default, (target, source), {}, None, [target.memory])
 
     def constant_value(self, wanted: Any) -> Any:
         """The nest `wanted` with real tensors, or None unless they are the same in every call."""
@@ -132,7 +133,7 @@ class Memory:
             real = torch.view_as_real(data.resolve_conj()) if dtype.is_complex else data
             return Builder.current().constant(bridge.to_numpy(real))
 
-    def _weight(self, attribute: Attribute) -> Fake:
+    def _weight(self, attribute: NamedTensor) -> Fake:
         with torch._C.DisableTorchFunction():
             tensor = self._dense(attribute.tensor)
             spec = bridge.spec_of(tensor)

@@ -17,15 +17,18 @@ from crossfx.frontends.common.scalars import (
     TensorItem,
     apply,
     as_dim,
+    depends_on_data,
     example,
     items_in,
     kind_of,
     prove,
     specialise,
+    with_sizes,
 )
-from crossfx.ir.dims import SymDim
+from crossfx.ir.dims import Condition, SymDim, expect
 
 SYM_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
+SymNumber = torch.SymInt | torch.SymFloat | torch.SymBool
 
 
 def to_symint(number: Any) -> Any:
@@ -76,7 +79,6 @@ class SymNode:
     ge = _operation(operator.ge)
     sym_and = _operation(operator.and_)
     sym_or = _operation(operator.or_)
-    sym_ite = _operation(lambda condition, a, b: a if condition else b)
     sym_not = _operation(operator.not_)
     sym_min = _operation(min)
     sym_max = _operation(max)
@@ -86,6 +88,12 @@ class SymNode:
     ceil = _operation(math.ceil)
     trunc = _operation(math.trunc)
 
+    def round(self, digits: int | None = None) -> SymNode:
+        return SymNode(apply(round, self.number, *([] if digits is None else [digits])))
+
+    def sym_ite(self, then: SymNode, otherwise: SymNode) -> SymNode:
+        return then if self._specialise() else otherwise
+
     def sym_sum(self, nodes: list[SymNode]) -> SymNode:
         return functools.reduce(SymNode.add, nodes)
 
@@ -93,7 +101,8 @@ class SymNode:
         return SymNode(number)
 
     def _specialise(self, *place: object) -> Any:
-        return specialise(self.number)
+        # Torch asks about a tensor's element only where it takes that for a size.
+        return specialise(with_sizes(self.number) if self.is_bool() else self.number)
 
     wrap_int = wrap_float = wrap_bool = _wrap
     int_ = bool_ = guard_int = guard_float = guard_bool = guard_size_oblivious = _specialise
@@ -117,12 +126,17 @@ class SymNode:
         return isinstance(self.number, int)
 
     def has_hint(self) -> bool:
-        return not items_in(self.number)
+        return not depends_on_data(self.number)
 
     def maybe_as_int(self) -> int | None:
         return self.number if isinstance(self.number, int) else None
 
     def expect_true(self, *place: object) -> bool:
+        match self.number:
+            case ScalarExpr(function=operator.and_, operands=parts):
+                return all(SymNode(part).expect_true() for part in parts)
+            case Condition():
+                return expect(self.number)
         # Torch bounds an index this way, which the op that takes it checks at run time.
         return bool(items_in(self.number)) or specialise(self.number)
 

@@ -11,8 +11,9 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from crossfx.errors import TraceError
+from crossfx.frontends.common import scalars
 from crossfx.frontends.torch.fake import numbers
-from crossfx.frontends.torch.fake.tensor import Fake, Storage
+from crossfx.frontends.torch.fake.tensor import Fake, Storage, sizes_in
 from crossfx.ir import nest
 
 
@@ -36,7 +37,7 @@ class _Step:
     def operands(self) -> list[Fake]:
         arguments = nest.leaves((self.args, self.kwargs))
         data = [datum for leaf in arguments for datum in numbers.data_in(numbers.reveal(leaf))]
-        return [*nest.leaves(arguments, Fake), *(datum.tensor for datum in data)]
+        return [*nest.leaves(arguments, Fake), *(datum.source() for datum in data)]
 
 
 @attrs.frozen
@@ -48,6 +49,15 @@ class History:
     @property
     def sources(self) -> list[Storage]:
         return [step.source for step in self.steps if step.source is not None]
+
+    @property
+    def can_run(self) -> bool:
+        """The steps do not say what value a size that depends on data has."""
+        arguments = [
+            (step.args, step.kwargs, step.results if step.source else ()) for step in self.steps
+        ]
+        computed = nest.leaves(nest.map_leaves(numbers.from_symint, arguments), scalars.ScalarExpr)
+        return not any(map(scalars.depends_on_data, [*sizes_in(arguments), *computed]))
 
     def depends_only_on(self, *roles: str) -> bool:
         """Whether the tensors follow from data of those roles, whatever the sizes and the seed."""
@@ -68,7 +78,7 @@ class History:
                 return values[id(leaf)]
             number = numbers.reveal(leaf)
             if isinstance(number, numbers.Datum):
-                return real(number.tensor).item()
+                return real(number.source()).item()
             return numbers.example(number)
 
         with eagerly(), torch._C._DisableAutocast():

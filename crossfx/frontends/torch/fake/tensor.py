@@ -16,7 +16,7 @@ from crossfx.frontends.torch.fake.layout import Layout
 from crossfx.frontends.torch.fake.near_aliases import Family
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical.mutation import Cell
-from crossfx.ir.dims import Shape
+from crossfx.ir.dims import Shape, SymDim
 from crossfx.ir.specs import TensorSpec
 from crossfx.ir.written.effects import BINARY_OPERATORS
 
@@ -34,7 +34,6 @@ class Storage:
 
     `role` is empty for a computed tensor. For one that comes from outside it is "input",
     "parameter", "buffer", "constant", "literal" or "intercepted", and `data` is its real value.
-    `selection` is set for the result of indexing by a mask: see `selections`.
     """
 
     tape: Tape
@@ -42,7 +41,6 @@ class Storage:
     name: str = ""
     data: torch.Tensor | None = None
     writes: int = 0
-    selection: Any = None
     base: Fake = attrs.field(init=False)
 
 
@@ -63,7 +61,7 @@ class Fake(FakeTensor):
 
     fake_mode = constant = real_tensor = None
     device, layout, is_mkldnn = torch.Tensor.device, torch.Tensor.layout, torch.Tensor.is_mkldnn
-    tolist, to_dense = torch.Tensor.tolist, torch.Tensor.to_dense
+    to_dense = torch.Tensor.to_dense
 
     def __new__(
         cls, example: Layout, shape: Shape, memory: Storage, cell: Any, device: torch.device
@@ -122,6 +120,16 @@ class Fake(FakeTensor):
         self.memory.tape.note_alias(alias, self)
         return alias
 
+    def tolist(self) -> Any:
+        return torch.Tensor.tolist(self._readable())
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return torch.Tensor.numpy(self._readable(), force=force)
+
+    def _readable(self) -> torch.Tensor:
+        """Itself while a trace answers for it, and afterwards its value, as a cache needs."""
+        return self if torch._C._is_torch_function_mode_enabled() else outlived_value(self)
+
     def __repr__(self) -> str:
         return f"<traced tensor {self.spec}>"
 
@@ -140,6 +148,12 @@ class Fake(FakeTensor):
 def example_of(leaf: Any) -> Any:
     """A tensor's layout, or a number's value, at the example's sizes."""
     return leaf.example if isinstance(leaf, Fake) else numbers.example(numbers.reveal(leaf))
+
+
+def sizes_in(value: nest.Nest) -> list[SymDim]:
+    """The symbolic sizes of the fake tensors in a nest, and those that it holds as numbers."""
+    shapes = [fake.dims for fake in nest.leaves(value, Fake)]
+    return nest.leaves((shapes, nest.map_leaves(numbers.from_symint, value)), SymDim)
 
 
 def canonical_spec(shape: Shape, dtype: torch.dtype) -> TensorSpec:

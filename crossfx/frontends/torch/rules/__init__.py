@@ -15,6 +15,7 @@ from crossfx.frontends.torch.rules import (  # noqa: F401 (importing a family fi
     recurrent,
     reduction,
     resize,
+    selection,
     shape,
     solvers,
     special,

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from crossfx.frontends.torch.rules.operands import Operand, as_tensor, on_scalars_too
 from crossfx.frontends.torch.rules.table import decomposition, rule
@@ -46,6 +47,8 @@ def embedding(weight: Value, indices: Value) -> Value:
 
 @rule("one_hot")
 def one_hot(self: Value, num_classes: Dim) -> Value:
+    if num_classes == -1:
+        num_classes = ops.size_from(ops.max(self) + 1)
     return ops.one_hot(self, classes=num_classes, dtype="int64")
 
 
@@ -156,7 +159,7 @@ def masked_scatter(self: Value, mask: Value, source: Value) -> Value:
 
 @decomposition("index")
 def index_by_mask(x: Tensor, indices: Sequence[Tensor | None]) -> Any:
-    return torch.ops.aten.index(x, _positions(indices)) if _masks(indices) else NotImplemented
+    return torch.ops.aten.index(x, _positions(x, indices)) if _masks(indices) else NotImplemented
 
 
 @decomposition("masked_select")
@@ -176,8 +179,9 @@ def put_by_mask(
     axis, mask = masks[0]
     behind = x.ndim - axis - mask.ndim
     is_only_index = sum(index is not None for index in indices) == 1
-    if not is_only_index or (values.ndim > behind and values.shape[-behind - 1] != 1):
-        return torch.ops.aten.index_put(x, _positions(indices), values, accumulate)
+    is_alike = values.ndim <= behind or statically_known_true(values.shape[-behind - 1] == 1)
+    if not is_only_index or not is_alike:
+        return torch.ops.aten.index_put(x, _positions(x, indices), values, accumulate)
     values = values.to(x.dtype)
     if values.ndim > behind:
         ahead, rest = values.shape[: -behind - 1], values.shape[values.ndim - behind :]
@@ -216,15 +220,6 @@ def searchsorted(
         goes_up = ~is_above & (low < high)
         low, high = torch.where(goes_up, middle + 1, low), torch.where(goes_up, high, middle)
     return low.view(values.shape).to(torch.int32 if out_int32 else torch.int64)
-
-
-@decomposition("repeat_interleave.Tensor")
-def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Any:
-    if output_size is None:
-        return NotImplemented
-    torch._assert_async(repeats.sum() == output_size, "output_size is not the sum of the repeats")
-    ends = repeats.cumsum(0)
-    return torch.searchsorted(ends, torch.arange(output_size), right=True).to(repeats.dtype)
 
 
 @decomposition("embedding_bag")
@@ -271,7 +266,16 @@ def _masks(indices: Sequence[Tensor | None]) -> list[tuple[int, Tensor]]:
     ]
 
 
-def _positions(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
-    """`indices` with each mask replaced by where it holds, which is known only for a constant."""
-    spelled = {axis: mask.nonzero().unbind(1) for axis, mask in _masks(indices)}
-    return [part for axis, index in enumerate(indices) for part in spelled.get(axis, [index])]
+def _positions(x: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """`indices` with each mask replaced by where it holds."""
+    masks = dict(_masks(indices))
+    spelled: list[Tensor | None] = []
+    for position, index in enumerate(indices):
+        if position not in masks:
+            spelled.append(index)
+            continue
+        mask, axis = masks[position], len(spelled)
+        for size, length in zip(mask.shape, x.shape[axis:], strict=False):
+            torch._check_index(size == length, lambda: "the mask has another shape than the tensor")
+        spelled += mask.nonzero().unbind(1)
+    return spelled

@@ -1,125 +1,152 @@
-"""Finds out what an intercepted layer or function returns, even if its body cannot be traced."""
+"""Intercepted calls on fake tensors."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import attrs
+import numpy as np
 import torch
-from torch import nn
 
-from crossfx.frontends.common.state import Snapshot
+from crossfx.frontends.common import opaque, scalars
+from crossfx.frontends.common.opaque import Behaviour
+from crossfx.frontends.common.opaque.trials import Trials
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fake import numbers
-from crossfx.frontends.torch.fake.probing import fit_shapes
-from crossfx.frontends.torch.fake.selections import refuse_selections
-from crossfx.frontends.torch.fake.tape import eagerly, stand_in
-from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.fake.tape import eagerly
+from crossfx.frontends.torch.fake.tensor import Fake, sizes_in
+from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.trace import patches
-from crossfx.frontends.torch.trace.session import Args, Kwargs, Session, as_untraced
+from crossfx.frontends.torch.trace.session import Session, as_untraced
 from crossfx.ir import nest
+from crossfx.ir.canonical.graph import data_symbols_in
+from crossfx.ir.canonical.mutation import Cell
+from crossfx.ir.nest import Arguments, Keywords, Nest
+from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 
 
 @attrs.frozen
-class Outcome:
-    """`overwrites` maps each tensor argument that the call wrote to, by its position among them,
-    to the position of the result that is that same tensor, or to None."""
+class ObservedCall:
+    """What an intercepted call does, and its `result` for the model to go on with."""
 
-    result: Any
-    overwrites: dict[int, int | None]
+    result: object
+    behaviour: Behaviour
     was_traced: bool
 
 
-def run_black_box(
-    session: Session, subject: Any, body: Callable[..., Any], args: Args, kwargs: Kwargs
-) -> Outcome:
-    """Try `body` on fake tensors, and if that fails on real ones."""
-    packed = nest.pack((args, kwargs), torch.is_tensor)
-    packed = nest.map_leaves(session.memory.adopt, packed, torch.Tensor)
-    refuse_selections(packed)
-    operands = nest.leaves(packed, Fake)
-    writes = [fake.memory.writes for fake in operands]
-    steps, refusal = len(session.memory.tape.steps), session.place.refusal
-    attributes = Snapshot((torch.Tensor, nn.Module))
-    for path, layer in subject.named_modules() if isinstance(subject, nn.Module) else ():
-        attributes.include(path, layer)
-    try:
-        result = body(*args, **kwargs)
-        refuse_selections(result)
-        is_traceable = session.place.refusal is refusal
-    except Exception:
-        is_traceable = False
-    # What the body keeps between calls is its converter's business, and no part of the graph.
-    attributes.restore()
-    if is_traceable:
-        changed = [
-            fake.memory.writes != count for fake, count in zip(operands, writes, strict=True)
-        ]
-        return Outcome(result, _overwrites(operands, changed, result), was_traced=True)
-    del session.memory.tape.steps[steps:]
-    session.place.refusal = refusal
-    try:
-        return _run_for_real(session, subject, body, nest.map_leaves(as_untraced, packed))
-    finally:
-        attributes.restore()
+@attrs.define
+class OpaqueCalls:
+    """Finds out what intercepted calls do. A replay takes that from `behaviours`."""
 
+    behaviours: dict[Node, Behaviour] = attrs.Factory(dict)
+    _tried: dict[tuple[int, str], tuple[Behaviour, list[torch.Tensor]]] = attrs.Factory(dict)
 
-def _run_for_real(session: Session, subject: Any, body: Callable[..., Any], call: Any) -> Outcome:
-    def run(real: Any) -> Any:
-        args, kwargs = nest.unpack(real)
-        with patches.serving(None), eagerly(), _keeping_buffers(subject):
-            return nest.pack(body(*args, **kwargs), torch.is_tensor)
-
-    def at_other_sizes(leaf: Any) -> Any:
-        if not isinstance(leaf, Fake):
-            return numbers.example(numbers.reveal(leaf))
-        with eagerly():
-            return stand_in([*map(numbers.example, leaf.dims)], leaf.example.dtype, leaf.home)
-
-    def shapes_of(result: Any) -> list[tuple[int, ...]]:
-        return [tuple(tensor.shape) for tensor in nest.leaves(result, torch.Tensor)]
-
-    real = session.memory.tape.history(call).run(call)
-    with eagerly():
-        copies = nest.map_leaves(torch.clone, real, torch.Tensor)
-        result = run(copies)
-        operands = nest.leaves(copies, torch.Tensor)
-        changed = [
-            bridge.to_numpy(before).tobytes() != bridge.to_numpy(after).tobytes()
-            for before, after in zip(nest.leaves(real, torch.Tensor), operands, strict=True)
-        ]
-        given = [size for fake in nest.leaves(call, Fake) for size in fake.dims]
-        shapes = fit_shapes(
-            given, shapes_of(result), lambda: shapes_of(run(nest.map_leaves(at_other_sizes, call)))
+    def observe(
+        self,
+        session: Session,
+        subject: object,
+        body: Callable[..., object],
+        args: Arguments,
+        kwargs: Keywords,
+    ) -> ObservedCall:
+        """Try `body` on fake tensors, and if that fails on real ones."""
+        call = _pack(session, (args, kwargs))
+        operands = nest.leaves(call, Fake)
+        writes = [fake.memory.writes for fake in operands]
+        steps, refusals = (
+            len(session.memory.tape.steps),
+            dict(getattr(session.builder, "refusals", {})),
         )
-        fakes = [
-            session.memory.source(TensorSpec(shape, tensor.dtype), "intercepted", data=tensor)
-            for shape, tensor in zip(shapes, nest.leaves(result, torch.Tensor), strict=True)
-        ]
-    returned = nest.unpack(nest.fill(result, fakes, torch.Tensor))
-    return Outcome(returned, _overwrites(operands, changed, result), was_traced=False)
+        # What the body keeps between calls is its converter's business, and no part of the graph.
+        with opaque.attempt(session.place) as attempt, TorchModel(subject).preserved():
+            result = body(*args, **kwargs)
+            packed = _pack(session, result)
+            spec = nest.map_leaves(_spec_of, packed)
+        if not attempt.has_succeeded or opaque.hides_sizes(spec):
+            del session.memory.tape.steps[steps:]
+            return self._observe_real_runs(session, subject, body, call)
+        behaviour = Behaviour.of(
+            [fake.spec for fake in operands],
+            spec,
+            [*operands, *nest.leaves(packed, Fake)],
+            [fake.memory.writes != count for fake, count in zip(operands, writes, strict=True)],
+            _may_share_memory,
+        )
+        has_guess = bool(sizes_in(call)) and getattr(session.builder, "refusals", {}) != refusals
+        behaviour = attrs.evolve(behaviour, is_checked=attempt.assumes or has_guess)
+        return ObservedCall(result, behaviour, was_traced=True)
+
+    def _observe_real_runs(
+        self, session: Session, subject: object, body: Callable[..., object], call: Nest
+    ) -> ObservedCall:
+        operands, arguments = nest.leaves(call, Fake), nest.map_leaves(_spec_of, call)
+
+        def make(position: int, array: np.ndarray) -> torch.Tensor:
+            return bridge.from_numpy(array).to(operands[position].home)
+
+        key = id(subject), repr(arguments)
+        if key not in self._tried:
+            history, model = session.memory.tape.history(operands), TorchModel(subject)
+            can_run = history.can_run and not data_symbols_in(arguments)
+            with patches.handled_by(None), eagerly(), model.preserving_random_state():
+                example = [*map(bridge.to_numpy, history.run(operands))] if can_run else None
+                trials = Trials(model, body, arguments, make, torch._C._is_alias_of)
+                self._tried[key] = trials.observe(example)
+        behaviour, data = self._tried[key]
+        args, kwargs = nest.unpack(call)
+        return ObservedCall(emit(session, subject, behaviour, args, kwargs, data), behaviour, False)
 
 
-def _overwrites(operands: list[Any], changed: list[bool], result: Any) -> dict[int, int | None]:
-    returned = [id(leaf) for leaf in nest.leaves(nest.pack(result, torch.is_tensor), torch.Tensor)]
-    return {
-        position: returned.index(id(operand)) if id(operand) in returned else None
-        for position, operand in enumerate(operands)
-        if changed[position]
-    }
+def emit(
+    session: Session,
+    subject: object,
+    behaviour: Behaviour,
+    args: Arguments,
+    kwargs: Keywords,
+    data: Sequence[torch.Tensor] = (),
+) -> object:
+    """The call's result as fake tensors, which have the real `data` if that is known."""
+    call = _pack(session, (args, kwargs))
+    operands, memory = nest.leaves(call, Fake), session.memory
+    if session.builder is not None:
+        result = behaviour.emit(
+            subject, nest.map_leaves(_value_of, call), [x.cell for x in operands]
+        )
+    elif data_symbols_in(behaviour.spec):
+        raise scalars.NeedsSymbolicShapes
+    else:
+        result = behaviour.spec
+    fakes = []
+    for position, leaf in enumerate(nest.leaves(result, Cell | TensorSpec)):
+        spec, value = (leaf.initial.spec, leaf.initial) if isinstance(leaf, Cell) else (leaf, None)
+        fakes.append(memory.source(spec, "intercepted", value, data[position] if data else None))
+        fakes[-1].cell = leaf if isinstance(leaf, Cell) else fakes[-1].cell
+    for position, operand in behaviour.identical.items():
+        if operand in behaviour.written:
+            memory.note_write(operands[operand], fakes[position - len(operands)])
+    return nest.unpack(
+        nest.map_leaves(numbers.to_symint, nest.fill(result, fakes, Cell | TensorSpec))
+    )
 
 
-@contextlib.contextmanager
-def _keeping_buffers(subject: Any) -> Iterator[None]:
-    """A real run may update statistics or renormalise weights."""
-    tensors = [*subject.buffers(), *subject.parameters()] if isinstance(subject, nn.Module) else []
-    saved = [(tensor, tensor.clone()) for tensor in tensors if not tensor.is_meta]
-    try:
-        yield
-    finally:
-        for tensor, original in saved:
-            if not torch.equal(tensor, original):
-                tensor.data.copy_(original)
+def _pack(session: Session, value: object) -> Nest:
+    packed = nest.pack(value, lambda leaf: isinstance(leaf, torch.Tensor | numbers.SymNumber))
+    return nest.map_leaves(session.memory.adopt, nest.map_leaves(as_untraced, packed), torch.Tensor)
+
+
+def _spec_of(leaf: object) -> object:
+    return leaf.spec if isinstance(leaf, Fake) else _number_of(leaf)
+
+
+def _value_of(leaf: object) -> object:
+    return leaf.cell.read() if isinstance(leaf, Fake) else _number_of(leaf)
+
+
+def _number_of(leaf: object) -> object:
+    return scalars.dim_or_plain(numbers.from_symint(leaf))
+
+
+def _may_share_memory(first: Fake, second: Fake) -> bool:
+    group = first.family.group
+    return first.memory is second.memory or (group is not None and group is second.family.group)

@@ -101,6 +101,12 @@ PATCHES = [
 ]
 
 
+def _number_of(value: object) -> object:
+    if isinstance(value, Fake):
+        return value.item()
+    return value if isinstance(value, DISGUISES) else None
+
+
 def _class_of(value: object) -> type | None:
     if isinstance(value, TracedNumber):
         return int if isinstance(value, int) else float
@@ -112,6 +118,6 @@ SHADOWS = TracedKinds(
     class_of=_class_of,
     is_tensor=lambda value: isinstance(value, Fake),
     number=DISGUISES,
-    number_of=lambda value: value if isinstance(value, DISGUISES) else None,
+    number_of=_number_of,
     functions={name: getattr(torch, f"sym_{name}") for name in ("float", "sqrt", "max", "min")},
 ).shadows()

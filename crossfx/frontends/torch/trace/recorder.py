@@ -11,19 +11,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from crossfx.frontends.common.intercepting import locate_layer, rule_for_call
+from crossfx.frontends.common.intercepting import include_objects, locate_layer, rule_for_call
 from crossfx.frontends.common.location import TRACE_REMEDY
+from crossfx.frontends.common.opaque.checks import ResultChecks
 from crossfx.frontends.common.patching import Patches, plain_functions
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.replay import Canonicalizer
+from crossfx.frontends.common.scalars import guarding_errors
 from crossfx.frontends.common.writer import Arm, Writer
 from crossfx.frontends.torch.fake import numbers
-from crossfx.frontends.torch.fake.selections import refuse_selections
-from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.fake.tensor import Fake, sizes_in
 from crossfx.frontends.torch.model import TorchModel, is_built_in
-from crossfx.frontends.torch.replay import Overwrites, TorchCanonicalizer
+from crossfx.frontends.torch.replay import TorchCanonicalizer
 from crossfx.frontends.torch.trace import calls, patches
-from crossfx.frontends.torch.trace.opaque import run_black_box
+from crossfx.frontends.torch.trace.opaque import OpaqueCalls
 from crossfx.frontends.torch.trace.regions import region_of
 from crossfx.frontends.torch.trace.session import Args, Kwargs, Session, as_untraced, spec_of
 from crossfx.frontends.torch.trace.sizes import TracedNumber, traced_number
@@ -43,8 +44,8 @@ _EFFECTS = ("_assert_async", "_set_grad_enabled")
 class Recorder(Session):
     """Adds a node for each call of the model's own. What that call does in turn stays unseen.
 
-    `overwrites` has the `Outcome.overwrites` of each intercepted node. With `opens_hooked`, a layer
-    with hooks is no leaf, which is the cure when a tensor `has_leaked` out of one.
+    With `opens_hooked`, a layer with hooks is no leaf,
+    which is the cure when a tensor `has_leaked` out of one.
     """
 
     failure_remedy, router = TRACE_REMEDY, patches.ROUTER
@@ -59,15 +60,16 @@ class Recorder(Session):
         super().__init__(model, builder)
         self.interception, self.opens_hooked = interception, opens_hooked
         self.writer = Writer(model, self.place)
-        self.overwrites: Overwrites = {}
+        self.opaque_calls, self.checks = OpaqueCalls(), ResultChecks(self.writer)
         self.canonicalizer: Callable[[Inputs], Canonicalizer] = functools.partial(
-            TorchCanonicalizer, model, self.overwrites
+            TorchCanonicalizer, model, self.opaque_calls
         )
         self.is_recording = self.has_leaked = self.reads_sizes = False
         self._nodes: dict[int, tuple[Any, Node]] = {}
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
+        include_objects(self.model, self.interception)
         functions = plain_functions(self.interception.functions)
         redirected = Patches(patches.ROUTER.patch_code(f, _call_intercepted, f) for f in functions)
         with self.running(self.failure_remedy), redirected, self._recording(True):
@@ -84,7 +86,7 @@ class Recorder(Session):
         raise NotImplementedError("only a SymbolicRecorder traces without inputs")
 
     def as_result(self, value: object) -> Nest:
-        refuse_selections(value)
+        self.checks.end_call()
         return self.as_argument(value)
 
     def call(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -97,11 +99,16 @@ class Recorder(Session):
         if self.interception.rules and self.interception.matches_function(function):
             return self._intercept(callee.op, callee.target, function, function, args, kwargs)
         self.reads_sizes |= callee.name in calls.SIZE_QUERIES or callee.name == "__len__"
+        if callee.name in (*calls.SIZE_QUERIES, "__len__", "dim", "ndim", "ndimension"):
+            self.checks.note_size_read()
         if callee.name in calls.DATA_READS or (
             callee.is_query and not self.is_traced_query(callee, args)
         ):
             with self._recording(False):
-                return run()
+                result = run()
+            if callee.name not in ("item", "tolist") or not _is_traced(result):
+                return result
+            run = functools.partial(lambda: result)
         if callee.name == "__deepcopy__":
             return self.record("call_method", "clone", args[:1], {}, run)
         return self.record(callee.op, callee.target, callee.node_args(args), kwargs, run)
@@ -175,7 +182,12 @@ class Recorder(Session):
         arguments = self.as_argument((args, kwargs))
         operands = [(fake, fake.memory.writes) for fake in nest.leaves((args, kwargs), Fake)]
         steps = len(self.memory.tape.steps)
-        with self._recording(False):
+        with (
+            self._recording(False),
+            guarding_errors(
+                self.place, lambda: sizes_in(nest.map_leaves(as_untraced, (args, kwargs)))
+            ),
+        ):
             result = run()
         name = getattr(target, "__name__", "")
         is_query = target is getattr or target in calls.SIZE_QUERIES or target is torch.numel
@@ -186,7 +198,9 @@ class Recorder(Session):
         written = {id(fake) for fake, writes in operands if fake.memory.writes != writes}
         if isinstance(target, str) and target.endswith("_"):
             written.add(id(args[0]))
-        return self.returning(result, node, written, numbers_too=is_query)
+        result = self.returning(result, node, written, numbers_too=is_query)
+        self.checks.after_call(node)
+        return result
 
     def returning(
         self, result: Any, node: Node, written: Any = (), numbers_too: bool = False
@@ -215,6 +229,10 @@ class Recorder(Session):
         node = self.writer.add("call_function", function, self.as_argument(operands), optional=True)
         node.spec = spec_of(numbers.disguise(number))
         return traced_number(number, node, self)
+
+    def record_effect(self, function: Callable[..., Any], args: Args) -> None:
+        if patches.current() is self and self.is_recording:
+            self.writer.add("call_function", function, self.as_argument(args))
 
     def as_argument(self, value: Any) -> Any:
         """`value` with a node for all in it that is traced, and copies of what may change."""
@@ -265,17 +283,19 @@ class Recorder(Session):
         args: Args,
         kwargs: Kwargs,
     ) -> Any:
-        outcomes = []
+        observed = []
 
         def run() -> Any:
             with self.place.inside(target if op == "call_module" else self.place.module_path):
-                outcomes.append(run_black_box(self, subject, body, args, kwargs))
-            return outcomes[0].result
+                observed.append(self.opaque_calls.observe(self, subject, body, args, kwargs))
+            return observed[0].result
 
         start = self.writer.position
         result = self.record(op, target, args, kwargs, run, intercepted=True)
         node = next(node for node in self.writer.nodes_since(start) if node.intercepted)
-        self.overwrites[node] = outcomes[0].overwrites if outcomes else {}
+        for call in observed:
+            self.opaque_calls.behaviours[node] = call.behaviour
+            self.checks.after_intercepted(node, call.behaviour)
         return result
 
     def call_intercepted(self, plain: Any, body: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -283,7 +303,9 @@ class Recorder(Session):
         if rule is None or not self.is_recording:
             return body(*args, **kwargs)
         body = functools.partial(body, *args[:bound])
-        return self._intercept("call_function", rule, rule, body, args[bound:], kwargs)
+        return self._intercept(
+            "call_function", rule, getattr(rule, "subject", rule), body, args[bound:], kwargs
+        )
 
     def _record_stray(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
         """An ATen call from where a TorchFunctionMode cannot see, such as ``torch.from_numpy``."""

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 import crossfx.frontends.torch.rules  # noqa: F401 (fills the tables)
 from crossfx.errors import INTERCEPT_REMEDY
+from crossfx.frontends.common import scalars
 from crossfx.frontends.common.builtins import Shadows, shadow_builtins
 from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
 from crossfx.frontends.common.patching import Patches
@@ -22,7 +23,6 @@ from crossfx.frontends.common.replay import inside_layer
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.dispatch import FakeDispatch
 from crossfx.frontends.torch.fake.memory import Memory, device_for
-from crossfx.frontends.torch.fake.selections import refuse_selections
 from crossfx.frontends.torch.fake.tape import eagerly
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.model import TorchModel
@@ -40,6 +40,7 @@ Kwargs = dict[str, Any]
 # These branch on data only to raise an error.
 _VALIDATING = (nn.functional.gaussian_nll_loss,)
 _ARRAY_OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
+_NUMBER_READS = ("item", "tolist", "__int__", "__float__")
 _MASKS = ("bool", "uint8")
 _LITERALS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
@@ -62,7 +63,7 @@ class Session(TorchFunctionMode):
             yield
 
     def shadows(self) -> Shadows:
-        return patches.SHADOWS if self.is_symbolic else {"type": patches.SHADOWS["type"]}
+        return patches.SHADOWS if self.builder else {"type": patches.SHADOWS["type"]}
 
     @contextlib.contextmanager
     def _modes(self) -> Iterator[None]:
@@ -162,7 +163,6 @@ class Session(TorchFunctionMode):
         def run(arm: Callable[[], Any]) -> Any:
             assertions = len(self.dispatch.assertions)
             packed = nest.pack(arm(), torch.is_tensor)
-            refuse_selections(packed)
             results.append(nest.map_leaves(self.memory.adopt, packed, torch.Tensor))
             specs = [spec_of(result) for result in results]
             if not _are_alike(specs[0], specs[-1]):
@@ -210,11 +210,10 @@ class Session(TorchFunctionMode):
 
     def _query(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if args and isinstance(args[0], Fake):
-            if name in calls.SIZE_QUERIES or name == "__len__":
-                refuse_selections(args[0])
             if name == "data_ptr":
                 self.place.refuse("a traced tensor has no address", VALUE_REMEDY)
             if name in ("stride", "storage_offset"):
+                self.memory.depends_on_strides = True
                 for size in args[0].dims:
                     numbers.pin(size)
         return function(*map(as_untraced, args), **kwargs)
@@ -222,8 +221,16 @@ class Session(TorchFunctionMode):
     def _read(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
         """A tensor's data is at hand only if it is the same in every call."""
         fakes = nest.map_leaves(self._as_fake, args)
-        refuse_selections(fakes)
         real = self.memory.constant_value(fakes)
+        if real is None and name in _NUMBER_READS and _holds_numbers(fakes[0]):
+            # Only the shadows of int() and float() can give a symbolic number.
+            if self.builder is None:
+                raise scalars.NeedsSymbolicShapes
+            if name == "item":
+                torch._check(fakes[0].numel() == 1, lambda: "only one element can be an item")
+                return _items(fakes[0].reshape(()).clone())
+            if name == "tolist":
+                return _items(fakes[0].clone())
         if real is None:
             action = calls.DATA_READS[name]
             cause = f"{action} needs the data of a {fakes[0].spec}, which a trace does not have"
@@ -248,7 +255,7 @@ def spec_of(value: Any) -> Any:
 
     def describe(leaf: Any) -> Any:
         if isinstance(leaf, Fake):
-            return None if leaf.memory.selection else leaf.spec
+            return leaf.spec
         if isinstance(leaf, torch.Tensor):
             with torch._C.DisableTorchFunction():
                 return TensorSpec(leaf.shape, leaf.dtype)
@@ -274,6 +281,16 @@ def _describe(spec: Any) -> str:
     return str(nest.map_leaves(str, spec))
 
 
+def _holds_numbers(fake: Fake) -> bool:
+    dtype = fake.example.dtype
+    return dtype != torch.bool and not dtype.is_complex
+
+
+def _items(fake: Fake) -> Any:
+    """``fake.tolist()``, with a symbolic number for each element."""
+    return [*map(_items, fake.unbind())] if fake.dims else torch.ops.aten._local_scalar_dense(fake)
+
+
 def _select_computed(x: Any, index: Any) -> tuple[Any, Any]:
     """Apply the integers in an index that are symbolic or 0-d tensors, which Torch would read."""
 
@@ -287,7 +304,13 @@ def _select_computed(x: Any, index: Any) -> tuple[Any, Any]:
             return part.ndim
         return 0 if part is None or part is ... or isinstance(part, bool) else 1
 
+    def with_sizes(part: slice) -> slice:
+        return nest.map_leaves(lambda x: _items(x.reshape(())), part, Fake)
+
     parts = list(index) if isinstance(index, tuple) else [index]
+    if any(isinstance(part, slice) and nest.leaves(part, Fake) for part in parts):
+        index = tuple(with_sizes(part) if isinstance(part, slice) else part for part in parts)
+        parts = list(index)
     if not isinstance(x, Fake) or not any(map(is_computed, parts)):
         return x, index
     for position in reversed(range(len(parts))):

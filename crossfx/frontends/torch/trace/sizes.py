@@ -10,7 +10,7 @@ import torch
 
 from crossfx.frontends.common import scalars
 from crossfx.frontends.common.scalars import Function, Number
-from crossfx.frontends.common.scalars.faces import SymbolicNumber, TrackedNumber
+from crossfx.frontends.common.scalars.faces import ModelNumber, TrackedNumber, assert_size
 from crossfx.frontends.torch.fake import numbers
 from crossfx.ir.node import Node
 
@@ -26,6 +26,8 @@ _SYM_FUNCTIONS: dict[Function, Function] = {
 class ArithmeticRecorder(Protocol):
     def derive(self, function: Function, operands: tuple[Any, ...], number: Number) -> Any:
         """The result of ``function(*operands)``, which is `number`, for the model to go on with."""
+
+    def record_effect(self, function: Function, args: tuple[Any, ...]) -> None: ...
 
 
 class TracedNumber(TrackedNumber):
@@ -49,7 +51,10 @@ class _StaticFloat(TracedNumber, float):
     pass
 
 
-class _Symbolic(TracedNumber, SymbolicNumber):
+class _Symbolic(TracedNumber, ModelNumber):
+    def record_assertion(self, left: object, relation: str, right: object) -> None:
+        self.tracer.record_effect(assert_size, (left, relation, right))
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.array(scalars.specialise(self.number), dtype)
 

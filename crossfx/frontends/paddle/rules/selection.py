@@ -1,0 +1,82 @@
+"""Ops whose result has a size that depends on data. For a literal operand it is a fixed size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from crossfx.frontends.paddle.fake import const_eval
+from crossfx.frontends.paddle.rules.table import KERNELS, optional_dtype
+from crossfx.ir import dtypes, ops
+from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import require
+from crossfx.ir.ops import selection
+
+
+@KERNELS.rule()
+def nonzero(condition: Value) -> Value:
+    known = const_eval.constant_elements(condition)
+    return selection.nonzero(condition) if known is None else ops.constant(np.argwhere(known))
+
+
+@KERNELS.rule()
+def masked_select(x: Value, mask: Value) -> Value:
+    shape = ops.broadcast_shapes(x.shape, mask.shape)
+    known = const_eval.constant_elements(ops.broadcast_to(mask, shape=shape))
+    if known is None:
+        return selection.masked_select(x, mask)
+    flat = ops.flatten(ops.broadcast_to(x, shape=shape))
+    return ops.take(flat, ops.constant(np.flatnonzero(known)), axis=0)
+
+
+@KERNELS.rule()
+def unique(
+    x: Value,
+    _return_index: bool,
+    _return_inverse: bool,
+    _return_counts: bool,
+    axis: Sequence[int],
+    dtype: object = None,
+) -> tuple[Value, ...]:
+    found = _uniques(x, axis, consecutive=False)
+    return found.values, *_as_indices(dtype, found.first, found.inverse, found.counts)
+
+
+@KERNELS.rule()
+def unique_consecutive(
+    x: Value, _return_inverse: bool, _return_counts: bool, axis: Sequence[int], dtype: object = None
+) -> tuple[Value, ...]:
+    found = _uniques(x, axis, consecutive=True)
+    return found.values, *_as_indices(dtype, found.inverse, found.counts)
+
+
+def _uniques(x: Value, axis: Sequence[int], consecutive: bool) -> selection.Uniques:
+    if axis:
+        return selection.unique(x, axis[0] % x.ndim, consecutive)
+    return selection.unique(ops.flatten(x), 0, consecutive)
+
+
+def _as_indices(dtype: object, *indices: Value) -> list[Value]:
+    return [ops.cast(index, dtype=optional_dtype(dtype, "int64")) for index in indices]
+
+
+@KERNELS.rule()
+def bincount(x: Value, weights: Value | None, minlength: object = 0) -> Value:
+    require(x.ndim == 1 and x.dtype in dtypes.INTEGERS, "bincount takes a vector of integers")
+    if weights is None:
+        weights = ops.full(shape=x.shape, value=1, dtype="int64")
+    elif weights.dtype != "float32":
+        weights = ops.cast(weights, dtype="float64")
+    return selection.bincount(x, weights, const_eval.as_dim(minlength))
+
+
+@KERNELS.rule()
+def repeat_interleave_with_tensor_index(
+    x: Value, repeats: Value, axis: int, _output_size: int = -1
+) -> Value:
+    repeats = ops.broadcast_to(repeats, shape=(x.shape[axis],))
+    known = const_eval.constant_elements(repeats)
+    if known is None:
+        return ops.take(x, selection.repeated_positions(repeats), axis=axis)
+    return ops.take(x, ops.constant(np.repeat(range(len(known)), known)), axis=axis)
