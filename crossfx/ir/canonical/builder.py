@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from crossfx.errors import (
+    OPERANDS_REMEDY,
     GraphError,
     Refusal,
     ShapeError,
@@ -224,7 +225,9 @@ class Builder:
         Returns stand-ins shaped like `spec`, with which the frontend can go on. If there are some
         and the result does not depend on them, the op is dropped instead.
         """
-        refusal = cause if isinstance(cause, Unsupported) else Unsupported(str(cause))
+        refusal = (
+            cause if isinstance(cause, Unsupported) else Unsupported(str(cause), OPERANDS_REMEDY)
+        )
         origin = self.origins[0] if self.origins else Origin("")
         stand_in = Opaque((op,))
         self.refusals[stand_in if tensor_specs(spec) else object()] = Refusal(

@@ -11,7 +11,14 @@ from typing import Any, NoReturn
 import paddle
 from paddle.base import core
 
-from crossfx.errors import RANDOM_REMEDY, Refusal, ShapeError, Unsupported, UnsupportedOpError
+from crossfx.errors import (
+    OPERANDS_REMEDY,
+    RANDOM_REMEDY,
+    Refusal,
+    ShapeError,
+    Unsupported,
+    UnsupportedOpError,
+)
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.replay import inside_layer
 from crossfx.frontends.paddle.fake import control, inference, layout, methods, numbers
@@ -217,7 +224,7 @@ class Machine:
         except Unsupported as error:
             self.refuse(error.reason, error.remedy)
         except ShapeError as error:
-            self.refuse(str(error), "Check the shapes and dtypes of the inputs.")
+            self.refuse(str(error), OPERANDS_REMEDY)
 
     def store(self, op: str, target: Any, result: SymbolicTensor, sources: Any) -> SymbolicTensor:
         """Finish an op that works in place, or that was given `out`."""

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import paddle
 
-from crossfx.errors import INTERCEPT_REMEDY, Unsupported
-from crossfx.frontends.paddle.fake import const_eval
+from crossfx.errors import Unsupported
 from crossfx.frontends.paddle.fake.const_eval import as_dim, as_int
 from crossfx.frontends.paddle.rules.shape import strided_slice
 from crossfx.frontends.paddle.rules.table import (
@@ -177,7 +175,7 @@ def _put_along_axis(
 
 @KERNELS.rule("embedding", "embedding_with_scaled_gradient")
 def embedding(x: Value, weight: Value, padding_idx: int = -1, _sparse: bool = False) -> Value:
-    rows = ops.embedding(weight, x)
+    rows = ops.embedding(weight, x, padding_idx=padding_idx if padding_idx >= 0 else None)
     return (
         rows
         if padding_idx < 0

@@ -40,9 +40,9 @@ def index_select(self: Value, dim: int, index: Value) -> Value:
     return ops.index_select(self, ops.flatten(index), axis=dim)
 
 
-@rule("embedding", ignores=("padding_idx", "scale_grad_by_freq", "sparse"))
-def embedding(weight: Value, indices: Value) -> Value:
-    return ops.embedding(weight, indices)
+@rule("embedding", ignores=("scale_grad_by_freq", "sparse"))
+def embedding(weight: Value, indices: Value, padding_idx: int = -1) -> Value:
+    return ops.embedding(weight, indices, padding_idx=padding_idx if padding_idx >= 0 else None)
 
 
 @rule("one_hot")
