@@ -94,7 +94,7 @@ class Interception:
         ]
 
     def object_call(self, function: object, args: Sequence[object]) -> ObjectCall | None:
-        """The target for a call of `function`, if that is the `__call__` of an object that matches."""
+        """The target for a call of `function`, if it is the `__call__` of a matching object."""
         if not args or function is not _call_method(type(args[0])):
             return None
         _, path = self._objects.get(id(args[0]), (None, ""))

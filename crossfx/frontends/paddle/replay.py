@@ -11,7 +11,7 @@ from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.replay import REPLAY_REMEDY, Canonicalizer
 from crossfx.frontends.paddle.fake import values
-from crossfx.frontends.paddle.fake.evaluator import Machine
+from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.module import GraphRunner
@@ -31,9 +31,9 @@ class PaddleCanonicalizer(Canonicalizer, GraphRunner):
         self, model: PaddleModel, opaque_calls: OpaqueCalls, default_dtype: str, inputs: Inputs
     ) -> None:
         super().__init__(model, TraceLocation(model.is_framework_file), inputs)
-        self._machine = Machine(model, self.place)
+        self._evaluator = SymbolicEvaluator(model, self.place)
         self._opaque_calls, self._default_dtype = opaque_calls, default_dtype
-        self.fetch = lambda path: self._machine.lift(model.fetch(path))
+        self.fetch = lambda path: self._evaluator.lift(model.fetch(path))
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -41,20 +41,20 @@ class PaddleCanonicalizer(Canonicalizer, GraphRunner):
             if paddle.get_default_dtype() != self._default_dtype:
                 undo.callback(paddle.set_default_dtype, paddle.get_default_dtype())
                 paddle.set_default_dtype(self._default_dtype)
-            with session(self._machine, self.inputs, REPLAY_REMEDY), self._machine.running():
+            with session(self._evaluator, self.inputs, REPLAY_REMEDY), self._evaluator.running():
                 yield
 
     def declare(self) -> dict[str, Nest]:
-        return declare(self._machine, self.inputs)
+        return declare(self._evaluator, self.inputs)
 
     def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> object:
-        # The machine turns a rule's error into a refusal, at the place that is running then.
-        with self.place.replaying(node), self._machine.running():
+        # The evaluator turns a rule's error into a refusal, at the place that is running then.
+        with self.place.replaying(node), self._evaluator.running():
             return super().run_node(node, args, kwargs)
 
     def call_opaque(self, node: Node, args: Arguments, kwargs: Keywords) -> object:
         callee = callee_of(node.op, node.target, self.fetch)
-        return self._opaque_calls.add(self._machine, callee, args, kwargs)
+        return self._opaque_calls.add(self._evaluator, callee, args, kwargs)
 
     def spec_of(self, value: object) -> Spec:
         return values.spec_of(values.pack(value))
@@ -63,10 +63,10 @@ class PaddleCanonicalizer(Canonicalizer, GraphRunner):
         return nest.map_leaves(SymbolicTensor.read, values.pack(value), SymbolicTensor)
 
     def result_of(self, value: object) -> Nest:
-        return values.canonical(self._machine.lift(values.pack(value)))
+        return values.canonical(self._evaluator.lift(values.pack(value)))
 
     def writes(self) -> list[tuple[Value, Value]]:
-        return self._machine.external_writes()
+        return self._evaluator.external_writes()
 
     def layouts(self) -> dict[str, tuple[int, ...]]:
-        return self._machine.input_layouts()
+        return self._evaluator.input_layouts()

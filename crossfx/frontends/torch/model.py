@@ -13,7 +13,7 @@ from torch.nn.utils import parametrize
 
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.torch import bridge
-from crossfx.frontends.torch.fake.tape import eagerly
+from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.ir.canonical.graph import Role
 
@@ -39,7 +39,7 @@ class TorchModel(ModelIndex):
             return tensor.numel()
 
     def array_of(self, tensor: torch.Tensor) -> np.ndarray | None:
-        with eagerly():
+        with real_tensor_mode():
             has_data = not (tensor.is_meta or isinstance(tensor, Fake) or is_lazy(tensor))
             return bridge.to_numpy(tensor) if has_data and bridge.is_dense(tensor) else None
 

@@ -17,12 +17,12 @@ from crossfx.frontends.common.replay import REPLAY_REMEDY, Canonicalizer, by_pla
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.model import TorchModel, is_built_in
 from crossfx.frontends.torch.trace.opaque import OpaqueCalls, emit
-from crossfx.frontends.torch.trace.session import Args, Kwargs, Session, spec_of
+from crossfx.frontends.torch.trace.session import Session, spec_of
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
-from crossfx.ir.nest import Nest
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.written.interpreter import Interpreter
 
@@ -70,7 +70,7 @@ class SpecPropagation(Replay):
         graph.output_node.spec = spec_of(result)
         return result
 
-    def run_node(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
+    def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> Any:
         def body(*args: Any, **kwargs: Any) -> Any:
             return Replay.run_node(self, node, args, kwargs)
 
@@ -99,7 +99,7 @@ class TorchCanonicalizer(Canonicalizer, Replay):
 
     def __init__(self, model: TorchModel, opaque_calls: OpaqueCalls, inputs: Inputs) -> None:
         self.session = Session(model, Builder(inputs.shapes, framework="torch"))
-        self.memory, self.opaque_calls = self.session.memory, opaque_calls
+        self.factory, self.opaque_calls = self.session.factory, opaque_calls
         super().__init__(model, self.session.place, inputs)
 
     def running(self) -> contextlib.AbstractContextManager[None]:
@@ -116,19 +116,19 @@ class TorchCanonicalizer(Canonicalizer, Replay):
         return nest.fill(result, self.session.dispatch.checked(nest.leaves(result, Value)), Value)
 
     def writes(self) -> list[tuple[Value, Value]]:
-        cells = [self.memory.adopt(storage.base).cell for storage in self.memory.outside]
+        cells = [self.factory.adopt(storage.base).cell for storage in self.factory.outside]
         return [(cell.initial, cell.read()) for cell in cells if cell.is_mutated]
 
     def layouts(self) -> dict[str, tuple[int, ...]]:
         layouts = {}
-        for storage in self.memory.outside if self.memory.depends_on_strides else ():
+        for storage in self.factory.outside if self.factory.depends_on_strides else ():
             if storage.role == "input":
                 strides = storage.base.example.strides
                 order = sorted(range(len(strides)), key=strides.__getitem__, reverse=True)
                 layouts[storage.base.cell.initial.node.name] = tuple(order)
         return layouts
 
-    def call_opaque(self, node: Node, args: Args, kwargs: Kwargs) -> Any:
+    def call_opaque(self, node: Node, args: Arguments, kwargs: Keywords) -> Any:
         subject, calls = self.subject_of(node), self.opaque_calls
         if node not in calls.behaviours:  # An edit has added it.
             calls.behaviours[node] = calls.observe(
@@ -137,7 +137,7 @@ class TorchCanonicalizer(Canonicalizer, Replay):
         return emit(self.session, subject, calls.behaviours[node], args, kwargs)
 
     def _value_of(self, tensor: torch.Tensor) -> Value:
-        fake = self.memory.adopt(tensor)
+        fake = self.factory.adopt(tensor)
         builder, value = Builder.current(), fake.cell.read()
         if not fake.example.dtype.is_complex:
             return value
@@ -156,7 +156,7 @@ class TorchCanonicalizer(Canonicalizer, Replay):
 
 
 def _is_traced(value: Any) -> bool:
-    return isinstance(value, (torch.Tensor, *numbers.DISGUISES))
+    return isinstance(value, (torch.Tensor, *numbers.SYM_TYPES))
 
 
 _COMPLEX = Unsupported("only real tensors can leave a graph", "Apply torch.view_as_real to it.")

@@ -14,14 +14,14 @@ from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.mutation import Cell
 
 if TYPE_CHECKING:
-    from crossfx.frontends.paddle.fake.evaluator import Machine
+    from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator
 
 COND = paddle.static.nn.cond
 Arm = Callable[[], Any] | None
 
 
 def cond(
-    machine: Machine,
+    evaluator: SymbolicEvaluator,
     pred: Any,
     true_fn: Arm = None,
     false_fn: Arm = None,
@@ -31,16 +31,16 @@ def cond(
     outer_tensors: list[SymbolicTensor] = []
 
     def run(arm: Arm) -> Any:
-        result = machine.lift(values.pack(arm() if arm else None))
+        result = evaluator.lift(values.pack(arm() if arm else None))
         for tensor in nest.leaves(result, SymbolicTensor):
             if _is_from_outside(tensor.cell):
                 outer_tensors.append(tensor)
-        return machine.read(result)
+        return evaluator.read(result)
 
-    result = ops.branch(machine.read(pred), lambda: run(true_fn), lambda: run(false_fn))
-    result = machine.fresh(result)
+    result = ops.branch(evaluator.read(pred), lambda: run(true_fn), lambda: run(false_fn))
+    result = evaluator.fresh(result)
     if outer_tensors:
-        machine.mark_may_alias(*outer_tensors, *nest.leaves(result, SymbolicTensor))
+        evaluator.mark_may_alias(*outer_tensors, *nest.leaves(result, SymbolicTensor))
     return nest.unpack(result)
 
 

@@ -28,16 +28,17 @@ from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.rules import FUNCTIONS, KERNELS, METHODS, complex_numbers
 from crossfx.frontends.paddle.rules.table import Aliasing, Rule
 from crossfx.frontends.paddle.trace import patches
-from crossfx.frontends.paddle.trace.patches import Args, Function, Kwargs
+from crossfx.frontends.paddle.trace.patches import Function
 from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.mutation import Cell, mark_may_alias
 from crossfx.ir.canonical.op import specs_of
 from crossfx.ir.dims import SymDim
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.written.regions import Region
 
-# The functions that the machine must see, though they are not among Paddle's public operators.
+# The functions that the evaluator must see, though they are not among Paddle's public operators.
 HANDLED_FUNCTIONS = (*FUNCTIONS, control.COND)
 _CASTS_DEPEND_ON_THE_DEVICE = Unsupported(
     "which ops it casts depends on the accelerator", "Cast explicitly, or trace on the CPU."
@@ -45,20 +46,20 @@ _CASTS_DEPEND_ON_THE_DEVICE = Unsupported(
 _CLONE = "Write to a clone of the tensor instead."
 
 
-class Machine:
+class SymbolicEvaluator:
     """A `patches.Handler` that adds to the ambient Builder.
 
     `write_count` grows with each write in place, which a caller cannot tell from the result.
     """
 
-    def __init__(self, members: PaddleModel, place: TraceLocation) -> None:
-        self.members = members
+    def __init__(self, model: PaddleModel, place: TraceLocation) -> None:
+        self.model = model
         self.place = place
         self.write_count = 0
         self.lifted: dict[int, SymbolicTensor] = {}
         self._external: list[Cell] = []
         self._viewed: set[Cell] = set()
-        self._taken_for_dense: set[Cell] = set()
+        self._assumed_contiguous: set[Cell] = set()
 
     def external(self, value: Value, stop_gradient: bool = True) -> SymbolicTensor:
         """A tensor whose memory outlives the call: an input or a weight."""
@@ -68,16 +69,16 @@ class Machine:
     def external_writes(self) -> list[tuple[Value, Value]]:
         return [(cell.initial, cell.read()) for cell in self._external if cell.is_mutated]
 
-    def take_for_dense(self, tensor: SymbolicTensor) -> None:
+    def assume_contiguous(self, tensor: SymbolicTensor) -> None:
         """Whether a result shares this memory depends on strides, and an input may have others."""
-        self._taken_for_dense.add(tensor.cell.base)
+        self._assumed_contiguous.add(tensor.cell.base)
 
     def input_layouts(self) -> dict[str, tuple[int, ...]]:
         """For the inputs whose strides decide what a write reaches."""
         return {
             cell.initial.node.name: tuple(range(cell.initial.ndim))
             for cell in self._external
-            if cell in self._taken_for_dense and cell.is_mutated
+            if cell in self._assumed_contiguous and cell.is_mutated
         }
 
     def lift(self, value: Any) -> Any:
@@ -87,7 +88,7 @@ class Machine:
             return value
         if issubclass(kind, paddle.Tensor):
             if id(value) not in self.lifted:
-                weight = Builder.current().weight(self.members.weight(value))
+                weight = Builder.current().weight(self.model.weight(value))
                 self.lifted[id(value)] = self.external(weight, value.stop_gradient)
             return self.lifted[id(value)]
         if issubclass(kind, Proxy):
@@ -139,7 +140,9 @@ class Machine:
         except Unsupported as refusal:
             Builder.current().refuse(op, refusal)
 
-    def call_function(self, function: Function, eager: Function, args: Args, kwargs: Kwargs) -> Any:
+    def call_function(
+        self, function: Function, eager: Function, args: Arguments, kwargs: Keywords
+    ) -> Any:
         if function is control.COND:
             return control.cond(self, *args, **kwargs)
         rule = FUNCTIONS.get(function)
@@ -151,7 +154,7 @@ class Machine:
                 return result
         return eager(*args, **kwargs)
 
-    def call_kernel(self, kernel: Function, args: Args, kwargs: Kwargs) -> Any:
+    def call_kernel(self, kernel: Function, args: Arguments, kwargs: Keywords) -> Any:
         name = patches.kernel_name(kernel)
         args, kwargs = self.lift((args, kwargs))
         if name == "assign_out_":
@@ -178,7 +181,7 @@ class Machine:
             return self._rebind(name, target, result)
         return self.store(name, target, result, (args, kwargs))
 
-    def call_method(self, name: str, args: Args, kwargs: Kwargs) -> Any:
+    def call_method(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
         args = (self.lift(args[0]), *args[1:])
         if name in methods.SPECIAL:
             return methods.SPECIAL[name](self, *args, **kwargs)
@@ -197,11 +200,11 @@ class Machine:
             self._refuse_member(name)
         return member.fget(tensor)  # type: ignore[misc]
 
-    def call_layer(self, layer: Any, eager: Function, args: Args, kwargs: Kwargs) -> Any:
-        with inside_layer(Builder.current(), self.place, self.members.path_of(layer), layer):
+    def call_layer(self, layer: Any, eager: Function, args: Arguments, kwargs: Keywords) -> Any:
+        with inside_layer(Builder.current(), self.place, self.model.path_of(layer), layer):
             return eager(layer, *args, **kwargs)
 
-    def call_py_layer(self, py_layer: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call_py_layer(self, py_layer: Any, args: Arguments, kwargs: Keywords) -> Any:
         return py_layer.forward(control.PyLayerContext(), *args, **kwargs)
 
     def enter_region(self, region: Region) -> None:
@@ -239,13 +242,13 @@ class Machine:
 
     def _rebind(self, op: str, target: SymbolicTensor, result: SymbolicTensor) -> SymbolicTensor:
         self.write_count += 1
-        if any(twin.cell in self._external for twin in target.twins):
+        if any(alias.cell in self._external for alias in target.aliases):
             cause = Unsupported("it changes the dtype or shape of an input or a weight", _CLONE)
             Builder.current().refuse(op, cause)
-        target.become(result)
+        target.rebind(result)
         return target
 
-    def _apply(self, op: str, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
+    def _apply(self, op: str, rule: Rule, args: Arguments, kwargs: Keywords) -> Any:
         args, kwargs = self.lift((args, kwargs))
         if core._get_amp_attrs()._amp_level != core.AmpLevel.O0:
             Builder.current().refuse("auto_cast", _CASTS_DEPEND_ON_THE_DEVICE)
@@ -276,7 +279,7 @@ class Machine:
                 for index, part in enumerate(result)
             ]
         if memory is not Aliasing.VIEW:
-            self.take_for_dense(whole)
+            self.assume_contiguous(whole)
         if memory is Aliasing.VIEW or whole.is_always_contiguous:
             return self.view(whole, select, result)
         is_certain = whole.strided is not None and whole.cell.base.initial.spec.is_static
@@ -288,7 +291,7 @@ class Machine:
         return copy
 
     def _stand_in(
-        self, kernel: Function, cause: Unsupported, args: Args, kwargs: Kwargs, target: Any
+        self, kernel: Function, cause: Unsupported, args: Arguments, kwargs: Keywords, target: Any
     ) -> Any:
         """Note the refusal, and go on with a result of the right spec."""
         op = f"pd_op.{patches.kernel_name(kernel)}"
@@ -321,7 +324,7 @@ _RANDOM = ("uniform", "gaussian", "rand", "bernoulli", "multinomial", "poisson",
 _OTHER_VIEWS = ("as_strided", "view_dtype", "view_slice")
 
 
-def _overwritten(kernel: str, args: Args, kwargs: Kwargs) -> Any:
+def _overwritten(kernel: str, args: Arguments, kwargs: Keywords) -> Any:
     position = 1 if kernel == "where_" else 0
     return args[position] if args else kwargs.get("x", kwargs.get("input"))
 

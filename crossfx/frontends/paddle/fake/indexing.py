@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from crossfx.errors import INTERCEPT_REMEDY, Unsupported
+from crossfx.errors import Unsupported
 from crossfx.frontends.common import scalars
 from crossfx.frontends.paddle.fake import const_eval, numbers
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
@@ -23,7 +23,7 @@ from crossfx.ir.ops.selection import true_indices
 from crossfx.ir.specs import TensorSpec
 
 if TYPE_CHECKING:
-    from crossfx.frontends.paddle.fake.evaluator import Machine
+    from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator
 
 _STRIDED_SCATTER = Unsupported(
     "Paddle writes to the wrong memory when a tensor or list indexes a view that is not contiguous",
@@ -65,18 +65,18 @@ class _Key:
         return [found.get(axis) for axis in range(max(found) + 1)]
 
 
-def get_item(machine: Machine, x: SymbolicTensor, key: Any) -> SymbolicTensor:
-    parsed = _parse(x, machine.read(key))
-    view = machine.view(x, parsed.select)
+def get_item(evaluator: SymbolicEvaluator, x: SymbolicTensor, key: Any) -> SymbolicTensor:
+    parsed = _parse(x, evaluator.read(key))
+    view = evaluator.view(x, parsed.select)
     if not parsed.advanced:
         return view
-    return machine.fresh(ops.index(view.read(), parsed.indices()), x)
+    return evaluator.fresh(ops.index(view.read(), parsed.indices()), x)
 
 
-def set_item(machine: Machine, x: SymbolicTensor, key: Any, value: Any) -> None:
-    parsed = _parse(x, machine.read(key))
-    view = machine.view(x, parsed.select)
-    update, dtype = machine.read(value), x.spec.dtype
+def set_item(evaluator: SymbolicEvaluator, x: SymbolicTensor, key: Any, value: Any) -> None:
+    parsed = _parse(x, evaluator.read(key))
+    view = evaluator.view(x, parsed.select)
+    update, dtype = evaluator.read(value), x.spec.dtype
     if isinstance(update, np.ndarray):
         update = ops.constant(update)
     update = (
@@ -88,7 +88,7 @@ def set_item(machine: Machine, x: SymbolicTensor, key: Any, value: Any) -> None:
         update = _scattered(view.read(), parsed, update)
     while update.ndim > view.ndim and dims.equal(update.shape[0], 1):
         update = ops.reshape(update, shape=update.shape[1:])
-    machine.write("__setitem__", view, update, machine.lift(value))
+    evaluator.write("__setitem__", view, update, evaluator.lift(value))
 
 
 def _is_masked_fill(key: Any, update: Value) -> bool:

@@ -33,7 +33,7 @@ _TIMEOUT_SECONDS = 60
 
 
 def kernel_spec(kernel: Callable[..., Any], arguments: Nest) -> Spec:
-    """`arguments` is ``(args, kwargs)`` with specs and dims. Raises ValueError if Paddle cannot tell."""
+    """For ``(args, kwargs)`` with specs and dims. Raises ValueError if Paddle cannot tell."""
 
     def infer(sizes: Sizes) -> Nest:
         return _infer(_Question(kernel, fix_sizes(arguments, sizes)))

@@ -14,18 +14,20 @@ from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.proxy import BRANCH_REMEDY
 
 if TYPE_CHECKING:
-    from crossfx.frontends.paddle.fake.evaluator import Machine
+    from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator
 
 
-def _numpy(machine: Machine, x: SymbolicTensor, *flags: Any) -> np.ndarray:
+def _numpy(evaluator: SymbolicEvaluator, x: SymbolicTensor, *flags: Any) -> np.ndarray:
     return np.array(const_eval.elements(x.read(), ".numpy()"))
 
 
-def _array(machine: Machine, x: SymbolicTensor, dtype: Any = None, copy: Any = None) -> np.ndarray:
+def _array(
+    evaluator: SymbolicEvaluator, x: SymbolicTensor, dtype: Any = None, copy: Any = None
+) -> np.ndarray:
     return np.array(const_eval.elements(x.read(), "conversion to NumPy"), dtype)
 
 
-def _item(machine: Machine, x: SymbolicTensor, *position: int) -> Any:
+def _item(evaluator: SymbolicEvaluator, x: SymbolicTensor, *position: int) -> Any:
     value = x.read()
     if not position and dims.is_data_dependent(value.size):
         dims.expect(dims.Condition(value.size, "==", 1))
@@ -33,39 +35,39 @@ def _item(machine: Machine, x: SymbolicTensor, *position: int) -> Any:
     return const_eval.items(value, ".item()").item(*position)
 
 
-def _tolist(machine: Machine, x: SymbolicTensor) -> Any:
+def _tolist(evaluator: SymbolicEvaluator, x: SymbolicTensor) -> Any:
     return const_eval.items(x.read(), ".tolist()").tolist()
 
 
-def _bool(machine: Machine, x: SymbolicTensor) -> bool:
+def _bool(evaluator: SymbolicEvaluator, x: SymbolicTensor) -> bool:
     # Paddle counts a negative number as false.
     value = x.read()
     truth = value if value.dtype == "bool" else value > 0
     return bool(const_eval.elements(truth, "a Python branch", BRANCH_REMEDY).item())
 
 
-def _int(machine: Machine, x: SymbolicTensor) -> int:
+def _int(evaluator: SymbolicEvaluator, x: SymbolicTensor) -> int:
     return int(const_eval.elements(x.read(), "use as a Python integer").item())
 
 
-def _float(machine: Machine, x: SymbolicTensor) -> float:
+def _float(evaluator: SymbolicEvaluator, x: SymbolicTensor) -> float:
     return float(const_eval.elements(x.read(), "float()").item())
 
 
-def _detach(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
-    twin = machine.view(x, ops.detach)
-    twin.twins = x.twins
-    x.twins.append(twin)
-    return _detach_in_place(machine, twin)
+def _detach(evaluator: SymbolicEvaluator, x: SymbolicTensor) -> SymbolicTensor:
+    alias = evaluator.view(x, ops.detach)
+    alias.aliases = x.aliases
+    x.aliases.append(alias)
+    return _detach_in_place(evaluator, alias)
 
 
-def _detach_in_place(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
+def _detach_in_place(evaluator: SymbolicEvaluator, x: SymbolicTensor) -> SymbolicTensor:
     x.stop_gradient = True
     return x
 
 
-def _is_contiguous(machine: Machine, x: SymbolicTensor) -> bool:
-    machine.take_for_dense(x)
+def _is_contiguous(evaluator: SymbolicEvaluator, x: SymbolicTensor) -> bool:
+    evaluator.assume_contiguous(x)
     if x.is_always_contiguous:
         return True
     is_certain = x.strided is not None and x.cell.base.initial.spec.is_static
@@ -75,28 +77,28 @@ def _is_contiguous(machine: Machine, x: SymbolicTensor) -> bool:
     return not x.is_known_to_be_strided
 
 
-def _contiguous(machine: Machine, x: SymbolicTensor) -> SymbolicTensor:
+def _contiguous(evaluator: SymbolicEvaluator, x: SymbolicTensor) -> SymbolicTensor:
     """Paddle moves the tensor itself into new memory, and returns it."""
-    copy = machine.fresh(x.read(), x)
+    copy = evaluator.fresh(x.read(), x)
     try:
-        if _is_contiguous(machine, x):
+        if _is_contiguous(evaluator, x):
             return x
     except Unsupported:
-        machine.mark_may_alias(x, copy)
-    x.become(copy)
+        evaluator.mark_may_alias(x, copy)
+    x.rebind(copy)
     return x
 
 
 def _copy_in_place(
-    machine: Machine, x: SymbolicTensor, other: Any, *flags: Any, **keywords: Any
+    evaluator: SymbolicEvaluator, x: SymbolicTensor, other: Any, *flags: Any, **keywords: Any
 ) -> SymbolicTensor:
     if isinstance(other, np.ndarray):
-        other = machine.fresh(ops.constant(other))
-    return machine.store("copy_", x, machine.lift(other), ())
+        other = evaluator.fresh(ops.constant(other))
+    return evaluator.store("copy_", x, evaluator.lift(other), ())
 
 
-def _set_value(machine: Machine, x: SymbolicTensor, value: Any) -> None:
-    _copy_in_place(machine, x, value)
+def _set_value(evaluator: SymbolicEvaluator, x: SymbolicTensor, value: Any) -> None:
+    _copy_in_place(evaluator, x, value)
 
 
 SPECIAL: dict[str, Callable[..., Any]] = {
@@ -117,10 +119,10 @@ SPECIAL: dict[str, Callable[..., Any]] = {
     "contiguous": _contiguous,
     "copy_": _copy_in_place,
     "set_value": _set_value,
-    "element_size": lambda machine, x: dtypes.to_numpy(x.spec.dtype).itemsize,
-    "_use_gpudnn": lambda machine, x, use_gpudnn=True: x,
-    **dict.fromkeys(("is_dense", "_is_initialized"), lambda machine, x: True),
+    "element_size": lambda evaluator, x: dtypes.to_numpy(x.spec.dtype).itemsize,
+    "_use_gpudnn": lambda evaluator, x, use_gpudnn=True: x,
+    **dict.fromkeys(("is_dense", "_is_initialized"), lambda evaluator, x: True),
     **dict.fromkeys(
-        ("is_dist", "is_sparse", "is_sparse_coo", "is_sparse_csr"), lambda machine, x: False
+        ("is_dist", "is_sparse", "is_sparse_coo", "is_sparse_csr"), lambda evaluator, x: False
     ),
 }

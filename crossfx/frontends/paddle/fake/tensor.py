@@ -97,7 +97,7 @@ def routed_member(tensor: Any, name: str) -> Any:
 class SymbolicTensor:
     """`cell` holds its value. `strided` is its layout in memory, where that is known.
 
-    `twins` are itself and those joined to it by ``detach``, which share even their shape.
+    `aliases` are itself and those joined to it by ``detach``, which share even their shape.
     """
 
     __array_ufunc__ = None
@@ -109,7 +109,7 @@ class SymbolicTensor:
         self.cell = cell
         self.stop_gradient = stop_gradient
         self.is_always_contiguous = True
-        self.twins = [self]
+        self.aliases = [self]
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -169,11 +169,11 @@ class SymbolicTensor:
         view.is_always_contiguous = self.is_always_contiguous and layout.is_reshape(whole, value)
         return view
 
-    def become(self, other: SymbolicTensor) -> None:
+    def rebind(self, other: SymbolicTensor) -> None:
         """What ``reshape_`` and the like do: other views of the memory are unaffected."""
-        for twin in self.twins:
-            twin.cell, twin.strided = other.cell, other.strided
-            twin.is_always_contiguous = other.is_always_contiguous
+        for alias in self.aliases:
+            alias.cell, alias.strided = other.cell, other.strided
+            alias.is_always_contiguous = other.is_always_contiguous
 
     def __getattr__(self, name: str) -> Any:
         return routed_member(self, name)

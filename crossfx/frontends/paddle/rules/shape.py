@@ -11,7 +11,6 @@ import paddle
 from crossfx.errors import Unsupported
 from crossfx.frontends.common.rules import Aliasing
 from crossfx.frontends.paddle.bridge import dtype_name
-from crossfx.frontends.paddle.fake import const_eval
 from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_int, as_ints, as_number
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,

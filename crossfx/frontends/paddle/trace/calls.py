@@ -1,4 +1,4 @@
-"""Carries out one written call on the machine, for the tracer and for a replay alike."""
+"""Carries out one written call on the evaluator, for the tracer and for a replay alike."""
 
 from __future__ import annotations
 
@@ -14,17 +14,16 @@ from crossfx.frontends.common.opaque.shapes import symbolic_sizes
 from crossfx.frontends.common.opaque.trials import Trials
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.fake import values
-from crossfx.frontends.paddle.fake.evaluator import Machine
+from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.trace import patches
-from crossfx.frontends.paddle.trace.patches import Args, Kwargs
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.op import specs_of
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.interception import ObjectCall
-from crossfx.ir.nest import Nest
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.specs import TensorSpec, tensor_specs
 
 
@@ -72,35 +71,37 @@ class OpaqueCalls:
     last: Behaviour | None = None
     _known: dict[tuple[int, str], Behaviour] = attrs.Factory(dict)
 
-    def add(self, machine: Machine, callee: Any, args: Args, kwargs: Kwargs) -> Any:
+    def add(
+        self, evaluator: SymbolicEvaluator, callee: Any, args: Arguments, kwargs: Keywords
+    ) -> Any:
         subject = subject_of(callee)
-        arguments = machine.lift(values.pack((args, kwargs)))
+        arguments = evaluator.lift(values.pack((args, kwargs)))
         operands, tensors = values.canonical(arguments), nest.leaves(arguments, SymbolicTensor)
         key = id(subject), repr((specs_of(operands), ShapeEnv.current().examples))
         if key not in self._known:
-            self._known[key] = _observe(machine, callee, specs_of(operands))
+            self._known[key] = _observe(evaluator, callee, specs_of(operands))
         self.last = self._known[key]
         result = self.last.emit(subject, operands, [tensor.cell for tensor in tensors])
-        return nest.unpack(machine.fresh(result, arguments))
+        return nest.unpack(evaluator.fresh(result, arguments))
 
 
-def _observe(outer: Machine, callee: Any, arguments: Nest) -> Behaviour:
+def _observe(outer: SymbolicEvaluator, callee: Any, arguments: Nest) -> Behaviour:
     """Without data if the body can be traced, and otherwise by running it on made-up data."""
-    model, builder = outer.members, Builder(parent=Builder.current())
-    machine, builder.refusals = Machine(model, outer.place), {}
+    model, builder = outer.model, Builder(parent=Builder.current())
+    evaluator, builder.refusals = SymbolicEvaluator(model, outer.place), {}
     # What the body keeps between calls is its converter's business, and no part of the graph.
     with (
         builder,
         opaque.attempt(outer.place) as attempt,
         PaddleModel(subject_of(callee)).preserved(),
-        machine.running(),
+        evaluator.running(),
     ):
-        inputs = machine.fresh(
+        inputs = evaluator.fresh(
             nest.map_leaves(lambda x: builder.input("x", x), arguments, TensorSpec)
         )
         operands = nest.leaves(inputs, SymbolicTensor)
         args, kwargs = nest.unpack(inputs)
-        result = machine.lift(values.pack(callee(*args, **kwargs)))
+        result = evaluator.lift(values.pack(callee(*args, **kwargs)))
         spec = specs_of(values.canonical(result))
     if not attempt.has_succeeded or opaque.hides_sizes(spec):
         return _observe_real_runs(outer, callee, arguments)
@@ -115,10 +116,10 @@ def _observe(outer: Machine, callee: Any, arguments: Nest) -> Behaviour:
     return attrs.evolve(behaviour, is_checked=attempt.assumes or has_guess)
 
 
-def _observe_real_runs(machine: Machine, callee: Any, arguments: Nest) -> Behaviour:
+def _observe_real_runs(evaluator: SymbolicEvaluator, callee: Any, arguments: Nest) -> Behaviour:
     owner = getattr(callee, "__self__", callee)
     if isinstance(owner, paddle.nn.Layer) and not all(map(bridge.has_data, owner.parameters())):
-        machine.refuse(
+        evaluator.refuse(
             "an intercepted layer that cannot be traced must be run, but its weights have no data",
             "Initialise that layer's weights.",
         )

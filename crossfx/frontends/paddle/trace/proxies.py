@@ -28,7 +28,7 @@ _IN_PLACE = {getattr(operator, f"__i{name}__") for name in BINARY_OPERATORS}
 
 
 class PaddleProxy(Proxy):
-    """`symbolic` is what the node evaluates to on the tracer's machine."""
+    """`symbolic` is what the node evaluates to on the tracer's evaluator."""
 
     def __init__(self, node: Node, tracer: Recorder, symbolic: Any = None) -> None:
         vars(self).update(node=node, tracer=tracer, symbolic=symbolic)

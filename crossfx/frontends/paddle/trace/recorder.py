@@ -23,14 +23,14 @@ from crossfx.frontends.common.scalars import guarding_errors
 from crossfx.frontends.common.writer import Arm, Writer
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.fake import const_eval, control, values
-from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, Machine
+from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, SymbolicEvaluator
 from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.frontends.paddle.fake.tensor import Shape, SymbolicTensor, handler
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.replay import PaddleCanonicalizer
 from crossfx.frontends.paddle.trace import patches
 from crossfx.frontends.paddle.trace.calls import OpaqueCalls, PyLayerCall, callee_of
-from crossfx.frontends.paddle.trace.patches import Args, Function, Kwargs
+from crossfx.frontends.paddle.trace.patches import Function
 from crossfx.frontends.paddle.trace.proxies import (
     PaddleProxy,
     SizeProxy,
@@ -42,7 +42,7 @@ from crossfx.frontends.paddle.trace.shadows import SHADOWS
 from crossfx.ir import nest
 from crossfx.ir.dims import Dim
 from crossfx.ir.interception import Interception
-from crossfx.ir.nest import Nest
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.specs import DimSpec, Spec
 from crossfx.ir.written.regions import Region
@@ -56,13 +56,16 @@ _UNKNOWN, _BARE_CALL = object(), object()
 
 
 class Recorder:
-    """A `patches.Handler` that adds nodes. Each call also runs on `machine`, for its spec."""
+    """A `patches.Handler` that adds nodes. Each call also runs on `evaluator`, for its spec."""
 
     router = patches.ROUTER
 
     def __init__(self, model: PaddleModel, inputs: Inputs | None, rules: Interception) -> None:
         self.model, self.place = model, TraceLocation(model.is_framework_file)
-        self.machine, self.writer = Machine(model, self.place), Writer(model, self.place)
+        self.evaluator, self.writer = (
+            SymbolicEvaluator(model, self.place),
+            Writer(model, self.place),
+        )
         self.reads_sizes = False
         self._inputs, self._interception = inputs, rules
         self._opaque_calls, self._checks = OpaqueCalls(), ResultChecks(self.writer)
@@ -80,7 +83,7 @@ class Recorder:
         include_objects(self.model, self._interception)
         with (
             shadow_builtins(self.model.functions, shadows),
-            session(self.machine, self._inputs, TRACE_REMEDY, self._interception.functions),
+            session(self.evaluator, self._inputs, TRACE_REMEDY, self._interception.functions),
             self._patched,
             patches.handled_by(self),
         ):
@@ -88,7 +91,7 @@ class Recorder:
             yield
 
     def declare(self, inputs: Inputs) -> dict[str, Nest]:
-        return declare(self.machine, inputs)
+        return declare(self.evaluator, inputs)
 
     def bind(self, value: Nest, node: Node) -> Any:
         if value is _UNKNOWN or self._inputs is None:
@@ -114,8 +117,8 @@ class Recorder:
         self,
         op: str,
         target: Any,
-        args: Args,
-        kwargs: Kwargs | None = None,
+        args: Arguments,
+        kwargs: Keywords | None = None,
         *,
         intercepted: bool = False,
         **facts: Any,
@@ -130,9 +133,9 @@ class Recorder:
             self.refuse("the model changes Paddle's default dtype", "Pass dtype= to each call.")
         self._follow_grad_mode()
         arguments = values.pack((args, kwargs or {}))
-        writes = self.machine.write_count
+        writes = self.evaluator.write_count
         result = self._evaluate(op, target, arguments, intercepted)
-        has_effect = intercepted or target is setattr or self.machine.write_count > writes
+        has_effect = intercepted or target is setattr or self.evaluator.write_count > writes
         is_constant = result is not _UNKNOWN and not nest.leaves(result, values.Symbolic)
         if is_constant or type(result) is list:
             asked = args[1] if target is getattr else target
@@ -150,7 +153,7 @@ class Recorder:
         proxies = self.bind(result, node)
         return Shape(proxies) if self._inputs and _is_shape(target, args) else proxies
 
-    def record_effect(self, function: Function, args: Args) -> None:
+    def record_effect(self, function: Function, args: Arguments) -> None:
         if handler() is self:
             self.writer.add("call_function", function, self._nodes(args))
 
@@ -159,10 +162,12 @@ class Recorder:
         handler()
         self.reads_sizes = True
         self._checks.note_size_read()
-        with self.machine.running():
+        with self.evaluator.running():
             return question(self.symbolic(tensor))
 
-    def call_function(self, function: Function, eager: Function, args: Args, kwargs: Kwargs) -> Any:
+    def call_function(
+        self, function: Function, eager: Function, args: Arguments, kwargs: Keywords
+    ) -> Any:
         if function is control.COND:
             return self._cond(*args, **kwargs)
         rule, bound = rule_for_call(self._interception, function, args)
@@ -171,10 +176,10 @@ class Recorder:
             return eager(*args, **kwargs)
         return self._call(rule or function, args[bound:], kwargs, name=name)
 
-    def call_kernel(self, kernel: Function, args: Args, kwargs: Kwargs) -> Any:
+    def call_kernel(self, kernel: Function, args: Arguments, kwargs: Keywords) -> Any:
         return self._call(kernel, args, kwargs)
 
-    def call_method(self, name: str, args: Args, kwargs: Kwargs) -> Any:
+    def call_method(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
         """An operator on a real tensor arrives here too, and is recorded as one on a proxy is."""
         if name.startswith("__") and name not in ("__index__", "__bool__"):
             if hasattr(operator, name):
@@ -191,7 +196,7 @@ class Recorder:
     def get_attribute(self, tensor: Any, name: str) -> Any:
         return self.record("call_function", getattr, (tensor, name), name=name)
 
-    def call_layer(self, layer: Any, eager: Function, args: Args, kwargs: Kwargs) -> Any:
+    def call_layer(self, layer: Any, eager: Function, args: Arguments, kwargs: Keywords) -> Any:
         path, intercepted = locate_layer(self.model, self._interception, self.place, layer)
         if path and (intercepted or self._is_leaf(layer, path)):
             with self.place.inside(path):
@@ -200,7 +205,7 @@ class Recorder:
         with self.place.calling(path, layer):
             return eager(layer, *args, **kwargs)
 
-    def call_py_layer(self, py_layer: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call_py_layer(self, py_layer: Any, args: Arguments, kwargs: Keywords) -> Any:
         self._cover(py_layer.forward)
         intercepted = self._interception.matches_function(py_layer)
         target = PyLayerCall(py_layer)
@@ -219,7 +224,7 @@ class Recorder:
     def refuse(self, cause: str, remedy: str) -> NoReturn:
         self.place.refuse(cause, remedy)
 
-    def _call(self, function: Function, args: Args, kwargs: Kwargs, **facts: Any) -> Any:
+    def _call(self, function: Function, args: Arguments, kwargs: Keywords, **facts: Any) -> Any:
         intercepted = self._interception.matches_function(function)
         return self.record(
             "call_function", function, args, kwargs, intercepted=intercepted, **facts
@@ -257,19 +262,19 @@ class Recorder:
             specs = [proxy.node.spec for proxy in nest.leaves(arguments, PaddleProxy)]
             return symbolic_sizes(nest.map_leaves(lambda dim: dim.size, specs, DimSpec))
 
-        with guarding_errors(self.place, sizes), self.machine.running():
+        with guarding_errors(self.place, sizes), self.evaluator.running():
             args, kwargs = nest.unpack(nest.map_leaves(self.symbolic, arguments))
             if intercepted:
-                result = self._opaque_calls.add(self.machine, callee, args, kwargs)
+                result = self._opaque_calls.add(self.evaluator, callee, args, kwargs)
             else:
                 result = callee(*args, **kwargs)
-            return self.machine.lift(values.pack(result))
+            return self.evaluator.lift(values.pack(result))
 
     def symbolic(self, leaf: Any) -> Any:
-        """What a proxy or a real tensor is on the machine."""
+        """What a proxy or a real tensor is on the evaluator."""
         if isinstance(leaf, PaddleProxy):
             return self._own(leaf).symbolic
-        return self.machine.lift(leaf)
+        return self.evaluator.lift(leaf)
 
     def _own(self, proxy: PaddleProxy) -> PaddleProxy:
         if proxy.tracer is not self:
@@ -291,7 +296,7 @@ class Recorder:
                     "Return the tensor from that call.",
                 )
             if bridge.is_real(leaf):
-                return self.writer.fetch(leaf, self._spec_of(self.machine.lift(leaf)))
+                return self.writer.fetch(leaf, self._spec_of(self.evaluator.lift(leaf)))
             # The model may go on to change the array.
             return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
@@ -326,9 +331,9 @@ class Recorder:
 
         predicate, result = self._nodes(pred), _UNKNOWN
         if self._inputs is not None:
-            with self.machine.running():
+            with self.evaluator.running():
                 arguments = self.symbolic(pred), traced(true_fn), traced(false_fn)
-                result = values.pack(control.cond(self.machine, *arguments))
+                result = values.pack(control.cond(self.evaluator, *arguments))
         else:
             traced(true_fn)()
             traced(false_fn)()
@@ -341,5 +346,5 @@ def _as_array(tensor: SymbolicTensor) -> np.ndarray:
     return np.array(const_eval.fixed_elements(tensor.read(), ".numpy()"))
 
 
-def _is_shape(target: Any, args: Args) -> bool:
+def _is_shape(target: Any, args: Arguments) -> bool:
     return target is getattr and args[1] == "shape"

@@ -10,7 +10,7 @@ import paddle
 from crossfx.errors import TraceError
 from crossfx.frontends.common.patching import Function, Patches
 from crossfx.frontends.common.protocol import Inputs
-from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, Machine
+from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, SymbolicEvaluator
 from crossfx.frontends.paddle.trace import patches
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder, Value
@@ -19,7 +19,10 @@ from crossfx.ir.nest import Nest
 
 @contextlib.contextmanager
 def session(
-    machine: Machine, inputs: Inputs | None, remedy: str, functions: Iterable[Function] = ()
+    evaluator: SymbolicEvaluator,
+    inputs: Inputs | None,
+    remedy: str,
+    functions: Iterable[Function] = (),
 ) -> Iterator[None]:
     """Patches Paddle and `functions`, opens a Builder, and gives any error its place."""
     if not paddle.in_dynamic_mode():
@@ -29,13 +32,13 @@ def session(
         paddle.enable_grad(),
         Patches(patches.entry_points([*HANDLED_FUNCTIONS, *functions])),
         Builder(inputs.shapes if inputs else None, framework="paddle") as builder,
-        machine.place.explaining_failures(remedy),
+        evaluator.place.explaining_failures(remedy),
     ):
-        builder.graph.shapes.place = machine.place.__str__
+        builder.graph.shapes.place = evaluator.place.__str__
         yield
 
 
-def declare(machine: Machine, inputs: Inputs) -> dict[str, Nest]:
+def declare(evaluator: SymbolicEvaluator, inputs: Inputs) -> dict[str, Nest]:
     """Each argument as a nest of symbolic tensors."""
     arguments = Builder.current().declare_inputs(inputs.specs, inputs.positional)
-    return nest.map_leaves(machine.external, arguments, Value)
+    return nest.map_leaves(evaluator.external, arguments, Value)

@@ -99,7 +99,7 @@ def _convert(rule: Rule, name: str, leaf: Any) -> Any:
         return _tensor(leaf, leaf.cell.read())
     if isinstance(leaf, torch.dtype):
         return dtypes.name_of(leaf)
-    number = numbers.reveal(leaf)
+    number = numbers.from_symint(leaf)
     if number is leaf:
         return leaf
     if isinstance(number, SymDim) and rule.admits(name, SymDim):

@@ -8,31 +8,37 @@ from typing import Any
 import torch
 
 from crossfx.errors import RANDOM_REMEDY, CrossfxError, ShapeError, Unsupported
+from crossfx.frontends.common import scalars
 from crossfx.frontends.common.opaque.shapes import Shapes, Sizes, shapes_at_any_size
 from crossfx.frontends.common.rules import Rule
 from crossfx.frontends.torch.fake import binding, layout, numbers, variants
+from crossfx.frontends.torch.fake.factory import FakeTensorFactory
 from crossfx.frontends.torch.fake.layout import Layout, Result
-from crossfx.frontends.torch.fake.memory import Memory
 from crossfx.frontends.torch.fake.tensor import Fake, canonical_spec, example_of, sizes_in
 from crossfx.frontends.torch.rules.table import rule_for
 from crossfx.ir import dims, nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.specs import TensorSpec
 
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
 
-
-class Lowerer:
+class CallCanonicalizer:
     """`running` is the stack of ATen calls, and `expand` calls a function on fake tensors."""
 
-    def __init__(self, memory: Memory, running: Sequence[Any], expand: Callable[..., Any]) -> None:
-        self.memory, self._running, self._expand = memory, running, expand
+    def __init__(
+        self, factory: FakeTensorFactory, running: Sequence[Any], expand: Callable[..., Any]
+    ) -> None:
+        self.factory, self._running, self._expand = factory, running, expand
 
     def cells(
-        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result], cause: Unsupported | None
+        self,
+        op: Any,
+        args: Arguments,
+        kwargs: Keywords,
+        results: list[Result],
+        cause: Unsupported | None,
     ) -> list[Cell]:
         cells: list[Any] = [None] * len(results)
         refusal: Unsupported | ShapeError = cause or Unsupported("only its first result lowers")
@@ -53,7 +59,7 @@ class Lowerer:
         ]
 
     def without_layouts(
-        self, op: Any, rule: Rule, args: Args, kwargs: Kwargs
+        self, op: Any, rule: Rule, args: Arguments, kwargs: Keywords
     ) -> tuple[Any, list[Cell | None]]:
         """What a call returns and its cells, from its rule alone. The results are contiguous."""
         guess = Result(Layout.contiguous((), _result_dtype(op, args, kwargs)), op.is_view)
@@ -61,7 +67,9 @@ class Lowerer:
         results = tuple(Result(Layout.dense(cell.initial.spec), op.is_view) for cell in cells)
         return results if len(op._schema.returns) > 1 else results[0], cells
 
-    def _lowered_cells(self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]) -> Any:
+    def _lowered_cells(
+        self, op: Any, args: Arguments, kwargs: Keywords, results: list[Result]
+    ) -> Any:
         if rule := rule_for(op):
             return binding.apply_rule(op, rule, binding.bind(op, args, kwargs), results)
         fallback = variants.fallback_for(op)
@@ -77,13 +85,13 @@ class Lowerer:
             raise Unsupported(f"Torch cannot decompose this call ({error})") from error
         fakes = nest.leaves(list(parts) if isinstance(parts, tuple) else parts, torch.Tensor)
         if not any(result.aliases_first_argument for result in results):
-            return [Cell(self.memory.adopt(fake).cell.read()) for fake in fakes]
-        if any(fake.memory is not args[0].memory for fake in fakes):
+            return [Cell(self.factory.adopt(fake).cell.read()) for fake in fakes]
+        if any(fake.storage is not args[0].storage for fake in fakes):
             raise Unsupported("its view cannot be followed")
         return [fake.cell for fake in fakes]
 
     def _specs(
-        self, op: Any, args: Args, kwargs: Kwargs, results: list[Result]
+        self, op: Any, args: Arguments, kwargs: Keywords, results: list[Result]
     ) -> list[TensorSpec]:
         """The specs of results that no rule gave."""
 
@@ -113,7 +121,7 @@ class Lowerer:
         return Builder.current().refuse(str(called), cause, spec, values)
 
 
-def _result_dtype(op: Any, args: Args, kwargs: Kwargs) -> torch.dtype:
+def _result_dtype(op: Any, args: Arguments, kwargs: Keywords) -> torch.dtype:
     """What the meta kernel gives where every size is 1, or else the first operand's dtype."""
 
     def shrunk(leaf: Any) -> Any:
@@ -134,7 +142,7 @@ def _verified(cells: list[Cell | None], results: list[Result]) -> list[Cell | No
         raise Unsupported(f"it would give {len(cells)} results instead of {len(results)}")
     for cell, result in zip(cells, results, strict=True):
         if cell is not None and not any(map(dims.is_data_dependent, cell.initial.shape)):
-            ours = TensorSpec(map(numbers.example, cell.initial.shape), cell.initial.dtype)
+            ours = TensorSpec(map(scalars.example, cell.initial.shape), cell.initial.dtype)
             theirs = canonical_spec(result.layout.shape, result.layout.dtype)
             if ours != theirs:
                 raise Unsupported(f"it would give {ours} where Torch gives {theirs}")

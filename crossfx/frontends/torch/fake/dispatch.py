@@ -13,43 +13,41 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from crossfx.errors import INTERCEPT_REMEDY, ShapeError, Unsupported
 from crossfx.frontends.common import scalars
 from crossfx.frontends.torch.fake import binding, layout, numbers, variants
-from crossfx.frontends.torch.fake.canonicalize import Lowerer
+from crossfx.frontends.torch.fake.canonicalize import CallCanonicalizer
+from crossfx.frontends.torch.fake.factory import CPU, FakeTensorFactory, device_for
 from crossfx.frontends.torch.fake.layout import Result
-from crossfx.frontends.torch.fake.memory import CPU, Memory, device_for
-from crossfx.frontends.torch.fake.tape import eagerly
+from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage, example_of, sizes_in
 from crossfx.frontends.torch.rules.table import decomposition_for, rule_for
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.proxy import BRANCH_REMEDY
 
 aten = torch.ops.aten
-
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
 
 _READS_STRIDES = (aten.as_strided, aten.as_strided_, aten.as_strided_copy, aten.as_strided_scatter)
 _VIEW_OR_COPY = (aten.reshape, aten.flatten, aten.contiguous)
 
 
 class FakeDispatch(TorchDispatchMode):
-    """`on_stray`, when set, is given each call that no other call here has led to.
+    """`on_direct_aten_call`, when set, is given each call that no other call here has led to.
 
     `assertions` collects the conditions that the model asks to have checked, with their messages.
     While `expects_false`, a branch on data is known to guard an error, and becomes one of them.
     """
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, factory: FakeTensorFactory) -> None:
         super().__init__()
-        self.memory = memory
-        self.on_stray: Callable[[Any, Args, Kwargs], Any] | None = None
+        self.factory = factory
+        self.on_direct_aten_call: Callable[[Any, Arguments, Keywords], Any] | None = None
         self.assertions: list[tuple[Value, str]] = []
         self.expects_false = False
         self._running: list[Any] = []
         self._autocasts = False
-        self._lowerer = Lowerer(memory, self._running, self._expand)
+        self._canonicalizer = CallCanonicalizer(factory, self._running, self._expand)
         self._special: dict[Any, Callable[..., Any]] = {
             aten.lift_fresh.default: self._lift,
             aten._local_scalar_dense.default: self._element,
@@ -66,13 +64,15 @@ class FakeDispatch(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Arguments = (), kwargs: Any = None
+    ) -> Any:
         if op in QUERIES:
             return QUERIES[op](*args)
         if op.namespace == "profiler":
             return op(*args, **kwargs or {})
-        if self.on_stray is not None:
-            return self.on_stray(op, args, kwargs or {})
+        if self.on_direct_aten_call is not None:
+            return self.on_direct_aten_call(op, args, kwargs or {})
         if not self._running:
             with torch.overrides.enable_reentrant_dispatch():
                 self._autocasts = torch.is_autocast_enabled("cpu")
@@ -83,16 +83,16 @@ class FakeDispatch(TorchDispatchMode):
         finally:
             self._running.pop()
 
-    def _run(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
+    def _run(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         if op is not aten.lift_fresh.default:
-            args, kwargs = nest.map_leaves(self.memory.adopt, (args, kwargs), torch.Tensor)
+            args, kwargs = nest.map_leaves(self.factory.adopt, (args, kwargs), torch.Tensor)
         if any(
             scalars.depends_on_data(n.node.number)
             for n in nest.leaves((args, kwargs), torch.SymInt)
         ):
             args, kwargs = binding.with_sizes(op, args, kwargs)
         if op.overloadpacket in _READS_STRIDES and len(self._running) == 1:
-            self.memory.depends_on_strides = True
+            self.factory.depends_on_strides = True
         if op in self._special:
             return self._special[op](*args, **kwargs)
         definition = variants.definition_of(op)
@@ -112,7 +112,9 @@ class FakeDispatch(TorchDispatchMode):
             return self._expand(definition, args, kwargs)
         return self._compute(op, args, kwargs)
 
-    def _expand(self, function: Any, args: Args, kwargs: Kwargs, autocasts: bool = False) -> Any:
+    def _expand(
+        self, function: Any, args: Arguments, kwargs: Keywords, autocasts: bool = False
+    ) -> Any:
         outer, self._autocasts = self._autocasts, autocasts
         try:
             with self, torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, not autocasts):
@@ -121,7 +123,7 @@ class FakeDispatch(TorchDispatchMode):
             self._autocasts = outer
 
     def _compute(
-        self, op: Any, args: Args, kwargs: Kwargs, cause: Unsupported | None = None
+        self, op: Any, args: Arguments, kwargs: Keywords, cause: Unsupported | None = None
     ) -> Any:
         """One call that is not taken apart any further, unless it has no rule to lower it."""
         arguments = binding.bind(op, args, kwargs)
@@ -135,65 +137,67 @@ class FakeDispatch(TorchDispatchMode):
         else:
             results = nest.leaves(described, Result)
             cells = [None] * len(results)
-            if self.memory.is_lowering:
-                cells = self._lowerer.cells(op, args, kwargs, results, cause)
+            if self.factory.is_lowering:
+                cells = self._canonicalizer.cells(op, args, kwargs, results, cause)
         results = nest.leaves(described, Result)
         made = map(functools.partial(self._make, args, kwargs), results, cells)
         returned = nest.fill(described, made, Result)
         if op.overloadpacket in _VIEW_OR_COPY:
             original, is_copy = args[0], not results[0].aliases_first_argument
-            returned = original.twin() if returned is original else returned
-            returned.family = original.family.branch(original.example, original.dims, is_copy)
+            returned = original.alias() if returned is original else returned
+            returned.alias_set = original.alias_set.branch(original.example, original.dims, is_copy)
         written = nest.leaves([arguments.get(n) for n in variants.written_arguments(op)], Fake)
         self._note(op, args, kwargs, returned, written)
-        if self.memory.is_lowering:
+        if self.factory.is_lowering:
             for fake in written:
                 self._store(
                     op,
                     fake,
-                    self._lowerer.stand_in(
+                    self._canonicalizer.stand_in(
                         op, cause or Unsupported(), fake.cell.initial.spec, args
                     ),
                 )
         return returned
 
-    def _make(self, args: Args, kwargs: Kwargs, result: Result, cell: Cell | None) -> Fake:
+    def _make(self, args: Arguments, kwargs: Keywords, result: Result, cell: Cell | None) -> Fake:
         # Dropout in eval mode returns its argument, but its node must stay in the canonical graph.
         if result.is_first_argument and (cell is None or cell.read() is args[0].cell.read()):
             return args[0]
         shape: Shape = result.layout.shape
         if cell is not None:
             shape = cell.initial.shape[: len(shape)]
-        storage = args[0].memory if result.aliases_first_argument else Storage(self.memory.tape)
-        homes = [fake.home for fake in nest.leaves(args, Fake) if fake.home != CPU]
+        storage = args[0].storage if result.aliases_first_argument else Storage(self.factory.tape)
+        devices = [fake.real_device for fake in nest.leaves(args, Fake) if fake.real_device != CPU]
         asked = nest.leaves((args, kwargs), torch.device)
         fake = Fake(
-            result.layout, shape, storage, cell, device_for(next(iter(asked + homes), None))
+            result.layout, shape, storage, cell, device_for(next(iter(asked + devices), None))
         )
         if result.aliases_first_argument:
-            fake.family = args[0].family
+            fake.alias_set = args[0].alias_set
         return fake
 
-    def _note(self, op: Any, args: Args, kwargs: Kwargs, result: Any, written: list[Fake]) -> None:
+    def _note(
+        self, op: Any, args: Arguments, kwargs: Keywords, result: Any, written: list[Fake]
+    ) -> None:
         for fake in written:
-            fake.memory.writes += 1
-            fake.family.note_write()
-        self.memory.tape.note(op, args, kwargs, result, [fake.memory for fake in written])
+            fake.storage.writes += 1
+            fake.alias_set.note_write()
+        self.factory.tape.note(op, args, kwargs, result, [fake.storage for fake in written])
 
-    def _fold(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
+    def _fold(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         """The call's real result, if its operands are the same in every call."""
-        constants = self.memory.constant_value((args, kwargs))
+        constants = self.factory.constant_value((args, kwargs))
         if constants is None or variants.written_arguments(op):
             return None
-        with eagerly():
+        with real_tensor_mode():
             real = nest.pack(op(*constants[0], **constants[1]), torch.is_tensor)
-        return nest.unpack(nest.map_leaves(self.memory.literal, real, torch.Tensor))
+        return nest.unpack(nest.map_leaves(self.factory.literal, real, torch.Tensor))
 
     def _compute_by_rule(
-        self, op: Any, args: Args, kwargs: Kwargs, error: Exception
+        self, op: Any, args: Arguments, kwargs: Keywords, error: Exception
     ) -> tuple[Any, list[Cell | None]]:
         """For a call whose meta kernel needs the data, or a size that depends on it."""
-        place, name = self.memory.place, self._running[0].overloadpacket
+        place, name = self.factory.place, self._running[0].overloadpacket
         sizes = sizes_in((args, kwargs))
         if not _needs_data(op, error) and not any(map(dims.is_data_dependent, sizes)):
             raise error
@@ -205,14 +209,14 @@ class FakeDispatch(TorchDispatchMode):
             place.refuse(
                 f"Torch cannot tell the result of {name} without running it", INTERCEPT_REMEDY
             )
-        if not self.memory.is_lowering:
+        if not self.factory.is_lowering:
             raise scalars.NeedsSymbolicShapes
         try:
-            return self._lowerer.without_layouts(op, rule, args, kwargs)
+            return self._canonicalizer.without_layouts(op, rule, args, kwargs)
         except (Unsupported, ShapeError) as cause:
             place.refuse(f"{name} cannot be traced with these operands: {cause}", INTERCEPT_REMEDY)
 
-    def _run_in_place(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
+    def _run_in_place(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         arguments = binding.bind(op, args, kwargs)
         names = variants.written_arguments(op)
         targets = nest.leaves([arguments[name] for name in names], Fake)
@@ -235,29 +239,29 @@ class FakeDispatch(TorchDispatchMode):
         is_known = not any(map(dims.is_data_dependent, sizes_in((target, source))))
         if is_known and target.example.shape != source.example.shape:
             raise RuntimeError(f"{source.spec} does not fit in place of {target.spec}")
-        self.memory.note_write(target, source)
-        if self.memory.is_lowering:
+        self.factory.note_write(target, source)
+        if self.factory.is_lowering:
             self._store(op, target, source.cell.read())
 
     def _store(self, op: Any, target: Fake, value: Value) -> None:
         try:
             target.cell.write(value)
         except (Unsupported, ShapeError) as cause:
-            self._lowerer.stand_in(op, cause, None, ())
+            self._canonicalizer.stand_in(op, cause, None, ())
 
     def _reshape_in_place(self, target: Fake, result: Fake) -> None:
-        if target.example == result.example and target.memory is result.memory:
+        if target.example == result.example and target.storage is result.storage:
             return
         if target.is_from_outside:
             cause = f"{self._running[0].overloadpacket} reshapes an input or a weight in place"
-            self.memory.place.refuse(cause, "Use the form that returns a new tensor.")
-        target.become(result)
+            self.factory.place.refuse(cause, "Use the form that returns a new tensor.")
+        target.rebind(result)
 
     def _resize(self, target: Fake, size: Any, memory_format: Any = None) -> Fake:
         if tuple(map(example_of, size)) == target.example.shape:
             return target
         if 0 not in target.example.shape:
-            self.memory.place.refuse("a tensor is resized in place", "Make a new tensor instead.")
+            self.factory.place.refuse("a tensor is resized in place", "Make a new tensor instead.")
         self._reshape_in_place(target, self._expand(target.new_empty, (size,), {}))
         return target
 
@@ -269,10 +273,10 @@ class FakeDispatch(TorchDispatchMode):
         return values
 
     def _lift(self, tensor: torch.Tensor) -> Fake:
-        return tensor if isinstance(tensor, Fake) else self.memory.literal(tensor)
+        return tensor if isinstance(tensor, Fake) else self.factory.literal(tensor)
 
     def _element(self, fake: Fake) -> Any:
-        real = self.memory.constant_value(fake)
+        real = self.factory.constant_value(fake)
         if real is None and self.expects_false and fake.dtype == torch.bool:
             message = "the inputs of a loss are out of its range"
             self._expand(lambda: torch._assert_async(~fake, message), (), {})
@@ -282,12 +286,12 @@ class FakeDispatch(TorchDispatchMode):
             value = fake.cell and fake.cell.read()
             item = scalars.TensorItem(kind, fake.cell and (lambda: value), lambda: fake)
             return numbers.to_symint(item)
-        with eagerly():
+        with real_tensor_mode():
             return real.item()
 
     def _assert(self, truth: Fake, message: str = "an assertion in the model failed") -> None:
-        if self.memory.is_lowering:
-            self.assertions.append((truth.cell.read(), f"{message}\n  {self.memory.place}"))
+        if self.factory.is_lowering:
+            self.assertions.append((truth.cell.read(), f"{message}\n  {self.factory.place}"))
 
 
 def _needs_data(op: Any, error: Exception) -> bool:
@@ -300,7 +304,7 @@ def _needs_data(op: Any, error: Exception) -> bool:
     return is_known or has_own_rule or isinstance(error, NotImplementedError)
 
 
-def _involves_complex(args: Args, kwargs: Kwargs) -> bool:
+def _involves_complex(args: Arguments, kwargs: Keywords) -> bool:
     def is_complex(leaf: Any) -> bool:
         dtype = leaf.example.dtype if isinstance(leaf, Fake) else leaf
         return isinstance(leaf, complex) or (isinstance(dtype, torch.dtype) and dtype.is_complex)

@@ -20,34 +20,34 @@ from crossfx.ir.dims import Dim, Shape
 class _Group:
     """`copied` describes each tensor of which the example made a copy."""
 
-    families: list[Family] = attrs.Factory(list)
+    alias_sets: list[AliasSet] = attrs.Factory(list)
     copied: list[tuple[Layout, Shape]] = attrs.Factory(list)
 
 
 @attrs.define(eq=False)
-class Family:
+class AliasSet:
     """Tensors that share memory whatever the strides. Those of one group may share it."""
 
     group: _Group | None = None
-    is_in_doubt: bool = False
+    maybe_stale: bool = False
 
-    def branch(self, layout: Layout, shape: Shape, is_copy: bool) -> Family:
-        """The family of a view or copy of a member that has that layout and shape."""
+    def branch(self, layout: Layout, shape: Shape, is_copy: bool) -> AliasSet:
+        """The alias set of a view or copy of a member that has that layout and shape."""
         self.group = self.group or _Group([self])
-        self.group.families.append(Family(self.group))
+        self.group.alias_sets.append(AliasSet(self.group))
         if is_copy:
             self.group.copied.append((layout, shape))
-        return self.group.families[-1]
+        return self.group.alias_sets[-1]
 
     def note_write(self) -> None:
-        for family in self.group.families if self.group else ():
-            family.is_in_doubt |= family is not self
+        for other in self.group.alias_sets if self.group else ():
+            other.maybe_stale |= other is not self
 
     def note_read(self) -> bool:
         """Whether what is read depends on the strides."""
-        if not self.is_in_doubt or self.group is None:
+        if not self.maybe_stale or self.group is None:
             return False
-        self.is_in_doubt = False
+        self.maybe_stale = False
         for layout, shape in self.group.copied:
             for size in _deciding_sizes(layout, shape):
                 dims.equal(size, 1)

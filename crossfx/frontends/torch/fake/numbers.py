@@ -14,9 +14,7 @@ from crossfx.frontends.common.scalars import (
     Number,
     ScalarExpr,
     Symbolic,
-    TensorItem,
     apply,
-    as_dim,
     depends_on_data,
     example,
     items_in,
@@ -42,10 +40,6 @@ def to_symint(number: Any) -> Any:
 def from_symint(value: Any) -> Any:
     """The number behind a SymInt, SymFloat or SymBool. Anything else is returned as it is."""
     return value.node.number if isinstance(value, SYM_TYPES) else value
-
-
-DISGUISES, disguise, reveal, pin = SYM_TYPES, to_symint, from_symint, specialise  # OLD
-Formula, Datum, data_in, _old = ScalarExpr, TensorItem, items_in, as_dim  # OLD
 
 
 def _operation(function: Callable[..., Any]) -> Callable[..., SymNode]:

@@ -18,7 +18,7 @@ from crossfx.ir import nest
 
 
 @contextlib.contextmanager
-def eagerly() -> Iterator[None]:
+def real_tensor_mode() -> Iterator[None]:
     """Run Torch on real tensors from inside a trace."""
     with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
         yield
@@ -36,8 +36,8 @@ class _Step:
     @property
     def operands(self) -> list[Fake]:
         arguments = nest.leaves((self.args, self.kwargs))
-        data = [datum for leaf in arguments for datum in numbers.data_in(numbers.reveal(leaf))]
-        return [*nest.leaves(arguments, Fake), *(datum.source() for datum in data)]
+        data = [item for leaf in arguments for item in scalars.items_in(numbers.from_symint(leaf))]
+        return [*nest.leaves(arguments, Fake), *(item.source() for item in data)]
 
 
 @attrs.frozen
@@ -63,7 +63,7 @@ class History:
         """Whether the tensors follow from data of those roles, whatever the sizes and the seed."""
         is_fixed = not any(
             torch.Tag.nondeterministic_seeded in getattr(step.function, "tags", ())
-            or nest.leaves((step.args, step.kwargs), numbers.DISGUISES)
+            or nest.leaves((step.args, step.kwargs), numbers.SYM_TYPES)
             for step in self.steps
         )
         return is_fixed and all(s.role in roles and s.data is not None for s in self.sources)
@@ -76,12 +76,12 @@ class History:
         def real(leaf: Any) -> Any:
             if isinstance(leaf, Fake):
                 return values[id(leaf)]
-            number = numbers.reveal(leaf)
-            if isinstance(number, numbers.Datum):
+            number = numbers.from_symint(leaf)
+            if isinstance(number, scalars.TensorItem):
                 return real(number.source()).item()
-            return numbers.example(number)
+            return scalars.example(number)
 
-        with eagerly(), torch._C._DisableAutocast():
+        with real_tensor_mode(), torch._C._DisableAutocast():
             for step in self.steps:
                 args, kwargs = nest.map_leaves(real, (step.args, step.kwargs))
                 results = step.function(*args, **kwargs)
@@ -110,7 +110,7 @@ class Tape:
         self.note(lambda tensor: tensor, (original,), {}, fake)
 
     def note_source(self, fake: Fake) -> None:
-        storage, layout, device = fake.memory, fake.example, fake.home
+        storage, layout, device = fake.storage, fake.example, fake.real_device
 
         def load() -> torch.Tensor:
             if storage.data is None:
@@ -126,7 +126,7 @@ class Tape:
 
         def need(fakes: Sequence[Fake]) -> None:
             needed.update(map(id, fakes))
-            storages.update(fake.memory for fake in fakes)
+            storages.update(fake.storage for fake in fakes)
 
         need(nest.leaves(wanted, Fake))
         steps = []

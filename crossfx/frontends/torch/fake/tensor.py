@@ -11,9 +11,10 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.overrides import handle_torch_function
 
+from crossfx.frontends.common import scalars
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
-from crossfx.frontends.torch.fake.near_aliases import Family
+from crossfx.frontends.torch.fake.near_aliases import AliasSet
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape, SymDim
@@ -53,18 +54,18 @@ class Fake(FakeTensor):
 
     example: Layout
     dims: Shape
-    memory: Storage
+    storage: Storage
     cell: Cell
-    home: torch.device
-    family: Family
-    twins: list[Fake]
+    real_device: torch.device
+    alias_set: AliasSet
+    aliases: list[Fake]
 
     fake_mode = constant = real_tensor = None
     device, layout, is_mkldnn = torch.Tensor.device, torch.Tensor.layout, torch.Tensor.is_mkldnn
     to_dense = torch.Tensor.to_dense
 
     def __new__(
-        cls, example: Layout, shape: Shape, memory: Storage, cell: Any, device: torch.device
+        cls, example: Layout, shape: Shape, storage: Storage, cell: Any, device: torch.device
     ) -> Fake:
         is_static = all(type(size) is int for size in shape)
         fake = torch.Tensor._make_wrapper_subclass(
@@ -76,11 +77,11 @@ class Fake(FakeTensor):
             device=device,
             dispatch_sizes_strides_policy=None if is_static else "sizes",
         )
-        fake.example, fake.dims, fake.memory, fake.cell = example, shape, memory, cell
-        fake.home = fake._fake_device = device
-        fake.family, fake.twins = Family(), []
-        if not hasattr(memory, "base"):
-            memory.base = fake
+        fake.example, fake.dims, fake.storage, fake.cell = example, shape, storage, cell
+        fake.real_device = fake._fake_device = device
+        fake.alias_set, fake.aliases = AliasSet(), []
+        if not hasattr(storage, "base"):
+            storage.base = fake
         return fake
 
     def __init__(self, *args: Any) -> None:
@@ -90,34 +91,34 @@ class Fake(FakeTensor):
     def spec(self) -> TensorSpec:
         return TensorSpec(self.dims, dtypes.name_of(self.example.dtype))
 
-    def twin(self) -> Fake:
+    def alias(self) -> Fake:
         """Another object for the same tensor."""
-        twin = self._alias()
-        self.twins = twin.twins = self.twins or [self]
-        self.twins.append(twin)
-        return twin
+        alias = self._new_object()
+        self.aliases = alias.aliases = self.aliases or [self]
+        self.aliases.append(alias)
+        return alias
 
-    def become(self, other: Fake) -> None:
+    def rebind(self, other: Fake) -> None:
         """Take on the shape and the storage of `other`, as ``unsqueeze_`` and ``resize_`` do."""
-        for fake in self.twins or [self]:
-            if fake.memory.base is fake:
-                fake.memory.base = fake._alias()
+        for fake in self.aliases or [self]:
+            if fake.storage.base is fake:
+                fake.storage.base = fake._new_object()
             with torch._C._DisableTorchDispatch():
                 fake.data = other
-            fake.example, fake.dims, fake.family = other.example, other.dims, other.family
-            fake.memory, fake.cell = other.memory, other.cell
-            fake.memory.tape.note_alias(fake, other)
+            fake.example, fake.dims, fake.alias_set = other.example, other.dims, other.alias_set
+            fake.storage, fake.cell = other.storage, other.cell
+            fake.storage.tape.note_alias(fake, other)
 
     @property
     def is_from_outside(self) -> bool:
         """Whether this is an input or a weight itself, and not a view of one."""
-        is_base = any(fake is self.memory.base for fake in self.twins or [self])
-        return is_base and self.memory.role in OUTSIDE_ROLES
+        is_base = any(fake is self.storage.base for fake in self.aliases or [self])
+        return is_base and self.storage.role in OUTSIDE_ROLES
 
-    def _alias(self) -> Fake:
-        alias = Fake(self.example, self.dims, self.memory, self.cell, self.home)
-        alias.family = self.family
-        self.memory.tape.note_alias(alias, self)
+    def _new_object(self) -> Fake:
+        alias = Fake(self.example, self.dims, self.storage, self.cell, self.real_device)
+        alias.alias_set = self.alias_set
+        self.storage.tape.note_alias(alias, self)
         return alias
 
     def tolist(self) -> Any:
@@ -147,7 +148,7 @@ class Fake(FakeTensor):
 
 def example_of(leaf: Any) -> Any:
     """A tensor's layout, or a number's value, at the example's sizes."""
-    return leaf.example if isinstance(leaf, Fake) else numbers.example(numbers.reveal(leaf))
+    return leaf.example if isinstance(leaf, Fake) else scalars.example(numbers.from_symint(leaf))
 
 
 def sizes_in(value: nest.Nest) -> list[SymDim]:
@@ -162,13 +163,13 @@ def canonical_spec(shape: Shape, dtype: torch.dtype) -> TensorSpec:
 
 
 def outlived_value(fake: Fake) -> torch.Tensor:
-    return fake.memory.tape.outlived_value(fake)
+    return fake.storage.tape.outlived_value(fake)
 
 
-def _pinned(answer: Callable[[torch.Tensor], Any]) -> Callable[[Fake], Any]:
+def _specialised(answer: Callable[[torch.Tensor], Any]) -> Callable[[Fake], Any]:
     def query(fake: Fake) -> Any:
         for size in fake.dims:
-            numbers.pin(size)
+            scalars.specialise(size)
         return answer(fake.example.meta_tensor())
 
     return query
@@ -181,10 +182,10 @@ def _is_contiguous(fake: Fake, memory_format: Any = torch.contiguous_format) -> 
 # What C++ asks of a tensor with symbolic sizes. Strides only ever choose between equivalent ways.
 QUERIES: dict[Any, Callable[..., Any]] = {
     aten.dim.default: lambda fake: len(fake.dims),
-    aten.sym_size.default: lambda fake: [numbers.disguise(size) for size in fake.dims],
-    aten.sym_numel.default: lambda fake: numbers.disguise(dims.product(fake.dims)),
-    aten.size.default: _pinned(lambda tensor: list(tensor.shape)),
-    aten.numel.default: _pinned(torch.Tensor.numel),
+    aten.sym_size.default: lambda fake: [numbers.to_symint(size) for size in fake.dims],
+    aten.sym_numel.default: lambda fake: numbers.to_symint(dims.product(fake.dims)),
+    aten.size.default: _specialised(lambda tensor: list(tensor.shape)),
+    aten.numel.default: _specialised(torch.Tensor.numel),
     aten.stride.default: lambda fake: list(fake.example.strides),
     aten.sym_stride.default: lambda fake: list(fake.example.strides),
     aten.storage_offset.default: lambda fake: fake.example.offset,
@@ -197,21 +198,21 @@ QUERIES: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _announce(method: str, function: Callable[..., Any], reflected: bool = False) -> None:
+def _route_operator(method: str, function: Callable[..., Any], reflected: bool = False) -> None:
     """Show a tracer ``x + y`` as `operator.add`, as torch.fx does, and not as ``x.add(y)``."""
     plain: Any = getattr(torch.Tensor, method, None)
 
-    def announced(*operands: Any) -> Any:
+    def routed(*operands: Any) -> Any:
         if not torch._C._is_torch_function_mode_enabled():
             return plain(*operands)
         return handle_torch_function(function, (), *(operands[::-1] if reflected else operands))
 
     if plain is not None:
-        setattr(Fake, method, announced)
+        setattr(Fake, method, routed)
 
 
 for _name in (*BINARY_OPERATORS, "eq", "ne", "lt", "le", "gt", "ge", "neg", "invert"):
-    _announce(f"__{_name}__", getattr(operator, f"__{_name}__"))
+    _route_operator(f"__{_name}__", getattr(operator, f"__{_name}__"))
 for _name in BINARY_OPERATORS:
-    _announce(f"__i{_name}__", getattr(operator, f"__i{_name}__"))
-    _announce(f"__r{_name}__", getattr(operator, f"__{_name}__"), reflected=True)
+    _route_operator(f"__i{_name}__", getattr(operator, f"__i{_name}__"))
+    _route_operator(f"__r{_name}__", getattr(operator, f"__{_name}__"), reflected=True)

@@ -94,9 +94,9 @@ def unfold(self: Value, dimension: int, size: int, step: int) -> Value:
 @decomposition("as_strided")
 def stride_over_storage(x: Any, size: Any, stride: Any, offset: Any = None) -> Any:
     """Strides count in the storage, so turn that into a vector for the rule."""
-    base = x.memory.base
+    base = x.storage.base
     in_storage_order = base.permute(sorted(range(base.ndim), key=lambda axis: -base.stride(axis)))
-    given = x.memory.data
+    given = x.storage.data
     is_part = given is not None and (given.storage_offset() or not given.is_contiguous())
     if is_part or not in_storage_order.is_contiguous() or base.storage_offset():
         raise Unsupported("the tensor does not fill its storage", "Clone the tensor first.")

@@ -16,8 +16,8 @@ from crossfx.frontends.common.builtins import Shadows
 from crossfx.frontends.common.no_inputs import NEEDS_INPUTS, lacks_value, unpacked_length
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.recorder import Recorder
-from crossfx.frontends.torch.trace.session import Args, Kwargs
 from crossfx.ir import nest
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
 from crossfx.ir.written.effects import BINARY_OPERATORS
@@ -67,7 +67,7 @@ class Unknown(Proxy):
 
     @classmethod
     def __torch_function__(
-        cls, function: Any, types: Any, args: Args = (), kwargs: Any = None
+        cls, function: Any, types: Any, args: Arguments = (), kwargs: Any = None
     ) -> Any:
         return _recorder().call(function, args, kwargs or {})
 
@@ -84,7 +84,9 @@ class UnknownTensor(Unknown, torch.Tensor):
         return torch.Tensor._make_wrapper_subclass(cls, (), dtype=torch.int64)
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        cls, op: Any, types: Any, args: Arguments = (), kwargs: Any = None
+    ) -> Any:
         _recorder().place.refuse(f"{op} is called from outside Python", NEEDS_INPUTS)
 
 
@@ -132,17 +134,23 @@ class SymbolicRecorder(Recorder):
             **{f.__name__: functools.partial(shadow, f) for f in functions},
         }
 
-    def write(self, op: str, target: Any, args: Args, kwargs: Kwargs, **facts: Any) -> Node:
+    def write(self, op: str, target: Any, args: Arguments, kwargs: Keywords, **facts: Any) -> Node:
         return self.writer.add(op, target, *self.as_argument((args, kwargs)), **facts)
 
     def record(
-        self, op: str, target: Any, args: Args, kwargs: Kwargs, run: Callable[[], Any], **facts: Any
+        self,
+        op: str,
+        target: Any,
+        args: Arguments,
+        kwargs: Keywords,
+        run: Callable[[], Any],
+        **facts: Any,
     ) -> Any:
         if target is torch.device:
             return run()
         return UnknownTensor(self.write(op, target, args, kwargs, **facts))
 
-    def is_traced_query(self, callee: calls.Callee, args: Args) -> bool:
+    def is_traced_query(self, callee: calls.Callee, args: Arguments) -> bool:
         return bool(nest.leaves(args, Unknown))
 
     def is_tensor(self, value: Any) -> bool:

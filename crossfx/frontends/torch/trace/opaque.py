@@ -13,7 +13,7 @@ from crossfx.frontends.common.opaque import Behaviour
 from crossfx.frontends.common.opaque.trials import Trials
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fake import numbers
-from crossfx.frontends.torch.fake.tape import eagerly
+from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import Fake, sizes_in
 from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.trace import patches
@@ -53,9 +53,9 @@ class OpaqueCalls:
         """Try `body` on fake tensors, and if that fails on real ones."""
         call = _pack(session, (args, kwargs))
         operands = nest.leaves(call, Fake)
-        writes = [fake.memory.writes for fake in operands]
+        writes = [fake.storage.writes for fake in operands]
         steps, refusals = (
-            len(session.memory.tape.steps),
+            len(session.factory.tape.steps),
             dict(getattr(session.builder, "refusals", {})),
         )
         # What the body keeps between calls is its converter's business, and no part of the graph.
@@ -64,13 +64,13 @@ class OpaqueCalls:
             packed = _pack(session, result)
             spec = nest.map_leaves(_spec_of, packed)
         if not attempt.has_succeeded or opaque.hides_sizes(spec):
-            del session.memory.tape.steps[steps:]
+            del session.factory.tape.steps[steps:]
             return self._observe_real_runs(session, subject, body, call)
         behaviour = Behaviour.of(
             [fake.spec for fake in operands],
             spec,
             [*operands, *nest.leaves(packed, Fake)],
-            [fake.memory.writes != count for fake, count in zip(operands, writes, strict=True)],
+            [fake.storage.writes != count for fake, count in zip(operands, writes, strict=True)],
             _may_share_memory,
         )
         has_guess = bool(sizes_in(call)) and getattr(session.builder, "refusals", {}) != refusals
@@ -83,13 +83,13 @@ class OpaqueCalls:
         operands, arguments = nest.leaves(call, Fake), nest.map_leaves(_spec_of, call)
 
         def make(position: int, array: np.ndarray) -> torch.Tensor:
-            return bridge.from_numpy(array).to(operands[position].home)
+            return bridge.from_numpy(array).to(operands[position].real_device)
 
         key = id(subject), repr(arguments)
         if key not in self._tried:
-            history, model = session.memory.tape.history(operands), TorchModel(subject)
+            history, model = session.factory.tape.history(operands), TorchModel(subject)
             can_run = history.can_run and not data_symbols_in(arguments)
-            with patches.handled_by(None), eagerly(), model.preserving_random_state():
+            with patches.handled_by(None), real_tensor_mode(), model.preserving_random_state():
                 example = [*map(bridge.to_numpy, history.run(operands))] if can_run else None
                 trials = Trials(model, body, arguments, make, torch._C._is_alias_of)
                 self._tried[key] = trials.observe(example)
@@ -108,7 +108,7 @@ def emit(
 ) -> object:
     """The call's result as fake tensors, which have the real `data` if that is known."""
     call = _pack(session, (args, kwargs))
-    operands, memory = nest.leaves(call, Fake), session.memory
+    operands, factory = nest.leaves(call, Fake), session.factory
     if session.builder is not None:
         result = behaviour.emit(
             subject, nest.map_leaves(_value_of, call), [x.cell for x in operands]
@@ -120,11 +120,11 @@ def emit(
     fakes = []
     for position, leaf in enumerate(nest.leaves(result, Cell | TensorSpec)):
         spec, value = (leaf.initial.spec, leaf.initial) if isinstance(leaf, Cell) else (leaf, None)
-        fakes.append(memory.source(spec, "intercepted", value, data[position] if data else None))
+        fakes.append(factory.source(spec, "intercepted", value, data[position] if data else None))
         fakes[-1].cell = leaf if isinstance(leaf, Cell) else fakes[-1].cell
     for position, operand in behaviour.identical.items():
         if operand in behaviour.written:
-            memory.note_write(operands[operand], fakes[position - len(operands)])
+            factory.note_write(operands[operand], fakes[position - len(operands)])
     return nest.unpack(
         nest.map_leaves(numbers.to_symint, nest.fill(result, fakes, Cell | TensorSpec))
     )
@@ -132,7 +132,9 @@ def emit(
 
 def _pack(session: Session, value: object) -> Nest:
     packed = nest.pack(value, lambda leaf: isinstance(leaf, torch.Tensor | numbers.SymNumber))
-    return nest.map_leaves(session.memory.adopt, nest.map_leaves(as_untraced, packed), torch.Tensor)
+    return nest.map_leaves(
+        session.factory.adopt, nest.map_leaves(as_untraced, packed), torch.Tensor
+    )
 
 
 def _spec_of(leaf: object) -> object:
@@ -148,5 +150,7 @@ def _number_of(leaf: object) -> object:
 
 
 def _may_share_memory(first: Fake, second: Fake) -> bool:
-    group = first.family.group
-    return first.memory is second.memory or (group is not None and group is second.family.group)
+    group = first.alias_set.group
+    return first.storage is second.storage or (
+        group is not None and group is second.alias_set.group
+    )

@@ -12,7 +12,7 @@ from torch.autograd.function import FunctionMeta
 
 from crossfx.frontends.common.builtins import TracedKinds
 from crossfx.frontends.common.patching import Patch, Router
-from crossfx.frontends.torch.fake.numbers import DISGUISES
+from crossfx.frontends.torch.fake.numbers import SYM_TYPES
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import regions
 from crossfx.frontends.torch.trace.sizes import TracedNumber
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 ROUTER: Router[Session] = Router("crossfx_torch_session")
 current, handled_by = ROUTER.current, ROUTER.handled_by
-ACTIVE, serving = ROUTER._active, handled_by
 
 
 def _call_layer(session: Session, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +103,7 @@ PATCHES = [
 def _number_of(value: object) -> object:
     if isinstance(value, Fake):
         return value.item()
-    return value if isinstance(value, DISGUISES) else None
+    return value if isinstance(value, SYM_TYPES) else None
 
 
 def _class_of(value: object) -> type | None:
@@ -117,7 +116,7 @@ def _class_of(value: object) -> type | None:
 SHADOWS = TracedKinds(
     class_of=_class_of,
     is_tensor=lambda value: isinstance(value, Fake),
-    number=DISGUISES,
+    number=SYM_TYPES,
     number_of=_number_of,
     functions={name: getattr(torch, f"sym_{name}") for name in ("float", "sqrt", "max", "min")},
 ).shadows()

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from crossfx.frontends.common import scalars
 from crossfx.frontends.common.intercepting import include_objects, locate_layer, rule_for_call
 from crossfx.frontends.common.location import TRACE_REMEDY
 from crossfx.frontends.common.opaque.checks import ResultChecks
@@ -26,12 +27,12 @@ from crossfx.frontends.torch.replay import TorchCanonicalizer
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.opaque import OpaqueCalls
 from crossfx.frontends.torch.trace.regions import region_of
-from crossfx.frontends.torch.trace.session import Args, Kwargs, Session, as_untraced, spec_of
+from crossfx.frontends.torch.trace.session import Session, as_untraced, spec_of
 from crossfx.frontends.torch.trace.sizes import TracedNumber, traced_number
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.interception import Interception
-from crossfx.ir.nest import Nest
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import Proxy
 
@@ -89,7 +90,7 @@ class Recorder(Session):
         self.checks.end_call()
         return self.as_argument(value)
 
-    def call(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         callee = calls.identify(function)
         run = functools.partial(super().call, function, args, kwargs)
         is_higher_order = isinstance(function, torch._ops.HigherOrderOperator)
@@ -113,7 +114,7 @@ class Recorder(Session):
             return self.record("call_method", "clone", args[:1], {}, run)
         return self.record(callee.op, callee.target, callee.node_args(args), kwargs, run)
 
-    def call_layer(self, layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
+    def call_layer(self, layer: nn.Module, args: Arguments, kwargs: Keywords) -> Any:
         def run(*args: Any, **kwargs: Any) -> Any:
             args, kwargs = nest.map_leaves(as_untraced, (args, kwargs))
             return super(Recorder, self).call_layer(layer, args, kwargs)
@@ -176,12 +177,18 @@ class Recorder(Session):
         return isinstance(value, torch.Tensor)
 
     def record(
-        self, op: str, target: Any, args: Args, kwargs: Kwargs, run: Callable[[], Any], **facts: Any
+        self,
+        op: str,
+        target: Any,
+        args: Arguments,
+        kwargs: Keywords,
+        run: Callable[[], Any],
+        **facts: Any,
     ) -> Any:
         """Add a node for a call that `run` makes."""
         arguments = self.as_argument((args, kwargs))
-        operands = [(fake, fake.memory.writes) for fake in nest.leaves((args, kwargs), Fake)]
-        steps = len(self.memory.tape.steps)
+        operands = [(fake, fake.storage.writes) for fake in nest.leaves((args, kwargs), Fake)]
+        steps = len(self.factory.tape.steps)
         with (
             self._recording(False),
             guarding_errors(
@@ -191,11 +198,11 @@ class Recorder(Session):
             result = run()
         name = getattr(target, "__name__", "")
         is_query = target is getattr or target in calls.SIZE_QUERIES or target is torch.numel
-        has_run = len(self.memory.tape.steps) > steps or op == "call_module" or facts
+        has_run = len(self.factory.tape.steps) > steps or op == "call_module" or facts
         if not (has_run or is_query or name in _EFFECTS or target is setattr or _is_traced(result)):
             return result
         node = self.writer.add(op, target, *arguments, optional=_is_shape(target, args), **facts)
-        written = {id(fake) for fake, writes in operands if fake.memory.writes != writes}
+        written = {id(fake) for fake, writes in operands if fake.storage.writes != writes}
         if isinstance(target, str) and target.endswith("_"):
             written.add(id(args[0]))
         result = self.returning(result, node, written, numbers_too=is_query)
@@ -214,23 +221,23 @@ class Recorder(Session):
 
         def distinct(tensor: torch.Tensor) -> Fake:
             # Dropout in eval mode returns its input, whose other uses must not go through it.
-            fake = self.memory.adopt(tensor)
+            fake = self.factory.adopt(tensor)
             is_known = fake is not tensor or id(fake) in self._nodes
-            return fake.twin() if is_known and id(fake) not in written else fake
+            return fake.alias() if is_known and id(fake) not in written else fake
 
         with self._recording(False), torch._C.DisableTorchFunction():
             packed = nest.map_leaves(distinct, nest.pack(result, torch.is_tensor), torch.Tensor)
             node.spec = spec_of(packed)
         return nest.unpack(self._bind(packed, node, numbers_too))
 
-    def derive(self, function: Callable[..., Any], operands: Args, number: Any) -> Any:
+    def derive(self, function: Callable[..., Any], operands: Arguments, number: Any) -> Any:
         if patches.current() is not self or not self.is_recording:
-            return numbers.disguise(number)
+            return numbers.to_symint(number)
         node = self.writer.add("call_function", function, self.as_argument(operands), optional=True)
-        node.spec = spec_of(numbers.disguise(number))
+        node.spec = spec_of(numbers.to_symint(number))
         return traced_number(number, node, self)
 
-    def record_effect(self, function: Callable[..., Any], args: Args) -> None:
+    def record_effect(self, function: Callable[..., Any], args: Arguments) -> None:
         if patches.current() is self and self.is_recording:
             self.writer.add("call_function", function, self.as_argument(args))
 
@@ -249,12 +256,12 @@ class Recorder(Session):
             return self.as_argument(tuple(leaf))
         if isinstance(leaf, torch.Tensor):
             return self._fetch(leaf)
-        if isinstance(leaf, numbers.DISGUISES):
-            return numbers.pin(numbers.reveal(leaf))
+        if isinstance(leaf, numbers.SYM_TYPES):
+            return scalars.specialise(numbers.from_symint(leaf))
         return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
     def _fetch(self, tensor: torch.Tensor) -> Node:
-        if isinstance(tensor, Fake) and tensor.memory.tape is self.memory.tape:
+        if isinstance(tensor, Fake) and tensor.storage.tape is self.factory.tape:
             self.has_leaked = True
             self.place.refuse(
                 f"a {tensor.spec} left a built-in or intercepted layer other than by its result, "
@@ -262,14 +269,14 @@ class Recorder(Session):
                 "Return it from that layer, or compute it outside.",
             )
         with self._recording(False):
-            return self.writer.fetch(self.memory.attribute(tensor).tensor, spec_of(tensor))
+            return self.writer.fetch(self.factory.attribute(tensor).tensor, spec_of(tensor))
 
     def _bind(self, value: Nest, node: Node, numbers_too: bool) -> Nest:
         def bind(leaf: object, part: Node) -> object:
             if isinstance(leaf, Fake):
                 self._nodes[id(leaf)] = leaf, part
-            elif isinstance(leaf, numbers.DISGUISES) or (numbers_too and type(leaf) is int):
-                return traced_number(numbers.reveal(leaf), part, self)
+            elif isinstance(leaf, numbers.SYM_TYPES) or (numbers_too and type(leaf) is int):
+                return traced_number(numbers.from_symint(leaf), part, self)
             return leaf
 
         return self.writer.take_apart(value, node, bind)
@@ -280,8 +287,8 @@ class Recorder(Session):
         target: Any,
         subject: Any,
         body: Callable[..., Any],
-        args: Args,
-        kwargs: Kwargs,
+        args: Arguments,
+        kwargs: Keywords,
     ) -> Any:
         observed = []
 
@@ -298,7 +305,7 @@ class Recorder(Session):
             self.checks.after_intercepted(node, call.behaviour)
         return result
 
-    def call_intercepted(self, plain: Any, body: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call_intercepted(self, plain: Any, body: Any, args: Arguments, kwargs: Keywords) -> Any:
         rule, bound = rule_for_call(self.interception, plain, args)
         if rule is None or not self.is_recording:
             return body(*args, **kwargs)
@@ -307,12 +314,12 @@ class Recorder(Session):
             "call_function", rule, getattr(rule, "subject", rule), body, args[bound:], kwargs
         )
 
-    def _record_stray(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
+    def _record_aten_call(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         """An ATen call from where a TorchFunctionMode cannot see, such as ``torch.from_numpy``."""
         if op is aten.lift_fresh.default:
             with self._recording(False), torch._C.DisableTorchFunction():
-                fake = self.memory.literal(args[0], may_change=True)
-            return self.record("call_method", "clone", (fake.memory.data,), {}, lambda: fake)
+                fake = self.factory.literal(args[0], may_change=True)
+            return self.record("call_method", "clone", (fake.storage.data,), {}, lambda: fake)
 
         def run() -> Any:
             with self.dispatch, torch._C.DisableTorchFunction():
@@ -323,15 +330,15 @@ class Recorder(Session):
 
     @contextlib.contextmanager
     def _recording(self, is_recording: bool) -> Iterator[None]:
-        outer = self.is_recording, self.dispatch.on_stray
+        outer = self.is_recording, self.dispatch.on_direct_aten_call
         self.is_recording = is_recording
-        self.dispatch.on_stray = self._record_stray if is_recording else None
+        self.dispatch.on_direct_aten_call = self._record_aten_call if is_recording else None
         try:
             yield
         finally:
-            self.is_recording, self.dispatch.on_stray = outer
+            self.is_recording, self.dispatch.on_direct_aten_call = outer
 
-    def is_traced_query(self, callee: calls.Callee, args: Args) -> bool:
+    def is_traced_query(self, callee: calls.Callee, args: Arguments) -> bool:
         return callee.name in calls.SIZE_QUERIES and bool(args) and isinstance(args[0], Fake)
 
     def _is_leaf(self, layer: nn.Module, path: str) -> bool:
@@ -362,7 +369,7 @@ def applier(cls: Any) -> Callable[..., Any]:
 
 
 def _is_leaf(value: Any) -> bool:
-    return isinstance(value, (torch.Tensor, torch.Size, TracedNumber, Proxy, *numbers.DISGUISES))
+    return isinstance(value, (torch.Tensor, torch.Size, TracedNumber, Proxy, *numbers.SYM_TYPES))
 
 
 def _call_intercepted(session: Session, body: Any, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -371,10 +378,10 @@ def _call_intercepted(session: Session, body: Any, plain: Any, /, *args: Any, **
     return session.call_intercepted(plain, body, args, kwargs)
 
 
-def _is_shape(target: object, args: Args) -> bool:
+def _is_shape(target: object, args: Arguments) -> bool:
     return target is getattr and args[1] == "shape"
 
 
 def _is_traced(value: Any) -> bool:
     packed = nest.pack(value, _is_leaf)
-    return bool(nest.leaves(packed, (torch.Tensor, *numbers.DISGUISES)))
+    return bool(nest.leaves(packed, (torch.Tensor, *numbers.SYM_TYPES)))

@@ -22,8 +22,8 @@ from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.replay import inside_layer
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.dispatch import FakeDispatch
-from crossfx.frontends.torch.fake.memory import Memory, device_for
-from crossfx.frontends.torch.fake.tape import eagerly
+from crossfx.frontends.torch.fake.factory import FakeTensorFactory, device_for
+from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.trace import calls, patches
@@ -31,11 +31,9 @@ from crossfx.frontends.torch.trace.sizes import TracedNumber
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.dims import ShapeEnv
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.proxy import BRANCH_REMEDY, VALUE_REMEDY
 from crossfx.ir.specs import DimSpec, TensorSpec
-
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
 
 # These branch on data only to raise an error.
 _VALIDATING = (nn.functional.gaussian_nll_loss,)
@@ -53,8 +51,8 @@ class Session(TorchFunctionMode):
         self.model, self.builder = model, builder
         self.is_symbolic = builder is not None and bool(builder.graph.shapes.examples)
         self.place = TraceLocation(model.is_framework_file)
-        self.memory = Memory(model, self.place, is_lowering=builder is not None)
-        self.dispatch = FakeDispatch(self.memory)
+        self.factory = FakeTensorFactory(model, self.place, is_lowering=builder is not None)
+        self.dispatch = FakeDispatch(self.factory)
 
     @contextlib.contextmanager
     def running(self, remedy: str = TRACE_REMEDY) -> Iterator[None]:
@@ -96,17 +94,17 @@ class Session(TorchFunctionMode):
         def fake(spec: Any, value: Any, example: Any) -> Any:
             if not isinstance(spec, TensorSpec):
                 return spec
-            return self.memory.source(spec, "input", value if self.builder else None, example)
+            return self.factory.source(spec, "input", value if self.builder else None, example)
 
         leaves = (nest.leaves(dict(part)) for part in (inputs.specs, values, inputs.examples))
         return nest.fill(dict(inputs.specs), map(fake, *leaves))
 
     def __torch_function__(
-        self, function: Any, types: Any, args: Args = (), kwargs: Any = None
+        self, function: Any, types: Any, args: Arguments = (), kwargs: Any = None
     ) -> Any:
         return self.call(function, args, kwargs or {})
 
-    def call(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         """Run one of Torch's functions. No real tensor is read or written."""
         callee = calls.identify(function)
         if callee.name in calls.DATA_READS and args and isinstance(args[0], torch.Tensor):
@@ -137,7 +135,7 @@ class Session(TorchFunctionMode):
         finally:
             self.dispatch.expects_false = False
 
-    def call_layer(self, layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
+    def call_layer(self, layer: nn.Module, args: Arguments, kwargs: Keywords) -> Any:
         path = self.model.path_of(layer)
         with inside_layer(self.builder and Builder.current(), self.place, path, layer):
             # A compiled module is traced as the module that it wraps.
@@ -163,7 +161,7 @@ class Session(TorchFunctionMode):
         def run(arm: Callable[[], Any]) -> Any:
             assertions = len(self.dispatch.assertions)
             packed = nest.pack(arm(), torch.is_tensor)
-            results.append(nest.map_leaves(self.memory.adopt, packed, torch.Tensor))
+            results.append(nest.map_leaves(self.factory.adopt, packed, torch.Tensor))
             specs = [spec_of(result) for result in results]
             if not _are_alike(specs[0], specs[-1]):
                 cause = f"the arms of a cond return {' and '.join(map(_describe, specs))}"
@@ -174,10 +172,10 @@ class Session(TorchFunctionMode):
         if self.builder is None:
             chosen, _ = run(then), run(otherwise)
         else:
-            choice = self.memory.adopt(predicate).cell.read()
+            choice = self.factory.adopt(predicate).cell.read()
             chosen = ops.branch(choice, lambda: run(then), lambda: run(otherwise))
         fakes = [
-            self.memory.source(fake.spec, "branch", value)
+            self.factory.source(fake.spec, "branch", value)
             for fake, value in zip(nest.leaves(results[0], Fake), chosen, strict=True)
         ]
         return nest.unpack(nest.fill(results[0], fakes, Fake))
@@ -185,7 +183,7 @@ class Session(TorchFunctionMode):
     def refuse_higher_order(self, name: str) -> NoReturn:
         self.place.refuse(f"{name} cannot be traced", INTERCEPT_REMEDY)
 
-    def _call_higher_order(self, function: Any, args: Args) -> Any:
+    def _call_higher_order(self, function: Any, args: Arguments) -> Any:
         if function.name() != "cond":
             self.refuse_higher_order(function.name())
         with self:
@@ -194,7 +192,7 @@ class Session(TorchFunctionMode):
     def _as_fake(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             is_batched = torch._C._functorch.is_functorch_wrapped_tensor(leaf)
-            return leaf if is_batched else self.memory.adopt(leaf)
+            return leaf if is_batched else self.factory.adopt(leaf)
         if isinstance(leaf, torch.device):
             return device_for(leaf)
         return as_untraced(leaf)
@@ -206,22 +204,22 @@ class Session(TorchFunctionMode):
         if old.is_from_outside:
             old.copy_(new)
         else:
-            old.become(new)
+            old.rebind(new)
 
-    def _query(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    def _query(self, name: str, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         if args and isinstance(args[0], Fake):
             if name == "data_ptr":
                 self.place.refuse("a traced tensor has no address", VALUE_REMEDY)
             if name in ("stride", "storage_offset"):
-                self.memory.depends_on_strides = True
+                self.factory.depends_on_strides = True
                 for size in args[0].dims:
-                    numbers.pin(size)
+                    scalars.specialise(size)
         return function(*map(as_untraced, args), **kwargs)
 
-    def _read(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    def _read(self, name: str, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         """A tensor's data is at hand only if it is the same in every call."""
         fakes = nest.map_leaves(self._as_fake, args)
-        real = self.memory.constant_value(fakes)
+        real = self.factory.constant_value(fakes)
         if real is None and name in _NUMBER_READS and _holds_numbers(fakes[0]):
             # Only the shadows of int() and float() can give a symbolic number.
             if self.builder is None:
@@ -235,7 +233,7 @@ class Session(TorchFunctionMode):
             action = calls.DATA_READS[name]
             cause = f"{action} needs the data of a {fakes[0].spec}, which a trace does not have"
             self.place.refuse(cause, BRANCH_REMEDY if "branch" in action else VALUE_REMEDY)
-        with eagerly():
+        with real_tensor_mode():
             result = function(real[0].detach().clone(), *real[1:], **kwargs)
         if isinstance(result, np.ndarray):
             # A write to the array would not reach the tensor.
@@ -246,7 +244,7 @@ class Session(TorchFunctionMode):
 def as_untraced(leaf: Any) -> Any:
     """A traced size as Torch's own kind of number."""
     if isinstance(leaf, TracedNumber):
-        return numbers.disguise(leaf.number)
+        return numbers.to_symint(leaf.number)
     return torch.Size(map(as_untraced, leaf)) if isinstance(leaf, torch.Size) else leaf
 
 
@@ -260,8 +258,12 @@ def spec_of(value: Any) -> Any:
             with torch._C.DisableTorchFunction():
                 return TensorSpec(leaf.shape, leaf.dtype)
         if isinstance(leaf, int | torch.SymInt) and not isinstance(leaf, bool):
-            number = numbers.reveal(as_untraced(leaf))
-            return None if isinstance(number, numbers.Formula | numbers.Datum) else DimSpec(number)
+            number = numbers.from_symint(as_untraced(leaf))
+            return (
+                None
+                if isinstance(number, scalars.ScalarExpr | scalars.TensorItem)
+                else DimSpec(number)
+            )
         return None
 
     return nest.map_leaves(describe, nest.pack(value, torch.is_tensor))
@@ -332,20 +334,20 @@ def _with_array(function: Any, *operands: Any) -> Fake:
 
 
 def _holds_traced(data: Any) -> bool:
-    return not isinstance(data, Fake) and bool(nest.leaves(data, (Fake, *numbers.DISGUISES)))
+    return not isinstance(data, Fake) and bool(nest.leaves(data, (Fake, *numbers.SYM_TYPES)))
 
 
-def _assemble(function: Any, args: Args, kwargs: Kwargs) -> Fake:
+def _assemble(function: Any, args: Arguments, kwargs: Keywords) -> Fake:
     """``torch.tensor([n, x.sum()])``, whose elements Torch would read as Python numbers."""
 
     def sample(leaf: Any) -> Any:
         if isinstance(leaf, Fake):
-            with eagerly():
+            with real_tensor_mode():
                 return torch.zeros((), dtype=leaf.example.dtype)
-        return numbers.example(numbers.reveal(leaf))
+        return scalars.example(numbers.from_symint(leaf))
 
     samples = nest.map_leaves(sample, args[-1])
-    with eagerly():
+    with real_tensor_mode():
         inferred = torch.tensor(samples)
     owner = args[0] if function is torch.Tensor.new_tensor else inferred
     dtype = kwargs.get("dtype") or owner.dtype

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from crossfx.errors import CrossfxWarning, Unsupported
+from crossfx.frontends.common import scalars
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import NamedTensor
 from crossfx.frontends.torch import bridge
-from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
-from crossfx.frontends.torch.fake.tape import Tape, eagerly
+from crossfx.frontends.torch.fake.tape import Tape, real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import (
     OUTSIDE_ROLES,
     Fake,
@@ -43,7 +43,7 @@ def _overrides_ops(cls: type) -> bool:
     return any({"__torch_function__", "__torch_dispatch__"} & vars(base).keys() for base in own)
 
 
-class Memory:
+class FakeTensorFactory:
     """The storages of one run. With `is_lowering`, each tensor has a cell in the Builder."""
 
     def __init__(self, model: TorchModel, place: TraceLocation, is_lowering: bool) -> None:
@@ -59,7 +59,7 @@ class Memory:
     ) -> Fake:
         """A tensor that no ATen call made. `data` is its real value, if that is known."""
         data = bridge.from_numpy(data) if isinstance(data, np.ndarray) else data
-        sizes = tuple(map(numbers.example, spec.shape))
+        sizes = tuple(map(scalars.example, spec.shape))
         with torch._C.DisableTorchFunction():
             if isinstance(data, torch.Tensor) and data.shape == sizes:
                 layout, device = Layout.of(data), device_for(data.device)
@@ -76,24 +76,24 @@ class Memory:
         fake = Fake(layout, spec.shape, Storage(self.tape, role, data=data), cell, device)
         self.tape.note_source(fake)
         if role in OUTSIDE_ROLES:
-            self.outside.append(fake.memory)
+            self.outside.append(fake.storage)
         return fake
 
     def literal(self, tensor: torch.Tensor, may_change: bool = False) -> Fake:
         """A tensor that the model just made. One from NumPy `may_change` behind Torch's back."""
-        with eagerly():
+        with real_tensor_mode():
             data = self._dense(tensor).detach().clone()
             fake = self.source(bridge.spec_of(data), "literal", data=data)
             if may_change:
-                self._snapshots[fake.memory] = tensor, bridge.to_numpy(tensor).tobytes()
+                self._snapshots[fake.storage] = tensor, bridge.to_numpy(tensor).tobytes()
         return fake
 
     def adopt(self, tensor: torch.Tensor) -> Fake:
         """The fake tensor of this run for any tensor."""
-        if isinstance(tensor, Fake) and tensor.memory.tape is self.tape:
-            self.depends_on_strides |= tensor.family.note_read()
-            if tensor.memory in self._snapshots:
-                self._check_unchanged(tensor.memory)
+        if isinstance(tensor, Fake) and tensor.storage.tape is self.tape:
+            self.depends_on_strides |= tensor.alias_set.note_read()
+            if tensor.storage in self._snapshots:
+                self._check_unchanged(tensor.storage)
             return tensor
         if id(tensor) not in self._adopted:
             self._adopted[id(tensor)] = tensor, self._weight(self.attribute(tensor))
@@ -105,9 +105,9 @@ class Memory:
         return self.model.named(real)
 
     def note_write(self, target: Fake, source: Fake) -> None:
-        target.memory.writes += 1
-        target.family.note_write()
-        self.tape.note(torch.ops.aten.copy_.default, (target, source), {}, None, [target.memory])
+        target.storage.writes += 1
+        target.alias_set.note_write()
+        self.tape.note(torch.ops.aten.copy_.default, (target, source), {}, None, [target.storage])
 
     def constant_value(self, wanted: Any) -> Any:
         """The nest `wanted` with real tensors, or None unless they are the same in every call."""
@@ -129,7 +129,7 @@ class Memory:
         if data is None or lowered.dtype not in dtypes.ALL:
             cause = Unsupported("its dtype is not supported", "Convert it outside the model.")
             return Builder.current().refuse(f"a tensor of {spec.dtype}", cause, lowered)
-        with eagerly():
+        with real_tensor_mode():
             real = torch.view_as_real(data.resolve_conj()) if dtype.is_complex else data
             return Builder.current().constant(bridge.to_numpy(real))
 
@@ -141,7 +141,7 @@ class Memory:
             weight = Weight(attribute.path, spec, attribute.role, load, tensor.requires_grad)
         value = Builder.current().weight(weight) if self.is_lowering else None
         fake = self.source(spec, attribute.role, value, tensor)
-        fake.memory.name = attribute.path
+        fake.storage.name = attribute.path
         return fake
 
     def _dense(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -156,7 +156,7 @@ class Memory:
 
     def _check_unchanged(self, storage: Storage) -> None:
         original, snapshot = self._snapshots[storage]
-        with eagerly():
+        with real_tensor_mode():
             has_changed = bridge.to_numpy(original).tobytes() != snapshot
         if has_changed:
             self.place.refuse(
