@@ -60,6 +60,7 @@ class CallContract:
         """The tensors of the bound `arguments` in the traced order, and the size of each symbol.
 
         `spec_of` gives None for a value that is no tensor. Raises InputError on any mismatch.
+        Inside another trace it may give symbolic sizes, and that trace then gets the guards.
         """
         matcher = _ArgumentMatcher(self.convention, spec_of)
         for name, expected in self.specs.items():
@@ -94,7 +95,7 @@ class _ArgumentMatcher:
     convention: Convention
     spec_of: SpecOf
     tensors: list[Nest] = attrs.Factory(list)
-    sizes: dict[str, int] = attrs.Factory(dict)
+    sizes: dict[str, Nest] = attrs.Factory(dict)
     _names: dict[int, str] = attrs.Factory(dict)
 
     def match(self, name: str, expected: Nest, given: Nest) -> None:
@@ -149,13 +150,13 @@ class _ArgumentMatcher:
             raise mismatch(f". Cast it to {expected.dtype}, or {_RETRACE}.")
         if spec.ndim != expected.ndim:
             raise mismatch(f". Give it that shape, or {_RETRACE}.")
-        for dim, size in zip(expected.shape, map(int, spec.shape), strict=True):
+        for dim, size in zip(expected.shape, spec.shape, strict=True):
             symbol = dims.symbol_name(dim)
-            if symbol is None and size != dim:
+            if symbol is None and not dims.equal(size, dim):
                 raise mismatch(". Give it that shape, or trace with dynamic=.")
             if symbol is not None and size < 1:
                 raise mismatch(f". {symbol} must be at least 1.")
-            if symbol is not None and self.sizes.setdefault(symbol, size) != size:
+            if symbol is not None and not dims.equal(self.sizes.setdefault(symbol, size), size):
                 raise mismatch(
                     f", and {symbol} is {self.sizes[symbol]} elsewhere. "
                     "Make the sizes agree, or trace them under two names."
@@ -203,9 +204,10 @@ def _other_order(name: str, found: Sequence[object], wanted: Sequence[object]) -
 
 
 def check_guards(guards: Mapping[dims.Condition, str], sizes: Mapping[str, int]) -> None:
+    is_fixed = all(isinstance(size, int) for size in sizes.values())
     for guard, place in guards.items():
         try:
-            holds = guard.holds(sizes)
+            holds = guard.holds(sizes) if is_fixed else bool(guard.substituted(sizes))
         except ZeroDivisionError:
             holds = False
         if not holds:

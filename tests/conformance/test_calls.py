@@ -291,3 +291,23 @@ def test_the_fast_path_admits_no_call_that_the_contract_refuses(kit):
         )
 
     check()
+
+
+def test_a_module_checks_its_call_inside_another_trace(kit):
+    def nested(model, example, **options):
+        module = crossfx.trace(model, kit.ones(2), **options).module()
+        traced = crossfx.trace(lambda x: module(x[1:]) + 1, example, dynamic={0: {0: "n"}})
+        return runner(traced, "reference"), lambda x: model(x[1:]) + 1
+
+    def averaging(x):
+        return x / len(x)
+
+    def branching(x):
+        return x if len(x) < 4 else -x
+
+    with pytest.raises(CrossfxError, match=r"float32\[2\] was traced"):
+        nested(averaging, kit.ones(5))
+    assert_runs_like(*nested(lambda x: x.sin(), kit.ones(5)), kit.randn(7))
+    run, eager = nested(branching, kit.ones(4), dynamic={0: {0: "rows"}})
+    assert_runs_like(run, eager, kit.randn(4))
+    assert_refused("holds only when", run, kit.randn(7))

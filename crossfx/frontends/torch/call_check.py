@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 import torch
@@ -11,11 +12,14 @@ from torch import fx, nn
 from crossfx.errors import InputError
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.torch import bridge
+from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import patches
 from crossfx.ir import nest
 from crossfx.ir.constants import digest
+from crossfx.ir.contract import CallContract
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.nest import Arguments, Keywords
+from crossfx.ir.proxy import Proxy
 from crossfx.ir.specs import TensorSpec
 
 
@@ -35,29 +39,42 @@ class CallCheck:
         self, module: nn.Module, args: Arguments, kwargs: Keywords
     ) -> tuple[Arguments, Keywords] | None:
         """Returns the call as the generated code takes it: one value for each placeholder."""
-        is_traced = patches.current() is not None or torch.compiler.is_compiling()
-        if is_traced or nest.leaves((args, kwargs), fx.Proxy):
+        has_no_specs = nest.leaves((args, kwargs), fx.Proxy | Proxy)
+        if has_no_specs or (torch.compiler.is_compiling() and patches.current() is None):
             return None
         contract = self.inputs.contract
         arguments = contract.bind(args, kwargs)
+        # Matching a symbolic size with a fixed one would fix it in the enclosing trace.
+        is_symbolic = patches.current() is not None and not all(
+            spec.is_static for spec in nest.leaves(_specs_of(arguments), TensorSpec)
+        )
         try:
-            contract.match(arguments, _spec_if_tensor)
+            if not (is_symbolic and self._admits(arguments)):
+                contract.match(arguments, _spec_if_tensor)
         except InputError:
             if not self._admits(arguments):
                 raise
         return tuple(arguments.values()), {}
 
     def _admits(self, arguments: Keywords) -> bool:
-        examples = nest.pack(arguments, torch.is_tensor)
-        specs = nest.map_leaves(bridge.spec_of, examples, torch.Tensor)
+        specs, examples = _specs_of(arguments), nest.pack(arguments, torch.is_tensor)
         convention = attrs.evolve(self.inputs.convention, constants={})
-        other = Inputs(specs, self.inputs.positional, ShapeEnv(), examples, convention)
         # A trace cannot see that two inputs are one tensor.
-        other.contract.match(arguments, _spec_if_tensor)
+        CallContract(specs, {}, convention).match(arguments, _spec_if_tensor)
         key = digest(specs)
-        if key not in self._admitted and self.is_same_trace(other):
+        if key in self._admitted:
+            return True
+        if patches.current() is None:
+            other = Inputs(specs, self.inputs.positional, ShapeEnv(), examples, convention)
+            is_same = self.is_same_trace(other)
+        else:
+            shapes = ShapeEnv(dict(ShapeEnv.current().examples))
+            other = Inputs(specs, self.inputs.positional, shapes, specs, convention)
+            with ThreadPoolExecutor(1) as outside:
+                is_same = outside.submit(self.is_same_trace, other).result() and not shapes.guards
+        if is_same:
             self._admitted.add(key)
-        return key in self._admitted
+        return is_same
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy of the module holds for the traced inputs alone, without the model."""
@@ -65,5 +82,13 @@ class CallCheck:
         return CallCheck, (attrs.evolve(inputs, shapes=inputs.shapes.copy()),)
 
 
+def _specs_of(arguments: Keywords) -> Keywords:
+    packed = nest.pack(arguments, torch.is_tensor)
+    return nest.map_leaves(_spec_if_tensor, packed, torch.Tensor)
+
+
 def _spec_if_tensor(value: object) -> TensorSpec | None:
-    return bridge.spec_of(value) if isinstance(value, torch.Tensor) else None
+    if isinstance(value, Fake):
+        return value.spec
+    with torch._C.DisableTorchFunction():
+        return bridge.spec_of(value) if isinstance(value, torch.Tensor) else None
