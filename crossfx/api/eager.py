@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -58,8 +57,7 @@ def run_eagerly(capture: Capture, call: ArrayCall, model: object) -> dict[str, N
         in_order = {name: kwargs[name] for name in arguments if name in kwargs}
         return framework.runnable(model)(*args, **in_order)
 
-    # The model's own warnings have been shown by the trace.
-    with capture.preserved(), warnings.catch_warnings(action="ignore"):
+    with capture.preserved():
         return outcome(by_name, call, lambda array: to_tensor(framework, array))
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,12 +34,14 @@ Trial = tuple[ArrayCall, ArrayCall]
 
 def try_variations_on_demand(capture: Capture) -> None:
     if capture.inputs is not None:
-        capture.inputs.convention.try_out = functools.partial(_ignores_in_thread, capture)
+        # Each run puts the model's state back, so two must not overlap.
+        try_out = functools.partial(_ignores_in_thread, capture, threading.Lock())
+        capture.inputs.convention.try_out = try_out
 
 
-def _ignores_in_thread(capture: Capture, variation: Variation) -> bool:
+def _ignores_in_thread(capture: Capture, lock: threading.Lock, variation: Variation) -> bool:
     """A thread of its own is outside any trace, autocast or other mode that the caller is in."""
-    with ThreadPoolExecutor(1) as thread:
+    with lock, ThreadPoolExecutor(1) as thread:
         return thread.submit(_ignores, capture, variation).result()
 
 

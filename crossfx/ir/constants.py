@@ -62,7 +62,7 @@ def _take_apart(value: object) -> tuple[str, list[object]]:
         case dict() if kind is dict:
             return name, [part for pair in value.items() for part in pair]
         case set() | frozenset():
-            return name, [" ".join(sorted(map(digest, value)))]
+            return "set", [" ".join(sorted(map(digest, value)))]
         case enum.Enum():
             return f"{name}.{value.name}", []
         case type():
@@ -72,7 +72,8 @@ def _take_apart(value: object) -> tuple[str, list[object]]:
             return f"module {value.__name__}", []
         case types.FunctionType():
             cells = _filled(value.__closure__ or ())
-            return name, [value.__code__, value.__defaults__, value.__kwdefaults__, *cells]
+            defaults = [value.__defaults__, value.__kwdefaults__]
+            return name, [value.__code__, *defaults, *cells, *_globals_used(value)]
         case types.CodeType():
             return name, [value.co_code, value.co_names, value.co_consts]
         case types.BuiltinFunctionType() if isinstance(value.__self__, types.ModuleType | None):
@@ -106,6 +107,13 @@ def _class_settings(kind: type) -> list[object]:
         if not name.startswith("_") and type(value) in (*_SCALARS, float)
         for part in (name, value)
     ]
+
+
+def _globals_used(function: types.FunctionType) -> Iterator[object]:
+    """Numbers and text by value. The rest goes by name, or all of a library would be walked."""
+    for name in function.__code__.co_names:
+        value = function.__globals__.get(name)
+        yield value if type(value) in (*_SCALARS, float) else str(getattr(value, "__name__", ""))
 
 
 def _filled(cells: tuple[types.CellType, ...]) -> Iterator[object]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 import warnings
@@ -74,19 +73,24 @@ class Checker:
             where = ", ".join(f"{name} is {size}" for name, size in sizes.items())
             calls[f"where {where}"] = resized(example, contract, sizes)
         for where, call in calls.items():
-            # Eager may lack a kernel for the dtype, or a layer may exist only as its converter.
-            # The compiled model may refuse a call, which is no silent fault.
-            with contextlib.suppress(InputError):
-                if difference := self.check(call).difference:
-                    message = f"the compiled model differs from eager {where}:\n{difference}"
-                    warnings.warn(f"{message} check=False skips this check.", CrossfxWarning, 3)
-                    return
+            try:
+                difference = self.check(call).difference
+            except InputError:
+                # Eager may lack a kernel for the dtype, or a layer may exist only as its converter.
+                # The compiled model may refuse a call, which is no silent fault.
+                continue
+            except CrossfxError as error:
+                difference = f"  {error}"
+            if difference:
+                message = f"the compiled model differs from eager {where}:\n{difference}"
+                warnings.warn(f"{message} check=False skips this check.", CrossfxWarning, 3)
+                return
 
     def check(self, call: ArrayCall) -> CheckResult:
         oracle = "eager" if self._capture else "the NumPy reference"
-        self.interface.match((), nest.unpack(dict(call)))
-        expected = _leaves(self._expected(call))
+        # The compiled model goes first, since it checks indices that an eager kernel may trust.
         actual = self._outcome(self.run, call)
+        expected = _leaves(self._expected(call))
         if actual.keys() != expected.keys():
             parts = [[_name(path) for path in side] for side in (actual, expected)]
             faults = [f"it returns {parts[0]} instead of {parts[1]}"]
@@ -127,7 +131,7 @@ class Checker:
         """Empty if the reference cannot run the call, as when noise sends an index out of range."""
         try:
             return self._outcome(lambda arrays: reference.run(graph, arrays, run_opaque), call)
-        except CrossfxError:
+        except (CrossfxError, MemoryError):
             return {}
 
     def _run_opaque(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
@@ -180,7 +184,7 @@ class Checker:
             faults[_FAULTS_SHOWN:] = [f"and so do {len(faults) - _FAULTS_SHOWN} more"]
         try:
             place, remedy = self._locate(call, is_graph_wrong)
-        except CrossfxError as error:
+        except (CrossfxError, MemoryError) as error:
             place, remedy = f"The layer could not be found: {error}", "Try crossfx.compare."
         return "".join(f"  {line}\n" for line in (*faults, place)) + remedy
 
