@@ -26,6 +26,9 @@ from crossfx.ir.written.code import write_code
 from crossfx.runtime import frameworks
 from crossfx.storage.graph_file import save_graph
 
+# In lines of DOT. Graphviz can take minutes over a large graph that has no modules to fold.
+_LONGEST_NOTEBOOK_PICTURE = 1000
+
 
 class Traced:
     """A traced model. Made by `trace`, or by `load`, which gives only the canonical graph."""
@@ -121,9 +124,11 @@ class Traced:
 
     def _repr_html_(self) -> str:
         """For notebooks: the picture, where Graphviz is installed, above the table."""
-        table = self.graph._repr_html_()
+        table, dot = self.graph._repr_html_(), self.graph.to_dot()
+        if dot.count("\n") > _LONGEST_NOTEBOOK_PICTURE:
+            return table
         try:
-            picture = base64.b64encode(drawing.render(self.graph.to_dot(), "svg")).decode()
+            picture = base64.b64encode(drawing.render(dot, "svg")).decode()
         except CrossfxError:
             return table
         image = f'<img alt="the graph" src="data:image/svg+xml;base64,{picture}">'

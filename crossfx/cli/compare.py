@@ -14,8 +14,6 @@ from collections.abc import Callable, Iterator
 
 import attrs
 
-from crossfx.api.compiling import Compiled
-from crossfx.api.tracing import Traced
 from crossfx.cli import options
 from crossfx.cli.importing import import_object
 from crossfx.cli.inputs import InputChoice, ModelInputs, add_input_arguments, parse_inputs
@@ -25,6 +23,7 @@ from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import frameworks
+from crossfx.storage.checkpoints import check_can_save, save_checkpoint
 from crossfx.storage.files import replacing
 
 DIFFERENT, INCONCLUSIVE = 1, 3
@@ -79,8 +78,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--save-weights",
         metavar="FILE",
-        help="write LEFT's weights as a checkpoint for RIGHT, in its framework's format; "
-        "implies --weights copy",
+        help="write LEFT's weights as a checkpoint for RIGHT, in its framework's format or as "
+        ".safetensors; implies --weights copy",
     )
     parser.add_argument(
         "--progress",
@@ -105,8 +104,8 @@ def _compare(arguments: argparse.Namespace) -> Report:
     right_inputs = _right_inputs(arguments, choice)
     left = load_target(arguments.left, arguments.left_arg, arguments.left_checkpoint, "left")
     right = load_target(arguments.right, arguments.right_arg, arguments.right_checkpoint, "right")
-    if arguments.save_weights and not _has_checkpoint(right):
-        raise InputError("--save-weights needs a module or layer as RIGHT. Give the model itself.")
+    if arguments.save_weights:
+        check_can_save(right, arguments.save_weights)
     inputs, intercept = choice.inputs, options.parse_intercept(arguments)
     report = compare(
         left,
@@ -132,8 +131,7 @@ def _compare(arguments: argparse.Namespace) -> Report:
         report.save_html(arguments.html)
     if arguments.save_weights:
         transfer_weights(left, right, inputs, intercept=intercept, hints=hints)
-        with replacing(arguments.save_weights) as draft:
-            frameworks.of_model(right).training.save(right, draft)
+        save_checkpoint(right, arguments.save_weights)
         print(f"saved {arguments.save_weights}", file=sys.stderr)
     return report
 
@@ -197,9 +195,3 @@ def _parse_hints(texts: list[str]) -> dict[str, str]:
         if text.count("=") != 1:
             raise InputError(f"--hint {text} is malformed. Write it as encoder.fc=enc.linear.")
     return {text.partition("=")[0]: text.partition("=")[2] for text in texts}
-
-
-def _has_checkpoint(model: object) -> bool:
-    if isinstance(model, Traced | Compiled):
-        return False
-    return bool(frameworks.of_model(model).training.state(model))

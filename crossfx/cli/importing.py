@@ -10,8 +10,10 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import difflib
 import functools
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import site
@@ -115,8 +117,10 @@ def import_object(text: str) -> object:
     if not location or not name:
         raise InputError(f"cannot import {text}. Write package.module:name or file.py:name.")
     with running_user_code(f"importing {location}", "Check that Python can import it."):
-        if location.endswith(".py"):
+        if location.lower().endswith(".py"):
             module = _import_file(Path(location).expanduser())
+        elif os.sep in location:
+            module = _import_file(Path(f"{location}.py").expanduser())
         else:
             _commands[-1].enter(Path.cwd())
             module = importlib.import_module(location)
@@ -124,7 +128,9 @@ def import_object(text: str) -> object:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         defined = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
-        raise InputError(f"{location} has no {name!r}. It has {', '.join(defined[:20])}.") from None
+        close = difflib.get_close_matches(name, defined, 20, cutoff=0)
+        has = ", ".join(close) or "no class or function"
+        raise InputError(f"{location} has no {name!r}. It has {has}.") from None
 
 
 @contextlib.contextmanager
@@ -189,11 +195,12 @@ def _import_script(path: Path) -> ModuleType:
         if getattr(sys.modules[name], "__file__", None) == str(path):
             return sys.modules[name]
         name += "_"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        loader.exec_module(module)
     except BaseException:
         del sys.modules[name]
         raise

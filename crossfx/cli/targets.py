@@ -64,8 +64,10 @@ def _load_file(text: str, prefix: str) -> object:
     text = os.path.expanduser(text)
     if (saved := open_model(text)) is not None:
         return saved
-    if text.endswith(".py") or not os.path.exists(text):
-        raise InputError(f"{text} names no model. Give {TARGET_HELP}.")
+    if text.lower().endswith(".py"):
+        raise InputError(f"{text} names no model. Add its class or function, as in {text}:Net.")
+    if not os.path.exists(text):
+        raise InputError(f"there is no file {text}, and no colon in it. Give {TARGET_HELP}.")
     if text.lower().endswith(SUFFIXES):
         raise InputError(
             f"{text} is a checkpoint, which holds weights and no model. Name the code that builds "

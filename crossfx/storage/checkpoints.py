@@ -1,4 +1,4 @@
-"""Loads a framework's checkpoint into a model, without running code from the file."""
+"""Reads and writes the frameworks' checkpoints. No code from a file is run."""
 
 from __future__ import annotations
 
@@ -6,15 +6,17 @@ import os
 import re
 import warnings
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 import safetensors
+import safetensors.numpy
 
 from crossfx.errors import CrossfxWarning, FileFormatError, InputError
 from crossfx.frontends.common.protocol import Framework
 from crossfx.ir import dtypes
 from crossfx.runtime import frameworks
-from crossfx.storage.files import reading
+from crossfx.storage.files import reading, replacing
 
 _FRAMEWORK_OF_SUFFIX = {".pth": "torch", ".pt": "torch", ".ckpt": "torch", ".pdparams": "paddle"}
 _FRAMEWORK_OF_TAG = {"pt": "torch", "pd": "paddle", "paddle": "paddle"}
@@ -31,8 +33,7 @@ Arrays = dict[str, np.ndarray]
 def load_checkpoint(model: object, path: str) -> None:
     """Keys that the model lacks are a warning. After any error the model is as it was."""
     framework = frameworks.of_model(model)
-    state_dict = model.state_dict() if hasattr(model, "state_dict") else {}
-    wanted = {name: x for name, x in state_dict.items() if framework.is_tensor(x)}
+    wanted = _state_of(model, framework)
     if not wanted:
         raise InputError(f"the model has no weights to load {path} into. Name a module or layer.")
     arrays = _choose(_tables(_read(path, framework)), wanted.keys(), path)
@@ -67,11 +68,51 @@ def load_checkpoint(model: object, path: str) -> None:
         framework.assign(wanted[name], array.reshape([int(size) for size in spec.shape]))
 
 
+def save_checkpoint(model: object, path: str) -> None:
+    """As safetensors if the name says so, and otherwise in the framework's own format."""
+    framework = check_can_save(model, path)
+    with replacing(path) as draft:
+        if not _is_safetensors(path):
+            framework.training.save(model, draft)
+            return
+        state = _state_of(model, framework)
+        arrays = {name: np.asarray(framework.to_numpy(x), order="C") for name, x in state.items()}
+        tag = next(tag for tag, name in _FRAMEWORK_OF_TAG.items() if name == framework.name)
+        draft.write_bytes(safetensors.numpy.save(arrays, {"format": tag}))
+
+
+def check_can_save(model: object, path: str) -> Framework:
+    framework = frameworks.of_model(model) if hasattr(model, "state_dict") else None
+    if framework is None or not _state_of(model, framework):
+        raise InputError(f"there are no weights to save as {path}. Give a module or layer.")
+    if _framework_of_name(path) not in (None, framework.name):
+        suffix = next(s for s, name in _FRAMEWORK_OF_SUFFIX.items() if name == framework.name)
+        raise InputError(
+            f"{path} is named like the other framework's checkpoints, and the weights are a "
+            f"{framework.name.title()} model's. End the name in {suffix} or .safetensors."
+        )
+    return framework
+
+
+def _state_of(model: object, framework: Framework) -> dict[str, Any]:
+    """The framework's tensors by name. One that is tied has several."""
+    state = model.state_dict() if hasattr(model, "state_dict") else {}
+    return {name: value for name, value in state.items() if framework.is_tensor(value)}
+
+
+def _framework_of_name(path: str) -> str | None:
+    return _FRAMEWORK_OF_SUFFIX.get(os.path.splitext(path)[1].lower())
+
+
+def _is_safetensors(path: str) -> bool:
+    return path.lower().endswith(".safetensors")
+
+
 def _read(path: str, framework: Framework) -> object:
-    _require_own(_FRAMEWORK_OF_SUFFIX.get(os.path.splitext(path)[1].lower()), framework, path)
+    _require_own(_framework_of_name(path), framework, path)
     with reading(path) as file:
         try:
-            if not path.lower().endswith(".safetensors"):
+            if not _is_safetensors(path):
                 return framework.training.load(file)
             dtypes.to_numpy("bfloat16")  # Teaches NumPy the name, by which safetensors asks for it.
             with safetensors.safe_open(path, "numpy") as opened:

@@ -159,6 +159,18 @@ def test_compare_takes_each_sides_own_options_and_prints_only_json(kit, cli, tra
     assert not json.loads(cli(line + " --right-arg activation=Tanh", status=1, only="out"))["ok"]
 
 
+def test_saved_weights_are_in_the_format_that_their_name_says(kit, cli, trained):
+    path = save(kit, trained.state_dict())
+    sides = (ARGS.replace("--", f"--{side}-") for side in ("left", "right"))
+    line = f"compare net.py:Net net.py:Net -i x.npy {' '.join(sides)} --left-checkpoint {path}"
+    cli(line + " --save-weights w.safetensors")
+    saved, expected = safetensors.numpy.load_file("w.safetensors"), state_of(trained)
+    assert saved.keys() == expected.keys()
+    np.testing.assert_array_equal(saved["head.weight"], expected["head.weight"])
+    other = "w.pdparams" if kit is TORCH else "w.pth"
+    assert "End the name in" in cli(f"{line} --save-weights {other}", status=2)
+
+
 def test_compare_picks_outputs_ignores_modules_and_takes_other_inputs(kit, cli):
     source = f"""
 import {kit.name}

@@ -219,6 +219,7 @@ def test_swapping_a_layer_of_the_module_leaves_the_model(kit):
     for changed in (module, expected):
         changed.block[1], changed.encoder.linear2 = kit.nn.Tanh(), head
     assert_same(model(x), before)
+    assert list(module.block) == [model.block[0], module.block[-1]]
     assert_runs_like(module, expected, x)
 
 

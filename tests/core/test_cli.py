@@ -1,6 +1,8 @@
 import builtins
 import re
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -180,3 +182,16 @@ def test_ops_lists_all_three_tables(cli):
 )
 def test_user_errors(cli, line, message):
     assert re.search(message, cli(line, status=2))
+
+
+README = (Path(__file__).parents[2] / "README.md").read_text()
+SESSIONS = re.findall(r"```console\n\$ crossfx (.*?)```", README, re.DOTALL)
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
+@pytest.mark.parametrize("session", SESSIONS, ids=lambda session: session.split()[0])
+def test_the_readme_shows_real_output(cli, session):
+    line, _, shown = session.replace("\\\n", "").partition("\n")
+    printed = " ".join(cli(line, status=int("The models differ" in shown)).split())
+    for passage in shown.split("...\n"):
+        assert " ".join(passage.split()) in printed

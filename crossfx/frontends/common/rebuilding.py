@@ -7,7 +7,7 @@ that replacing a layer at any depth leaves the model as it was.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -17,15 +17,26 @@ from crossfx.ir.source import path_parts
 
 
 class Numbered:
-    """Reads ``holder[2]`` as the layer named "2", which it stays when those before it are cut."""
+    """Indexes a layer as a list of layers. Those that are left keep their numbers after a cut."""
+
+    named_children: Callable[[], Iterable[tuple[str, object]]]
 
     def __getitem__(self, index: int) -> object:
-        if not hasattr(self, str(index)):
-            raise IndexError(f"there is no layer {index!r}: the graph does not use it")
-        return getattr(self, str(index))
+        return getattr(self, self._name_of(index))
 
     def __setitem__(self, index: int, layer: object) -> None:
-        setattr(self, str(index), layer)
+        setattr(self, self._name_of(index), layer)
+
+    def __iter__(self) -> Iterator[object]:
+        return (layer for _, layer in self.named_children())
+
+    def _name_of(self, index: int) -> str:
+        name = str(index)
+        if isinstance(index, int) and index < 0:
+            name = [name for name, _ in self.named_children()][index]
+        if not hasattr(self, name):
+            raise IndexError(f"there is no layer {index!r}: the graph does not use it")
+        return name
 
 
 @attrs.frozen

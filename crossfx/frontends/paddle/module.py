@@ -83,12 +83,12 @@ class _PlaceKeepingRunner(GraphRunner):
     def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> object:
         place = TraceLocation.current()
         assert place is not None
-        outer, place.replayed = place.replayed, node.source
+        outer = place.replayed, place.scope
         try:
-            with place.inside(node.module_path):
+            with place.replaying(node):
                 return super().run_node(node, args, kwargs)
         finally:
-            place.replayed = outer
+            place.replayed, place.scope = outer
 
 
 @attrs.frozen
@@ -122,6 +122,12 @@ class _Forward:
 
 class Holder(Numbered, paddle.nn.Layer):
     """Stands where the model has a layer that was traced through, and holds what that used."""
+
+    def __len__(self) -> int:
+        return len(self._sub_layers)
+
+    def __bool__(self) -> bool:
+        return True
 
 
 class GraphLayer(Numbered, paddle.nn.Layer):
