@@ -108,13 +108,9 @@ class _Reader:
         scope = tuple(filter(None, struct_name.split("/")))
         results = [_declared(value) for value in op.results()]
         operation = Operation(name.removeprefix("pd_op."), {}, [*results], scope, position, name)
+        operation.arguments = _arguments(op, operands)
         if op.num_regions():
-            operation.arguments["operands"] = nest.leaves(operands, Variable)
             self._read_blocks(op, operation, bindings)
-        elif name.startswith("pd_op."):
-            attributes = op.attrs()
-            operation.arguments = dict(zip(op.get_input_names(), operands, strict=True))
-            operation.arguments |= {key: attributes[key] for key in op.get_attr_names()}
         target = self._target(op)
         if target is not None:
             self.shared[op.result(0).hash()] = target
@@ -166,6 +162,15 @@ class _Reader:
         bindings: Bindings,
     ) -> None:
         bindings.update(zip(map(self._memory, values), held, strict=True))
+
+
+def _arguments(op: pir.Operation, operands: Sequence[object]) -> dict[str, object]:
+    try:
+        names, attributes = op.get_input_names(), op.attrs()
+    except ValueError:  # Control flow, and any op from outside Paddle's own list.
+        return {"operands": nest.leaves(operands, Variable)}
+    named = dict(zip(names, operands, strict=True))
+    return named | {name: attributes[name] for name in op.get_attr_names()}
 
 
 def _declared(value: pir.Value) -> Variable | list[Variable] | None:

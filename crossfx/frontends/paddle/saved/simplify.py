@@ -7,13 +7,13 @@ from collections import Counter
 
 import numpy as np
 
-from crossfx.frontends.paddle.saved import kernels
+from crossfx.frontends.paddle.saved import kernels, legacy
+from crossfx.frontends.paddle.saved.dead_code import drop_dead_code
 from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
 from crossfx.ir import dtypes, nest
 
 Producers = dict[Variable, Operation]
 
-_HAVE_EFFECTS = ("write_back", "assert")
 _CONVOLUTIONS = (
     *("conv2d", "conv3d", "depthwise_conv2d"),
     *("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose"),
@@ -23,17 +23,18 @@ _LONGEST_LITERAL = 16
 
 
 def simplify(program: Block) -> None:
+    legacy.modernise(program)
     blocks = list(program.walk())
     producers = {v: op for block in blocks for op in block.operations for v in op.defines}
     for block in blocks:
         for operation in block.operations:
             _note_literal(operation)
             _inline_literals(operation, producers)
-    _drop_dead_operations(program)
+    drop_dead_code(program)
     uses = Counter(variable for block in blocks for variable in _direct_uses(block))
     for block in blocks:
         _fuse_biases(block, uses, producers)
-    _drop_dead_operations(program)
+    drop_dead_code(program)
 
 
 def _note_literal(operation: Operation) -> None:
@@ -76,22 +77,6 @@ def _as_typed(number: float) -> float:
     with np.errstate(over="ignore"):
         single = np.float32(number)
     return float(str(single)) if float(single) == number and not number.is_integer() else number
-
-
-def _drop_dead_operations(block: Block) -> None:
-    live, kept = set(block.results), []
-    for operation in reversed(block.operations):
-        for inner in operation.blocks:
-            _drop_dead_operations(inner)
-        if _has_effect(operation) or not live.isdisjoint(operation.defines):
-            live.update(operation.reads)
-            kept.append(operation)
-    block.operations = kept[::-1]
-
-
-def _has_effect(operation: Operation) -> bool:
-    nested = (inner for block in operation.blocks for inner in block.operations)
-    return operation.name in _HAVE_EFFECTS or any(map(_has_effect, nested))
 
 
 def _direct_uses(block: Block) -> list[Variable]:

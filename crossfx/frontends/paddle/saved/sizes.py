@@ -28,7 +28,7 @@ _CHANNELS_LAST = ("batch", "height", "width", "channels")
 # it can, so that no guard takes a picture to be square. Text recognisers take a height of 48 or 32.
 _EXAMPLES = (
     *((2, 64, 96), (2, 48, 192), (2, 32, 128), (2, 224, 224)),
-    *((1, 64, 96), (2, 640, 640), (1, 640, 640)),
+    *((1, 64, 96), (2, 640, 640), (1, 640, 640), (32, 64, 96)),
 )
 
 
