@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from crossfx.api.compiling import Compiled
+from crossfx.api.compiling import load_compiled
 from crossfx.api.tracing import Traced, trace
 from crossfx.errors import InputError
 from crossfx.runtime.extras import load_part
@@ -52,9 +52,7 @@ def load(
         )
     if not library_file.is_library(path):
         return Traced(graph_file.load_graph(path))
-    with library_file.open_library(path) as (library, description, interface):
-        executable = load_part("tvm").load_library(library, description, threads=threads)
-    return Compiled(executable, interface)
+    return load_compiled(path, threads)
 
 
 def open_model(path: str | os.PathLike[str]) -> object | None:

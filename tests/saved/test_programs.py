@@ -9,6 +9,7 @@ import crossfx
 from crossfx import CrossfxError, TensorSpec
 from crossfx.frontends.paddle.saved import static_ops
 from crossfx.ir import ops
+from tests.saved import control_flow
 from tests.support import oracle
 from tests.support.saving import predictor, save
 
@@ -32,6 +33,9 @@ class Net(nn.Layer):
         features = self.stages(self.stem(image))
         rows = features.reshape([features.shape[0], 4, -1]).transpose([0, 2, 1])
         return self.head(rows), features.mean([2, 3])
+
+
+pytestmark = pytest.mark.filterwarnings("error::crossfx.CrossfxWarning")
 
 
 @pytest.fixture(scope="module")
@@ -151,22 +155,18 @@ def test_an_edit_reaches_the_comparison(saved):
     assert not crossfx.compare(model, traced, x).ok
 
 
-class Function(nn.Layer):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x, y):
-        return self.function(x, y)
-
-
 def check(function, folder, calls, varying=(), route="reference"):
     """Saved for the first call's shapes, and run on each against the function's own code."""
-    calls = [[paddle.to_tensor(np.asarray(value)) for value in call] for call in calls]
-    traced = crossfx.load(save(Function(function), folder, *calls[0], varying=varying))
+    path = save(
+        control_flow.Function(function), folder, *map(paddle.to_tensor, calls[0]), varying=varying
+    )
+    return assert_runs_as(function, crossfx.load(path), calls, route)
+
+
+def assert_runs_as(function, traced, calls, route="reference"):
     for run in (oracle.runner(traced, route), traced.module()):
         for call in calls:
-            oracle.assert_runs_like(run, function, *call)
+            oracle.assert_runs_like(run, function, *map(paddle.to_tensor, call))
     return traced
 
 
@@ -193,70 +193,16 @@ def test_an_example_is_found_for_a_model_that_takes_one_height(tmp_path):
     check(recognise, tmp_path, calls, [(0, 2, 3)])
 
 
-def branch_on_data(x, y):
-    if x.sum() > 0:
-        x, y = x * 2, y + x
-    elif y.sum() > 0:
-        x = x - y
-    return [x, y]
-
-
-def branch_on_a_size(x, y):
-    if x.shape[0] > 2:
-        y = y * 3
-    return x + y
-
-
-def write_in_a_branch(x, y):
-    z = x + 1
-    if y.sum() > 0:
-        z[0] = 5.0
-    return z * y
-
-
-def loop_on_data(x, y):
-    steps = paddle.zeros([], "int64")
-    while x.abs().sum() < 50:
-        x = x * 2 if x.sum() > 0 else x * 3 + y
-        steps += 1
-    return [x, steps]
-
-
-def loop_over_rows(x, y):
-    total = paddle.zeros([3])
-    for row in range(x.shape[0]):
-        total = total * y + x[row]
-    return total
-
-
-def write_in_a_loop(x, y):
-    z = paddle.zeros_like(x)
-    for row in range(x.shape[0]):
-        z[row] = x[row] * y + z.sum()
-    return z
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        branch_on_data,
-        branch_on_a_size,
-        write_in_a_branch,
-    ],
-)
-def test_control_flow_holds_for_other_data_and_sizes(function, tmp_path):
+@pytest.mark.parametrize("paddle_version", [2, 3])
+@pytest.mark.parametrize("function", control_flow.FUNCTIONS)
+def test_control_flow_holds_for_other_data_and_sizes(function, paddle_version, tmp_path):
     row = abs(normal(3))
     calls = [(abs(normal(2, 3)), row), (-abs(normal(4, 3)), row), (-abs(normal(1, 3)), -row)]
-    if function is branch_on_data:
-        calls = [(x, y * np.ones_like(x)) for x, y in calls]
-    varying = [(0,), (0,) if function is branch_on_data else ()]
-    check(
-        function,
-        tmp_path,
-        calls,
-        varying,
-        "compiled" if "data" in function.__name__ else "reference",
-    )
+    if paddle_version == 2:
+        assert_runs_as(function, crossfx.load(control_flow.paddle_2_program(function)), calls)
+    else:
+        route = "compiled" if function.__name__.endswith("on_data") else "reference"
+        check(function, tmp_path, calls, [(0,)], route)
 
 
 def arms_of_two_shapes(x, y):
@@ -270,18 +216,6 @@ def test_arms_of_two_shapes_are_chosen_under_a_guard(tmp_path):
     traced = check(arms_of_two_shapes, tmp_path, calls, [(0,)])
     with pytest.raises(CrossfxError, match="holds only when"):
         oracle.runner(traced, "reference")(normal(5, 3), normal(3))
-
-
-def collect_steps(x, y):
-    steps, count = [], paddle.full([], 3, "int64")
-    for _ in range(count):
-        x = x * y
-        steps.append(x)
-    return paddle.stack(steps)
-
-
-def test_a_list_that_grows_in_a_loop(tmp_path):
-    check(collect_steps, tmp_path, [(normal(2, 3), normal(3)), (normal(4, 3), normal(3))], [(0,)])
 
 
 def write_to_an_input(x, y):
@@ -322,3 +256,16 @@ def test_an_index_that_depends_on_data(tmp_path):
     traced = check(index_by_data, tmp_path, calls[::2], [(0,)])
     predict = predictor(tmp_path / "inference.json")
     oracle.assert_same(oracle.runner(traced, "reference")(*calls[1]), predict(*calls[1]))
+
+
+def test_a_result_that_is_not_as_the_file_states_is_a_warning(tmp_path):
+    calls = [(normal(2, 3), normal(3))]
+    path = save(
+        control_flow.Function(lambda x, y: (x * y).T), tmp_path, *map(paddle.to_tensor, calls[0])
+    )
+    path.write_text(path.read_text().replace("[3,2]", "[3,7]"))
+    with pytest.warns(
+        crossfx.CrossfxWarning, match=r"float32\[3, 2\], where the file states float32\[3, 7\]"
+    ):
+        traced = crossfx.load(path)
+    assert_runs_as(lambda x, y: (x * y).T, traced, calls)

@@ -41,9 +41,7 @@ def save(model, folder, *inputs, varying=()):
 
 def predictor(program):
     """A function of arrays, by Paddle Inference's plain kernels with no pass of its own."""
-    weights = program.with_suffix(".pdiparams")
-    weights.exists() or weights.touch()
-    config = inference.Config(str(program), str(weights))
+    config = inference.Config(str(program), str(program.with_suffix(".pdiparams")))
     config.disable_mkldnn()
     config.disable_glog_info()
     config.switch_ir_optim(False)

@@ -26,11 +26,17 @@ def drop_dead_code(block: Block) -> None:
             _keep_results(operation, used)
         elif operation.name == "while":
             _keep_carried(operation, used)
+        else:
+            operation.results = [_if_used(result, live) for result in operation.results]
         for inner in operation.blocks:
             drop_dead_code(inner)
         live.update(operation.reads)
         kept.append(operation)
     block.operations = kept[::-1]
+
+
+def _if_used(result: T, live: set[Variable]) -> T | None:
+    return None if live.isdisjoint(nest.leaves(result, Variable)) else result
 
 
 def _keep_results(branch: Operation, used: list[int]) -> None:

@@ -36,7 +36,7 @@ def _mask_of(operation: Operation) -> Variable | None:
 def _as_branch(
     mask: Variable, choices: list[Operation], producers: dict[Variable, Operation]
 ) -> Operation:
-    """Paddle 2 runs each arm as an `if` of its own, and then picks each result by `select_input`."""
+    """Paddle 2 runs each arm as an `if` of its own, and picks each result by `select_input`."""
     cast = producers.get(mask)
     predicate = cast.reads[0] if cast and cast.name == "cast" else mask
     arms = []
