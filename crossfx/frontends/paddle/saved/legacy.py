@@ -10,7 +10,6 @@ import attrs
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
 
-# What dy2static gives a variable that a loop is the first to assign.
 _NOT_YET_ASSIGNED = 1.77113e27
 
 
@@ -78,10 +77,15 @@ def _copy(block: Block) -> Block:
 
 
 def _type_stand_in(operation: Operation) -> None:
-    """The stand-in is one float32, whatever the variable is, and a loop must keep its types."""
+    """A variable that a loop is the first to assign starts as one number, whatever its type."""
     match operation:
         case Operation("assign_value", {"values": [float(value)]}, [Variable() as result]):
-            if math.isclose(value, _NOT_YET_ASSIGNED, rel_tol=1e-6) and result.shape is not None:
-                shape, dtype = list(map(abs, result.shape)), bridge.paddle_dtype(result.dtype)
-                operation.name = "full"
-                operation.arguments = {"shape": shape, "value": 0, "dtype": dtype, "place": None}
+            is_stand_in = math.isclose(value, _NOT_YET_ASSIGNED, rel_tol=1e-6)
+        case Operation("full", {"shape": []}, [Variable() as result]):
+            is_stand_in = -1 in (result.shape or ())
+        case _:
+            return
+    if is_stand_in and result.shape is not None:
+        shape, dtype = list(map(abs, result.shape)), bridge.paddle_dtype(result.dtype)
+        operation.name = "full"
+        operation.arguments = {"shape": shape, "value": 0, "dtype": dtype, "place": None}

@@ -127,6 +127,10 @@ class ProgramRunner:
             while operands[0]:
                 operands = self.run(body, operands[1:], values)
             return operands[1:]
+        # A value that the loop is the first to assign starts as a stand-in of some other shape.
+        read = Block([], body.operations, body.results).free_variables
+        if set(body.parameters) - set(read) and follows_from_sizes(operands[0]) and operands[0]:
+            operands = self.run(body, operands[1:], values)
         with self._specialising(operation, operands[0]):
             results = paddle.static.nn.while_loop(
                 lambda condition, *_: condition,

@@ -41,8 +41,9 @@ def _note_literal(operation: Operation) -> None:
     if operation.name not in ("full", "full_int_array"):
         return
     (result,), value = operation.defines, operation.arguments["value"]
-    count = math.prod(result.shape or ())
-    if result.dtype in dtypes.ALL and 0 <= count <= _LONGEST_LITERAL:
+    shape = result.shape or ()
+    count = math.prod(shape)
+    if result.dtype in dtypes.ALL and -1 not in shape and count <= _LONGEST_LITERAL:
         elements = value if isinstance(value, list) else [value] * count
         result.literal = np.array(elements).astype(dtypes.to_numpy(result.dtype)).tolist()
 
