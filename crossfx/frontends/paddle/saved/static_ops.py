@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import paddle
@@ -20,7 +20,7 @@ from crossfx.frontends.paddle.saved.constants import follows_from_sizes
 from crossfx.ir import nest
 
 Function = TypeVar("Function", bound=Callable[..., object])
-Sizes = Tensor | list[int]
+Sizes: TypeAlias = Tensor | list[int]
 
 STATIC_OPS: dict[str, Callable[..., object]] = {}
 
