@@ -129,7 +129,7 @@ def test_a_hook_on_a_loaded_layer_is_traced(saved):
 
 def test_it_compares_with_its_source_and_shows_a_changed_weight(saved):
     (model, folder), x = saved, paddle.randn([2, 3, 9, 9])
-    crossfx.compare(model, crossfx.load(folder), x).raise_if_different()
+    crossfx.compare(model, crossfx.load(folder), x, gradients=True).raise_if_different()
     other = Net()
     other.set_state_dict(model.state_dict())
     other.eval()
@@ -146,6 +146,27 @@ def test_a_comparison_runs_the_file_in_paddle_itself(saved, monkeypatch):
     monkeypatch.setitem(static_ops.STATIC_OPS, "linear", misread)
     traced = crossfx.load(saved[1])
     assert not crossfx.compare(traced, traced.module(), paddle.randn([2, 3, 9, 9])).ok
+
+
+def test_it_is_ported_with_its_classes(saved):
+    ported = crossfx.port(crossfx.load(saved[1]), to="torch")
+    assert ported.report.ok
+    assert ported.source.count("class Stage(") == 1
+
+
+def test_a_recurrent_layer_takes_any_length_and_has_gradients(tmp_path):
+    class Tagger(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.lstm = nn.LSTM(3, 4, 2, "bidirect", dropout=0.5)
+
+        def forward(self, x):
+            return self.lstm(x)[0]
+
+    model, twin = oracle.randomise_weights(Tagger()), Tagger()
+    twin.set_state_dict(model.state_dict())
+    traced = crossfx.load(save(twin, tmp_path, paddle.ones([2, 5, 3]), varying=[(0, 1)]))
+    crossfx.compare(model, traced, normal(3, 7, 3), gradients=True).raise_if_different()
 
 
 def test_an_edit_reaches_the_comparison(saved):

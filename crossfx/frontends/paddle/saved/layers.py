@@ -61,7 +61,10 @@ def _layer_class(name: str) -> type[SavedLayer]:
 
 
 class SavedModel(SavedLayer):
-    """A whole saved program. Only under a trace do its layers run; otherwise Paddle's executor."""
+    """A whole saved program, which Paddle's executor runs.
+
+    Its layers run instead under a trace, and for gradients, of which inference gives none.
+    """
 
     def __init__(
         self, loaded: PirTranslatedLayer, method: str = "forward", file: str = _NO_FILE
@@ -83,7 +86,7 @@ class SavedModel(SavedLayer):
 
     def forward(self, *args: object, **kwargs: object) -> object:
         inputs = signature_of(self.inputs).bind(*args, **kwargs).args
-        if patches.current() is None:
+        if patches.current() is None and not paddle.is_grad_enabled():
             return self._execute(inputs)
         self._check_kernels()
         return super().forward(*inputs)
