@@ -174,6 +174,15 @@ def test_loading_leaves_paddle_as_it_was(program):
     assert [None, *steps] == untouched
 
 
+def test_static_mode_is_named_as_the_cause(program):
+    paddle.enable_static()
+    try:
+        with pytest.raises(CrossfxError, match=r"^Paddle is in static mode"):
+            crossfx.load(program)
+    finally:
+        paddle.disable_static()
+
+
 def test_torch_exports_load_with_their_varying_sizes(tmp_path):
     model, path = torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.GELU()), tmp_path / "m.pt2"
     shapes = ({0: torch.export.Dim("batch")},)

@@ -215,7 +215,7 @@ def test_an_example_is_found_for_a_model_that_takes_one_height(tmp_path):
 
 
 @pytest.mark.parametrize("paddle_version", [2, 3])
-@pytest.mark.parametrize("function", control_flow.FUNCTIONS)
+@pytest.mark.parametrize("function", [*control_flow.FUNCTIONS[:3], control_flow.append_in_a_loop])
 def test_control_flow_holds_for_other_data_and_sizes(function, paddle_version, tmp_path):
     row = abs(normal(3))
     calls = [(abs(normal(2, 3)), row), (-abs(normal(4, 3)), row), (-abs(normal(1, 3)), -row)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -37,27 +38,27 @@ _TIMEOUT_SECONDS = 120
 def open_program(path: Path) -> SavedModel:
     """The model in a `.json` or `.pdmodel` file, with the weights of the `.pdiparams` beside it."""
     parse = _parse_legacy if path.suffix.lower() == ".pdmodel" else _parse_json
-    _try_in_child(lambda: _model(*parse(path), {}, path), path)
+    _try_in_child(lambda: _model(parse(path)[0], {}, path), path)
     program, specs = parse(path)
-    return _model(program, specs, weights.read_weights(path.with_suffix(".pdiparams"), specs), path)
+    return _model(program, weights.read_weights(path.with_suffix(".pdiparams"), specs), path)
 
 
-def _model(
-    program: pir.Program, specs: dict[str, TensorSpec], arrays: dict[str, np.ndarray], path: Path
-) -> SavedModel:
+def _model(program: pir.Program, arrays: dict[str, np.ndarray], path: Path) -> SavedModel:
     """As `paddle.jit.load`, which opens no `.pdmodel`. Weights may be left without data."""
     tensors = {}
-    with paddle.utils.unique_name.guard():
+    # In static mode the model is made all the same, and the trace says what to do.
+    eager = contextlib.nullcontext() if paddle.in_dynamic_mode() else paddle.base.dygraph.guard()
+    with eager, paddle.utils.unique_name.guard():
         holder = _PirProgramHolder(program, True)
         for value in holder.persistable_vars:
             name = holder._suffix_varname_dict[value.name]
-            tensor = tensors[name] = EagerParamBase(value.shape, specs[name].dtype, name=value.name)
+            tensor = tensors[name] = EagerParamBase(value.shape, value.dtype, name=value.name)
             tensor.stop_gradient = value.stop_gradient
             if name in arrays:
                 bridge.from_numpy(arrays.pop(name))._share_underline_tensor_to(tensor)
         loaded = PirTranslatedLayer({"forward": holder}, tensors)
-    loaded.eval()
-    model = SavedModel(loaded, "forward", str(path))
+        loaded.eval()
+        model = SavedModel(loaded, "forward", str(path))
     for buffer in model.buffers():
         buffer.stop_gradient = True  # Paddle 2 does not store this.
     return model
@@ -87,8 +88,8 @@ def _parse_json(path: Path) -> tuple[pir.Program, dict[str, TensorSpec]]:
     program = pir.Program()
     core.deserialize_pir_program(str(path), program)
     parameters, others = paddle.static.pir_io.get_pir_parameters(program)
-    specs = {v.name: TensorSpec(v.shape, bridge.dtype_name(v.dtype)) for v in parameters + others}
-    return program, specs
+    stored = (value for value in parameters + others if value.persistable)
+    return program, {v.name: TensorSpec(v.shape, bridge.dtype_name(v.dtype)) for v in stored}
 
 
 def _is_known(op: str) -> bool:

@@ -34,13 +34,19 @@ def read_program(layer: PirTranslatedLayer, method: str) -> Block:
     """The program behind a method of what `paddle.jit.load` returns. It shares the weights."""
     holder = layer._get_program_holder(method)
     inputs = {value.hash(): _variable(value, value.name) for value in holder.input_vars}
-    weights = {}
+    weights, scratch = {}, []
     for value, renamed in zip(holder.persistable_vars, holder.persistable_names, strict=True):
         name = holder._suffix_varname_dict[renamed]
         weights[value.hash()] = variable = _variable(value, name)
-        variable.weight = getattr(layer, layer._persistable_var_name_dict[name])
+        if value.persistable:
+            variable.weight = getattr(layer, layer._persistable_var_name_dict[name])
+        else:  # Scratch memory, such as the dropout state of an RNN.
+            zeros = {"shape": value.shape, "value": 0, "dtype": value.dtype, "place": None}
+            scratch.append(Operation("full", zeros, [variable]))
     block = holder.infer_program.global_block()
-    return _Reader().program(block, inputs, weights, holder.output_vars)
+    program = _Reader().program(block, inputs, weights, holder.output_vars)
+    program.operations[:0] = scratch
+    return program
 
 
 @attrs.define

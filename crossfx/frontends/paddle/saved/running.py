@@ -88,7 +88,9 @@ class ProgramRunner:
                 self._define(variable, item, values)
         elif isinstance(declared, Variable):
             values[declared] = result
-            if isinstance(result, TensorProxy) and not _fits(spec := result.node.tensor_spec, declared):
+            if isinstance(result, TensorProxy) and not _fits(
+                spec := result.node.tensor_spec, declared
+            ):
                 place = TraceLocation.current()
                 found = f"a result is {spec}, where the file states {declared}\n  {place}"
                 self.mismatch = self.mismatch or found

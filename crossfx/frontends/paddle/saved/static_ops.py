@@ -211,6 +211,26 @@ def _arg_reduction(name: str) -> Callable[..., Tensor]:
 STATIC_OPS.update({name: _arg_reduction(name) for name in ("argmax", "argmin")})
 
 
+@_op("rnn")
+def _rnn(
+    x: Tensor,
+    pre_state: list[Tensor],
+    weight_list: list[Tensor],
+    sequence_length: Tensor | None,
+    dropout_state_in: Tensor,
+    dropout_prob: float,
+    is_test: bool,
+    **layout: object,
+) -> object:
+    """The kernel keeps what its backward pass needs only in training mode."""
+    return _C_ops.rnn(
+        *(x, pre_state, weight_list, sequence_length, dropout_state_in),
+        0.0 if is_test else dropout_prob,
+        *(layout[name] for name in ("is_bidirec", "input_size", "hidden_size", "num_layers")),
+        *(layout["mode"], layout["seed"], False),
+    )
+
+
 @_op("expand_as")
 def _expand_as(x: Tensor, y: Tensor | None, target_shape: list[int]) -> Tensor:
     return _C_ops.expand(x, target_shape) if y is None else _C_ops.expand_as(x, y)
