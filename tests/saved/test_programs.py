@@ -248,6 +248,17 @@ def test_a_write_to_an_input_reaches_the_caller(tmp_path):
     check(write_to_an_input, tmp_path, [(normal(2, 3), normal(3))])
 
 
+def write_behind_a_detached_tensor(x, y):
+    z = x * y
+    detached = z.detach()
+    z[0] = 5.0
+    return [detached.sum(), z]
+
+
+def test_a_detached_tensor_shares_its_memory(tmp_path):
+    check(write_behind_a_detached_tensor, tmp_path, [(normal(2, 3), normal(3))])
+
+
 class Counter(nn.Layer):
     def __init__(self):
         super().__init__()

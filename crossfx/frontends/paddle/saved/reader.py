@@ -20,8 +20,9 @@ Bindings = dict[int, Variable | list[Variable] | None]
 _DECLARATIONS = ("builtin.parameter", "pd_op.data", "builtin.shadow_output", "cf.yield")
 # Which operand an in-place op overwrites, where that is not the first.
 _OVERWRITTEN = {"pd_op.assign_out_": 1, "pd_op.where_": 1}
+_DETACH = "pd_op.share_data_"
 # These are in place only for their statistics, their random state or their name.
-_PURE = ("pd_op.batch_norm_", "pd_op.sync_batch_norm_", "pd_op.rnn_", "pd_op.share_data_")
+_PURE = ("pd_op.batch_norm_", "pd_op.sync_batch_norm_", "pd_op.rnn_", _DETACH)
 
 
 def read_inputs(layer: PirTranslatedLayer, method: str) -> dict[str, Variable]:
@@ -53,7 +54,8 @@ def read_program(layer: PirTranslatedLayer, method: str) -> Block:
 class _Reader:
     """An in-place op gets a fresh result, to which later reads of that memory are pointed.
 
-    `shared` maps the result of such an op to the memory that it overwrote.
+    `shared` maps the result of such an op to the memory that it overwrote, and a detached tensor
+    to its source's.
     """
 
     shared: dict[int, int] = attrs.Factory(dict)
@@ -66,6 +68,7 @@ class _Reader:
         weights: dict[int, Variable],
         outputs: Sequence[pir.Value],
     ) -> Block:
+        self._note_shared_memory(block)
         external = inputs | weights
         bindings: Bindings = dict(external)
         written = self._overwritten([block], bindings)
@@ -80,6 +83,15 @@ class _Reader:
         parameters = [variable for key, variable in inputs.items() if key not in weights]
         results = nest.leaves([bindings[self._memory(value)] for value in outputs], Variable)
         return Block(parameters, [*copies, *operations, *stores], results)
+
+    def _note_shared_memory(self, block: pir.Block) -> None:
+        for op in block.ops:
+            is_alias = op.name() == _DETACH
+            memory = self._memory(op.operand_source(0)) if is_alias else self._target(op)
+            if memory is not None:
+                self.shared[op.result(0).hash()] = memory
+            for inner in op.blocks() if op.num_regions() else ():
+                self._note_shared_memory(inner)
 
     def _operations(self, block: pir.Block, bindings: Bindings) -> list[Operation]:
         read = (self._operation(op, bindings) for op in block.ops)
@@ -102,7 +114,7 @@ class _Reader:
             bindings[self._memory(value)] if value.initialized() else None
             for value in op.operands_source()
         ]
-        if name in _DECLARATIONS:
+        if name in _DECLARATIONS or name == _DETACH:
             return None
         if name in ("builtin.combine", "builtin.split", "builtin.slice"):
             items = nest.leaves(operands, Variable)
@@ -117,9 +129,6 @@ class _Reader:
         operation.arguments = _arguments(op, operands)
         if op.num_regions():
             self._read_blocks(op, operation, bindings)
-        target = self._target(op)
-        if target is not None:
-            self.shared[op.result(0).hash()] = target
         self._bind(op.results(), results, bindings)
         return operation
 
