@@ -78,6 +78,22 @@ def test_picking_outputs():
         copied(*pair, outputs=lambda y: y.logits)
 
 
+def test_padded_positions_are_left_out():
+    keep = np.array([True, True, False])
+
+    def build(activation):
+        return pair_of(
+            lambda self, x: self.b(self.a(x) * torch.tensor(keep)[:, None]).tanh(),
+            lambda self, x: activation(self.b(self.a(x))),
+            a=4,
+            b=2,
+        )
+
+    assert not copied(*build(paddle.tanh))
+    assert_same(copied(*build(paddle.tanh), outputs=lambda y: y[keep]))
+    assert_one(copied(*build(paddle.sin), outputs=lambda y: y[keep]), "structure", "", "sin")
+
+
 @pytest.mark.parametrize("width", [2, 3])
 def test_outputs_in_another_order(width):
     pair = pair_of(
@@ -163,6 +179,16 @@ def test_gradients_that_are_zero_in_theory():
 
     ids = np.random.default_rng(0).integers(50, size=(4, 200))
     assert_same(copied(*map(build, KITS), ids, gradients=True))
+
+
+def test_a_padding_row_is_the_cause_of_its_gradient():
+    tables = torch.nn.Embedding(9, 4, padding_idx=1), paddle.nn.Embedding(9, 4)
+    pair = [
+        model_of(kit, lambda self, ids: self.words(ids).sin(), words=table)
+        for kit, table in zip(KITS, tables, strict=True)
+    ]
+    report = copied(*pair, np.array([[3, 1, 1]]), gradients=True)
+    assert_one(report, "gradient", "words", "padding_idx", "1 in Torch")
 
 
 @pytest.mark.parametrize(

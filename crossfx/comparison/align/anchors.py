@@ -45,7 +45,8 @@ class Anchor:
     """A layer with weights, an input or an output.
 
     `members` are the nodes that apply its weights, and `node` holds its result. `hint_group`
-    numbers the hint that covers it. `digest` sums up its weights, where they are known.
+    numbers the hint that covers it. `digest` sums up its weights, where they are known. A layer
+    `is_learned` unless it only holds buffers such as masks and tables.
     """
 
     kind: str
@@ -56,6 +57,7 @@ class Anchor:
     index: int = 0
     hint_group: int | None = None
     digest: Hashable = None
+    is_learned: bool = True
     position: int = 0
     depth: int = 0
 

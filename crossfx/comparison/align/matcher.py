@@ -12,7 +12,7 @@ import functools
 import heapq
 import itertools
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 
 import attrs
 
@@ -67,10 +67,21 @@ class Alignment:
         alike = sum(ours.key == theirs.key for ours, theirs in self.layer_pairs)
         return 2 * alike / count if count else 1.0
 
+    @property
+    def merit(self) -> tuple[int, float]:
+        """Higher for the better of two alignments: by sizes, and then by weights and names."""
+        pairs = [(ours, theirs) for ours, theirs in self.layer_pairs if ours.key == theirs.key]
+        return len(pairs), round(sum(_kinship(*pair) for pair in pairs), 6)
 
-def align(left: Sequence[Anchor], right: Sequence[Anchor], known: Iterable[Pair]) -> Alignment:
+
+def align(
+    left: Sequence[Anchor],
+    right: Sequence[Anchor],
+    known: Iterable[Pair],
+    excluded: Collection[Anchor] = (),
+) -> Alignment:
     """Extend the `known` pairs, which include the inputs and the outputs, as far as they go."""
-    matcher = _Matcher()
+    matcher = _Matcher(excluded)
     matcher.pair_all(known)
     matcher.grow()
     while leftovers := matcher.leftovers(left, right):
@@ -80,7 +91,8 @@ def align(left: Sequence[Anchor], right: Sequence[Anchor], known: Iterable[Pair]
 
 
 class _Matcher:
-    def __init__(self) -> None:
+    def __init__(self, excluded: Collection[Anchor]) -> None:
+        self._excluded = excluded
         self.partners: dict[Anchor, Anchor] = {}
         self.guesses: list[list[Anchor]] = []
         self._surroundings = functools.cache(self._hash_surroundings)
@@ -121,7 +133,8 @@ class _Matcher:
         heapq.heappush(self._queue, (stage, -merit, next(self._ticket), call))
 
     def _free(self, anchors: Iterable[Anchor]) -> list[Anchor]:
-        return [anchor for anchor in anchors if anchor.is_layer and anchor not in self.partners]
+        layers = (anchor for anchor in anchors if anchor.is_layer and anchor not in self._excluded)
+        return [layer for layer in layers if layer not in self.partners]
 
     def _propose(self, origin: Anchor, direction: int) -> None:
         """Queue the best pairs among the free neighbours of `origin` and of its partner."""
@@ -136,7 +149,8 @@ class _Matcher:
         scores = {
             (a, b): (a.key == b.key, self._support(a, b) + self._resemblance(a, b))
             for a, b in itertools.product(ours, theirs)
-            if a.kind == b.kind and a.hint_group == b.hint_group
+            if (a.kind, a.hint_group) == (b.kind, b.hint_group)
+            and (a.key == b.key or (a.is_learned and b.is_learned))
         }
         for (a, b), score in scores.items():
             rivals = [pair for pair in scores if (pair[0] is a) != (pair[1] is b)]
@@ -257,12 +271,7 @@ class _Matcher:
 
     def _evidence(self, ours: Anchor, theirs: Anchor) -> float:
         """What says, dataflow aside, that these are one layer: an earlier use, weights, names."""
-        names, other_names = _words(ours.node.module_path), _words(theirs.node.module_path)
-        return (
-            8 * ((ours.identity, theirs.identity) in self._shared)
-            + 4 * (ours.digest is not None and ours.digest == theirs.digest)
-            + len(names & other_names) / max(len(names | other_names), 1)
-        )
+        return 8 * ((ours.identity, theirs.identity) in self._shared) + _kinship(ours, theirs)
 
     def _shared_surroundings(self, ours: Anchor, theirs: Anchor) -> int:
         pairs = zip(self._all_surroundings(ours), self._all_surroundings(theirs), strict=True)
@@ -278,6 +287,13 @@ class _Matcher:
             for neighbour, link in (anchor.nearest(direction) if radius else ())
         )
         return hash((anchor.key, *around))
+
+
+def _kinship(ours: Anchor, theirs: Anchor) -> float:
+    """4 for equal weights, and up to 1 for alike names."""
+    names, other_names = _words(ours.node.module_path), _words(theirs.node.module_path)
+    are_equal = ours.digest is not None and ours.digest == theirs.digest
+    return 4 * are_equal + len(names & other_names) / max(len(names | other_names), 1)
 
 
 def _similarity(ours: Link, theirs: Link) -> float:

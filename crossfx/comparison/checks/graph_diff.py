@@ -10,12 +10,13 @@ import attrs
 from crossfx.comparison.align.anchors import BEFORE, Anchor
 from crossfx.comparison.align.matcher import Alignment, Pair
 from crossfx.comparison.align.weight_map import is_learned, unmatched
-from crossfx.comparison.checks.lockstep import Lockstep, Settings, checkpoints
+from crossfx.comparison.checks.lockstep import Lockstep, Settings
 from crossfx.comparison.explain.latent import latent_differences
 from crossfx.comparison.explain.places import place_of_layer
 from crossfx.comparison.explain.weights import WeightComparison, unmatched_finding
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.graph.slots import WeightSet
+from crossfx.comparison.locate.checkpoints import checkpoints
 from crossfx.comparison.locate.matching import MatchedRun, TensorIndex
 from crossfx.comparison.models.outputs import largest_difference
 from crossfx.comparison.models.pair import ModelPair
@@ -70,10 +71,8 @@ def diff_graphs(pair: ModelPair, alignment: Alignment, settings: Settings) -> Gr
 def _retry_with_saved_buffers(
     pair: ModelPair, index: TensorIndex, diff: GraphDiff, settings: Settings
 ) -> GraphDiff:
-    """A buffer is copied only once it is seen to matter, and if a checkpoint would hold it."""
-    is_saved = pair.sides.right.model.is_persistent
-    buffers = [layers for layers in diff.walk.weights_copied if not pair.is_learned(layers)]
-    needed = [x for x in buffers if not pair.has_data or all(map(is_saved, x[1].names))]
+    """A buffer is copied only once it is seen to matter."""
+    needed = [layers for layers in diff.walk.weights_copied if not pair.is_learned(layers)]
     return _walk(pair, index, diff.alignment, settings, needed) if needed else diff
 
 
@@ -124,8 +123,12 @@ def _findings_and_notes(
     """Those of the walk, then those on weights that differ or have no partner."""
     compared, structure = walk.compared, walk.explainer.structure
     idle = [layers for layers in compared.mismatches if layers not in walk.weights_copied]
-    findings = [*structure.with_moves(walk.findings), *compared.findings(walk.weights_copied)]
-    notes = [*walk.notes, *compared.findings(idle, with_swaps=False)]
+    unseen = (
+        [] if settings.outputs_uninformative else walk.effects.unseen(bool(walk.weights_copied))
+    )
+    findings = structure.with_moves([finding for finding in walk.findings if finding not in unseen])
+    findings += compared.findings(walk.weights_copied)
+    notes = [*walk.notes, *unseen, *compared.findings(idle, with_swaps=False)]
     overridden = {anchor for layers in walk.overridden for anchor in layers}
     for side in Side:
         for layer, slots in unmatched(alignment, side, pair.weights[side]).items():
@@ -188,10 +191,10 @@ def _rows(alignment: Alignment, right: MatchedRun) -> list[Row]:
 
 
 def _swaps(diff: GraphDiff, tried: set[Hashable]) -> Iterator[dict[Anchor, Anchor]]:
-    """Exchanges of two alike layers that feed a fault, made wherever the same code runs."""
+    """Exchanges of two alike layers that feed an unproved fault, wherever the same code runs."""
     partners = diff.alignment.partners
     exchanges: dict[Hashable, dict[Anchor, Anchor]] = {}
-    for _, faulty in diff.walk.faulty:
+    for faulty in (pair[1] for pair, is_proved in diff.walk.faulty.items() if not is_proved):
         feeding = [x for x in faulty.links[BEFORE] if x.is_layer and x in partners]
         feeding.sort(key=lambda layer: layer.position)
         for (i, first), (j, second) in itertools.combinations(enumerate(feeding), 2):

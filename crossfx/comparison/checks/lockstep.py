@@ -9,19 +9,30 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 import attrs
+import numpy as np
 
 from crossfx.comparison.align.anchors import Anchor
-from crossfx.comparison.align.matcher import Alignment, Pair
+from crossfx.comparison.align.matcher import Pair
 from crossfx.comparison.align.weight_map import copy_layer
-from crossfx.comparison.explain.causes import Explainer
+from crossfx.comparison.checks.effects import Effects
+from crossfx.comparison.explain.attention import Attention, unequal_operands
+from crossfx.comparison.explain.causes import Explainer, Explanation
+from crossfx.comparison.explain.tables import differing_tables
 from crossfx.comparison.explain.weights import WeightComparison
 from crossfx.comparison.explain.wording import Labels
-from crossfx.comparison.graph.flat import Frontier, shape_of, size_of, viewed
-from crossfx.comparison.locate.divergence import Checkpoint, Divergence, Narrower, Substitution
+from crossfx.comparison.graph.flat import Frontier, size_of, viewed
+from crossfx.comparison.locate.checkpoints import (
+    Checkpoint,
+    arms_of_branches,
+    checkpoint_at,
+    checkpoints,
+    inputs_of_zero_weight_layers,
+)
+from crossfx.comparison.locate.divergence import Divergence, Narrower, Substitution
 from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.numerics.tolerance import Tolerance, varies
 from crossfx.comparison.report.findings import Finding
-from crossfx.ir import ops
+from crossfx.comparison.report.sides import Both
 from crossfx.ir.node import Node
 
 # A difference may cancel out within this many layers, as a scale that was moved does.
@@ -46,46 +57,12 @@ class Settings:
         return self.outputs_agree and self.tolerance.is_overridden
 
 
-def checkpoints(alignment: Alignment) -> list[Checkpoint]:
-    """The tensors that should agree: what each pair of layers gives, and the outputs."""
-    return [
-        Checkpoint((ours, theirs), ours.results[key], node)
-        for ours, theirs in alignment.pairs
-        if ours.kind != "input"
-        for key, node in theirs.results.items()
-        if key in ours.results
-    ]
-
-
-def _inputs_of_zero_weight_layers(alignment: Alignment, right: MatchedRun) -> Iterator[Checkpoint]:
-    """A layer whose weight is all zeros gives the same result whatever went wrong before it."""
-    for pair in alignment.layer_pairs:
-        weight = pair[0].slots.get("weight") if pair[0].kind != "opaque" else None
-        value = right.left[weight.node] if weight else None
-        if value is not None and not value.any() and pair[0].head.target is pair[1].head.target:
-            ours, theirs = right.left.flat.operands(pair[0].head), right.flat.operands(pair[1].head)
-            if ours and theirs and size_of(ours[0]) == size_of(theirs[0]):
-                yield _checkpoint_at(ours[0], theirs[0])
-
-
-def _arms_of_branches(right: MatchedRun) -> Iterator[Checkpoint]:
-    """The arm that these inputs do not take has been computed too, and may differ."""
-    for pair in [(left, node) for node, lefts in right.partners.items() for left in lefts]:
-        if all(x.target is ops.where and shape_of(x.args[0]) == () for x in pair):
-            arms = zip(pair[0].args[1:], pair[1].args[1:], strict=True)
-            yield from (_checkpoint_at(*x) for x in arms if all(isinstance(y, Node) for y in x))
-
-
-def _checkpoint_at(left: Node, right: Node) -> Checkpoint:
-    return Checkpoint((Anchor("input", left), Anchor("input", right)), left, right)
-
-
 class Lockstep:
     """One walk over the checkpoints, and what it found.
 
     `weights_copied` holds the pairs whose differing weights do have an effect, `overridden` those
-    whose results had to be replaced, `faulty` those at which findings were made, and `blamed` the
-    nodes that the findings account for.
+    whose results had to be replaced, and `blamed` the nodes that the findings account for.
+    `faulty` has the pairs at which findings were made, and whether their causes were proved.
     """
 
     def __init__(
@@ -98,15 +75,18 @@ class Lockstep:
         self.weights_copied: list[Pair] = []
         self.blamed: set[Node] = set()
         self.overridden: set[Pair] = set()
-        self.faulty: dict[Pair, None] = {}
+        self.faulty: dict[Pair, bool] = {}
+        self.effects = Effects(right.left, settings.tolerance)
+        self._examined: set[Node] = set()
+        self._has_other_shapes = False
         self._right, self._narrower, self._settings = right, Narrower(right), settings
         self._checkpoints = checkpoints(alignment)
         if settings.outputs_uninformative:
-            self._checkpoints += _inputs_of_zero_weight_layers(alignment, right)
+            self._checkpoints += inputs_of_zero_weight_layers(alignment, right)
         self._layer_at = {node: pair[1] for pair, _, node in self._checkpoints if pair[0].is_layer}
         self._differing = set(self.compared.mismatches)
         self._diverged: set[Node] = set()
-        outputs = [x for x in self._checkpoints if x.layers[0].kind == "output"]
+        outputs = [x for x in self._checkpoints if x.is_output]
         ends_agree = not settings.outputs_uninformative and all(map(self._narrower.agree, outputs))
         self._all_cancels = settings.within_user_tolerance or ends_agree
 
@@ -119,13 +99,13 @@ class Lockstep:
                 self._narrower.settled.update(checkpoint[1:])
             yield
         self.findings += self.explainer.wiring.moved_outputs()
-        for checkpoint in _arms_of_branches(self._right):
+        for checkpoint in arms_of_branches(self._right):
             if not self._narrower.agree(checkpoint):
                 self.notes += self.explainer.explain(self._next_divergence(checkpoint)).findings
 
     def _settle(self, checkpoint: Checkpoint) -> None:
         pair = checkpoint[0]
-        if pair[0].kind == "output" and self._is_only_another_form(checkpoint):
+        if checkpoint.is_output and self._is_only_another_form(checkpoint):
             return
         is_table = pair[0].kind == "table" and pair[0].key == pair[1].key
         if is_table and self._right[checkpoint[2]] is None and pair not in self._differing:
@@ -138,22 +118,76 @@ class Lockstep:
             self._copy_weights(pair)
             if self._narrower.agree(checkpoint) or self._cancels(checkpoint):
                 return
+        self._mend(checkpoint, pair)
+
+    def _mend(self, at: Checkpoint, pair: Pair) -> None:
+        """Find what sets a checkpoint's values apart, one cause at a time, until they agree."""
         made: list[Substitution] = []
-        while not self._narrower.agree(checkpoint) and len(made) < _SUBSTITUTIONS_PER_LAYER:
-            divergence = self._next_divergence(checkpoint, made)
-            self._record(pair, divergence)
+        for _ in range(_SUBSTITUTIONS_PER_LAYER):
+            if self._narrower.agree(at):
+                return
+            divergence = self._narrower.whole(at)
+            if divergence.is_known and self._mend_tables(at, divergence, pair):
+                return
+            attentions = self._unexamined_attentions(divergence)
+            if attentions and (grouping := self.explainer.other_grouping(attentions)):
+                self._record(pair, divergence, Explanation([grouping], is_proved=True))
+            elif attentions and self._mend_attention(attentions, pair):
+                continue
+            else:
+                divergence = self._next_divergence(at, made)
+                self._record(pair, divergence, self._explain(divergence))
             made.append(divergence.substitution)
-            if divergence.layers is None or pair[0].is_layer:
+            if divergence.layers is None or not at.is_output:
                 divergence.substitution.apply(self._right)
             if divergence.layers is not None:
-                self.overridden.add(pair)
-                break
+                self.overridden.add(at.layers)
+                return
+
+    def _mend_tables(self, at: Checkpoint, divergence: Divergence, pair: Pair) -> bool:
+        """Whether the left model's constant tables end the divergence. If so, they stay in use."""
+        tables = differing_tables(divergence, self._right.tolerance.loose / 8)
+        for table in tables:
+            table.substitution.apply(self._right)
+        if tables and self._narrower.agree(at):
+            self._record(pair, divergence, self.explainer.other_tables(tables))
+            return True
+        for table in tables:
+            table.substitution.undo(self._right)
+        return False
+
+    def _unexamined_attentions(self, divergence: Divergence) -> Both[Attention] | None:
+        ours, theirs = map(Attention.within, divergence.subgraphs)
+        if ours is None or theirs is None or theirs.softmax in self._examined:
+            return None
+        self._examined.add(theirs.softmax)
+        return Both(ours, theirs)
+
+    def _mend_attention(self, both: Both[Attention], pair: Pair) -> bool:
+        """The queries, keys and values on their own, and then the scale and the masks.
+
+        Rotary positions are on both queries and keys, so no one substitution would show them.
+        """
+        operands = unequal_operands(both, self._right)
+        for operand in operands:
+            self._mend(checkpoint_at(*operand), pair)
+        explanation = self.explainer.other_scores(both)
+        if explanation is None and not operands:
+            return False
+        context = checkpoint_at(both.left.context, both.right.context)
+        if size_of(context.left) != size_of(context.right):
+            return bool(operands)
+        divergence = self._narrower.whole(context)
+        self._record(pair, divergence, explanation or Explanation())
+        divergence.substitution.apply(self._right)
+        return True
 
     def _is_only_another_form(self, checkpoint: Checkpoint) -> bool:
         """Whether an output holds the right values, in another layout or at another place."""
-        others = [x.right for x in self._checkpoints if x.layers[0].kind == "output"]
+        others = [x.right for x in self._checkpoints if x.is_output]
         found = self.explainer.wiring.other_output(checkpoint.left, checkpoint.right, others)
-        self.findings += found or []
+        # After a fault that changes shapes, the layout that was traced says nothing.
+        self.findings += [] if self._has_other_shapes else found or []
         return found is not None
 
     def _next_divergence(self, at: Checkpoint, made: Collection[Substitution] = ()) -> Divergence:
@@ -165,15 +199,26 @@ class Lockstep:
         whole = next(divergence for divergence in divergences if divergence.is_whole)
         return whole if self.explainer.has_one_cause(whole) else first
 
-    def _record(self, pair: Pair, divergence: Divergence) -> None:
+    def _explain(self, divergence: Divergence) -> Explanation:
+        return (
+            Explanation()
+            if self._is_accounted_for(divergence)
+            else self.explainer.explain(divergence)
+        )
+
+    def _record(self, pair: Pair, divergence: Divergence, explanation: Explanation) -> None:
         nodes = [node for subgraph in divergence.subgraphs for node in subgraph.nodes]
-        if not self._is_accounted_for(divergence):
-            explanation = self.explainer.explain(divergence)
-            self.findings += explanation.findings
-            self.notes += explanation.notes
-            if explanation.findings:
-                self.blamed.update(nodes)
-                self.faulty[pair] = None
+        self.findings += explanation.findings
+        self.notes += explanation.notes
+        if explanation.findings or explanation.is_proved:
+            self.blamed.update(nodes)
+        if explanation.findings:
+            self.faulty[pair] = self.faulty.get(pair, True) and explanation.is_proved
+            ends = [
+                run[x.end] for run, x in zip(divergence.runs, divergence.subgraphs, strict=True)
+            ]
+            self._has_other_shapes |= np.shape(ends[0]) != np.shape(ends[1])
+            self.effects.note(explanation.findings, divergence)
         self._narrower.settled.update(nodes)
 
     def _is_accounted_for(self, divergence: Divergence) -> bool:

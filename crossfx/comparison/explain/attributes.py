@@ -12,12 +12,12 @@ import attrs
 import numpy as np
 
 from crossfx.comparison.align.anchors import Anchor
-from crossfx.comparison.graph.flat import FlatGraph, family, is_tensor, shape_of, size_of
+from crossfx.comparison.graph.flat import FlatGraph, family, is_tensor, shape_of, size_of, viewed
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.locate.divergence import Divergence, Subgraph
 from crossfx.comparison.numerics.layouts import find_layout
 from crossfx.comparison.numerics.tolerance import Tolerance, relative_difference
-from crossfx.comparison.report.sides import Side
+from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import nest, ops
 from crossfx.ir.canonical.graph import Opaque
 from crossfx.ir.node import Node
@@ -28,6 +28,8 @@ _DIGITS = 1e-4
 _BY_LAYOUT = ("axis", "axes", "widths", "keepdims")
 # Quirks of one framework's kernels, which no argument changes.
 QUIRKS = ("keeps_nan", "floor")
+# These change nothing in inference.
+FOR_TRAINING = ("momentum", "padding_idx")
 # With a constant operand, each of these is another op with the inverse constant.
 _INVERSES = {ops.divide: ops.multiply, ops.subtract: ops.add}
 
@@ -81,6 +83,7 @@ def changes(
         if name in theirs
         and not is_same(value, theirs[name])
         and name != "keepdims"
+        and not (name == "momentum" and None in (value, theirs[name]))
         and (is_comparable or name not in _BY_LAYOUT)
     ]
 
@@ -99,6 +102,8 @@ def is_same(left: Any, right: Any) -> bool:
 def has_effect(run: Run, change: SettingChange, tolerance: Tolerance) -> bool:
     """Whether the left op would give another result with the right one's value."""
     node = change.nodes[0]
+    if change.name in FOR_TRAINING:
+        return False
     arguments = with_setting(run, node, node.arguments, change.name, change.values[1])
     before, after = run[node], arguments and run.compute(node, arguments)
     if not isinstance(before, np.ndarray) or not isinstance(after, np.ndarray):
@@ -203,6 +208,11 @@ class Steps:
             ]
             pairs += zip(*movable, strict=False)
         pairs += heads
+        for side, nodes in zip(Side, (ours, theirs), strict=True):
+            idle = _idle_ops(subgraphs[side.other])
+            for node in _unpaired(nodes, pairs):
+                if twin := idle.pop(kind_of(runs[side], node), None):
+                    pairs.append(Both.sided(side, node, twin))
         found = [change for pair in pairs for change in changes(runs, *pair)]
         return cls(pairs, found, (_unpaired(ours, pairs), _unpaired(theirs, pairs)))
 
@@ -219,6 +229,20 @@ def _are_one_op(left: Anchor, right: Anchor) -> bool:
 def _ahead_of(subgraph: Subgraph, layer: Anchor) -> list[Node]:
     """The steps that are not the layer's own, nor slices that take its share of a packed one."""
     return [node for node in subgraph.steps if not subgraph.run.flat.leads_to(layer.head, node)]
+
+
+def _idle_ops(subgraph: Subgraph) -> dict[Hashable, Node]:
+    """Ops just ahead of it whose constant is too small to show, as an epsilon may be, by kind."""
+    run, found = subgraph.run, {}
+    for node in map(viewed, subgraph.boundary):
+        operands = [run[x] for x in node.all_input_nodes if x in run.flat.input_dependent]
+        if len(operands) != 1 or operands[0] is None or CONSTANT not in settings(run, node):
+            continue
+        if np.shape(run[node]) == operands[0].shape and np.allclose(
+            run[node], operands[0], 1e-5, 0
+        ):
+            found[kind_of(run, node)] = node
+    return found
 
 
 def _commutes(subgraph: Subgraph, node: Node, kind: object) -> bool:

@@ -9,12 +9,14 @@ import attrs
 import numpy as np
 
 from crossfx.comparison.align.anchors import lone_slots
-from crossfx.comparison.explain import attributes, static, wiring
+from crossfx.comparison.explain import attention, attributes, static, wiring
+from crossfx.comparison.explain.attention import Attention
 from crossfx.comparison.explain.attributes import CONSTANT, SettingChange, Steps
 from crossfx.comparison.explain.repairs import Repairs
 from crossfx.comparison.explain.structure import Sizes, Structure, is_inherited
-from crossfx.comparison.explain.wording import Labels, describe, label, sentences, shown
-from crossfx.comparison.graph.flat import family, op_name, shape_of, viewed
+from crossfx.comparison.explain.tables import TablePair, table_finding
+from crossfx.comparison.explain.wording import Labels, by_call, describe, label, sentences, shown
+from crossfx.comparison.graph.flat import family, is_tensor, op_name, shape_of, size_of, viewed
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.report.findings import Finding, Place
@@ -22,71 +24,125 @@ from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import ops
 from crossfx.ir.node import Node
 
+_FEW_CALLS = 2
 _UNDECIDED = "Without values, whether that comes to the same cannot be told."
 
 
 @attrs.frozen
 class Explanation:
+    """What to report of a divergence. It `is_proved` if mending that alone was seen to end it."""
+
     findings: list[Finding] = attrs.Factory(list)
     notes: list[Finding] = attrs.Factory(list)
+    is_proved: bool = False
 
 
 class Explainer:
     """Turns divergences into findings, and remembers what it has said so as to say it once."""
 
     def __init__(self, right: MatchedRun, labels: Labels) -> None:
-        self.structure = Structure(labels)
-        self._right, self._labels = right, labels
-        self._sizes, self.wiring = Sizes(labels), wiring.Wiring(right, labels)
+        self.structure, self.wiring = Structure(labels), wiring.Wiring(right, labels)
+        self._right, self._labels, self._sizes = right, labels, Sizes(labels)
+        self._bar = right.tolerance.loose
+        self._told: set[tuple[object, ...]] = set()
 
     def explain(self, divergence: Divergence) -> Explanation:
         if not divergence.is_known:
             return self._without_values(divergence, Steps.of(divergence))
         steps = self._effective_steps(divergence)
-        proven = self._proven(divergence, steps)
-        if proven is not None:
-            return Explanation(proven)
-        findings = self._apparent(divergence, steps)
-        if divergence.error <= self._right.tolerance.loose:
+        if heads := self.wiring.other_heads(steps.pairs):
+            return Explanation([heads], is_proved=True)
+        proof = self._proof(divergence, steps)
+        if proof is not None:
+            findings = self._findings_on(divergence, proof)
+            matters = (
+                proof.changes or divergence.error > self._bar or _has_layers(divergence, proof)
+            )
+            return Explanation(findings, is_proved=True) if matters else Explanation(notes=findings)
+        if resized := self._sizes.finding(divergence):
+            return Explanation([resized], is_proved=True)
+        steps = _with_one_padding(steps) or _with_one_factor(divergence, steps) or steps
+        is_evident = _is_evident(divergence, steps)
+        if divergence.error <= self._bar:
             # Constants that were worked out in float32 differ this much, and so do black boxes.
-            return Explanation(notes=[] if all(steps.extra) else findings)
-        if not findings and not is_inherited(divergence) and not any(_lone_weights(divergence)):
-            findings = self._same_ops(divergence, steps)
-        return Explanation(findings)
+            is_telling = is_evident and not all(steps.extra)
+            return Explanation(notes=self._findings_on(divergence, steps) if is_telling else [])
+        if is_evident and (findings := self._findings_on(divergence, steps)):
+            return Explanation(findings, is_proved=True)
+        if is_inherited(divergence) or any(_lone_weights(divergence)):
+            return Explanation(self._findings_on(divergence, steps))
+        if steps.changes or any(steps.extra):
+            return Explanation([self.structure.unknown_cause(divergence, steps)])
+        return Explanation(self._same_ops(divergence, steps))
 
     def has_one_cause(self, divergence: Divergence) -> bool:
-        """Whether a single attribute accounts for all of it, however many ops that spans."""
+        """Whether a single setting or call accounts for all of it, however many ops that spans."""
         if not divergence.is_known:
             return False
-        return len(self._proven(divergence, self._effective_steps(divergence)) or ()) == 1
+        steps = self._effective_steps(divergence)
+        if self.wiring.other_heads(steps.pairs):
+            return True
+        proof = self._proof(divergence, steps)
+        calls = [nodes for side in proof.extra for nodes in by_call(side)] if proof else []
+        return (
+            proof is not None and len({change.nodes for change in proof.changes}) + len(calls) == 1
+        )
+
+    def other_tables(self, pairs: Sequence[TablePair]) -> Explanation:
+        shared = [table.node for table in pairs[0].tables]
+        return self._once([table_finding(pairs, self._labels)], shared)
+
+    def other_grouping(self, both: Both[Attention]) -> Finding | None:
+        heads = self.wiring.other_heads([(both.left.product, both.right.product)])
+        return heads or attention.other_axis(both, self._labels, self._bar)
+
+    def other_scores(self, both: Both[Attention]) -> Explanation | None:
+        scale, mask = attention.other_scores(both, self._labels, self._bar)
+        told = self._once([mask] if mask else [], [x for side in both for _, x in side.masks])
+        findings = [scale, *told.findings] if scale else told.findings
+        return Explanation(findings, is_proved=True) if scale or mask else None
+
+    def _once(self, findings: Sequence[Finding], tensors: Sequence[Node]) -> Explanation:
+        """A table or a mask that is made once and goes to every block is one fault."""
+        fresh = []
+        for finding in findings:
+            lines = [place and place.source for place in (finding.left, finding.right)]
+            keys = {(finding.message, *lines, _made_from(node)) for node in tensors}
+            fresh += [finding] if self._told.isdisjoint(keys) else []
+            self._told |= keys
+        return Explanation(fresh, is_proved=True)
 
     def _effective_steps(self, divergence: Divergence) -> Steps:
         steps, run, tolerance = Steps.of(divergence), divergence.left.run, self._right.tolerance
         effective = [c for c in steps.changes if attributes.has_effect(run, c, tolerance)]
         return attrs.evolve(steps, changes=effective)
 
-    def _proven(self, divergence: Divergence, steps: Steps) -> list[Finding] | None:
-        """The causes whose repair ends the divergence. Lone weights are reported elsewhere."""
-        if heads := self.wiring.other_heads(steps.pairs):
-            return [heads]
+    def _proof(self, divergence: Divergence, steps: Steps) -> Steps | None:
+        """The differences whose repair ends the divergence. Lone weights are reported elsewhere."""
         repairs = Repairs(divergence, self._right.tolerance)
         if steps.changes and repairs.suffice(steps.changes):
-            return self._attribute_findings(steps.changes)
+            return attrs.evolve(steps, extra=([], []))
         if any(map(repairs.suffice_without, Side, _lone_weights(divergence))):
-            return []
+            return Steps(steps.pairs, [], ([], []))
+        if any(steps.extra) and not all(steps.extra):
+            side = steps.longer
+            if repairs.suffice_skipping(side, steps.extra[side], steps.changes):
+                return steps
         is_one_for_one = all(len(nodes) == 1 for nodes in steps.extra)
+        if (
+            all(steps.extra)
+            and not is_one_for_one
+            and (call := repairs.superfluous_call(steps.extra))
+        ):
+            return Steps(steps.pairs, [], Both.sided(call[0], call[1], []))
         is_respelled = all(steps.extra) or (steps.changes and any(steps.extra))
         is_relaid = any(attributes.changes(divergence.runs, *x, True) for x in steps.pairs)
         is_respelled = is_respelled or (is_relaid and not steps.changes)
         if is_respelled and not is_one_for_one and (change := repairs.search()):
-            return self._attribute_findings([change])
+            return Steps(steps.pairs, [change], ([], []))
         return None
 
-    def _apparent(self, divergence: Divergence, steps: Steps) -> list[Finding]:
-        """What differs on the face of it."""
-        if resized := self._sizes.finding(divergence):
-            return [resized]
-        steps = _with_one_padding(steps) or _with_one_factor(divergence, steps) or steps
+    def _findings_on(self, divergence: Divergence, steps: Steps) -> list[Finding]:
         found = steps.changes
         if all(steps.extra):
             # Ops that pair up by chance in two different formulas say nothing.
@@ -125,15 +181,18 @@ class Explainer:
         miswired = self.wiring.findings(divergence, steps.pairs)
         if miswired is not None:
             return miswired
-        if unsure := [
-            c for x in steps.pairs for c in attributes.changes(runs, *x, any_layout=True)
-        ]:
-            return self._attribute_findings(unsure[:1])
+        unsure = (c for x in steps.pairs for c in attributes.changes(runs, *x, any_layout=True))
+        if change := next(
+            (c for c in unsure if attributes.has_effect(runs[0], c, self._right.tolerance)), None
+        ):
+            return self._attribute_findings([change])
         ends = steps.pairs[0] if steps.pairs else [viewed(x.end) for x in divergence.subgraphs]
         places = map(Place.of, ends)
         if ends[0] not in flat.input_dependent:
             return [Finding("attribute", "a constant tensor has other values", *places)]
         amount = "" if math.isinf(divergence.error) else f", by {divergence.error:.1e}"
+        if len(steps.pairs) > 1:
+            return [self.structure.unknown_cause(divergence, steps)]
         message = "gives different results from the same inputs and weights"
         return [Finding("value", f"{describe(flat, ends[:1])} {message}{amount}", *places)]
 
@@ -147,6 +206,43 @@ def attribute_finding(changes: Sequence[SettingChange], labels: Labels) -> Findi
     advice = [labels.advice(change.name, *change.values) for change in changes]
     places = map(Place.of, changes[0].nodes)
     return Finding("attribute", sentences("; ".join(clauses), *advice), *places)
+
+
+def _is_evident(divergence: Divergence, steps: Steps) -> bool:
+    """Whether what differs on the face of it must be the cause, since there is nothing else.
+
+    That is so where each side applies one formula to one tensor, where a side has no op beyond
+    the paired layer, where only settings differ, and where whole layers have no partner.
+    """
+    if not any(steps.extra):
+        return True
+    head = divergence.layers and divergence.layers[0].head
+    others = [pair for pair in steps.pairs if pair[0] is not head]
+    is_formula = all(
+        len(subgraph.data_inputs) <= 1 and not subgraph.has_products
+        for subgraph in divergence.subgraphs
+    )
+    is_small = max(len(by_call(nodes)) for nodes in steps.extra) <= _FEW_CALLS
+    return (
+        is_formula
+        or _has_layers(divergence, steps)
+        or (not others and (is_small or not all(steps.extra)))
+    )
+
+
+def _has_layers(divergence: Divergence, steps: Steps) -> bool:
+    """Whether any of the extra ops applies weights."""
+    sides = zip(divergence.runs, steps.extra, strict=True)
+    return any(run.flat.weight_only & {*x.all_input_nodes} for run, nodes in sides for x in nodes)
+
+
+def _made_from(node: Node) -> Node:
+    """The tensor that `node` comes from through ops that take no other."""
+    while (
+        len(operands := [x for x in node.all_input_nodes if is_tensor(x) and size_of(x) > 1]) == 1
+    ):
+        node = operands[0]
+    return node
 
 
 def _constant_of(node: Node) -> str:

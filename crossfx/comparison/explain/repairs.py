@@ -1,4 +1,4 @@
-"""Proves a cause: changes it in one model's region, and sees the other model's result come out."""
+"""Proves a cause: changes it in one model's subgraph, and sees the other's result come out."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from crossfx.comparison.explain.attributes import SettingChange, is_same, settings, with_setting
+from crossfx.comparison.explain.wording import by_call
 from crossfx.comparison.graph.flat import family
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.locate.divergence import Divergence
@@ -19,11 +20,11 @@ from crossfx.ir import nest
 from crossfx.ir.canonical.op import Composite
 from crossfx.ir.node import Node
 
-_TRIALS = 80
+_TRIALS, _CALLS_SKIPPED = 80, 8
 
 
 class Repairs:
-    """Tries changes to one region, to see which makes it give the other's result."""
+    """Tries changes to one subgraph, to see which makes it give the other's result."""
 
     def __init__(self, divergence: Divergence, tolerance: Tolerance) -> None:
         self._subgraphs, self._tolerance = divergence.subgraphs, tolerance
@@ -36,11 +37,41 @@ class Repairs:
         )
 
     def suffice_without(self, side: Side, neutral: Mapping[Node, np.ndarray]) -> bool:
-        """Whether the regions agree once weights that only one has are made to do nothing."""
+        """Whether the subgraphs agree once weights that only one has are made to do nothing."""
         return bool(neutral) and self._works(side, [], neutral)
 
+    def suffice_skipping(
+        self, side: Side, nodes: Sequence[Node], changes: Sequence[SettingChange] = ()
+    ) -> bool:
+        """Whether they agree once these ops only pass on an operand, and `changes` are made."""
+        edits = [(c.nodes[side], c.name, c.values[side.other]) for c in changes]
+        flat = self._subgraphs[side].run.flat
+        choices = {
+            node: [x for x in node.all_input_nodes if x in flat.activations and x.spec == node.spec]
+            for node in nodes
+            if node in flat.activations
+        }
+        return (
+            bool(choices)
+            and all(choices.values())
+            and any(
+                self._works(side, edits, skipped={node: x[pick] for node, x in choices.items()})
+                for pick in {0, -1 if any(len(x) > 1 for x in choices.values()) else 0}
+            )
+        )
+
+    def superfluous_call(self, extra: Sequence[Sequence[Node]]) -> tuple[Side, list[Node]] | None:
+        """One call that explains everything, if skipping it does. `extra` ops are tried first."""
+        trials = [
+            (side, nodes)
+            for side, subgraph in zip(Side, self._subgraphs, strict=True)
+            for nodes in by_call([x for x in subgraph.steps if x in subgraph.run.flat.activations])
+        ]
+        trials.sort(key=lambda trial: trial[1][0] not in extra[trial[0]])
+        return next((x for x in trials[:_CALLS_SKIPPED] if self.suffice_skipping(*x)), None)
+
     def search(self) -> SettingChange | None:
-        """One setting that explains everything, for regions that are spelled differently."""
+        """One setting that explains everything, for subgraphs that are spelled differently."""
         shorter_first = sorted(
             (Side.RIGHT, Side.LEFT), key=lambda side: len(self._subgraphs[side].steps)
         )
@@ -66,6 +97,7 @@ class Repairs:
         side: Side,
         edits: Sequence[tuple[Node, str, Any]],
         given: Mapping[Node, Any] | None = None,
+        skipped: Mapping[Node, Node] | None = None,
     ) -> bool:
         subgraph, other = self._subgraphs[side], self._subgraphs[side.other]
         arguments: dict[Node, Any] = {}
@@ -75,7 +107,9 @@ class Repairs:
             )
         values = dict(given or {})
         for node in subgraph.nodes:
-            if node in arguments or not values.keys().isdisjoint(node.all_input_nodes):
+            if skipped and node in skipped:
+                values[node] = values.get(skipped[node], subgraph.run[skipped[node]])
+            elif node in arguments or not values.keys().isdisjoint(node.all_input_nodes):
                 values[node] = subgraph.run.compute(node, arguments.get(node), values)
         wanted, found = other.run[other.end], values.get(subgraph.end)
         if wanted is None or found is None:

@@ -30,7 +30,8 @@ def certain_changes(divergence: Divergence, steps: Steps) -> list[SettingChange]
     found = [
         change
         for change in steps.changes
-        if change.name not in QUIRKS and not _follows_from_its_input(change)
+        if change.name not in (*QUIRKS, *attributes.FOR_TRAINING)
+        and not _follows_from_its_input(change)
     ]
     if not all(steps.extra):
         return found

@@ -10,13 +10,16 @@ import attrs
 from crossfx.comparison.align.anchors import Anchor
 from crossfx.comparison.explain.attributes import Steps
 from crossfx.comparison.explain.places import counterpart
-from crossfx.comparison.explain.wording import Labels, describe, sentences
-from crossfx.comparison.graph.flat import op_name, shape_of, size_of, viewed
+from crossfx.comparison.explain.wording import Labels, by_call, describe, sentences
+from crossfx.comparison.graph.flat import FlatGraph, is_view, op_name, shape_of, size_of, viewed
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.comparison.report.findings import Finding, Place, listed
 from crossfx.comparison.report.sides import Side
 from crossfx.ir import ops
 from crossfx.ir.node import Node
+from crossfx.ir.source import path_parts
+
+_CALLS_LISTED = 3
 
 
 @attrs.frozen
@@ -49,9 +52,8 @@ class Structure:
         """On the ops that are left over."""
         names, subgraphs = self._labels.names, divergence.subgraphs
         self.named.update(*steps.extra)
-        words = [
-            describe(x.run.flat, nodes) for x, nodes in zip(subgraphs, steps.extra, strict=True)
-        ]
+        steps = _without_auxiliary_ops(divergence, steps)
+        words = [describe(run.flat, x) for run, x in zip(divergence.runs, steps.extra, strict=True)]
         if all(steps.extra):
             message = f"{words[0]} in {names[0]} is replaced by {words[1]} in {names[1]}"
             return Finding("structure", message, *(Place.of(nodes[0]) for nodes in steps.extra))
@@ -60,16 +62,48 @@ class Structure:
         if window := self._labels.last_window(side, nodes):
             places = Place.of(nodes[0]), Place.of(viewed(subgraphs[side.other].end))
             return Finding.sided("attribute", window, side, *places)
-        subject = f"{words[side]} {'are' if ' and ' in words[side].rpartition(')')[2] else 'is'}"
+        subject, place = (
+            f"{words[side]} {'are' if len(by_call(nodes)) > 1 else 'is'}",
+            Place.of(nodes[0]),
+        )
+        if blocks := _whole_modules(subgraphs[side].run.flat, nodes):
+            subject = (
+                f"the module {blocks[0]} is"
+                if len(blocks) == 1
+                else f"the modules {listed(blocks)} are"
+            )
+            place = attrs.evolve(place, module_path=blocks[0], label="")
         if side is Side.LEFT:
             message = f"{subject} in {names[0]} but missing from {names[1]}"
         else:
             message = f"{subject} added in {names[1]}, and missing from {names[0]}"
         message = sentences(message, self._labels.framework_note(side, nodes))
         other = counterpart(nodes[0], subgraphs[side], subgraphs[side.other])
-        finding = Finding.sided("structure", message, side, Place.of(nodes[0]), other)
+        finding = Finding.sided("structure", message, side, place, other)
         self._lone[finding] = _Lone(side, nodes, divergence)
         return finding
+
+    def unknown_cause(self, divergence: Divergence, steps: Steps) -> Finding:
+        """Where the values part, when no single repair brings them together."""
+        self.named.update(*steps.extra)
+        shown = _without_auxiliary_ops(divergence, steps).extra
+        parts = [
+            [x for x in part.steps if x in part.run.flat.activations]
+            or part.steps
+            or [viewed(part.end)]
+            for part in divergence.subgraphs
+        ]
+        words = [
+            describe(run.flat, nodes) for run, nodes in zip(divergence.runs, parts, strict=True)
+        ]
+        names = self._labels.names
+        message = (
+            f"the values part here, and the cause is not known. From equal inputs, {names[0]} "
+            f"computes {words[0]}; {names[1]} computes {words[1]}."
+        )
+        return Finding(
+            "value", message, *(Place.of((x or y)[0]) for x, y in zip(shown, parts, strict=True))
+        )
 
     def lone_operands(self, divergence: Divergence, pair: tuple[Node, Node]) -> Finding | None:
         """On an op that is given an optional operand, such as a mask, on one side only."""
@@ -82,6 +116,8 @@ class Structure:
         subject = f"the {listed(list(lone))} of {describe(flat, [pair[side]])} in {names[side]}"
         subject += " is" if len(lone) == 1 else " are"
         self.named.update(pair)
+        if statistics := self._labels.batch_statistics(pair):
+            return statistics
         if flat.weight_only.isdisjoint(lone.values()):
             return Finding(
                 "structure", f"{subject} missing from {names[side.other]}", *map(Place.of, pair)
@@ -113,6 +149,31 @@ class Structure:
         )
         places = Place.of(early.nodes[0]), Place.of(late.nodes[0])
         return Finding.sided("structure", message, early.side, *places)
+
+
+def _without_auxiliary_ops(divergence: Divergence, steps: Steps) -> Steps:
+    """Ops on the data, if there are any, and not those that make their masks and positions."""
+    ours, theirs = (
+        [x for x in nodes if x in run.flat.activations]
+        for run, nodes in zip(divergence.runs, steps.extra, strict=True)
+    )
+    return attrs.evolve(steps, extra=(ours, theirs)) if ours or theirs else steps
+
+
+def _whole_modules(flat: FlatGraph, nodes: Sequence[Node]) -> list[str]:
+    """The outermost modules that hold all of many calls, and no other op on the data."""
+    if len(by_call(nodes)) <= _CALLS_LISTED:
+        return []
+    others = (flat.activations & flat.input_dependent) - set(nodes)
+    shared = {path for node in others if not is_view(node) for path in _enclosing(node)}
+    own = [next((x for x in _enclosing(node) if x not in shared), None) for node in nodes]
+    return [] if None in own else list(dict.fromkeys(filter(None, own)))
+
+
+def _enclosing(node: Node) -> list[str]:
+    """The paths of the modules that a node runs in, outermost first."""
+    parts = path_parts(node.module_path)
+    return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
 
 
 def _given_operands(node: Node) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from crossfx.comparison.numerics.tolerance import (
     typical_size,
 )
 from crossfx.comparison.report.findings import Finding, listed
-from crossfx.comparison.report.sides import Side
+from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import dtypes
 
 _SAMPLES = 4096
@@ -208,6 +208,8 @@ class WeightComparison:
 def unmatched_finding(
     layer: Anchor, slots: Mapping[str, Slot], side: Side, partner: Anchor | None, labels: Labels
 ) -> Finding:
+    if partner and (found := labels.batch_statistics(Both.sided(side, layer.head, partner.head))):
+        return found
     names = listed(list(dict.fromkeys(map(_name, slots.values()))))
     verb = "is" if len(slots) == 1 else "are"
     message = (

@@ -31,6 +31,7 @@ _NAMES = {
     "approximate": "approximate (the tanh form)",
     "coordinates": "align_corners",
     "permutation": "the order of the axes",
+    "momentum": "momentum (the share of each batch in the running statistics)",
 }
 _COORDINATES = {
     "align_corners": "True",
@@ -73,6 +74,8 @@ _ARGUMENTS: dict[str, tuple[Spelling, Spelling]] = {
         _coordinates("align_corners=False, align_mode=1", "align_corners=False, align_mode=0"),
     ),
     "correction": (lambda value: f"correction={value:g}", lambda value: f"unbiased={bool(value)}"),
+    "momentum": (lambda value: f"momentum={value:g}", lambda value: f"momentum={1 - value:g}"),
+    "padding_idx": _both("padding_idx={}"),
     "align_corners": _both("align_corners={}"),
     "ceil_mode": _both("ceil_mode={}"),
 }
@@ -86,6 +89,10 @@ _PADDLE_NOTES = {
     "Set padding_idx=None in Paddle, or zero that row.",
 }
 PICK_OUTPUTS = "If that is meant, pass outputs= to bring the results to one form."
+_BATCH_STATISTICS = (
+    "Torch uses the batch's with track_running_stats=False, Paddle with use_global_stats=False, "
+    "and both in training mode."
+)
 _AFFINE = (
     "InstanceNorm has weights by default in Paddle and not in Torch: set affine=True in Torch, "
     "or weight_attr=False and bias_attr=False in Paddle."
@@ -136,6 +143,19 @@ class Labels:
         message = f"the outputs are in another order: {listed(pairs, 4)}"
         return Finding("structure", sentences(message, PICK_OUTPUTS), *TOP_LEVEL)
 
+    def batch_statistics(self, nodes: Sequence[Node]) -> Finding | None:
+        """On two batch norms of which only one uses running statistics."""
+        if any(node.target is not ops.batch_norm for node in nodes):
+            return None
+        ours, theirs = (node.args[1] is None for node in nodes)
+        if ours == theirs:
+            return None
+        own, other = self.names[::-1] if theirs else self.names
+        message = (
+            f"{own} normalises with the statistics of the batch, and {other} with running ones"
+        )
+        return Finding("attribute", sentences(message, _BATCH_STATISTICS), *map(Place.of, nodes))
+
     def affine(self, node: Node) -> str:
         """Why only one side's normalisation has weights."""
         return _AFFINE if node.target is ops.instance_norm and len(set(self.frameworks)) > 1 else ""
@@ -173,13 +193,17 @@ def label(node: Node) -> str:
 
 def describe(flat: FlatGraph, nodes: Sequence[Node]) -> str:
     """The ops as the user wrote them: a call that became several nodes is named once."""
+    return listed([_describe_call(flat, members) for members in by_call(nodes)])
+
+
+def by_call(nodes: Sequence[Node]) -> list[list[Node]]:
+    """The nodes, grouped by the user's call that each came from."""
     calls: dict[object, list[Node]] = {}
     for node in nodes:
         origin = node.origins[0] if node.origins else None
-        calls.setdefault(origin and (origin.node, origin.module_path, origin.label), []).append(
-            node
-        )
-    return listed([_describe_call(flat, members) for members in calls.values()])
+        key = origin and (origin.node, origin.module_path, origin.label)
+        calls.setdefault(key, []).append(node)
+    return list(calls.values())
 
 
 def _describe_call(flat: FlatGraph, nodes: Sequence[Node]) -> str:
@@ -205,7 +229,7 @@ def _describe_op(flat: FlatGraph, node: Node) -> str:
     if op is ops.cast:
         return f"a cast to {node.tensor_spec.dtype}"
     if op is ops.where and any(isinstance(x, float) and x <= MASKED for x in node.args):
-        return "the causal mask" if "attention" in label(node).lower() else "a mask"
+        return "a mask"
     if op not in _ARITHMETIC:
         return name
     numbers = [shown(operand) for operand in node.args if isinstance(operand, int | float)]

@@ -19,8 +19,8 @@ from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 
 RECURRENT = (ops.rnn, ops.gru, ops.lstm)
-# Ports often spell these out, and their insides hold weights or hide several causes.
-_OFTEN_SPELLED_OUT = ((ops.attention,), RECURRENT)
+# Always spelled out: identities in inference, and attention, which hides several causes.
+_SPELLED_OUT = (ops.dropout, ops.stop_gradient, ops.attention)
 
 
 class OutputPicker(Opaque):
@@ -31,11 +31,14 @@ class FlatGraph:
     """A graph without subgraphs, and what its nodes depend on.
 
     `weight_only` nodes only rearrange weights, and `input_dependent` nodes depend on the inputs.
+    `activations` depend on a parameter or on a floating-point input, unlike masks and positions.
     `outputs` has the `returned` tensors, and then the last values of the inputs in `writes`.
-    `idle` holds, for a value, the user's calls that returned it unchanged, such as a dropout.
+    `idle` holds, for a value, the user's calls that returned it unchanged, such as an Identity.
+    `dropouts` holds the dropout that a value would go through in training.
     """
 
-    def __init__(self, graph: CanonicalGraph) -> None:
+    def __init__(self, graph: CanonicalGraph, constants: Collection[str] = ()) -> None:
+        """`constants` name buffers that are not to count as weights."""
         self.graph = graph
         self.nodes = [node for node in graph.nodes if node.op != "output"]
         self.position = {node: index for index, node in enumerate(self.nodes)}
@@ -43,18 +46,23 @@ class FlatGraph:
         inputs = {node.name: node for node in graph.inputs}
         self.writes = {inputs[name]: node for name, node in graph.writes.items()}
         self.idle: dict[Node, list[Place]] = {}
+        self.dropouts: dict[Node, Node] = {}
         self.weight_only: set[Node] = set()
         self.input_dependent: set[Node] = set()
+        self.activations: set[Node] = set()
         for node in self.nodes:
             operands = node.all_input_nodes
-            if node.op == "placeholder" or not self.input_dependent.isdisjoint(operands):
+            role = graph.weights[node.target].role if node.op == "get_attr" else node.op
+            is_float = is_tensor(node) and node.tensor_spec.dtype in dtypes.FLOATS
+            is_moved = node.target is ops.cast or has_trait(node, Trait.MOVES_DATA)
+            is_weight = role in ("parameter", "buffer") and node.target not in constants
+            if role == "placeholder" or not self.input_dependent.isdisjoint(operands):
                 self.input_dependent.add(node)
-            elif self._is_weight(node) or (
-                (node.target is ops.cast or has_trait(node, Trait.MOVES_DATA))
-                and node.tensor_spec.dtype in dtypes.FLOATS
-                and self.weight_only.issuperset(operands)
-            ):
+            elif is_float and (is_weight or (is_moved and self.weight_only.issuperset(operands))):
                 self.weight_only.add(node)
+            is_source = is_float and role in ("placeholder", "parameter")
+            if is_source or not self.activations.isdisjoint(operands):
+                self.activations.add(node)
 
     def output_name(self, place: int) -> str:
         if place >= self.returned:
@@ -82,10 +90,13 @@ class FlatGraph:
                     pending.append(used)
         return start in seen
 
-    def _is_weight(self, node: Node) -> bool:
-        if node.op != "get_attr" or node.tensor_spec.dtype not in dtypes.FLOATS:
-            return False
-        return self.graph.weights[node.target].role != "constant"
+    def ancestors(self, node: Node) -> list[Node]:
+        """`node` and all that it depends on, latest first."""
+        frontier, found = Frontier(self, [node], backward=True), []
+        for ancestor in frontier:
+            found.append(ancestor)
+            frontier.add(ancestor.all_input_nodes)
+        return found
 
 
 class Frontier:
@@ -154,28 +165,32 @@ def viewed(node: Node) -> Node:
     return node
 
 
-def common_level(left: CanonicalGraph, right: CanonicalGraph) -> tuple[FlatGraph, FlatGraph]:
-    """Both graphs, with each large op that only one of them keeps whole spelled out."""
-    used = [[node.target for node in graph.walk()] for graph in (left, right)]
-    spelled_out = [
-        op
-        for group in _OFTEN_SPELLED_OUT
-        if len({sum(op in group for op in side) for side in used}) > 1
-        and (group is not RECURRENT or not all(set(group) & set(side) for side in used))
-        for op in group
-    ]
-    return flatten(left, spelled_out), flatten(right, spelled_out)
+def spelled_out_in(left: CanonicalGraph, right: CanonicalGraph) -> Collection[Op]:
+    """The ops to expand so that both graphs are at one level of detail."""
+    recurs = {any(node.target in RECURRENT for node in graph.walk()) for graph in (left, right)}
+    return (*_SPELLED_OUT, *RECURRENT) if len(recurs) > 1 else _SPELLED_OUT
 
 
-def flatten(graph: CanonicalGraph, spelled_out: Collection[Op] = ()) -> FlatGraph:
-    """A cond becomes both of its arms and a choice, so that the layers of each are paired."""
-    spelled_out = (*spelled_out, ops.dropout, ops.stop_gradient)
+def flatten(
+    graph: CanonicalGraph, spelled_out: Collection[Op], constants: Collection[str]
+) -> FlatGraph:
+    """A cond becomes both of its arms and a choice, so that the layers of each are paired.
+
+    A scan is unrolled for the same reason.
+    """
+    dropouts: dict[Node, Node] = {}
 
     def visit(node: Node, args: Arguments, kwargs: Keywords) -> Nest:
         if node.target is ops.cond:
             arms = [body(*args[1:]) for body in kwargs.values()]
             return [ops.where(args[0], *pair) for pair in zip(*arms, strict=True)]
+        if node.target is ops.scan and isinstance(args[kwargs["carried"]].shape[0], int):
+            return ops.unroll_scan(*args, **kwargs) if args[kwargs["carried"]].size else None
+        if node.target is ops.dropout:
+            dropouts[viewed(args[0].node)] = node
         return inline(node.target, args, kwargs, visit) if node.target in spelled_out else None
 
-    is_flat = all(node.target not in (ops.cond, *spelled_out) for node in graph.nodes)
-    return FlatGraph(graph if is_flat else rewrite(graph, visit))
+    is_flat = all(node.target not in (ops.cond, ops.scan, *spelled_out) for node in graph.nodes)
+    flat = FlatGraph(graph if is_flat else rewrite(graph, visit), constants)
+    flat.dropouts.update(dropouts)
+    return flat

@@ -18,10 +18,14 @@ from crossfx.comparison.graph.flat import (
 from crossfx.comparison.graph.slots import WeightSet, read, sources
 from crossfx.comparison.numerics.tolerance import is_float
 from crossfx.errors import CrossfxError
-from crossfx.ir import dtypes, nest, ops
+from crossfx.ir import dims, dtypes, nest, ops
 from crossfx.ir.canonical import reference
-from crossfx.ir.canonical.graph import Opaque
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, data_symbols_in, sizes_bound_by
+from crossfx.ir.canonical.op import HigherOrder
+from crossfx.ir.canonical.rewrite import fix_sizes
 from crossfx.ir.node import Node
+from crossfx.ir.ops.selection import assert_size, dynamic_iota
+from crossfx.ir.specs import tensor_specs
 
 # Given an intercepted call, its arguments as arrays and the weights to use: its result.
 CallOpaque = Callable[[Node, tuple[Any, ...], dict[str, Any], WeightSet], Any]
@@ -46,6 +50,7 @@ class Run:
         self.flat, self.weights, self.wide = flat, weights, wide
         self.inputs, self.call_opaque = inputs, call_opaque
         self.failures: dict[Node, Exception] = {}
+        self._binders = {symbol: node for node in flat.nodes for symbol in sizes_bound_by(node)}
         self._values: dict[Node, Any] = {}
         self._pinned: dict[Node, Any] = {}
         self._rerouted: dict[tuple[Node, Node], Any] = {}
@@ -122,6 +127,23 @@ class Run:
                 del self._values[current]
                 pending += [user for user in current.users if user not in self._pinned]
 
+    def fork(self) -> Run:
+        """A run with the same values, to try changes on."""
+        twin = Run(self.flat, self.weights, self.inputs, self.call_opaque, self.wide)
+        twin._values.update(self._values)
+        return twin
+
+    def _data_sizes(self, node: Node) -> dict[str, int]:
+        """The values of the data-dependent sizes that `node` mentions."""
+        sizes = {}
+        for symbol in data_symbols_in(node.arguments):
+            binder = self._binders[symbol]
+            arrays = nest.leaves(self[binder], np.ndarray)
+            for spec, array in zip(tensor_specs(binder.spec), arrays, strict=False):
+                named = dict(zip(map(dims.symbol_name, spec.shape), array.shape, strict=True))
+                sizes.update({symbol: named[symbol]} if symbol in named else {})
+        return sizes
+
     def _read(self, node: Node) -> np.ndarray | None:
         if self.inputs is None and node in self.flat.weight_only:
             return None
@@ -135,6 +157,10 @@ class Run:
 
     def _call(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         op = node.target
+        if op is assert_size:
+            return None
+        if self._binders and op is not dynamic_iota:
+            args, kwargs = fix_sizes((args, kwargs), self._data_sizes(node))
         if op is operator.getitem:
             return (nest.children(args[0]) or {})[args[1]]
         if isinstance(op, OutputPicker):
@@ -147,7 +173,15 @@ class Run:
             kwargs = kwargs if loses_precision(node) else {"dtype": "float64"}
         if self.inputs is None and _is_large(node):
             return None
+        if isinstance(op, HigherOrder):
+            # A loop that is not unrolled runs in its own dtypes.
+            bodies = nest.map_leaves(_as_function, kwargs, CanonicalGraph)
+            return op.numpy(*map(as_traced, args, node.args), **bodies)
         return reference.evaluate(node.target, args, kwargs)
+
+
+def _as_function(body: CanonicalGraph) -> Callable[..., tuple[np.ndarray, ...]]:
+    return lambda *arrays: tuple(reference.run(body, arrays))
 
 
 def as_traced(array: np.ndarray, node: Node) -> np.ndarray:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -20,11 +20,13 @@ from crossfx.comparison.graph.flat import (
     family,
     is_tensor,
     is_view,
+    op_name,
     shape_of,
     size_of,
     viewed,
 )
 from crossfx.comparison.graph.run import Run
+from crossfx.comparison.locate.checkpoints import Checkpoint
 from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.numerics.layouts import PLAIN, likely_layouts, squeezed
 from crossfx.comparison.numerics.tolerance import varies
@@ -33,14 +35,6 @@ from crossfx.ir.node import Node
 
 _CANDIDATES = 24
 _TRIALS = 60
-
-
-class Checkpoint(NamedTuple):
-    """Two tensors that should agree, and the paired anchors whose results they are."""
-
-    layers: Pair
-    left: Node
-    right: Node
 
 
 @attrs.frozen
@@ -59,14 +53,33 @@ class Subgraph:
         calls = [node for node in self.nodes if node.op == "call_function" and not is_view(node)]
         return [node for node in calls if node in varying or self.end not in varying]
 
+    @property
+    def data_inputs(self) -> set[Node]:
+        """The tensors of activations that it starts from, weights aside."""
+        flat = self.run.flat
+        return {
+            viewed(x) for x in self.boundary if x in flat.activations and x in flat.input_dependent
+        }
+
+    @property
+    def has_products(self) -> bool:
+        """Whether it multiplies two matrices of activations, as attention does."""
+        varying = self.run.flat.input_dependent
+        return any(x.target is ops.matmul and varying.issuperset(x.args) for x in self.nodes)
+
     def depths(self) -> dict[Node, int]:
         """For each tensor, the longest chain of steps from the boundary."""
-        depths = dict.fromkeys(self.boundary, 0)
+        depths, activations = dict.fromkeys(self.boundary, 0), self.run.flat.activations
         for node in self.nodes:
-            before = max((depths.get(used, 0) for used in node.all_input_nodes), default=0)
+            alike = [x for x in node.all_input_nodes if (x in activations) == (node in activations)]
+            before = max((depths.get(used, 0) for used in alike), default=0)
             depths[node] = before + (not is_view(node))
         known = [node for node in depths if is_tensor(node) and self.run[node] is not None]
-        return {node: depths[node] for node in sorted(known, key=depths.__getitem__)[:_CANDIDATES]}
+        # The many steps that make a mask must not crowd out those that the data takes.
+        data = [node for node in known if node in activations]
+        others = [node for node in known if node not in activations]
+        chosen = (sorted(nodes, key=depths.__getitem__)[:_CANDIDATES] for nodes in (data, others))
+        return {node: depths[node] for nodes in chosen for node in nodes}
 
 
 @attrs.frozen
@@ -125,6 +138,7 @@ class Narrower:
     def __init__(self, right: MatchedRun) -> None:
         self.left, self.right = right.left, right
         self.settled: set[Node] = set()
+        self._fruitful: set[Hashable] = set()
 
     def agree(self, checkpoint: Checkpoint) -> bool:
         layers, left, right = checkpoint
@@ -148,10 +162,8 @@ class Narrower:
 
     def divergences(self, at: Checkpoint, made: Collection[Substitution]) -> Iterator[Divergence]:
         """Ever wider ones, but none that was `made` before. The last takes in the anchors."""
-        layers, left, right = at
-        ours = self.subgraph(self.left, left, layers[0].members)
-        theirs = self.subgraph(self.right, right, layers[1].members)
-        for trial in itertools.islice(self._trials(ours, theirs, layers), _TRIALS):
+        ours, theirs = self.subgraphs(at)
+        for trial in itertools.islice(self._trials(ours, theirs, at.layers), _TRIALS):
             if trial in made:
                 continue
             trial.apply(self.right)
@@ -159,12 +171,26 @@ class Narrower:
             works = is_whole or self._makes_progress(trial, ours, theirs)
             trial.undo(self.right)
             if works:
-                self.right[right]
+                self._fruitful.update([_code_of(trial.left, trial.right)] if is_whole else [])
+                self.right[at.right]
                 parts = self.subgraph(self.left, trial.left), self.subgraph(self.right, trial.right)
                 yield Divergence(*parts, trial, self._error(trial), is_whole)
-        self.right[right]
-        whole = Substitution(left, right, next(self._as_right(left, right), None))
-        yield Divergence(ours, theirs, whole, self._error(whole), True, layers)
+        yield self.whole(at)
+
+    def whole(self, at: Checkpoint) -> Divergence:
+        """All that lies between a checkpoint and the values that last matched."""
+        substitution = self.substitution(at.left, at.right)
+        return Divergence(
+            *self.subgraphs(at), substitution, self._error(substitution), True, at.layers
+        )
+
+    def substitution(self, left: Node, right: Node) -> Substitution:
+        return Substitution(left, right, next(self._as_right(left, right), None))
+
+    def subgraphs(self, at: Checkpoint) -> tuple[Subgraph, Subgraph]:
+        self.right[at.right]
+        ours = self.subgraph(self.left, at.left, at.layers[0].members)
+        return ours, self.subgraph(self.right, at.right, at.layers[1].members)
 
     def subgraph(self, run: Run, end: Node, members: Sequence[Node] = ()) -> Subgraph:
         nodes, boundary = [], []
@@ -187,13 +213,21 @@ class Narrower:
         def promise(pair: tuple[Node, Node]) -> tuple[int, ...]:
             depths = our_depths[pair[0]], their_depths[pair[1]]
             views = sum(is_view(x) and depth > 0 for x, depth in zip(pair, depths, strict=True))
-            return max(depths), -min(depths), views, pair[0].target is not pair[1].target
+            # The same code has the same fault in each block. And an op that the right model adds is
+            # tried before one that it replaces, which an idempotent op after it would also allow.
+            is_new = _code_of(*pair) not in self._fruitful
+            is_other = pair[0].target is not pair[1].target
+            return is_new, max(depths), depths[0] > 0, -min(depths), views, is_other
 
         ends = {ours.end, theirs.end, *layers[0].members, *layers[1].members}
         if not layers[0].is_layer:
             ends = {theirs.end}
         candidates = filter(ends.isdisjoint, itertools.product(our_depths, their_depths))
         pairs = [pair for pair in candidates if self._may_correspond(*pair)]
+        if theirs.steps:
+            # An idempotent op, such as a resize, passes the finished result on and proves nothing.
+            result = viewed(ours.end)
+            pairs = [x for x in pairs if viewed(x[0]) is not result or x[1] not in theirs.boundary]
         for left, right in sorted(pairs, key=promise):
             users = [node for node in theirs.nodes if right in node.all_input_nodes]
             choices = [users, *([user] for user in users if len(users) > 1)]
@@ -246,3 +280,8 @@ class Narrower:
         if substitution.value is None or theirs is None or substitution.value.shape != theirs.shape:
             return math.inf
         return self.right.tolerance.error(substitution.value, theirs)
+
+
+def _code_of(*nodes: Node) -> Hashable:
+    """Equal for the same nodes in each of a model's repeated blocks."""
+    return tuple((op_name(x), x.source, re.sub(r"\d+", "", x.module_path)) for x in nodes)

@@ -19,10 +19,11 @@ from crossfx.comparison.align.weight_map import is_learned
 from crossfx.comparison.explain.weights import digest
 from crossfx.comparison.graph.flat import (
     FlatGraph,
-    common_level,
+    flatten,
     is_tensor,
     is_view,
     size_of,
+    spelled_out_in,
     viewed,
 )
 from crossfx.comparison.graph.run import Run
@@ -97,7 +98,8 @@ class AnchoredGraph:
 
 
 def both_sides(models: Both[BoundModel], hints: Hints | None) -> Both[AnchoredGraph]:
-    flats = Both(*common_level(models.left.graph, models.right.graph))
+    spelled_out = spelled_out_in(models.left.graph, models.right.graph)
+    flats = models.map(lambda model: flatten(model.graph, spelled_out, model.unsaved_buffers()))
     found = [find_layers(flat, x.slots_inside) for flat, x in zip(flats, models, strict=True)]
     _apply_hints(found, {} if hints is None else hints)
     sides = []
@@ -111,9 +113,11 @@ def both_sides(models: Both[BoundModel], hints: Hints | None) -> Both[AnchoredGr
         anchors = linked(flat, layers, orders[side], [flat.outputs[place] for place in outputs])
         names = [flat.output_name(pair[side]) for pair in moved]
         sides.append(AnchoredGraph(model, flat, anchors, outputs, names))
-        if models.left.has_data and models.right.has_data:
-            for layer in layers:
-                layer.digest = digest(layer, WeightSet(model.weights))
+        weights = WeightSet(model.weights)
+        for layer in layers:
+            layer.is_learned = is_learned(layer, weights)
+            if models.left.has_data and models.right.has_data:
+                layer.digest = digest(layer, weights)
     return Both(*sides)
 
 

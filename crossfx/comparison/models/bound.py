@@ -103,12 +103,15 @@ class BoundModel:
         """The live tensor behind a weight."""
         return self._hidden[name] if name in self._hidden else self.written.fetch(name)
 
-    def is_persistent(self, name: str) -> bool:
-        """Whether a checkpoint would hold this weight."""
-        if self.capture is None or self.weights[name].role == "parameter":
-            return True
-        state = self.capture.framework.training.state(self.module)
-        return any(entry.tensor is self.tensor(name) for entry in state.values())
+    def unsaved_buffers(self) -> set[str]:
+        """Those that no checkpoint holds, and that are therefore part of the code."""
+        if self.capture is None:
+            return set()
+        saved = {id(entry.tensor) for entry in self.live.training.state(self.module).values()}
+        tensors = {name: x.role for name, x in self.weights.items() if x.role != "constant"}
+        unsaved = {name for name in tensors if id(self.tensor(name)) not in saved}
+        # A function, or a program that was loaded, has no checkpoint to go by.
+        return set() if not saved or "parameter" in map(tensors.get, unsaved) else unsaved
 
     def unused_parameters(self) -> list[str]:
         if self.capture is None:

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 import attrs
 
-from crossfx.comparison.align.matcher import Alignment, Pair, align
-from crossfx.comparison.align.weight_map import is_learned, staged_copy
+from crossfx.comparison.align.blocks import align_around_extra_blocks
+from crossfx.comparison.align.matcher import Alignment, Pair
+from crossfx.comparison.align.weight_map import staged_copy
 from crossfx.comparison.explain.wording import Labels
 from crossfx.comparison.graph.flat import is_tensor
 from crossfx.comparison.graph.slots import WeightSet
@@ -59,10 +60,10 @@ class ModelPair:
             ours, theirs = ([x for x in y.layers if x.hint_group == group] for y in self.sides)
             if len(ours) == len(theirs) == 1 and taken.isdisjoint([*ours, *theirs]):
                 known.append((ours[0], theirs[0]))
-        return align(left.anchors, right.anchors, known)
+        return align_around_extra_blocks(left.anchors, right.anchors, known)
 
     def is_learned(self, layers: Pair) -> bool:
-        return any(map(is_learned, layers, self.weights))
+        return any(layer.is_learned for layer in layers)
 
     def copied(self, alignment: Alignment, also: Collection[Pair] = ()) -> WeightSet:
         """The right model's weights once the learned ones, and those of `also`, are copied."""
