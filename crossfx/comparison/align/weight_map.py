@@ -47,10 +47,18 @@ def unmatched(
         slots = {
             role: slot for role, slot in slots.items() if not _is_covered(slot, matched, weights)
         }
-        if slots and is_learned(layer, weights):
+        if slots and layer.is_learned and not _is_fixed_table(layer, weights):
             missing[layer] = slots
             known.update(slot.identity for slot in slots.values())
     return missing
+
+
+def _is_fixed_table(layer: Anchor, weights: WeightSet) -> bool:
+    """A frozen table, as of sinusoids, which another model may well compute or keep as a buffer."""
+    is_frozen = not any(weights.weights[name].trainable for name in layer.names)
+    return (
+        layer.kind == "table" and is_frozen and any(x.trainable for x in weights.weights.values())
+    )
 
 
 def _is_covered(slot: Slot, matched: Sequence[Slot], weights: WeightSet) -> bool:
