@@ -26,7 +26,7 @@ from crossfx.frontends.common.reachability import names_in
 # By the function's name. Each takes its positional arguments, and may return NotImplemented.
 Shadows: TypeAlias = Mapping[str, Function]
 
-_BUILTINS = frozenset(("type", "len", "int", "float", "max", "min"))
+_BUILTINS = frozenset(("type", "len", "int", "float", "max", "min", "next"))
 _ROUTER: Router[Shadows] = Router("crossfx_shadows")
 
 
@@ -88,6 +88,11 @@ def shadow_builtins(functions: Iterable[FunctionType], shadows: Shadows) -> Iter
         patches.append(Patch(function, "__code__", _rewriter(names)))
     with Patches(patches), _ROUTER.handled_by(shadows):
         yield
+
+
+def also_shadowing(**shadows: Function) -> contextlib.AbstractContextManager[None]:
+    """Add to the shadows that are in force."""
+    return _ROUTER.handled_by({**(_ROUTER.current() or {}), **shadows})
 
 
 def _truncate(number: Any) -> object:

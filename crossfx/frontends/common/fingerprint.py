@@ -15,6 +15,7 @@ from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node
 
 _ADDRESS = re.compile(r" at 0x\w+")
+_DATA_SIZE = re.compile(r"#\d+")
 
 
 def fingerprint(
@@ -31,6 +32,12 @@ def fingerprint(
     positions = {node: position for position, node in enumerate(nodes)}
     positions |= {node: positions.get(other, -1) for node, other in (aliases or {}).items()}
 
+    numbers: dict[str, int] = {}
+
+    def renumber(size: re.Match[str]) -> str:
+        """Each call has its own symbols for the sizes that depend on data."""
+        return f"#{numbers.setdefault(size[0], len(numbers))}"
+
     def describe(leaf: object) -> object:
         if isinstance(leaf, Node):
             return positions.get(leaf, -1)
@@ -39,7 +46,8 @@ def fingerprint(
         if isinstance(leaf, np.ndarray):
             return leaf.shape, str(leaf.dtype), zlib.crc32(leaf.tobytes())
         # An intercepted layer is one object for all calls, and other constants may be made anew.
-        return id(getattr(leaf, "subject", None)), _ADDRESS.sub("", repr(leaf))
+        text = _DATA_SIZE.sub(renumber, _ADDRESS.sub("", repr(leaf)))
+        return id(getattr(leaf, "subject", None)), text
 
     def target_of(node: Node) -> object:
         is_unnamed = node.op == "get_attr" and node.target.startswith(UNNAMED)

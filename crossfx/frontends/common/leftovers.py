@@ -6,6 +6,7 @@ import functools
 import gc
 import types
 from collections.abc import Callable
+from typing import Any
 
 _LRU_CACHE = type(functools.lru_cache(int))
 
@@ -39,7 +40,7 @@ def replace_leftovers(leftovers: list[object], real: Callable[[object], object])
         holders.clear()
 
 
-def _replace_in(holder: object, replaced: Callable[[object], object]) -> None:
+def _replace_in(holder: Any, replaced: Callable[[object], object]) -> None:
     kind = type(holder)
     if isinstance(holder, _LRU_CACHE):
         holder.cache_clear()

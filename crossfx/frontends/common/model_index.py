@@ -39,7 +39,7 @@ class ModelIndex(abc.ABC):
     framework keeps layers and tensors.
     """
 
-    layer_type: ClassVar[type]
+    layer_type: ClassVar[type[Any]]
     tensor_type: ClassVar[type]
     sublayer_table: ClassVar[str]
     running_mean: ClassVar[str]
@@ -57,7 +57,7 @@ class ModelIndex(abc.ABC):
             is_member = isinstance(value, self.layer_type) or self.is_tensor(value)
             if is_member and self.path_of(value) is None:
                 self.add(name, value)
-        if self.root is not owner:
+        if not isinstance(owner, self.layer_type):
             # A function has no mode of its own.
             self.root.training = any(layer.training for path, layer in self.layers if path)
 
@@ -155,7 +155,8 @@ class ModelIndex(abc.ABC):
 
     def walk(self, top: Any, path: str) -> Iterator[tuple[str, Any]]:
         """`top` and the layers in it, once each, with their paths."""
-        seen, pending = set(), [(path, top)]
+        seen: set[int] = set()
+        pending = [(path, top)]
         while pending:
             path, layer = pending.pop()
             layer = self.external.get(path, layer) if seen else layer
@@ -194,10 +195,12 @@ class ModelIndex(abc.ABC):
                 self._snapshots.pop().restore()
 
     @contextlib.contextmanager
-    def preserving_data(self) -> Iterator[None]:
+    def preserving_data(self, parameters_too: bool = False) -> Iterator[None]:
         """What a run on real tensors needs besides: it may update buffers and draw numbers."""
         generators = generator_state()
-        kept = [named.tensor for named in self.tensors if named.role != "parameter"]
+        kept = [
+            named.tensor for named in self.tensors if parameters_too or named.role != "parameter"
+        ]
         copies = [(t, array.copy()) for t in kept if (array := self.array_of(t)) is not None]
         try:
             with self.preserving_random_state():

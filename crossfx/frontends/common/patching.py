@@ -72,7 +72,7 @@ class Patches:
 def unpatched(owner: object, name: str) -> Any:
     """An attribute of `owner`'s own, or an entry, as it is without patches. May be `MISSING`."""
     value = _read(owner, name)
-    original, installed, _ = _slots.get((id(owner), name)) or (value, value, ())
+    original, installed, _ = _slots.get((id(owner), name), (value, value, []))
     return original if value is installed else value
 
 
@@ -107,7 +107,7 @@ class Router(Generic[H]):
     def patch(self, owner: object, name: str, route: Function, *leading: Hashable) -> Patch:
         return Patch(owner, name, _Routing(self, route, leading))
 
-    def patch_code(self, function: FunctionType, route: Function, *leading: Hashable) -> Patch:
+    def patch_code(self, function: Function, route: Function, *leading: Hashable) -> Patch:
         """Patch the function itself, which also reaches from-imports, closures and partials."""
         return Patch(function, "__code__", _Routing(self, route, leading, function))
 
@@ -125,12 +125,12 @@ class _Routing:
     router: Router[Any]
     route: Function
     leading: tuple[Hashable, ...]
-    function: FunctionType | None = None
+    function: Any = None
 
     def __call__(self, original: Any) -> object:
-        if self.function is None:
-            return self.router.routed(original, self.route, *self.leading)
         function = self.function
+        if function is None:
+            return self.router.routed(original, self.route, *self.leading)
         copy = FunctionType(
             original, function.__globals__, None, function.__defaults__, function.__closure__
         )
@@ -160,7 +160,7 @@ def _stub(cell_count: int, is_generator: bool) -> CodeType:
 def _update(patch: Patch, change: Callable[[list[Patch], Patch], None]) -> None:
     owner, name = patch.owner, patch.name
     found = _read(owner, name)
-    original, installed, held = _slots.pop((id(owner), name), None) or (found, found, [])
+    original, installed, held = _slots.pop((id(owner), name), (found, found, []))
     change(held, patch)
     # What other code has assigned in the meantime is the new original.
     value = original = original if found is installed else found

@@ -105,7 +105,7 @@ class Canonicalizer(Interpreter, abc.ABC):
                 found.append(fingerprint(nodes, self._weight_data, outputs, aliases))
             return found
 
-    def run(self, graph: Graph, inputs: Sequence[object]) -> object:
+    def run(self, graph: Graph, inputs: Sequence[object]) -> Nest:
         for placeholder, value in zip(graph.placeholders, inputs, strict=False):
             if placeholder.name not in Builder.current().graph.results:
                 Builder.current().record(placeholder.name, self.tensors_of(value))

@@ -82,21 +82,18 @@ class Snapshot:
         """What a function keeps or shares between calls."""
         self._is_own = False
         code = unpatched(function, "__code__")
-        self._look_into("", function, 0)
-        for part in (vars(function), function.__defaults__, function.__kwdefaults__):
-            self._visit(function.__name__, part, 1)
-        # An installed library's globals are its registries and lazy imports.
-        if "-packages" not in code.co_filename:
-            names = names_in(code)
-            self._save("", function.__globals__, 0, names)
-            for name in names:
+        if self._is_local(code.co_filename):
+            kept = function, vars(function), function.__defaults__, function.__kwdefaults__
+            self._visit_items("", ((function.__name__, part) for part in kept), 0)
+            self._save("", function.__globals__, 0, names_in(code))
+            for name in names_in(code):
                 module = function.__globals__.get(name)
-                if isinstance(module, types.ModuleType) and self._is_local(module):
-                    self._save(name, vars(module), 0, names)
+                if isinstance(module, types.ModuleType) and self._is_local(file_of(module)):
+                    self._save(name, vars(module), 0, names_in(code))
 
     def changed_attributes(self, layer: object) -> list[str]:
         """Those that are bound to something else now, or are dicts whose entries are."""
-        found = []
+        found: list[str] = []
         for name, table in [(None, vars(layer)), *vars(layer).items()]:
             saved = self._saved.get(id(table)) if isinstance(table, dict) else None
             keys = _changed_keys(saved.contents, table) if saved else []
@@ -128,13 +125,14 @@ class Snapshot:
         return change.is_random_draw or self._outline(change.before) != self._outline(change.after)
 
     def _outline(self, value: object, depth: int = 0) -> object:
-        if type(value) in PLAIN or issubclass(type(value), int | float | np.generic):
+        kind: type = type(value)
+        if kind in PLAIN or issubclass(kind, int | float | np.generic):
             return str(value)
         if isinstance(value, self._opaque) or depth > _DEPTH:
             return "opaque"
         if isinstance(value, np.ndarray):
             return value.tobytes()
-        if isinstance(value, (tuple, dict, *_SEQUENCES)) or _is_open(type(value)):
+        if isinstance(value, (tuple, dict, *_SEQUENCES)) or _is_open(kind):
             return [(key, self._outline(item, depth + 1)) for key, item in _items(value)]
         return type(value)
 
@@ -146,11 +144,13 @@ class Snapshot:
     def _look_into(self, path: str, value: Any, depth: int) -> None:
         if id(value) in self._seen:
             return
-        self._seen[id(value)], kind = value, type(value)
+        self._seen[id(value)] = value
+        kind: type = type(value)
         if issubclass(kind, type):
             for base in value.__mro__[:-1]:
                 if self._is_users(file_of(base)):
-                    self._save(base.__name__, base, depth)
+                    is_local = self._is_local(file_of(base))
+                    self._save(base.__name__, base, depth if is_local else _DEPTH - 1)
         elif issubclass(kind, (dict, *_SEQUENCES, *_GENERATORS)):
             self._save(path, value, depth)
         elif issubclass(kind, np.ndarray):
@@ -161,13 +161,17 @@ class Snapshot:
         elif kind is types.FunctionType:
             code = unpatched(value, "__code__")
             if value.__closure__ and self._is_users(code.co_filename):
+                is_own, self._is_own = self._is_own, False
                 for name, cell in zip(code.co_freevars, value.__closure__, strict=True):
                     self._save(name, cell, depth, ("cell_contents",))
+                self._is_own = is_own
         elif issubclass(kind, functools.partial):
             self._visit(path, (value.func, value.args, value.keywords), depth)
         elif kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
             self._visit(path, value.__self__, depth)
         elif _is_open(kind):
+            if not self._is_own and "-packages" in file_of(kind):
+                return
             self._visit(path, getattr(value, "__dict__", None), depth)
             if slots := _slots_of(kind):
                 self._save(path, value, depth, slots)
@@ -195,9 +199,9 @@ class Snapshot:
                     path if is_table else _join(path, key), item, 0 if is_table else depth + 1
                 )
 
-    def _is_local(self, module: types.ModuleType) -> bool:
-        file = vars(module).get("__file__")
-        return bool(file) and "-packages" not in file and self._is_users(file)
+    def _is_local(self, file: str) -> bool:
+        """An installed library's own state is its registries and caches, which must stay."""
+        return "-packages" not in file and self._is_users(file)
 
 
 def _contents(holder: Any, names: tuple[str, ...] | None) -> Any:
@@ -266,7 +270,8 @@ def _items(value: Any) -> Iterable[tuple[object, object]]:
 
 
 def _attributes(value: object) -> dict[str, object]:
-    slots = {name: unpatched(value, name) for name in _slots_of(type(value))}
+    kind: type = type(value)
+    slots = {name: unpatched(value, name) for name in _slots_of(kind)}
     return getattr(value, "__dict__", {}) | slots
 
 
@@ -281,7 +286,9 @@ def _is_open(kind: type) -> bool:
 def _slots_of(kind: type) -> tuple[str, ...]:
     members = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
     slot = types.MemberDescriptorType
-    return tuple(name for own in members for name in own if isinstance(own[name], slot))
+    return tuple(
+        name for own in members for name in own if isinstance(getattr(kind, name, 0), slot)
+    )
 
 
 def _join(path: str, key: object) -> str:

@@ -17,6 +17,7 @@ from typing import Any, NoReturn, Protocol
 import attrs
 
 from crossfx.errors import CrossfxError, CrossfxWarning, TraceError
+from crossfx.frontends.common.builtins import also_shadowing
 from crossfx.frontends.common.fingerprint import fingerprint
 from crossfx.frontends.common.interrupts import deferring_interrupts
 from crossfx.frontends.common.location import TraceLocation
@@ -110,7 +111,11 @@ def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
     known = inputs if isinstance(inputs, Inputs) else None
     generators = generator_state()
     with model.preserved() as before:
-        with recorder.recording(), Patches(generator_patches(recorder.router)):
+        with (
+            recorder.recording(),
+            Patches(generator_patches(recorder.router)),
+            also_shadowing(next=functools.partial(_next, recorder, before)),
+        ):
             first = _record_call(recorder, inputs)
             if recorder.place.refusal is not None:
                 raise recorder.place.refusal
@@ -149,6 +154,14 @@ def quietly() -> Iterator[None]:
     outlets = [_QUIET.patch(warnings, "warn", ignore), _QUIET.patch(builtins, "print", ignore)]
     with deferring_interrupts(), Patches(outlets), _QUIET.handled_by(True):
         yield
+
+
+def _next(recorder: Recording, state: Snapshot, iterator: object, *default: object) -> object:
+    """An iterator cannot be wound back, so one that outlives the call is not advanced at all."""
+    if id(iterator) in state.iterators:
+        cause = f"one call of the model affects the next, through {state.iterators[id(iterator)]}"
+        recorder.place.refuse(cause, _STATE_REMEDY)
+    return NotImplemented
 
 
 def _record_call(recorder: Recording, inputs: Inputs | Parameters) -> _Call:

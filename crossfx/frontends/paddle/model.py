@@ -64,10 +64,10 @@ class PaddleModel(ModelIndex):
 
     @contextlib.contextmanager
     def preserved(self) -> Iterator[Snapshot]:
-        """Also restores the tensors' `stop_gradient`, and Paddle's generator."""
+        """Also restores the tensors' `stop_gradient`."""
         flags = [(named.tensor, named.tensor.stop_gradient) for named in self.tensors]
         try:
-            with self.preserving_random_state(), super().preserved() as snapshot:
+            with super().preserved() as snapshot:
                 yield snapshot
         finally:
             for tensor, stop_gradient in flags:

@@ -23,6 +23,7 @@ from paddle.base.layer_helper_base import LayerHelperBase
 from paddle.jit.dy2static.program_translator import StaticFunction
 
 from crossfx.frontends.common.patching import MISSING, Patch, Router, plain_functions, unpatched
+from crossfx.frontends.common.randomness import ignore
 from crossfx.ir.written.regions import Region
 
 Args = tuple[Any, ...]
@@ -83,9 +84,9 @@ _COMPUTED_ATTRIBUTES = ("T", "mT", "data")
 
 
 @functools.cache
-def public_functions() -> dict[FunctionType, str]:
+def public_functions() -> dict[Function, str]:
     """Paddle's operators that are written in Python, each with the name that users know."""
-    found: dict[FunctionType, str] = {}
+    found: dict[Function, str] = {}
     for namespace in _NAMESPACES:
         for name, function in vars(importlib.import_module(namespace)).items():
             is_operator = (
@@ -101,7 +102,7 @@ def public_functions() -> dict[FunctionType, str]:
 
 
 # Functions of Paddle's in whose place other code runs under a trace.
-SUBSTITUTES: dict[FunctionType, Function] = {}
+SUBSTITUTES: dict[Function, Function] = {}
 
 
 def kernel_name(kernel: Function) -> str:
@@ -168,6 +169,8 @@ def _discovered_patches() -> list[Patch]:
         Patch(PyLayer, "apply", lambda inherited: classmethod(_apply_py_layer)),
         Patch(type(Variable), "__instancecheck__", _admitting_stand_ins),
         ROUTER.patch(paddle.nn.Layer, "__call__", _call_layer),
+        ROUTER.patch_code(paddle.seed, _seed, paddle.seed),
+        ROUTER.patch_code(paddle.set_rng_state, ignore),
         ROUTER.patch(StaticFunction, "__call__", _call_unconverted),
         ROUTER.patch(LayerHelperBase, "create_parameter", _refuse_new_parameter),
     ]
@@ -205,6 +208,12 @@ def _call_builtin(handler: Handler, builtin: Any, /, *args: Any, **kwargs: Any) 
 def _call_unconverted(handler: Handler, eager: Function, f: Any, /, *args: Any, **kw: Any) -> Any:
     """A function under `paddle.jit.to_static` is traced as it was written."""
     return f._call_dygraph_function(*args, **kw)
+
+
+def _seed(handler: Handler, eager: Function, function: Function, seed: int) -> object:
+    """A trace draws nothing, and must not rewind the generator under other threads."""
+    getattr(handler, "record_effect", ignore)(function, (seed,))
+    return paddle.base.core.default_cpu_generator()
 
 
 def _builtin_patches(owner: object, names: Iterable[str]) -> list[Patch]:

@@ -17,6 +17,10 @@ def _number_of(value: object) -> object:
     return value if isinstance(value, SizeProxy) else None
 
 
+def _sqrt(number: Any) -> object:
+    return math.sqrt(number) if type(number) in (bool, int, float) else number**0.5
+
+
 def _extreme(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def apply(*pair: Any) -> Any:
         sizes = [size for size in pair if isinstance(size, SizeProxy)]
@@ -32,7 +36,7 @@ SHADOWS = TracedKinds(
     number_of=_number_of,
     functions={
         "float": lambda number: number * 1.0,
-        "sqrt": lambda number: number**0.5 if isinstance(number, SizeProxy) else math.sqrt(number),
+        "sqrt": _sqrt,
         "max": _extreme(numbers.maximum),
         "min": _extreme(numbers.minimum),
     },

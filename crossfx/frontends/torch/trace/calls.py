@@ -31,6 +31,8 @@ DATA_READS = {
     "numpy": ".numpy()",
     "tolist": ".tolist()",
 }
+# These run Python on a tensor's memory without asking the dispatcher, and would crash on a fake.
+MEMORY_WALKS = frozenset(("apply_", "map_", "map2_"))
 _VIEW_PROPERTIES = frozenset(("T", "mT", "H", "mH", "data", "real", "imag"))
 _OPERATORS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem}
 
