@@ -55,7 +55,7 @@ class Traced:
     @property
     def code(self) -> str:
         """`graph` as it now stands, as the source of a ``forward`` method."""
-        capture = written_capture(self, "code")
+        capture = written_capture(self, ".code")
         self.graph.lint()
         return write_code(self.graph, capture.framework.dialect).source
 

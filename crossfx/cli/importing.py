@@ -26,6 +26,7 @@ from types import ModuleType
 import attrs
 
 from crossfx.errors import CrossfxError, InputError
+from crossfx.ir.source import is_internal
 from crossfx.runtime.extras import missing_extra
 from crossfx.runtime.frameworks import NAMES
 
@@ -116,7 +117,8 @@ def import_object(text: str) -> object:
     location, name = location.rstrip(":"), name.removesuffix("()")
     if not location or not name:
         raise InputError(f"cannot import {text}. Write package.module:name or file.py:name.")
-    with running_user_code(f"importing {location}", "Check that Python can import it."):
+    remedy = "Check that Python can import it."
+    with running_user_code(f"importing {location}", remedy), _as_if_run_alone(location):
         if location.lower().endswith(".py"):
             module = _import_file(Path(location).expanduser())
         elif os.sep in location:
@@ -143,12 +145,28 @@ def running_user_code(action: str, remedy: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name in (*NAMES, "tvm"):
             raise missing_extra(error.name, f"{action} failed: {error}") from error
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = f"\n  {frame.filename}:{frame.lineno}   {frame.line}"
-        is_ours = frame.filename.startswith(("<", os.path.dirname(__file__), ast.__file__))
-        raise InputError(
-            f"{action} raised {type(error).__name__}: {error}{'' if is_ours else place}\n{remedy}"
-        ) from error
+        # The user's own line, if there is one, rather than the framework's beneath it.
+        frames = [
+            x for x in traceback.extract_tb(error.__traceback__) if _is_model_code(x.filename)
+        ]
+        frames = [x for x in frames if "-packages" not in x.filename] or frames
+        place = "".join(f"\n  {x.filename}:{x.lineno}   {x.line}" for x in frames[-1:])
+        cause = f"{type(error).__name__}: {str(error).strip()}"
+        raise InputError(f"{action} raised {cause}{place}\n{remedy}") from error
+
+
+@contextlib.contextmanager
+def _as_if_run_alone(location: str) -> Iterator[None]:
+    """A training script may parse its command line as it is imported."""
+    argv, sys.argv = sys.argv, [location]
+    try:
+        yield
+    finally:
+        sys.argv = argv
+
+
+def _is_model_code(file: str) -> bool:
+    return not file.startswith("<") and not is_internal(file)
 
 
 def _import_file(path: Path) -> ModuleType:

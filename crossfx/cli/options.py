@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import inspect
 import os
 from collections.abc import Mapping
 
@@ -11,7 +12,7 @@ from crossfx.api.tracing import Traced, capture_of, trace
 from crossfx.cli.importing import import_object
 from crossfx.cli.inputs import InputChoice, add_input_arguments, default_sizes, parse_inputs
 from crossfx.cli.targets import TARGET_HELP, add_target_arguments, load_target
-from crossfx.errors import InputError
+from crossfx.errors import InputError, TraceError
 from crossfx.ir.contract import CallContract
 
 
@@ -79,9 +80,16 @@ def trace_target(model: object, arguments: argparse.Namespace) -> Traced:
         if arguments.intercept:
             raise InputError(f"{arguments.model} is traced already. Leave out --intercept.")
         return model
-    return trace(
-        model, choice.examples, intercept=parse_intercept(arguments), dynamic=choice.dynamic
-    )
+    intercept = parse_intercept(arguments)
+    try:
+        return trace(model, choice.examples, intercept=intercept, dynamic=choice.dynamic)
+    except TraceError as error:
+        if not inspect.isfunction(model):
+            raise
+        raise TraceError(
+            f"{error}\n{arguments.model} was taken for the model itself. If it builds one, give "
+            "its arguments with --arg NAME=VALUE."
+        ) from error
 
 
 def require_inputs(traced: Traced, purpose: str) -> None:

@@ -34,6 +34,10 @@ def branches(x):
     return x if torch.sum(x) > 0 else -x
 
 
+def sized(width):
+    return torch.nn.Linear(width, 2)
+
+
 def broken():
     raise RuntimeError("no such checkpoint")
 
@@ -144,6 +148,12 @@ def test_a_damaged_array_file(cli, tmp_path, damage):
     assert "x.npy: it is damaged" in cli("trace models.py:build -i x.npy", status=2)
 
 
+def test_a_script_that_parses_its_own_command_line(cli, tmp_path):
+    source = "import argparse, torch\nargparse.ArgumentParser().parse_args()\nnet = torch.nn.Tanh()"
+    (tmp_path / "TRAIN.PY").write_text(source)
+    assert "tanh" in cli("trace TRAIN.PY:net -i 2")
+
+
 def test_a_command_leaves_the_import_system_as_it_was(cli):
     path, importer = list(sys.path), builtins.__import__
     cli("trace models.py:build")
@@ -168,6 +178,7 @@ def test_ops_lists_all_three_tables(cli):
         ("trace models.py:build -i 2x4:int", "int32 or int64"),
         ("trace models.py:build -i batchx4 --size bacth=4", "names bacth.*Choose from batch"),
         ("trace models.py:training --arg width=2", "is a model already"),
+        ("trace models.py:sized -i 1x4", "If it builds one.*--arg"),
         ("run models.py:build", "no inputs"),
         ("run models.py:build -i 2x5", "running the model eagerly raised"),
         ("trace models.py:build -i missing.npy", "cannot read missing.npy"),
