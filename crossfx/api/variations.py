@@ -17,14 +17,15 @@ import numpy as np
 from crossfx.api.eager import ArrayCall, example_of, run_eagerly
 from crossfx.api.inputs import random_arrays
 from crossfx.frontends.common.protocol import Capture, Inputs
-from crossfx.ir import dims, nest
+from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.convention import Variation
 from crossfx.ir.nest import Nest
 from crossfx.ir.specs import TensorSpec
 from crossfx.runtime.agreement import disagreements
 
-# Random inputs with fewer elements than this may be equal by chance, so more are drawn.
-_FEW_ELEMENTS, _DRAWS_OF_FEW = 32, 8
+# Random inputs with fewer elements than this may hide a difference by chance, so more are drawn.
+# Integers are only 0 or 1, and need the most.
+_FEW_ELEMENTS, _DRAWS_OF_FLOATS, _DRAWS_OF_INTEGERS = 32, 4, 12
 # With more inputs of one spec than this, as in a cache, they are tried only all as one.
 _MOST_FOR_PAIRS = 4
 
@@ -76,8 +77,12 @@ def _layout(result: Nest) -> object:
 def _calls(inputs: Inputs) -> Iterator[ArrayCall]:
     """An example is valid but may be all ones, and random data is the other way about."""
     specs, sizes = dict(inputs.specs), inputs.shapes.examples
-    counts = [dims.evaluate(spec.size, sizes) for spec in nest.leaves(specs, TensorSpec)]
-    for seed in range(_DRAWS_OF_FEW if min(counts, default=0) < _FEW_ELEMENTS else 1):
+    draws = [
+        _DRAWS_OF_FLOATS if spec.dtype in dtypes.FLOATS else _DRAWS_OF_INTEGERS
+        for spec in nest.leaves(specs, TensorSpec)
+        if dims.evaluate(spec.size, sizes) < _FEW_ELEMENTS
+    ]
+    for seed in range(max(draws, default=1)):
         yield random_arrays(specs, sizes, seed)
     if example := example_of(inputs):
         yield example
