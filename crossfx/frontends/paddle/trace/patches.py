@@ -12,7 +12,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, NoReturn, Protocol
 
 import paddle
@@ -59,9 +59,10 @@ class Handler(Protocol):
 ROUTER: Router[Handler] = Router("crossfx_paddle_handler")
 current, handled_by = ROUTER.current, ROUTER.handled_by
 
+_KERNEL_MODULES = (paddle._C_ops, paddle._legacy_C_ops)
 _KERNELS: dict[int, Function] = {
     id(kernel): kernel
-    for module in (paddle._C_ops, paddle._legacy_C_ops)
+    for module in _KERNEL_MODULES
     for kernel in vars(module).values()
     if isinstance(kernel, BuiltinFunctionType)
 }
@@ -106,7 +107,7 @@ SUBSTITUTES: dict[Function, Function] = {}
 
 
 def kernel_name(kernel: Function) -> str:
-    is_legacy = kernel is not unpatched(vars(paddle._C_ops), kernel.__name__)
+    is_legacy = kernel is not vars(paddle._C_ops).get(kernel.__name__)
     return f"legacy.{kernel.__name__}" if is_legacy else kernel.__name__
 
 
@@ -152,7 +153,9 @@ def kept_builtins(function: Any, covered: set[int]) -> Iterator[Patch]:
 def _discovered_patches() -> list[Patch]:
     patches = [ROUTER.patch_code(f, _call_function, f) for f in public_functions()]
     for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == "paddle" and not name.startswith("paddle.base.libpaddle"):
+        if any(module is kernels for kernels in _KERNEL_MODULES):
+            patches.append(Patch(module, "__class__", lambda plain: _KernelModule))
+        elif name.partition(".")[0] == "paddle" and not name.startswith("paddle.base.libpaddle"):
             patches += _builtin_patches(vars(module), vars(module))
     for context in (paddle.no_grad, paddle.enable_grad, paddle.set_grad_enabled):
         patches += [ROUTER.patch(context, "__enter__", _enter)]
@@ -179,6 +182,14 @@ def _discovered_patches() -> list[Patch]:
 @functools.cache
 def _method_patch(name: str) -> Patch:
     return ROUTER.patch(paddle.Tensor, name, _call_method, name)
+
+
+class _KernelModule(ModuleType):
+    """Routes thousands of kernels with one patch."""
+
+    def __getattribute__(self, name: str) -> object:
+        value = super().__getattribute__(name)
+        return value if current() is None else routed(value)
 
 
 def _call_function(handler: Handler, eager: Function, f: Function, /, *args: Any, **kw: Any) -> Any:
