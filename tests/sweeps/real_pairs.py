@@ -189,7 +189,9 @@ VARIANTS = {
     "vit/scale": Variant(_ATTENTION, r"scale", paddle={"qk_scale": 2.0}),
     "vit/layer_scale": Variant(r"\.ls[12]", _ONLY, torch={"init_values": 0.5}),
     "vit/query_norm": Variant(r"[qk]_norm", _ONLY, torch={"qk_norm": True}),
-    "vit/average_pool": Variant(r"^$", r"mean", torch={"global_pool": "avg", "fc_norm": False}),
+    "vit/average_pool": Variant(
+        r"^$", r"mean|start", torch={"global_pool": "avg", "fc_norm": False}
+    ),
     "swin/shift": Variant(r"layers\.1\.blocks\.1", r"roll|mask", unmended="shift"),
     "swin/mlp_ratio": Variant(r"fc1", _WIDTH, torch={"mlp_ratio": 2.0}),
     "convnext/kernel": Variant(r"conv_dw", r"kernel size", torch={"kernel_sizes": 5}),

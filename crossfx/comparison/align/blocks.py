@@ -27,6 +27,11 @@ def align_around_extra_blocks(
     taken = {anchor for pair in known for anchor in pair}
     for own, other in ((left, right), (right, left)):
         surplus = _sizes_of(own) - _sizes_of(other)
+        if strangers := [x for x in _of_other_forms(own, other, surplus) if x not in taken]:
+            trial = align(left, right, known, excluded | set(strangers))
+            if trial.merit >= best.merit:
+                best, surplus = trial, surplus - _sizes_of(strangers)
+                excluded.update(strangers)
         for siblings in _alike_blocks(own) if surplus else ():
             siblings = [x for x in siblings if (excluded | taken).isdisjoint(x)]
             chosen = None
@@ -43,6 +48,14 @@ def align_around_extra_blocks(
 
 def _sizes_of(anchors: Sequence[Anchor]) -> Sizes:
     return collections.Counter(x.key for x in anchors if x.is_layer and x.is_learned)
+
+
+def _of_other_forms(own: Sequence[Anchor], other: Sequence[Anchor], surplus: Sizes) -> Block:
+    """Surplus layers with weights in roles that none of the others has, as a scale among norms."""
+    forms = {(layer.key, *sorted(layer.slots)) for layer in other}
+    found = [x for x in own if x.key in surplus and (x.key, *sorted(x.slots)) not in forms]
+    counts, sizes = _sizes_of(found), _sizes_of(other)
+    return [x for x in found if x.key in sizes and counts[x.key] <= surplus[x.key]]
 
 
 def _alike_blocks(anchors: Sequence[Anchor]) -> list[list[Block]]:

@@ -68,10 +68,11 @@ class Alignment:
         return 2 * alike / count if count else 1.0
 
     @property
-    def merit(self) -> tuple[int, float]:
-        """Higher for the better of two alignments: by sizes, and then by weights and names."""
+    def merit(self) -> tuple[int, int, float]:
+        """Higher for the better of two alignments: by sizes, then roles, then weights and names."""
         pairs = [(ours, theirs) for ours, theirs in self.layer_pairs if ours.key == theirs.key]
-        return len(pairs), round(sum(_kinship(*pair) for pair in pairs), 6)
+        alike = sum(ours.slots.keys() == theirs.slots.keys() for ours, theirs in pairs)
+        return len(pairs), alike, round(sum(_kinship(*pair) for pair in pairs), 6)
 
 
 def align(
@@ -297,7 +298,11 @@ def _kinship(ours: Anchor, theirs: Anchor) -> float:
 
 
 def _similarity(ours: Link, theirs: Link) -> float:
-    overlap = (1 + len(ours.ops & theirs.ops)) / (1 + len(ours.ops | theirs.ops))
+    def size(words: frozenset[str]) -> int:
+        """Which operand a value is, as a query or a key, says more than the ops on the way."""
+        return 1 + sum(3 if word[-1].isdigit() else 1 for word in words)
+
+    overlap = size(ours.ops & theirs.ops) / size(ours.ops | theirs.ops)
     return overlap / (1 + abs(ours.rank - theirs.rank))
 
 

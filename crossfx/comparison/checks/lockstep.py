@@ -17,6 +17,7 @@ from crossfx.comparison.align.weight_map import copy_layer
 from crossfx.comparison.checks.effects import Effects
 from crossfx.comparison.explain.attention import Attention, unequal_operands
 from crossfx.comparison.explain.causes import Explainer, Explanation
+from crossfx.comparison.explain.modules import lone_modules
 from crossfx.comparison.explain.tables import differing_tables
 from crossfx.comparison.explain.weights import WeightComparison
 from crossfx.comparison.explain.wording import Labels
@@ -77,6 +78,9 @@ class Lockstep:
         self.overridden: set[Pair] = set()
         self.faulty: dict[Pair, bool] = {}
         self.effects = Effects(right.left, settings.tolerance)
+        self._lone_modules = Both(
+            *(lone_modules(alignment, x) for x in (alignment.left, alignment.right))
+        )
         self._examined: set[Node] = set()
         self._has_other_shapes = False
         self._right, self._narrower, self._settings = right, Narrower(right), settings
@@ -85,6 +89,7 @@ class Lockstep:
             self._checkpoints += inputs_of_zero_weight_layers(alignment, right)
         self._layer_at = {node: pair[1] for pair, _, node in self._checkpoints if pair[0].is_layer}
         self._differing = set(self.compared.mismatches)
+        self._overwritten: set[str] = set()
         self._diverged: set[Node] = set()
         outputs = [x for x in self._checkpoints if x.is_output]
         ends_agree = not settings.outputs_uninformative and all(map(self._narrower.agree, outputs))
@@ -111,10 +116,12 @@ class Lockstep:
         if is_table and self._right[checkpoint[2]] is None and pair not in self._differing:
             # A table may be looked up or added as it is, which only values could show to be equal.
             return
+        if self._is_only_cut_otherwise(checkpoint):
+            return
         if self._cancels(checkpoint):
             self._note(checkpoint)
             return
-        if pair in self._differing:
+        if pair in self._differing or not self._overwritten.isdisjoint(pair[1].names):
             self._copy_weights(pair)
             if self._narrower.agree(checkpoint) or self._cancels(checkpoint):
                 return
@@ -130,8 +137,9 @@ class Lockstep:
             if divergence.is_known and self._mend_tables(at, divergence, pair):
                 return
             attentions = self._unexamined_attentions(divergence)
-            if attentions and (grouping := self.explainer.other_grouping(attentions)):
-                self._record(pair, divergence, Explanation([grouping], is_proved=True))
+            finding = self.explainer.lone_modules(divergence, self._lone_modules)
+            if finding := finding or (attentions and self.explainer.other_grouping(attentions)):
+                self._record(pair, divergence, Explanation([finding], is_proved=True))
             elif attentions and self._mend_attention(attentions, pair):
                 continue
             else:
@@ -182,6 +190,16 @@ class Lockstep:
         divergence.substitution.apply(self._right)
         return True
 
+    def _is_only_cut_otherwise(self, checkpoint: Checkpoint) -> bool:
+        """A share of a packed layer is already in heads, which attention is the place to judge."""
+        if not all(x.is_layer for x in checkpoint.layers) or checkpoint.layers in self._differing:
+            return False
+        is_packed = any(slot.rows for layer in checkpoint.layers for slot in layer.slots.values())
+        ours, theirs = self._right.left[checkpoint.left], self._right[checkpoint.right]
+        if not is_packed or ours is None or theirs is None:
+            return False
+        return self._right.tolerance.agree(np.sort(ours, None), np.sort(theirs, None))
+
     def _is_only_another_form(self, checkpoint: Checkpoint) -> bool:
         """Whether an output holds the right values, in another layout or at another place."""
         others = [x.right for x in self._checkpoints if x.is_output]
@@ -229,8 +247,11 @@ class Lockstep:
         return any(end in self._narrower.settled and not self._right.has_match(end) for end in ends)
 
     def _copy_weights(self, pair: Pair) -> None:
-        self._differing.remove(pair)
-        self.weights_copied.append(pair)
+        """A tensor that the right model ties is copied again for each layer that uses it."""
+        if pair in self._differing:
+            self._differing.remove(pair)
+            self.weights_copied.append(pair)
+            self._overwritten.update(pair[1].names)
         copy_layer(pair, self._right.left.weights, self._right.weights)
         for member in pair[1].members:
             self._right.forget(member)

@@ -125,7 +125,8 @@ def _allowing_for_conditioning(pair: ModelPair, real: RealOutputs, diff: GraphDi
 
 def _value_findings(pair: ModelPair, real: RealOutputs, diff: GraphDiff) -> list[Finding]:
     """Where a real model parts from its own graph, which no structure or weight explains."""
-    bar = real.allowed / 2
+    # A fault may leave values badly scaled, and their rounding is no second fault.
+    bar = max(real.allowed / 2, 30 * real.tolerance.loose if diff.findings else 0)
     parted = [side for side in Side if _departure(real, diff, side) > bar]
     findings = [finding for side in parted for finding in audit(pair, diff, side, bar)]
     if findings or diff.findings:

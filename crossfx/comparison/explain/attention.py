@@ -26,7 +26,7 @@ from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import ops
 from crossfx.ir.node import Node
 
-_REACH = 16
+_REACH, _STEPS_TO_CONTEXT = 16, 4
 _BATCH_FIRST = (
     "attention runs along the first axis in {} and along the second in {}: one reads its input "
     "time first and the other batch first. Torch's attention and Transformer layers need "
@@ -49,15 +49,27 @@ class Attention:
 
     @classmethod
     def within(cls, subgraph: Subgraph) -> Attention | None:
-        """The first whose softmax is among the subgraph's nodes."""
-        run = subgraph.run
-        for node in subgraph.nodes:
+        """The first whose product with the values is among the subgraph's nodes."""
+        run, nodes = subgraph.run, {*subgraph.nodes}
+        if not subgraph.has_products:
+            return None
+        earlier = set(subgraph.boundary)
+        for _ in range(_STEPS_TO_CONTEXT):
+            earlier |= {
+                x for node in earlier if node.target is not ops.matmul for x in node.all_input_nodes
+            }
+        for node in run.flat.in_order(nodes | earlier):
             if node.target is ops.softmax and node.kwargs["axis"] == len(shape_of(node)) - 1:
                 scores, context = (
                     _path_to_product(run, node, True),
                     _path_to_product(run, node, False),
                 )
-                if scores and context and all(run[x] is not None for x in (*scores, context[-1])):
+                if (
+                    scores
+                    and context
+                    and context[-1] in nodes
+                    and all(run[x] is not None for x in (*scores, context[-1]))
+                ):
                     return cls(run, scores[::-1], node, context[-1])
         return None
 

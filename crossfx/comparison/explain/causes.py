@@ -12,6 +12,7 @@ from crossfx.comparison.align.anchors import lone_slots
 from crossfx.comparison.explain import attention, attributes, static, wiring
 from crossfx.comparison.explain.attention import Attention
 from crossfx.comparison.explain.attributes import CONSTANT, SettingChange, Steps
+from crossfx.comparison.explain.modules import superfluous_modules
 from crossfx.comparison.explain.repairs import Repairs
 from crossfx.comparison.explain.structure import Sizes, Structure, is_inherited
 from crossfx.comparison.explain.tables import TablePair, table_finding
@@ -91,6 +92,12 @@ class Explainer:
     def other_tables(self, pairs: Sequence[TablePair]) -> Explanation:
         shared = [table.node for table in pairs[0].tables]
         return self._once([table_finding(pairs, self._labels)], shared)
+
+    def lone_modules(self, divergence: Divergence, lone: Both[set[str]]) -> Finding | None:
+        for side in Side if divergence.is_known else ():
+            if modules := superfluous_modules(divergence, side, lone[side], self._right.tolerance):
+                return self.structure.lone_modules(divergence, side, modules)
+        return None
 
     def other_grouping(self, both: Both[Attention]) -> Finding | None:
         heads = self.wiring.other_heads([(both.left.product, both.right.product)])

@@ -14,8 +14,8 @@ from crossfx.ir.source import path_parts, shared_depth
 _STEM = 7
 
 
-def counterpart(missing: Node, ours: Subgraph, theirs: Subgraph) -> Place | None:
-    """Where the other model would have the op that only ours has.
+def counterpart(missing: Node, ours: Subgraph, theirs: Subgraph, path: str = "") -> Place | None:
+    """Where the other model would have the op that only ours has, or its module at `path`.
 
     That is a call of the same name that does nothing, as dropout does, or an Identity. Or else it
     is beside the neighbour that is closest to it in our model, and as many modules further up.
@@ -29,7 +29,7 @@ def counterpart(missing: Node, ours: Subgraph, theirs: Subgraph) -> Place | None
     neighbours = [x for x in (before, after) if len(x) == 2 and x[0].origins and x[1].origins]
     if not neighbours:
         return None
-    path = missing.module_path
+    path = path or missing.module_path
     near, far = max(neighbours, key=lambda pair: shared_depth(path, pair[0].module_path))
     levels = len(path_parts(near.module_path)) - shared_depth(path, near.module_path)
     kept = path_parts(far.module_path)

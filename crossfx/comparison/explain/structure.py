@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -11,15 +11,12 @@ from crossfx.comparison.align.anchors import Anchor
 from crossfx.comparison.explain.attributes import Steps
 from crossfx.comparison.explain.places import counterpart
 from crossfx.comparison.explain.wording import Labels, by_call, describe, sentences
-from crossfx.comparison.graph.flat import FlatGraph, is_view, op_name, shape_of, size_of, viewed
-from crossfx.comparison.locate.divergence import Divergence
+from crossfx.comparison.graph.flat import op_name, shape_of, size_of, viewed
+from crossfx.comparison.locate.divergence import Divergence, Subgraph
 from crossfx.comparison.report.findings import Finding, Place, listed
 from crossfx.comparison.report.sides import Side
 from crossfx.ir import ops
 from crossfx.ir.node import Node
-from crossfx.ir.source import path_parts
-
-_CALLS_LISTED = 3
 
 
 @attrs.frozen
@@ -52,7 +49,11 @@ class Structure:
         """On the ops that are left over."""
         names, subgraphs = self._labels.names, divergence.subgraphs
         self.named.update(*steps.extra)
-        steps = _without_auxiliary_ops(divergence, steps)
+        ours, theirs = map(
+            _with_their_tables, subgraphs, _without_auxiliary_ops(divergence, steps).extra
+        )
+        steps = attrs.evolve(steps, extra=(ours, theirs))
+        self.named.update(*steps.extra)
         words = [describe(run.flat, x) for run, x in zip(divergence.runs, steps.extra, strict=True)]
         if all(steps.extra):
             message = f"{words[0]} in {names[0]} is replaced by {words[1]} in {names[1]}"
@@ -62,26 +63,32 @@ class Structure:
         if window := self._labels.last_window(side, nodes):
             places = Place.of(nodes[0]), Place.of(viewed(subgraphs[side.other].end))
             return Finding.sided("attribute", window, side, *places)
-        subject, place = (
-            f"{words[side]} {'are' if len(by_call(nodes)) > 1 else 'is'}",
-            Place.of(nodes[0]),
-        )
-        if blocks := _whole_modules(subgraphs[side].run.flat, nodes):
-            subject = (
-                f"the module {blocks[0]} is"
-                if len(blocks) == 1
-                else f"the modules {listed(blocks)} are"
-            )
-            place = attrs.evolve(place, module_path=blocks[0], label="")
-        if side is Side.LEFT:
-            message = f"{subject} in {names[0]} but missing from {names[1]}"
-        else:
-            message = f"{subject} added in {names[1]}, and missing from {names[0]}"
-        message = sentences(message, self._labels.framework_note(side, nodes))
+        subject = f"{words[side]} {'are' if len(by_call(nodes)) > 1 else 'is'}"
+        message = sentences(self._only_in(side, subject), self._labels.framework_note(side, nodes))
         other = counterpart(nodes[0], subgraphs[side], subgraphs[side.other])
-        finding = Finding.sided("structure", message, side, place, other)
+        finding = Finding.sided("structure", message, side, Place.of(nodes[0]), other)
         self._lone[finding] = _Lone(side, nodes, divergence)
         return finding
+
+    def lone_modules(
+        self, divergence: Divergence, side: Side, modules: Mapping[str, list[Node]]
+    ) -> Finding:
+        paths, (first, *_) = list(modules), next(iter(modules.values()))
+        self.named.update(*modules.values())
+        subject = (
+            f"the module {paths[0]} is" if len(paths) == 1 else f"the modules {listed(paths)} are"
+        )
+        subgraphs = divergence.subgraphs
+        other = counterpart(first, subgraphs[side], subgraphs[side.other], paths[0])
+        return Finding.sided(
+            "structure", self._only_in(side, subject), side, Place(paths[0], first.source), other
+        )
+
+    def _only_in(self, side: Side, subject: str) -> str:
+        left, right = self._labels.names
+        if side is Side.LEFT:
+            return f"{subject} in {left} but missing from {right}"
+        return f"{subject} added in {right}, and missing from {left}"
 
     def unknown_cause(self, divergence: Divergence, steps: Steps) -> Finding:
         """Where the values part, when no single repair brings them together."""
@@ -160,20 +167,17 @@ def _without_auxiliary_ops(divergence: Divergence, steps: Steps) -> Steps:
     return attrs.evolve(steps, extra=(ours, theirs)) if ours or theirs else steps
 
 
-def _whole_modules(flat: FlatGraph, nodes: Sequence[Node]) -> list[str]:
-    """The outermost modules that hold all of many calls, and no other op on the data."""
-    if len(by_call(nodes)) <= _CALLS_LISTED:
-        return []
-    others = (flat.activations & flat.input_dependent) - set(nodes)
-    shared = {path for node in others if not is_view(node) for path in _enclosing(node)}
-    own = [next((x for x in _enclosing(node) if x not in shared), None) for node in nodes]
-    return [] if None in own else list(dict.fromkeys(filter(None, own)))
-
-
-def _enclosing(node: Node) -> list[str]:
-    """The paths of the modules that a node runs in, outermost first."""
-    parts = path_parts(node.module_path)
-    return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+def _with_their_tables(subgraph: Subgraph, nodes: list[Node]) -> list[Node]:
+    """With the layers that feed these ops and take no input, such as a position embedding."""
+    flat = subgraph.run.flat
+    tables = [
+        node
+        for node in subgraph.nodes
+        if node not in flat.input_dependent
+        and not flat.weight_only.isdisjoint(node.all_input_nodes)
+        and any(flat.leads_to(node, user) for user in nodes)
+    ]
+    return list(dict.fromkeys([*tables, *nodes]))
 
 
 def _given_operands(node: Node) -> dict[str, Any]:

@@ -22,6 +22,7 @@ _NAMES = {
     "axes": "axis",
     "widths": "padding",
     "size": "output size",
+    "start": "the start of a slice",
     "ratios": "the step between samples",
     "low": "the lower bound",
     "high": "the upper bound",

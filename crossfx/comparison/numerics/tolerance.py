@@ -73,6 +73,10 @@ class Tolerance:
     def agree(self, left: np.ndarray, right: np.ndarray) -> bool:
         return self.error(left, right) <= self.tight
 
+    def is_close(self, left: np.ndarray, right: np.ndarray) -> bool:
+        """For values that went through many ops without being matched on the way."""
+        return self.error(left, right) <= self.loose
+
     def allowed(self, rounding: float) -> float:
         return rounding if self.rtol is None else self.rtol
 
