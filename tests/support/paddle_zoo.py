@@ -108,7 +108,7 @@ def segmenter(name):
     return getattr(models, name)(num_classes=CLASSES, **options), images(64)
 
 
-def _detection(module):
+def detection_module(module):
     bare = [
         "ppdet.modeling",
         *(f"ppdet.modeling.{part}" for part in ("backbones", "necks", "heads")),
@@ -129,11 +129,11 @@ def _detector(backbone, make_neck, make_head, decode, size=64):
 
 def ppyoloe():
     return _detector(
-        _detection("backbones.cspresnet").CSPResNet(width_mult=0.25, depth_mult=0.33),
-        lambda widths: _detection("necks.custom_pan").CustomCSPPAN(
+        detection_module("backbones.cspresnet").CSPResNet(width_mult=0.25, depth_mult=0.33),
+        lambda widths: detection_module("necks.custom_pan").CustomCSPPAN(
             widths, [768, 384, 192], act="swish", spp=True, width_mult=0.25, depth_mult=0.33
         ),
-        lambda widths: _detection("heads.ppyoloe_head").PPYOLOEHead(widths, CLASSES),
+        lambda widths: detection_module("heads.ppyoloe_head").PPYOLOEHead(widths, CLASSES),
         lambda head, features, image: head(features),
     )
 
@@ -149,34 +149,36 @@ def yolov3():
         ]
 
     return _detector(
-        _detection("backbones.resnet").ResNet(18, return_idx=[1, 2, 3]),
-        _detection("necks.yolo_fpn").YOLOv3FPN,
-        lambda widths: _detection("heads.yolo_head").YOLOv3Head(widths, num_classes=CLASSES),
+        detection_module("backbones.resnet").ResNet(18, return_idx=[1, 2, 3]),
+        detection_module("necks.yolo_fpn").YOLOv3FPN,
+        lambda widths: detection_module("heads.yolo_head").YOLOv3Head(widths, num_classes=CLASSES),
         decode,
     )
 
 
 def yolox():
     return _detector(
-        _detection("backbones.csp_darknet").CSPDarkNet(depth_mult=0.33, width_mult=0.25),
-        lambda widths: _detection("necks.yolo_fpn").YOLOCSPPAN(0.33, widths),
-        lambda widths: _detection("heads.yolo_head").YOLOXHead(CLASSES, 0.25, in_channels=widths),
+        detection_module("backbones.csp_darknet").CSPDarkNet(depth_mult=0.33, width_mult=0.25),
+        lambda widths: detection_module("necks.yolo_fpn").YOLOCSPPAN(0.33, widths),
+        lambda widths: detection_module("heads.yolo_head").YOLOXHead(
+            CLASSES, 0.25, in_channels=widths
+        ),
         lambda head, features, image: head(features),
     )
 
 
 def picodet():
-    heads = _detection("heads.pico_head")
+    heads = detection_module("heads.pico_head")
     return _detector(
-        _detection("backbones.lcnet").LCNet(scale=0.35, feature_maps=[3, 4, 5]),
-        lambda widths: _detection("necks.lc_pan").LCPAN(widths, 48, num_features=4),
+        detection_module("backbones.lcnet").LCNet(scale=0.35, feature_maps=[3, 4, 5]),
+        lambda widths: detection_module("necks.lc_pan").LCPAN(widths, 48, num_features=4),
         lambda widths: heads.PicoHeadV2(
             heads.PicoFeat(48, 48, 4, 2, share_cls_reg=True, use_se=True),
             num_classes=CLASSES,
             fpn_stride=[8, 16, 32, 64],
             feat_in_chan=48,
             reg_max=7,
-            loss_class=_detection("losses.varifocal_loss").VarifocalLoss(use_sigmoid=False),
+            loss_class=detection_module("losses.varifocal_loss").VarifocalLoss(use_sigmoid=False),
         ),
         lambda head, features, image: head(features),
         size=128,
@@ -184,10 +186,12 @@ def picodet():
 
 
 def fcos():
-    heads = _detection("heads.fcos_head")
+    heads = detection_module("heads.fcos_head")
     return _detector(
-        _detection("backbones.resnet").ResNet(18, return_idx=[1, 2, 3]),
-        lambda widths: _detection("necks.fpn").FPN(widths, 256, [1 / 8, 1 / 16, 1 / 32], True, 2),
+        detection_module("backbones.resnet").ResNet(18, return_idx=[1, 2, 3]),
+        lambda widths: detection_module("necks.fpn").FPN(
+            widths, 256, [1 / 8, 1 / 16, 1 / 32], True, 2
+        ),
         lambda widths: heads.FCOSHead(CLASSES, heads.FCOSFeat(256, 256, 2, "gn")),
         lambda head, features, image: head(features),
     )
@@ -245,7 +249,7 @@ _RECOGNITION_BACKBONE = {
 }
 
 
-def _ocr(task, module, name, **options):
+def paddlex_class(task, module, name):
     models = "paddlex.inference.models"
     parts = (
         "common",
@@ -255,7 +259,11 @@ def _ocr(task, module, name, **options):
         f"{task}.modeling",
     )
     bare = ["paddlex.inference", models, *(f"{models}.{part}" for part in parts)]
-    kind = getattr(load(f"{models}.{task}.modeling.{module}", bare), name)
+    return getattr(load(f"{models}.{task}.modeling.{module}", bare), name)
+
+
+def _ocr(task, module, name, **options):
+    kind = paddlex_class(task, module, name)
     whole = kind(kind.config_class(**options))
     # Its own forward goes from NumPy to NumPy.
     return paddle.nn.Sequential(("model", whole.model), ("head", whole.head))

@@ -32,7 +32,7 @@ def check_model(name, dynamic=None, sizes=(), route=None):
     fresh = make_inputs()
     oracle.randomise_weights(model, *fresh)
     oracle.assert_depends_on_input(model, *fresh)
-    run = oracle.runner(crossfx.trace(model, make_inputs(), dynamic=dynamic), route)
+    run = oracle.runner(crossfx.trace(model, make_inputs(), dynamic=dynamic), route, check=True)
     for inputs in [fresh, *(make_inputs(**size) for size in sizes)]:
         oracle.assert_runs_like(run, model, *inputs)
 

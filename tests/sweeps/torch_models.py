@@ -23,7 +23,7 @@ def check_model(name, route=None):
     if args:
         oracle.assert_depends_on_input(model, *args)
     oracle.assert_runs_like(
-        oracle.runner(crossfx.trace(model, example), route), model, *args, **kwargs
+        oracle.runner(crossfx.trace(model, example), route, check=True), model, *args, **kwargs
     )
 
 
