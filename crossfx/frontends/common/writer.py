@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -17,7 +17,7 @@ from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node
 from crossfx.ir.specs import Spec
 from crossfx.ir.written import regions
-from crossfx.ir.written.regions import Region
+from crossfx.ir.written.regions import BRANCH, Branch, Loop, Region
 
 Arm = tuple[list[Node], Any]
 
@@ -112,7 +112,7 @@ class Writer:
         self._fetched.pop()
 
     def arm(self, record: Callable[[], Any]) -> Arm:
-        """One arm of a branch. `record` adds its nodes, and returns its result in terms of them."""
+        """An arm or a body. `record` adds its nodes, and returns its result in terms of them."""
         start, depth = self.position, len(self._open)
         self._fetched.append({})
         result = record()
@@ -120,9 +120,21 @@ class Writer:
         self._fetched.pop()
         return self.nodes_since(start), result
 
+    def parameter(self, spec: Spec) -> Node:
+        """The next placeholder of the body that is being recorded."""
+        node = self.add("placeholder", "carry", spec=spec)
+        node.target = node.name
+        return node
+
     def branch(self, predicate: Node, then: Arm, otherwise: Arm) -> Node:
-        self._nodes.append(regions.branch(self.graph, predicate, then, otherwise, **self._facts))
-        return self._nodes[-1]
+        return self._enclose(BRANCH, [predicate], {"then": then, "otherwise": otherwise})
+
+    def loop(self, target: Loop, operands: Sequence[Node], bodies: Sequence[Arm]) -> Node:
+        return self._enclose(target, operands, dict(zip(target.roles, bodies, strict=True)))
+
+    def discard(self, arm: Arm) -> None:
+        for node in reversed(arm[0]):
+            self.graph.erase_node(node)
 
     def end_call(self) -> None:
         """A further call of the model shares no region and no get_attr node with this one."""
@@ -180,6 +192,10 @@ class Writer:
         place = self._place
         return {"module_path": place.module_path, "source": place.source, "scope": place.scope}
 
+    def _enclose(self, target: Branch | Loop, own: Sequence[Node], arms: dict[str, Arm]) -> Node:
+        self._nodes.append(regions.enclose(self.graph, target, own, arms, **self._facts))
+        return self._nodes[-1]
+
     def _close_regions(self, depth: int) -> None:
         while len(self._open) > depth:
             self.close_region(self.open_context)
@@ -194,7 +210,12 @@ class Writer:
             is_path = node.op in ("placeholder", "get_attr", "call_module")
             node.name = names.claim(node.target if is_path else re.sub(r"_\d+$", "", node.name))
             for arm in filter(lambda value: isinstance(value, Graph), node.kwargs.values()):
-                for placeholder, operand in zip(arm.placeholders, node.args[1:], strict=True):
+                outer = (
+                    node.target.split(node.args)[1]
+                    if isinstance(node.target, Loop)
+                    else node.args[1:]
+                )
+                for placeholder, operand in zip(arm.placeholders[::-1], outer[::-1], strict=False):
                     placeholder.name = operand.name
         self.graph.output_node.name = names.claim("output")
 

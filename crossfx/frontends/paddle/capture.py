@@ -36,7 +36,8 @@ class PaddleCapture(TraceCapture):
     def mutates(node: Node) -> bool:
         name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
         has_output = len(node.args) > 1 or node.kwargs.get("output") is not None
-        return name in ("set_value", "increment", "contiguous") or (name == "assign" and has_output)
+        always = ("set_value", "increment", "contiguous", "while_loop")
+        return name in always or (name == "assign" and has_output)
 
 
 def _trace(model: object, interception: Interception, given: Inputs | Parameters) -> Trace:

@@ -10,6 +10,6 @@ def supported_ops() -> dict[str, str]:
     found = {name: rule.family for name, rule in RULES.items()}
     found |= {name: family_of(function) for name, function in DECOMPOSITIONS.items()}
     return {
-        name.replace("::", ".") if "::" in name else f"aten.{name}": family
+        f"torchvision.{name.partition('::')[2]}" if "::" in name else f"aten.{name}": family
         for name, family in sorted(found.items())
     }

@@ -6,7 +6,8 @@ operand, by making them with `Cell.view`, and it only ever describes a view goin
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 from crossfx.errors import Unsupported
 from crossfx.ir import ops
@@ -64,12 +65,22 @@ class Cell:
                 cell._value, cell._version = value, self.base._version
         return value
 
+    @contextlib.contextmanager
+    def carried(self, value: Value) -> Iterator[None]:
+        """Inside the body of a loop this base holds `value`, and may be written to."""
+        outer = self._value, self._builder
+        self._value, self._builder, self._version = value, Builder.current(), self._version + 1
+        try:
+            yield
+        finally:
+            (self._value, self._builder), self._version = outer, self._version + 1
+
     def write(self, value: Value) -> None:
         """Overwrite every element. `value` is broadcast and cast as needed."""
         if self.base._builder is not Builder.current():
             raise Unsupported(
-                "one arm of a cond writes to a tensor from outside it",
-                "Return the new value from both arms instead.",
+                "an arm of a cond or a step of a loop writes to a tensor from outside it",
+                "Return the new value from both arms, or carry it through the loop.",
             )
         value = ops.broadcast_to(
             ops.cast(value, dtype=self.initial.dtype), shape=self.initial.shape

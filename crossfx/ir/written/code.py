@@ -27,7 +27,7 @@ from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.specs import DimSpec, tensor_specs
 from crossfx.ir.written import operators
-from crossfx.ir.written.regions import Branch, Region
+from crossfx.ir.written.regions import Branch, Loop, Region
 
 _LITERALS = (type(None), bool, int, float, str)
 _INDENT = "    "
@@ -166,6 +166,8 @@ class _CodeWriter:
                 self._region(node)
             elif isinstance(node.target, Branch):
                 self._branch(node)
+            elif isinstance(node.target, Loop):
+                self._loop(node)
             elif node.op not in ("placeholder", "output"):
                 self._statement(node)
         return graph.output_node.args[0]
@@ -189,6 +191,12 @@ class _CodeWriter:
         arms = [self._function(role, arm, operands) for role, arm in subgraphs(node).items()]
         cond = self._dotted(self._dialect.cond)
         self._assign(node, f"{cond}({self._value(predicate)}, {', '.join(arms)})")
+
+    def _loop(self, node: Node) -> None:
+        tuples, outer = node.target.split(node.args)
+        bodies = [self._function(role, body, outer) for role, body in subgraphs(node).items()]
+        callee = self._value(self._dialect.callee(node.target.function))
+        self._assign(node, f"{callee}({', '.join([*bodies, *map(self._value, tuples)])})")
 
     def _function(self, role: str, body: Graph, outer: Sequence[Nest]) -> str:
         """A nested function. The body's last inputs are `outer`, and the others its parameters."""

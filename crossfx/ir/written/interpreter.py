@@ -9,7 +9,7 @@ from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node
-from crossfx.ir.written.regions import Branch, Region
+from crossfx.ir.written.regions import Branch, Loop, Region
 
 
 class Interpreter:
@@ -49,6 +49,9 @@ class Interpreter:
             return self.run_region(node, kwargs["body"], args)
         if isinstance(node.target, Branch):
             return self.run_branch(node, args[0], kwargs["then"], kwargs["otherwise"], args[1:])
+        if isinstance(node.target, Loop):
+            bodies = [lambda *x, body=body: self.run(body, x) for body in kwargs.values()]
+            return node.target.run(bodies, args)
         return node.target(*args, **kwargs)
 
     def run_region(self, node: Node, body: Graph, operands: Sequence[Any]) -> Any:

@@ -1,15 +1,17 @@
-"""Higher-order nodes of a written graph: blocks that run under a context, and branches on data.
+"""Higher-order nodes of a written graph: blocks that run under a context, branches and loops.
 
 A region's node is ``call_function Region (*operands) {"body": Graph}``. Its body returns None, one
 value or a tuple. A branch's node is
-``call_function BRANCH (predicate, *operands) {"then": Graph, "otherwise": Graph}``.
+``call_function BRANCH (predicate, *operands) {"then": Graph, "otherwise": Graph}``. A loop's is
+``call_function Loop (*carries, *scanned, *operands) {role: Graph}``.
 """
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import attrs
@@ -20,6 +22,8 @@ from crossfx.ir.node import Node
 
 if TYPE_CHECKING:
     from crossfx.ir.graph import Graph
+
+CARRY_REMEDY = "Keep their shapes and dtypes, by writing into a tensor of the largest size."
 
 
 class _HigherOrder:
@@ -65,6 +69,37 @@ class Branch(_HigherOrder):
 BRANCH = Branch()
 
 
+@attrs.frozen
+class Loop(_HigherOrder):
+    """Runs its bodies as ``function(*bodies, *tuples)`` does.
+
+    The tuples hold the first operands, as many as `counts` says. Each body takes a value in place
+    of each of those, and then the remaining operands.
+    """
+
+    name: str
+    function: Callable[..., Any]
+    roles: tuple[str, ...]
+    counts: tuple[int, ...]
+    leading_operands: ClassVar[int] = 0
+
+    def split(self, operands: Sequence[Any]) -> tuple[list[tuple[Any, ...]], tuple[Any, ...]]:
+        """The tuples, and the remaining operands."""
+        rest = iter(operands)
+        return [tuple(itertools.islice(rest, count)) for count in self.counts], tuple(rest)
+
+    def run(self, bodies: Iterable[Callable[..., Any]], operands: Sequence[Any]) -> Any:
+        tuples, outer = self.split(operands)
+
+        def closed(body: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *own: body(*own, *outer)
+
+        return self.function(*map(closed, bodies), *tuples)
+
+    def __str__(self) -> str:
+        return self.name
+
+
 def outline(graph: Graph, nodes: Sequence[Node], region: Region | None = None) -> Node:
     """Move a run of consecutive nodes into a region. They keep their identity and names."""
     if region is not None and not isinstance(region, Region):
@@ -100,15 +135,17 @@ def outline(graph: Graph, nodes: Sequence[Node], region: Region | None = None) -
     return call
 
 
-def branch(
+def enclose(
     graph: Graph,
-    predicate: Any,
-    then: tuple[Sequence[Node], Any],
-    otherwise: tuple[Sequence[Node], Any],
+    target: Branch | Loop,
+    own: Sequence[Any],
+    arms: Mapping[str, tuple[Sequence[Node], Any]],
     **facts: Any,
 ) -> Node:
-    """Turn two arms, each recorded in `graph` as (its nodes, its result), into one branch node."""
-    arms = {"then": then, "otherwise": otherwise}
+    """Turn bodies, each recorded in `graph` as (its nodes, its result), into one node.
+
+    `own` are its first operands. The nodes of a loop's body start with a placeholder for each.
+    """
     operands = list(
         dict.fromkeys(used for arm in arms.values() for used in _free_values(arm[0], arm[1]))
     )
@@ -117,11 +154,14 @@ def branch(
         escaped = [node for node in nodes if not set(nodes).issuperset(node.users)]
         if escaped:
             raise GraphError(
-                f"{escaped[0]} is computed in one arm of a cond and used outside it. "
-                f"Return it from both arms.\n  {escaped[0].place}"
+                f"{escaped[0]} is computed inside a {target} and used outside it. "
+                f"Return it from there.\n  {escaped[0].place}"
             )
-        _move_into(bodies[name], nodes, operands, result)
-    return graph.call_function(BRANCH, (predicate, *operands), bodies, **facts)
+        count = len(own) - target.leading_operands
+        for placeholder in nodes[:count]:
+            bodies[name].adopt(placeholder)
+        _move_into(bodies[name], nodes[count:], operands, result)
+    return graph.call_function(target, (*own, *operands), bodies, **facts)
 
 
 def inline(graph: Graph, call: Node) -> list[Node]:

@@ -348,6 +348,7 @@ LINALG = {
         lambda x: (x.sum(1, True), paddle.sum(x, 1, True, "float64")),
         rand(2, 3),
     ),
+    "floor division of a scalar": (lambda n: (n[0] // 2, 7 // n[0], n[0] % 2), of(5)),
     "einsum": (
         lambda x, y: (
             paddle.einsum("bij,jk->bik", x, y),

@@ -21,7 +21,7 @@ from crossfx.errors import (
 )
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.replay import inside_layer
-from crossfx.frontends.paddle.fake import control, inference, layout, methods, numbers
+from crossfx.frontends.paddle.fake import control, inference, layout, loops, methods, numbers
 from crossfx.frontends.paddle.fake.const_eval import NeedsData
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.frontends.paddle.model import PaddleModel
@@ -39,7 +39,7 @@ from crossfx.ir.proxy import Proxy
 from crossfx.ir.written.regions import Region
 
 # The functions that the evaluator must see, though they are not among Paddle's public operators.
-HANDLED_FUNCTIONS = (*FUNCTIONS, control.COND)
+HANDLED_FUNCTIONS = (*FUNCTIONS, control.COND, loops.WHILE_LOOP, loops.RUN_CELL)
 _CASTS_DEPEND_ON_THE_DEVICE = Unsupported(
     "which ops it casts depends on the accelerator", "Cast explicitly, or trace on the CPU."
 )
@@ -145,6 +145,11 @@ class SymbolicEvaluator:
     ) -> Any:
         if function is control.COND:
             return control.cond(self, *args, **kwargs)
+        if function is loops.WHILE_LOOP:
+            return loops.while_loop(self, *args, **kwargs)
+        if function is loops.RUN_CELL:
+            result = loops.run_cell(self, *args, **kwargs)
+            return eager(*args, **kwargs) if result is NotImplemented else result
         rule = FUNCTIONS.get(function)
         if rule is not None and not _is_complex_arithmetic(rule, self.lift((args, kwargs))):
             bound = _signature(eager).bind(*args, **kwargs)

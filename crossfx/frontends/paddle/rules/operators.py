@@ -64,7 +64,8 @@ def _apply(name: str, is_reflected: bool, x: Value, other: Any) -> Any:
         if x.dtype != "bool" and name in _TAKE_NUMBERS:
             function = _TAKE_NUMBERS[name]
         elif name not in _COMPARISONS or x.dtype in dtypes.HALVES:
-            other = filled((), other, x.dtype)
+            # For // the number is a vector, which shows when the tensor has no dimensions.
+            other = filled((1,) if name == "floordiv" and not x.ndim else (), other, x.dtype)
     return function(other, x) if is_reflected else function(x, other)
 
 

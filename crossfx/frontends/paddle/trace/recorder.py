@@ -14,6 +14,7 @@ import paddle
 from crossfx.frontends.common.builtins import shadow_builtins
 from crossfx.frontends.common.intercepting import include_objects, locate_layer, rule_for_call
 from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
+from crossfx.frontends.common.no_inputs import NEEDS_INPUTS
 from crossfx.frontends.common.opaque.checks import ResultChecks
 from crossfx.frontends.common.opaque.shapes import symbolic_sizes
 from crossfx.frontends.common.patching import Patches
@@ -22,7 +23,7 @@ from crossfx.frontends.common.replay import Canonicalizer
 from crossfx.frontends.common.scalars import guarding_errors
 from crossfx.frontends.common.writer import Arm, Writer
 from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.fake import const_eval, control, values
+from crossfx.frontends.paddle.fake import const_eval, control, loops, values
 from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, SymbolicEvaluator
 from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.frontends.paddle.fake.tensor import Shape, SymbolicTensor, handler
@@ -170,6 +171,10 @@ class Recorder:
     ) -> Any:
         if function is control.COND:
             return self._cond(*args, **kwargs)
+        if function is loops.RUN_CELL:  # Its cell is the user's own layer.
+            return eager(*args, **kwargs)
+        if function is loops.WHILE_LOOP:
+            return self._while_loop(*args, **kwargs)
         rule, bound = rule_for_call(self._interception, function, args)
         name = patches.public_functions().get(function)
         if rule is None and name is None and function not in HANDLED_FUNCTIONS:
@@ -314,32 +319,52 @@ class Recorder:
         **__: Any,
     ) -> Any:
         arms: list[Arm] = []
-
-        def traced(arm: control.Arm) -> Callable[[], Any]:
-            def run() -> Any:
-                results = []
-
-                def record() -> Nest:
-                    results.append(values.pack(arm() if arm else None))
-                    return self._nodes(results[0])
-
-                with patches.handled_by(self):
-                    arms.append(self.writer.arm(record))
-                return nest.map_leaves(self.symbolic, results[0])
-
-            return run
-
+        then, otherwise = (self._recorded(f or (lambda: None), arms) for f in (true_fn, false_fn))
         predicate, result = self._nodes(pred), _UNKNOWN
         if self._inputs is not None:
             with self.evaluator.running():
-                arguments = self.symbolic(pred), traced(true_fn), traced(false_fn)
+                arguments = self.symbolic(pred), then, otherwise
                 result = values.pack(control.cond(self.evaluator, *arguments))
         else:
-            traced(true_fn)()
-            traced(false_fn)()
+            then()
+            otherwise()
         node = self.writer.branch(predicate, *arms)
         node.spec = self._spec_of(result)
         return self.bind(result, node)
+
+    def _while_loop(
+        self, cond: loops.Body, body: loops.Body, loop_vars: Nest, *_: object, **__: object
+    ) -> Nest:
+        if self._inputs is None:
+            self.refuse("a loop needs the shapes of what it carries", NEEDS_INPUTS)
+        flat, arms = nest.leaves(loop_vars), list[Arm]()
+        test = self._recorded(lambda *x: cond(*nest.fill(loop_vars, x)), arms)
+        step = self._recorded(lambda *x: nest.leaves(body(*nest.fill(loop_vars, x))), arms)
+        own = self._nodes(flat)
+        with self.evaluator.running():
+            result = loops.while_loop(self.evaluator, test, step, [*map(self.symbolic, flat)])
+        first_test, steps, later_test = arms
+        self.writer.discard(first_test)
+        node = self.writer.loop(loops.while_target(len(flat)), own, [later_test, steps])
+        node.spec = self._spec_of(result)
+        return nest.fill(loop_vars, self.bind(result, node))
+
+    def _recorded(self, body: Function, arms: list[Arm]) -> Function:
+        """`body` for the evaluator. Its nodes go to `arms`, with a placeholder for each argument."""
+
+        def run(*inputs: SymbolicTensor) -> Nest:
+            results = []
+
+            def record() -> Nest:
+                nodes = [self.writer.parameter(x.spec) for x in inputs]
+                results.append(values.pack(body(*map(self.bind, inputs, nodes))))
+                return self._nodes(results[0])
+
+            with patches.handled_by(self):
+                arms.append(self.writer.arm(record))
+            return nest.map_leaves(self.symbolic, results[0])
+
+        return run
 
 
 def _as_array(tensor: SymbolicTensor) -> np.ndarray:

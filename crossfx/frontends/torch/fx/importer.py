@@ -17,7 +17,7 @@ from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.writer import take_apart
 from crossfx.frontends.torch.fx.exporter import Block
 from crossfx.frontends.torch.model import TorchModel
-from crossfx.frontends.torch.trace import regions as contexts
+from crossfx.frontends.torch.trace import loops, regions as contexts
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
@@ -96,6 +96,12 @@ class Importer:
                     (predicate, *operands),
                     {"then": body(then), "otherwise": body(otherwise)},
                 )
+            case "while_loop", (condition, step, carries, outer) if all(map(_is_node, carries)):
+                bodies = {"condition": body(condition), "body": body(step)}
+                return loops.while_target(len(carries)), (*carries, *outer), bodies
+            case "scan", (step, carries, xs, outer):
+                target = loops.scan_target(len(carries), len(xs))
+                return target, (*carries, *xs, *outer), {"body": body(step)}
             case "wrap_with_set_grad_enabled", (enabled, inside, *operands):
                 region = contexts.grad_mode(enabled)
             case "wrap_with_autocast", (device, dtype, enabled, _, inside, *operands):

@@ -18,7 +18,7 @@ from crossfx.ir.names import import_path
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.specs import DimSpec
 from crossfx.ir.written.code import Dialect, write_code
-from crossfx.ir.written.regions import Branch, Region
+from crossfx.ir.written.regions import Branch, Loop, Region
 
 
 def _spell(value: object) -> str | None:
@@ -43,10 +43,10 @@ class Holder(Numbered, nn.Module):
 
 
 class Block(nn.Module):
-    """Runs a region or a branch. The layers in its bodies are registered at their own paths."""
+    """Runs a region, branch or loop. The layers in its bodies are registered at their own paths."""
 
     def __init__(
-        self, target: Region | Branch, bodies: dict[str, fx.GraphModule], module_path: str
+        self, target: Region | Branch | Loop, bodies: dict[str, fx.GraphModule], module_path: str
     ) -> None:
         super().__init__()
         self.target, self.bodies, self.module_path = target, bodies, module_path
@@ -55,6 +55,8 @@ class Block(nn.Module):
         if isinstance(self.target, Region):
             with self.target.context():
                 return self.bodies["body"](*operands)
+        if isinstance(self.target, Loop):
+            return self.target.run(self.bodies.values(), operands)
         predicate, *rest = operands
         then, otherwise = (functools.partial(body, *rest) for body in self.bodies.values())
         session = patches.current()

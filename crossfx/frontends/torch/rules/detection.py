@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
@@ -10,6 +12,19 @@ from crossfx.ir.canonical.builder import Value
 @rule("torchvision::nms")
 def nms(dets: Value, scores: Value, iou_threshold: float) -> Value:
     return ops.nms(dets, scores, None, iou_threshold)
+
+
+@rule("crossfx::batched_nms")
+def batched_nms(boxes: Value, scores: Value, idxs: Value, iou_threshold: float) -> Value:
+    """Up to a thousand boxes torchvision shifts the classes apart, and beyond it takes each alone.
+
+    The two differ where a shift rounds, and where coordinates are negative.
+    """
+    are_few = ops.scalar(boxes.size, "int64") <= 4000
+    peak = ops.max(ops.pad(ops.flatten(boxes), widths=[(0, 1)], value=-math.inf))
+    shifts = ops.where(are_few, ops.cast(idxs, dtype=boxes.dtype) * (peak + 1), 0)
+    groups = ops.where(are_few, 0, ops.cast(idxs, dtype="int64"))
+    return ops.nms(boxes + ops.unsqueeze(shifts, 1), scores, groups, iou_threshold)
 
 
 @rule("torchvision::roi_align")

@@ -161,6 +161,9 @@ class SymbolicRecorder(Recorder):
     ) -> Any:
         return then(), otherwise()
 
+    def loop(self, target: object, bodies: object, operands: Arguments) -> NoReturn:
+        self.place.refuse("a loop needs the shapes of what it carries", NEEDS_INPUTS)
+
     def returning(
         self, result: Any, node: Node, written: Any = (), numbers_too: bool = False
     ) -> Any:

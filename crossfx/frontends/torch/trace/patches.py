@@ -45,9 +45,10 @@ def _higher_order(
     session: Session, original: Any, function: Any, args: Any, kwargs: Any = None
 ) -> Any:
     """Reached by a ``cond`` that was imported by name, and by Torch's loops."""
-    if function.__name__ != "_cond_op_wrapper":
-        session.refuse_higher_order(function.__name__.strip("_").removesuffix("_op_wrapper"))
-    return _cond(session, original, *args)
+    if function.__name__ == "_cond_op_wrapper":
+        return _cond(session, original, *args)
+    name = function.__name__.strip("_").removesuffix("_op_wrapper").removeprefix("run_flattened_")
+    return session.call_loop(name, args)
 
 
 def _enter(session: Session, original: Any, context: Any) -> Any:

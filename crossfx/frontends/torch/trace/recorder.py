@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from crossfx.ir.interception import Interception
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import Proxy
+from crossfx.ir.written.regions import Loop
 
 aten = torch.ops.aten
 
@@ -156,17 +157,38 @@ class Recorder(Session):
             return super().cond(predicate, then, otherwise)
         choice = self.as_argument(predicate)
         arms: list[Arm] = []
+        result = self.run_cond(
+            predicate, self._recorded(then, arms), self._recorded(otherwise, arms)
+        )
+        return self.returning(result, self.writer.branch(choice, *arms))
 
-        def record(arm: Callable[[], Any]) -> Any:
+    def loop(
+        self, target: Loop, bodies: Sequence[Callable[..., Any]], operands: Arguments
+    ) -> Arguments:
+        if not self.is_recording:
+            return super().loop(target, bodies, operands)
+        own = self.as_argument(operands)
+        arms: list[Arm] = []
+        result = super().loop(target, [self._recorded(body, arms) for body in bodies], operands)
+        return self.returning(result, self.writer.loop(target, own, arms))
+
+    def _recorded(self, body: Callable[..., Any], arms: list[Arm]) -> Callable[..., Any]:
+        """`body`, but its nodes go to `arms`, with a placeholder for each argument."""
+
+        def run(*inputs: Fake) -> Any:
             outside, results = dict(self._nodes), []
-            arms.append(
-                self.writer.arm(lambda: results.append(arm()) or self.as_argument(*results))
-            )
+
+            def record() -> Nest:
+                for fake in inputs:
+                    self.bind(fake, self.writer.parameter(fake.spec))
+                results.append(body(*inputs))
+                return self.as_argument(results[0])
+
+            arms.append(self.writer.arm(record))
             self._nodes = outside
             return results[0]
 
-        result = self.run_cond(predicate, lambda: record(then), lambda: record(otherwise))
-        return self.returning(result, self.writer.branch(choice, *arms))
+        return run
 
     def run_cond(
         self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ from crossfx.frontends.torch.fake.factory import FakeTensorFactory, device_for
 from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.model import TorchModel
-from crossfx.frontends.torch.trace import calls, patches
+from crossfx.frontends.torch.trace import calls, loops, patches, vision
 from crossfx.frontends.torch.trace.sizes import TracedNumber
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Builder
@@ -34,6 +34,7 @@ from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.proxy import BRANCH_REMEDY, VALUE_REMEDY
 from crossfx.ir.specs import DimSpec, TensorSpec
+from crossfx.ir.written.regions import Loop
 
 # These branch on data only to raise an error.
 _VALIDATING = (nn.functional.gaussian_nll_loss,)
@@ -77,7 +78,7 @@ class Session(TorchFunctionMode):
             # Below autograd, ops such as linear and layer_norm reach the dispatch mode whole.
             stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
             for context in (
-                Patches(patches.PATCHES),
+                Patches([*patches.PATCHES, *vision.patches()]),
                 patches.handled_by(self),
                 self.dispatch,
                 self,
@@ -180,14 +181,19 @@ class Session(TorchFunctionMode):
         ]
         return nest.unpack(nest.fill(results[0], fakes, Fake))
 
-    def refuse_higher_order(self, name: str) -> NoReturn:
-        self.place.refuse(f"{name} cannot be traced", INTERCEPT_REMEDY)
+    def loop(self, target: Loop, bodies: Sequence[loops.Body], operands: Arguments) -> Arguments:
+        return loops.run_on_fakes(self, target, bodies, operands)
+
+    def call_loop(self, name: str, args: Arguments) -> Any:
+        """Call a higher-order operator other than `cond`."""
+        if name not in ("while_loop", "scan"):
+            self.place.refuse(f"{name} cannot be traced", INTERCEPT_REMEDY)
+        return loops.call_scan(*args) if name == "scan" else loops.call_while_loop(*args)
 
     def _call_higher_order(self, function: Any, args: Arguments) -> Any:
-        if function.name() != "cond":
-            self.refuse_higher_order(function.name())
+        name = function.name()
         with self:
-            return torch.cond(*args)
+            return torch.cond(*args) if name == "cond" else self.call_loop(name, args)
 
     def _as_fake(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
