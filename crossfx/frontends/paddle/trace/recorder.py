@@ -350,7 +350,7 @@ class Recorder:
         return nest.fill(loop_vars, self.bind(result, node))
 
     def _recorded(self, body: Function, arms: list[Arm]) -> Function:
-        """`body` for the evaluator. Its nodes go to `arms`, with a placeholder for each argument."""
+        """`body`, but its nodes go to `arms`, with a placeholder for each argument."""
 
         def run(*inputs: SymbolicTensor) -> Nest:
             results = []

@@ -29,6 +29,11 @@ from crossfx.ir.proxy import BRANCH_REMEDY
 aten = torch.ops.aten
 
 _READS_STRIDES = (aten.as_strided, aten.as_strided_, aten.as_strided_copy, aten.as_strided_scatter)
+# No tag says so of these.
+_READS_DATA = {
+    *(aten.one_hot.default, aten._pack_padded_sequence.default, aten._pad_packed_sequence.default),
+    *(aten.lstm.data, aten.gru.data, aten.rnn_tanh.data, aten.rnn_relu.data),
+}
 _VIEW_OR_COPY = (aten.reshape, aten.flatten, aten.contiguous)
 
 
@@ -299,7 +304,7 @@ def _needs_data(op: Any, error: Exception) -> bool:
     if op is aten.index.Tensor:
         return False  # Masks have been replaced by positions.
     tags = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
-    is_known = op is aten.one_hot.default or not tags.isdisjoint(op.tags)
+    is_known = op in _READS_DATA or not tags.isdisjoint(op.tags)
     has_own_rule = op.namespace != "aten" and rule_for(op) is not None
     return is_known or has_own_rule or isinstance(error, NotImplementedError)
 

@@ -91,15 +91,17 @@ def pack(input_: Value, lengths: Value, batch_first: bool) -> tuple[Value, Value
     lengths = ops.check(lengths, is_valid, message=message)
     is_present = ops.positions(x.shape[:2], 0) < lengths
     data = ops.take(ops.flatten(x, 0, 1), ops.true_positions(is_present), axis=0)
-    return data, ops.trim(_count(is_present, 1), ops.max(lengths))
+    # The bound lets pad_packed_sequence see that its total_length is enough.
+    longest = dims.minimum(ops.size_from(ops.max(lengths)), x.shape[0])
+    return data, ops.take(_count(is_present, 1), ops.iota(size=longest), axis=0)
 
 
 @rule("_pad_packed_sequence")
 def unpack(
-    data: Value, batch_sizes: Value, batch_first: bool, padding_value: float, total_length: Dim
+    data: Value, batch_sizes: Value, batch_first: bool, padding_value: float, total_length: int
 ) -> tuple[Value, Value]:
     batch = ops.size_from(ops.select(batch_sizes, 0, 0))
-    if total_length != batch_sizes.size and total_length > 0:
+    if total_length > 0:
         batch_sizes = ops.pad(batch_sizes, widths=[(0, total_length - batch_sizes.size)])
     x, is_present = _unpacked(data, batch_sizes, batch)
     mask = ops.reshape(is_present, shape=(*is_present.shape, *[1] * (x.ndim - 2)))

@@ -77,6 +77,16 @@ def _is_causal(
     return is_causal is True
 
 
+def _check_recurrent(
+    session: Session, original: Any, layer: Any, input: Any, hidden: Any, batch_sizes: Any
+) -> None:
+    """For a packed sequence Torch reads the batch size from data. The rule checks the state."""
+    if batch_sizes is None:
+        original(layer, input, hidden, None)
+    else:
+        layer.check_input(input, batch_sizes)
+
+
 def _is_exporting(session: Session, original: Any) -> bool:
     """Libraries take no shortcuts for particular sizes in an export."""
     return session.is_symbolic or original()
@@ -88,6 +98,7 @@ _ROUTES: list[tuple[object, str, Callable[..., object]]] = [
     (torch._higher_order_ops.utils, "_hop_compile_and_call", _higher_order),
     (torch, "_check_tensor_all_with", _check_all),
     (torch.nn.modules.transformer, "_detect_is_causal_mask", _is_causal),
+    *((kind, "check_forward_args", _check_recurrent) for kind in (torch.nn.RNNBase, torch.nn.LSTM)),
     (torch.backends.mha, "get_fastpath_enabled", lambda session, original: False),
     (torch.compiler, "is_compiling", _is_exporting),
     (torch.compiler, "is_exporting", _is_exporting),

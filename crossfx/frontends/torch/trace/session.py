@@ -126,6 +126,8 @@ class Session(TorchFunctionMode):
         if callee.name == "contiguous" and isinstance(args[0], Fake):
             # The method does not dispatch if there is nothing to copy.
             return torch.ops.aten.contiguous.default(*args, **kwargs)
+        if function is torch._pad_packed_sequence and isinstance(args[-1], torch.SymInt):
+            return _pad_packed(*args)
         if function in _LITERALS and args:
             data = nest.map_leaves(tuple, args[-1], torch.Size)
             if _holds_traced(data):
@@ -330,6 +332,14 @@ def _select_computed(x: Any, index: Any) -> tuple[Any, Any]:
             number = torch.ops.aten._local_scalar_dense(part) if isinstance(part, Fake) else part
             x = x.select(axis, number)
     return x, tuple(parts)
+
+
+def _pad_packed(
+    data: Fake, batch_sizes: Fake, batch_first: bool, value: float, length: torch.SymInt
+) -> tuple[Fake, Fake]:
+    """The operator takes only a plain length, so add the times that have no sequence left first."""
+    batch_sizes = nn.functional.pad(batch_sizes, (0, length - batch_sizes.shape[0]))
+    return torch._pad_packed_sequence(data, batch_sizes, batch_first, value, 0)
 
 
 def _with_array(function: Any, *operands: Any) -> Fake:

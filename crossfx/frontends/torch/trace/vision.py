@@ -31,6 +31,6 @@ def _batched_nms(
 ) -> object:
     if getattr(session, "is_recording", False):
         return session.call(function, args, kwargs)  # That adds a node, and comes here again.
-    if session.factory.is_constant((args, kwargs)):
+    if session.factory.constant_value((args, kwargs)) is not None:
         return original(*args, **kwargs)
     return torch.ops.crossfx.batched_nms(*args, **kwargs)
