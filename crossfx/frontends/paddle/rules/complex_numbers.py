@@ -20,7 +20,13 @@ from crossfx.frontends.paddle.bridge import dtype_name
 from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_ints
 from crossfx.frontends.paddle.rules.linalg import matmul
 from crossfx.frontends.paddle.rules.shape import pad
-from crossfx.frontends.paddle.rules.table import KERNELS, optional_dtype, scalar_for
+from crossfx.frontends.paddle.rules.table import (
+    KERNELS,
+    DType,
+    Integers,
+    optional_dtype,
+    scalar_for,
+)
 from crossfx.ir import nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Opaque
@@ -164,13 +170,13 @@ def einsum(x: Sequence[Complex], equation: str) -> tuple[Complex, None, None]:
 
 
 @_ON_COMPLEX.rule()
-def cast(x: Complex | Value | complex, dtype: object) -> Complex | Value:
+def cast(x: Complex | Value | complex, dtype: DType) -> Complex | Value:
     name = dtype_name(dtype)
     return Complex.of(x, PARTS[name]) if name in PARTS else Complex.of(x).as_real(name)
 
 
 @_ON_COMPLEX.rule()
-def full(shape: object, value: complex, dtype: object, _place: object) -> Complex:
+def full(shape: Integers, value: complex, dtype: DType, _place: object) -> Complex:
     number = Complex.of(complex(value), PARTS[dtype_name(dtype)])
     return number.map(lambda part: ops.broadcast_to(part, shape=as_dims(shape)))
 
@@ -182,7 +188,9 @@ _ON_COMPLEX.rule("reciprocal")(lambda x: Complex.of(1, x.real.dtype) / x)
 
 
 @_ON_COMPLEX.rule()
-def full_like(x: Complex, value: complex, dtype: object = None, _place: object = None) -> Nest:
+def full_like(
+    x: Complex, value: complex, dtype: DType | None = None, _place: object = None
+) -> Nest:
     like = Complex.of(x).real
     own = "complex128" if like.dtype == "float64" else "complex64"
     filled = Complex.of(complex(value)).map(lambda part: ops.broadcast_to(part, shape=like.shape))
@@ -193,7 +201,7 @@ _ON_COMPLEX.rule("zeros_like")(lambda x, dtype=None, _place=None: full_like(x, 0
 
 
 @_ON_COMPLEX.rule("pad")
-def _pad(x: Complex, paddings: object, pad_value: complex) -> Complex:
+def _pad(x: Complex, paddings: Integers, pad_value: complex) -> Complex:
     return Complex(pad(x.real, paddings, pad_value.real), pad(x.imag, paddings, pad_value.imag))
 
 
@@ -202,16 +210,16 @@ def _power(normalization: str, forward: bool) -> float:
     return 0.5 if normalization == "ortho" else float(forward == (normalization == "forward"))
 
 
-def _fft(x: Complex, axes: object, normalization: str, forward: bool) -> Complex:
+def _fft(x: Complex, axes: Integers, normalization: str, forward: bool) -> Complex:
     return ops.fft(x, as_ints(axes), forward, _power(normalization, forward))
 
 
-def _rfft(x: Value, axes: object, normalization: str, forward: bool, onesided: bool) -> Complex:
+def _rfft(x: Value, axes: Integers, normalization: str, forward: bool, onesided: bool) -> Complex:
     return ops.rfft(x, as_ints(axes), forward, _power(normalization, forward), onesided)
 
 
 def _irfft(
-    x: Complex, axes: object, normalization: str, forward: bool, last_dim_size: Dim
+    x: Complex, axes: Integers, normalization: str, forward: bool, last_dim_size: Dim
 ) -> Value:
     along = as_ints(axes)
     length = as_dim(last_dim_size) or 2 * x.real.shape[along[-1]] - 2

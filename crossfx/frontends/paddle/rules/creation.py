@@ -18,6 +18,10 @@ from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_int
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
+    DType,
+    Integer,
+    Integers,
+    Number,
     filled,
     optional_dtype,
     scalar_for,
@@ -58,24 +62,26 @@ def _assembled(data: Any, dtype: str) -> Value:
 
 
 @FUNCTIONS.rule(paddle.tensor.creation._to_tensor_non_static)
-def _to_tensor(data: Any, dtype: Any, _place: Any, _stop_gradient: bool) -> Value:
+def _to_tensor(data: Any, dtype: DType, _place: object, _stop_gradient: bool) -> Value:
     return literal(data, dtype and dtype_name(dtype))
 
 
 @KERNELS.rule()
-def full(shape: Any, value: Any, dtype: Any, _place: Any) -> Value:
+def full(shape: Integers, value: Number, dtype: DType, _place: object) -> Value:
     if dtype_name(dtype) not in dtypes.ALL:
         raise Unsupported(f"{dtype_name(dtype)} is not supported")
     return filled(as_dims(shape), value, dtype_name(dtype))
 
 
 @KERNELS.rule("full_")
-def _full_in_place(_output: Value, shape: Any, value: Any, dtype: Any, _place: Any) -> Value:
+def _full_in_place(
+    _output: Value, shape: Integers, value: Number, dtype: DType, _place: object
+) -> Value:
     return full(shape, value, dtype, None)
 
 
 @KERNELS.rule()
-def full_like(x: Value, value: Any, dtype: Any = None, _place: Any = None) -> Value:
+def full_like(x: Value, value: Number, dtype: DType | None = None, _place: object = None) -> Value:
     """Paddle passes a whole number on as a double."""
     return filled(
         x.shape, float(value) if type(value) is int else value, optional_dtype(dtype, x.dtype)
@@ -83,37 +89,39 @@ def full_like(x: Value, value: Any, dtype: Any = None, _place: Any = None) -> Va
 
 
 @KERNELS.rule()
-def fill(x: Value, value: Any = 0) -> Value:
+def fill(x: Value, value: Number = 0) -> Value:
     return filled(x.shape, value, x.dtype)
 
 
 @KERNELS.rule("zeros", "empty")
-def zeros(shape: Any, dtype: Any, _place: Any) -> Value:
+def zeros(shape: Integers, dtype: DType, _place: object) -> Value:
     return full(shape, 0, dtype, None)
 
 
 @KERNELS.rule()
-def ones(shape: Any, dtype: Any, _place: Any) -> Value:
+def ones(shape: Integers, dtype: DType, _place: object) -> Value:
     return full(shape, 1, dtype, None)
 
 
 @KERNELS.rule("zeros_like", "empty_like")
-def zeros_like(x: Value, dtype: Any = None, _place: Any = None) -> Value:
+def zeros_like(x: Value, dtype: DType | None = None, _place: object = None) -> Value:
     return full_like(x, 0, dtype)
 
 
 @KERNELS.rule()
-def ones_like(x: Value, dtype: Any = None, _place: Any = None) -> Value:
+def ones_like(x: Value, dtype: DType | None = None, _place: object = None) -> Value:
     return full_like(x, 1, dtype)
 
 
 @KERNELS.rule("assign_value_")
-def _assign_value(_output: Value, shape: Any, dtype: Any, values: Any, _place: Any) -> Value:
+def _assign_value(
+    _output: Value, shape: Integers, dtype: DType, values: Any, _place: object
+) -> Value:
     return ops.constant(np.reshape(values, shape), dtype_name(dtype))
 
 
 @KERNELS.rule()
-def arange(start: Any, end: Any, step: Any, dtype: Any, _place: Any) -> Value:
+def arange(start: Any, end: Any, step: Any, dtype: DType, _place: object) -> Value:
     """Each bound is first converted to the result's dtype."""
     dtype = dtype_name(dtype)
     start, end, step = (_bound(number, dtype) for number in (start, end, step))
@@ -140,7 +148,7 @@ def _bound(number: Any, dtype: str) -> Any:
 
 
 @FUNCTIONS.rule(paddle.arange, ignores=("device", "requires_grad", "pin_memory"))
-def _arange(start: Any, end: Any, step: Any, dtype: Any) -> Value:
+def _arange(start: Any, end: Any, step: Any, dtype: DType) -> Value:
     """Paddle's code passes the bounds to NumPy."""
     start, end = (0, start) if end is None else (start, end)
     are_whole = all(
@@ -154,7 +162,7 @@ def _arange(start: Any, end: Any, step: Any, dtype: Any) -> Value:
 
 
 @KERNELS.rule()
-def linspace(start: Value, stop: Value, number: Value, dtype: Any, _place: Any) -> Value:
+def linspace(start: Value, stop: Value, number: Value, dtype: DType, _place: object) -> Value:
     size, dtype = as_dim(number), dtype_name(dtype)
     start, stop = (scalar_for(scalar_for(end, dtype), "float64") for end in (start, stop))
     steps = ops.cast(ops.iota(size=size), dtype="float64")
@@ -165,38 +173,40 @@ def linspace(start: Value, stop: Value, number: Value, dtype: Any, _place: Any) 
 
 
 @KERNELS.rule()
-def logspace(start: Value, stop: Value, num: Value, base: Value, dtype: Any, _place: Any) -> Value:
+def logspace(
+    start: Value, stop: Value, num: Value, base: Value, dtype: DType, _place: object
+) -> Value:
     base = scalar_for(scalar_for(base, dtype_name(dtype)), "float64")
     return ops.cast(base ** linspace(start, stop, num, "float64", None), dtype=dtype_name(dtype))
 
 
 @KERNELS.rule()
-def eye(num_rows: Any, num_columns: Any, dtype: Any, _place: Any) -> Value:
+def eye(num_rows: Integer, num_columns: Integer, dtype: DType, _place: object) -> Value:
     return ops.eye(as_dim(num_rows), as_dim(num_columns), dtype_name(dtype))
 
 
 @KERNELS.rule()
-def tril(x: Value, diagonal: Any = 0) -> Value:
+def tril(x: Value, diagonal: Integer = 0) -> Value:
     return ops.tril(x, as_dim(diagonal))
 
 
 @KERNELS.rule()
-def triu(x: Value, diagonal: Any = 0) -> Value:
+def triu(x: Value, diagonal: Integer = 0) -> Value:
     return ops.triu(x, as_dim(diagonal))
 
 
 @KERNELS.rule()
-def tril_indices(rows: int, cols: int, offset: int, dtype: Any, _place: Any) -> Value:
+def tril_indices(rows: int, cols: int, offset: int, dtype: DType, _place: object) -> Value:
     return ops.constant(np.tril_indices(as_int(rows), offset, as_int(cols)), dtype_name(dtype))
 
 
 @KERNELS.rule()
-def triu_indices(row: int, col: int, offset: int, dtype: Any, _place: Any) -> Value:
+def triu_indices(row: int, col: int, offset: int, dtype: DType, _place: object) -> Value:
     return ops.constant(np.triu_indices(as_int(row), offset, as_int(col)), dtype_name(dtype))
 
 
 @KERNELS.rule()
-def sequence_mask(x: Value, max_len: Any, out_dtype: Any) -> Value:
+def sequence_mask(x: Value, max_len: Integer, out_dtype: DType) -> Value:
     length = as_dim(max_len)
     if length < 0:
         length = as_dim(ops.max(x))
@@ -227,7 +237,7 @@ def is_empty(x: Value) -> Value:
 
 
 @KERNELS.rule()
-def range_v2(start: Any, end: Any, step: Any, dtype: Any, _place: Any) -> Value:
+def range_v2(start: Any, end: Any, step: Any, dtype: DType, _place: object) -> Value:
     """Unlike `arange`, it includes the end."""
     start, end, step = (
         const_eval.as_number(_bound(x, dtype_name(dtype))) for x in (start, end, step)

@@ -13,6 +13,9 @@ from crossfx.frontends.paddle.rules.shape import strided_slice
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
+    Integer,
+    Integers,
+    Number,
     along_axis,
     axis_of,
     filled,
@@ -21,8 +24,9 @@ from crossfx.frontends.paddle.rules.table import (
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
+from crossfx.ir.ops.indexing import Combine
 
-_COMBINE = {
+_COMBINE: dict[str, Combine] = {
     "assign": "replace",
     "add": "add",
     "mul": "multiply",
@@ -34,7 +38,7 @@ _COMBINE = {
 
 
 @KERNELS.rule()
-def gather(x: Value, index: Value, axis: Any = 0) -> Value:
+def gather(x: Value, index: Value, axis: Integers = 0) -> Value:
     """Torch's index_select."""
     is_column = index.ndim == 2 and index.shape[1] == 1
     require(index.ndim <= 1 or is_column, "the index must be a vector")
@@ -42,7 +46,7 @@ def gather(x: Value, index: Value, axis: Any = 0) -> Value:
 
 
 @KERNELS.rule()
-def index_select(x: Value, index: Value, axis: Any = 0) -> Value:
+def index_select(x: Value, index: Value, axis: Integers = 0) -> Value:
     return ops.index_select(x, index, axis=axis_of(x, axis), wrap=True)
 
 
@@ -134,7 +138,7 @@ def put_along_axis(
     for each, size in enumerate(indices.shape):
         values = ops.slice(values, axis=each, start=0, size=size)
 
-    def put(x: Value, updates: Value, combine: str, places: Value = indices) -> Value:
+    def put(x: Value, updates: Value, combine: Combine, places: Value = indices) -> Value:
         return ops.scatter_elements(x, places, updates, axis=axis, combine=combine, wrap=True)
 
     combine, start = _COMBINE[reduce], arr
@@ -184,7 +188,7 @@ def embedding(x: Value, weight: Value, padding_idx: int = -1, _sparse: bool = Fa
 
 
 @KERNELS.rule()
-def one_hot(x: Value, num_classes: Any) -> Value:
+def one_hot(x: Value, num_classes: Integer) -> Value:
     return ops.one_hot(x, classes=as_dim(num_classes), dtype="float32")
 
 
@@ -202,7 +206,7 @@ def searchsorted(
 
 
 @KERNELS.rule()
-def fill_diagonal(x: Value, value: Any = 0, offset: int = 0, wrap: bool = False) -> Value:
+def fill_diagonal(x: Value, value: Number = 0, offset: int = 0, wrap: bool = False) -> Value:
     if x.ndim != 2:
         raise Unsupported("only the diagonal of a matrix can be filled")
     rows, columns = ops.positions(x.shape, 0), ops.positions(x.shape, 1)
@@ -260,9 +264,9 @@ def _masked_scatter(x: Value, mask: Value, value: Value) -> Value:
 def set_value_with_tensor(
     x: Value,
     values: Value,
-    starts: Any,
-    ends: Any,
-    steps: Any,
+    starts: Integers,
+    ends: Integers,
+    steps: Integers,
     axes: Sequence[int],
     decrease_axes: Sequence[int],
     none_axes: Sequence[int],

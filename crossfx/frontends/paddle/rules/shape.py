@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import paddle
@@ -15,6 +15,10 @@ from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_int, as
 from crossfx.frontends.paddle.rules.table import (
     FUNCTIONS,
     KERNELS,
+    DType,
+    Integer,
+    Integers,
+    Number,
     axis_of,
     channels_first,
     scalar_for,
@@ -26,7 +30,7 @@ from crossfx.ir.dims import Dim, SymDim
 
 
 @KERNELS.rule(memory=Aliasing.VIEW_IF_STRIDES_ALLOW)
-def reshape(x: Value, shape: Any) -> Value:
+def reshape(x: Value, shape: Integers) -> Value:
     """A 0 copies the operand's size, unless that would not fit an empty tensor."""
     sizes = as_dims(shape)
     if x.size != 0:
@@ -45,12 +49,12 @@ FUNCTIONS.rule(paddle.reshape, memory=Aliasing.VIEW_IF_STRIDES_ALLOW)(reshape)
 
 
 @KERNELS.rule(memory=Aliasing.VIEW)
-def view_shape(input: Value, dims: Any) -> Value:
+def view_shape(input: Value, dims: Integers) -> Value:
     return ops.reshape(input, shape=ops.resolve_shape(input, as_dims(dims)))
 
 
 @KERNELS.rule(memory=Aliasing.VIEW)
-def view_dtype(input: Value, dtype: Any) -> Value:
+def view_dtype(input: Value, dtype: DType) -> Value:
     name = dtype_name(dtype)
     widths = {dtypes.to_numpy(d).itemsize for d in (name, input.dtype) if d in dtypes.NUMBERS}
     if len(widths) != 1 or not {name, input.dtype} <= set(dtypes.NUMBERS):
@@ -64,12 +68,12 @@ def flatten(x: Value, start_axis: int = 1, stop_axis: int = 1) -> Value:
 
 
 @KERNELS.rule(memory=Aliasing.VIEW)
-def squeeze(x: Value, axis: Any = ()) -> Value:
+def squeeze(x: Value, axis: Integers = ()) -> Value:
     return ops.squeeze(x, [axis_of(x, each) for each in as_ints(axis)] or None)
 
 
 @KERNELS.rule(memory=Aliasing.VIEW)
-def unsqueeze(x: Value, axis: Any = ()) -> Value:
+def unsqueeze(x: Value, axis: Integers = ()) -> Value:
     shape = list(x.shape)
     for each in as_ints(axis):
         shape.insert(normalise_axis(each, len(shape) + 1), 1)
@@ -77,26 +81,33 @@ def unsqueeze(x: Value, axis: Any = ()) -> Value:
 
 
 @KERNELS.rule(memory=Aliasing.VIEW)
-def transpose(x: Value, perm: Any) -> Value:
+def transpose(x: Value, perm: Integers) -> Value:
     return ops.transpose(x, permutation=[axis_of(x, axis) for axis in as_ints(perm)])
 
 
 @KERNELS.rule(memory=Aliasing.VIEW)
 def slice_(
-    input: Value, axes: Any, starts: Any, ends: Any, _infer_flags: Any, decrease_axis: Any
+    input: Value,
+    axes: Sequence[int],
+    starts: Integers,
+    ends: Integers,
+    _infer_flags: object,
+    decrease_axis: Sequence[int],
 ) -> Value:
     sliced = strided_slice(input, axes, starts, ends, [1] * len(axes))
     return ops.squeeze(sliced, decrease_axis)
 
 
 @FUNCTIONS.rule(paddle.slice, memory=Aliasing.VIEW)
-def _slice(input: Value, axes: Any, starts: Any, ends: Any) -> Value:
+def _slice(input: Value, axes: Sequence[int], starts: Integers, ends: Integers) -> Value:
     axes = [min(max(axis, -input.ndim), input.ndim - 1) for axis in axes]
     return slice_(input, axes, starts, ends, None, [])
 
 
 @KERNELS.rule(memory=Aliasing.VIEW)
-def strided_slice(x: Value, axes: Any, starts: Any, ends: Any, strides: Any) -> Value:
+def strided_slice(
+    x: Value, axes: Sequence[int], starts: Integers, ends: Integers, strides: Integers
+) -> Value:
     ranges = zip(axes, as_dims(starts), as_dims(ends), as_ints(strides), strict=True)
     for axis, start, end, step in ranges:
         x = ops.slice_range(x, axis_of(x, axis), start, end, step)
@@ -104,7 +115,7 @@ def strided_slice(x: Value, axes: Any, starts: Any, ends: Any, strides: Any) -> 
 
 
 @FUNCTIONS.rule(paddle.narrow, memory=Aliasing.VIEW)
-def _narrow(input: Value, dim: int, start: Any, length: Any) -> Value:
+def _narrow(input: Value, dim: int, start: Any, length: Integer) -> Value:
     """Paddle's code works on strides."""
     first = as_dim(start)
     first = first + input.shape[dim] if first < 0 else first
@@ -112,7 +123,7 @@ def _narrow(input: Value, dim: int, start: Any, length: Any) -> Value:
 
 
 @KERNELS.rule()
-def crop(x: Value, shape: Any, offsets: Any) -> Value:
+def crop(x: Value, shape: Integers, offsets: Integers) -> Value:
     for axis, (size, start) in enumerate(zip(as_dims(shape), as_dims(offsets), strict=True)):
         x = ops.slice(x, axis=axis, start=start, size=x.shape[axis] - start if size == -1 else size)
     return x
@@ -134,27 +145,27 @@ def unbind(input: Value, axis: int = 0) -> list[Value]:
 
 
 @KERNELS.rule()
-def unstack(x: Value, axis: int = 0, num: Any = 0) -> list[Value]:
+def unstack(x: Value, axis: int = 0, num: Integer = 0) -> list[Value]:
     require(as_int(num) in (0, as_int(x.shape[axis])), f"there are not {num} pieces")
     return unbind(x, axis)
 
 
 @KERNELS.rule()
-def split(x: Value, sections: Any, axis: Any) -> list[Value]:
+def split(x: Value, sections: Integers, axis: Integers) -> list[Value]:
     sizes, axis = as_dims(sections), axis_of(x, axis)
     rest = x.shape[axis] - sum(size for size in sizes if size != -1)
     return ops.split(x, [rest if size == -1 else size for size in sizes], axis)
 
 
 @KERNELS.rule()
-def split_with_num(x: Value, num: Any, axis: Any) -> list[Value]:
+def split_with_num(x: Value, num: Integer, axis: Integers) -> list[Value]:
     count, axis = as_int(num), axis_of(x, axis)
     require(count > 0, f"a tensor cannot be split into {count} pieces")
     return ops.split(x, [x.shape[axis] // count] * count, axis)
 
 
 @KERNELS.rule()
-def concat(x: Sequence[Value], axis: Any = 0) -> Value:
+def concat(x: Sequence[Value], axis: Integers = 0) -> Value:
     """An empty piece may have any shape."""
     pieces = [piece for piece in x if piece.size != 0] or x
     return ops.concat(pieces, axis=as_int(axis))
@@ -166,7 +177,7 @@ def stack(x: Sequence[Value], axis: int = 0) -> Value:
 
 
 @KERNELS.rule()
-def expand(x: Value, shape: Any) -> Value:
+def expand(x: Value, shape: Integers) -> Value:
     sizes = as_dims(shape)
     own = [*[1] * (len(sizes) - x.ndim), *x.shape]
     require(len(own) == len(sizes), f"{x.spec} cannot be expanded to fewer dimensions")
@@ -185,7 +196,7 @@ def broadcast_tensors(input: Sequence[Value]) -> list[Value]:
 
 
 @FUNCTIONS.rule(paddle.broadcast_shape)
-def _broadcast_shape(x_shape: Any, y_shape: Any) -> list[Dim]:
+def _broadcast_shape(x_shape: Integers, y_shape: Integers) -> list[Dim]:
     """Paddle's is in C++, and takes only plain numbers."""
     if not nest.leaves((x_shape, y_shape), SymDim):
         return NotImplemented
@@ -198,22 +209,22 @@ def meshgrid(inputs: Sequence[Value]) -> list[Value]:
 
 
 @KERNELS.rule()
-def tile(x: Value, repeat_times: Any) -> Value:
+def tile(x: Value, repeat_times: Integers) -> Value:
     return ops.tile(x, as_dims(repeat_times))
 
 
 @KERNELS.rule()
-def repeat_interleave(x: Value, repeats: Any, axis: int, _output_size: int = -1) -> Value:
+def repeat_interleave(x: Value, repeats: Integer, axis: int, _output_size: int = -1) -> Value:
     return ops.repeat_each(x, as_dim(repeats), axis)
 
 
 @KERNELS.rule("flip", "reverse")
-def flip(x: Value, axis: Any) -> Value:
+def flip(x: Value, axis: Integers) -> Value:
     return ops.flip(x, axes=as_ints(axis) if x.ndim else [])
 
 
 @KERNELS.rule()
-def roll(x: Value, shifts: Any, axis: Any = None) -> Value:
+def roll(x: Value, shifts: Integers, axis: Integers | None = None) -> Value:
     axes = [] if axis is None else as_ints(axis)
     rolled = x if axes else ops.flatten(x)
     for shift, each in zip(as_dims(shifts), axes or [0], strict=True):
@@ -222,13 +233,19 @@ def roll(x: Value, shifts: Any, axis: Any = None) -> Value:
 
 
 @KERNELS.rule()
-def pad(x: Value, paddings: Any, pad_value: Any) -> Value:
+def pad(x: Value, paddings: Integers, pad_value: Number) -> Value:
     widths = _pairs(as_dims(paddings))
     return ops.pad_or_crop(x, widths, scalar_for(as_number(pad_value), x.dtype))
 
 
 @KERNELS.rule()
-def pad3d(x: Value, paddings: Any, mode: str, pad_value: Any, data_format: str) -> Value:
+def pad3d(
+    x: Value,
+    paddings: Integers,
+    mode: Literal["constant", "reflect", "replicate", "circular"],
+    pad_value: Number,
+    data_format: str,
+) -> Value:
     """`paddings` starts at the last spatial axis."""
     spatial = _pairs(as_dims(paddings))[::-1]
     widths = [(0, 0), (0, 0), *spatial] if data_format == "NCDHW" else [(0, 0), *spatial, (0, 0)]

@@ -118,11 +118,13 @@ def run_on_fakes(
             before, after = ([str(x.spec) for x in side] for side in (carries, returned[:count]))
             cause = f"a step of a loop turns the carries {before} into {after}"
             session.place.refuse(cause, CARRY_REMEDY)
-        return session.dispatch.checked([x.cell and x.cell.read() for x in returned], assertions)
+        return session.dispatch.checked([x.cell.read() for x in returned if x.cell], assertions)
 
     results: Sequence[Value | None]
     if session.builder is None:
-        results = [run(body, [None] * len(specs)) for body in bodies][-1]
+        for body in bodies:
+            run(body, [None] * len(specs))
+        results = [None] * len(returned)
     elif loop.function is scan:
         values = [fake.cell.read() for fake in fakes]
 
