@@ -75,3 +75,10 @@ def test_a_paddle_cell_runs_at_any_length():
     model = model_of(kit, forward, **layers)
     traced = crossfx.trace(model, (kit.randn(2, 5, 3), kit.of(5, 2)), dynamic={0: {1: "time"}})
     assert_runs_like(runner(traced, "reference"), model, kit.randn(2, 8, 3), kit.of(3, 7))
+
+
+@pytest.mark.parametrize("cell", ["GRUCell", "LSTMCell"])
+def test_a_cell_takes_any_batch(kit, cell):
+    model = model_of(kit, lambda net, x: net.cell(x), cell=getattr(kit.nn, cell)(3, 4))
+    traced = crossfx.trace(model, kit.randn(2, 3), dynamic={0: {0: "batch"}})
+    assert_runs_like(runner(traced, "reference"), model, kit.randn(5, 3))

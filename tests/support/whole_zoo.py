@@ -59,7 +59,7 @@ def _ppdet(module):
     from tests.support.paddle_packages import load
     from tests.support.paddle_zoo import detection_module
 
-    detection_module("layers")
+    detection_module("losses")  # Any other module would start a circular import.
     load("ppdet.modeling.architectures.meta_arch", ["ppdet.modeling.architectures"])
     return detection_module(module)
 

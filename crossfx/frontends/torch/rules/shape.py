@@ -128,6 +128,12 @@ def split(x: Tensor, size: int, dim: int = 0) -> list[Tensor]:
     return split_with_sizes(x, [*[size] * whole, length - size * whole], dim)
 
 
+@decomposition("unsafe_chunk")
+def chunk(x: Tensor, chunks: int, dim: int = 0) -> list[Tensor]:
+    """The recurrent cells call it, and its own code would fix every size."""
+    return list(x.chunk(chunks, dim))
+
+
 @decomposition("unbind")
 def unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
     return [x.select(dim, index) for index in range(x.shape[dim])]
