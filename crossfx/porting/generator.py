@@ -14,6 +14,7 @@ from crossfx.porting.selection.selector import select
 from crossfx.porting.structure import drafts
 from crossfx.porting.structure.classes import ClassMaker
 from crossfx.porting.structure.interface import Interface
+from crossfx.porting.structure.joins import with_regular_joins
 from crossfx.porting.structure.modules import Module
 from crossfx.porting.structure.outlining import outline
 from crossfx.porting.structure.placement import place
@@ -40,7 +41,7 @@ def generate(graph: CanonicalGraph, target: Target) -> Generated:
     ending = interface.ending()
     returned = reads(ending)
     stubs = Stubs(target, names)
-    steps = list(stubs.called_in(selection.steps))
+    steps = with_regular_joins(list(stubs.called_in(selection.steps)))
     placement = place(steps, selection.weights, returned, target)
     steps = list(interface.with_unpacking(placement.steps, returned))
     calls = outline(steps, placement.root, returned, call(f"{target.name}.no_grad"))

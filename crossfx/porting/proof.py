@@ -14,6 +14,7 @@ from crossfx.api.tracing import Traced, capture_of
 from crossfx.comparison import Finding, Report, compare
 from crossfx.comparison.report.findings import Place
 from crossfx.errors import CrossfxError, MissingExtraError
+from crossfx.ir import ops
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.node import Node
 from crossfx.porting import folder
@@ -83,10 +84,33 @@ def _compare(
         return _by_outputs(
             actual, expected, Report(_names(sample.graph, target), warnings=[warning])
         )
+    report = _without_torchs_fault(report, sample.graph, target)
     if gradients and not is_live:
         warning = "gradients were not compared, since a saved graph has no backward pass"
         return attrs.evolve(report, warnings=[*report.warnings, warning])
     return report
+
+
+def _without_torchs_fault(report: Report, graph: CanonicalGraph, target: Target) -> Report:
+    """At a batch of 1, Torch's BatchNorm misreads a gradient that is stored channels last."""
+    paths = {
+        node.module_path
+        for node in graph.walk()
+        if node.target is ops.batch_norm and graph.shapes.example(node.tensor_spec.shape[0]) == 1
+    }
+    excused = [
+        finding
+        for finding in report.findings
+        if finding.kind == "gradient" and finding.left and finding.left.module_path in paths
+    ]
+    if not excused or "torch" not in (graph.framework, target.name):
+        return report
+    warning = (
+        f"the gradients at {excused[0].title} were not compared: Torch's own can be wrong for a "
+        "BatchNorm at a batch of 1. Trace with a batch of 2 to compare them."
+    )
+    findings = [finding for finding in report.findings if finding not in excused]
+    return attrs.evolve(report, findings=findings, warnings=[*report.warnings, warning])
 
 
 def _by_outputs(

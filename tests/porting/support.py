@@ -13,6 +13,8 @@ from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import as_arrays
 from tests.support import oracle
 
+OTHER = {"torch": "paddle", "paddle": "torch"}
+
 
 def loaded(ported, folder):
     ported.save(folder)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import subprocess
+import symtable
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -26,7 +26,7 @@ _STANDARD_IMPORTS = {
 }
 # The builtins that generated code calls, and the names that linters take for digits.
 _BUILTINS = (
-    "self super range reversed zip len min max tuple dict getattr i l O I _ load WEIGHTS "
+    "self super range reversed zip len min max tuple list dict getattr i l O I _ load WEIGHTS "
     "AttributeError KeyError NotImplementedError"
 )
 _LOAD = '''
@@ -134,9 +134,9 @@ def _needed_helpers(parts: Sequence[str], helpers: Mapping[str, str]) -> list[st
 
 
 def _names_in(parts: Sequence[str]) -> set[str]:
-    return {
-        node.id
-        for part in parts
-        for node in ast.walk(ast.parse(part))
-        if isinstance(node, ast.Name)
-    }
+    """The global names that some definitions refer to."""
+    tables, names = [symtable.symtable("\n\n".join(parts), "model.py", "exec")], set()
+    for table in tables:
+        names |= {it.get_name() for it in table.get_symbols() if it.is_global()}
+        tables += table.get_children()
+    return names

@@ -28,7 +28,7 @@ _MECHANICAL = re.compile(
     re.IGNORECASE,
 )
 # Names that say nothing, and so can be swapped for another such.
-_VAGUE = re.compile(r"(x|y|z|out|output|result|res|ret|tmp|input|inputs|hidden_states?|part)\d*")
+_VAGUE = re.compile(r"(x|y|z|out|outputs?|result|res|ret|tmp|input|inputs|hidden_states?|part)\d*")
 _PARTICIPLES = {"repeat": "repeated", "transpose": "transposed", "pad": "padded", "roll": "shifted"}
 
 

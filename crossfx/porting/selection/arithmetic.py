@@ -7,10 +7,13 @@ import math
 import numpy as np
 
 from crossfx.ir import dims, dtypes, ops
+from crossfx.ir.canonical.graph import Opaque
 from crossfx.ir.canonical.op import OPS
 from crossfx.ir.node import Node
+from crossfx.ir.specs import tensor_specs
 from crossfx.porting.selection.matches import (
     Match,
+    fill_of,
     identity,
     idiom,
     inner,
@@ -27,6 +30,22 @@ _ELEMENTWISE = [name for name, op in OPS.items() if isinstance(op, ops.Elementwi
 @idiom("check")
 def unchecked(node: Node) -> Match:
     """The target's own kernels complain of a bad index or divisor."""
+    return identity(node.args[0])
+
+
+@idiom("stop_gradient")
+def needless_detach(node: Node) -> Match | None:
+    """Torch detaches whatever its factory functions make."""
+    pending, seen = [node.args[0]], {node}
+    while pending:
+        source = pending.pop()
+        kinds = {spec.dtype for spec in tensor_specs(source.spec)}
+        if source not in seen and not kinds.isdisjoint(dtypes.FLOATS):
+            is_opaque = isinstance(source.target, Opaque)
+            if source.op == "placeholder" or source.role == "parameter" or is_opaque:
+                return None
+            seen.add(source)
+            pending += source.all_input_nodes
     return identity(node.args[0])
 
 
@@ -108,17 +127,10 @@ def with_numbers(node: Node) -> Match:
 def _number(operand: object, user: Node) -> object:
     """`operand`, as the shortest number that gives the same result if it is a known one."""
     if isinstance(operand, Node):
-        source = operand
-        while op_of(source) == "cast" and source.tensor_spec.dtype in dtypes.FLOATS:
-            source = source.args[0]
-        if op_of(source) != "full" or shape_of(source) != ():
+        value = fill_of(operand) if shape_of(operand) == () else None
+        if value is None:
             return operand
-        value = source.kwargs["value"]
-        if isinstance(value, dims.SymDim):
-            return value
-        operand = dtypes.coerce(
-            dtypes.coerce(value, source.tensor_spec.dtype), operand.tensor_spec.dtype
-        )
+        operand = value
     kinds = {used.tensor_spec.dtype for used in user.all_input_nodes}
     is_single = isinstance(operand, float) and "float64" not in kinds
     if is_single and math.isfinite(operand) and abs(operand) < 1e38:

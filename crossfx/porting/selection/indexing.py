@@ -6,7 +6,15 @@ import itertools
 
 from crossfx.ir.dims import Dim
 from crossfx.ir.node import Node
-from crossfx.porting.selection.matches import Match, idiom, inner, op_of, same_call, shape_of
+from crossfx.porting.selection.matches import (
+    Match,
+    fill_of,
+    idiom,
+    inner,
+    op_of,
+    same_call,
+    shape_of,
+)
 
 # A position or a range for each axis that is not taken whole.
 Subscripts = dict[int, Dim | slice]
@@ -45,16 +53,13 @@ def assign(node: Node) -> Match:
     step, part = node, whole
     while True:
         axis, values = step.kwargs["axis"], step.args[1]
-        subscripts[axis] = _range(step, shape_of(values)[axis], shape_of(part)[axis])
+        subscripts[axis] = _range(step, shape_of(values)[axis], shape_of(part)[axis], near=2)
         nested = inner(step, values, "slice_update")
         if not nested or nested.kwargs["axis"] in subscripts or not _reads(nested.args[0], step):
             break
         step, part = nested, nested.args[0]
-    value: object = values
-    if op_of(values) == "broadcast_to" and op_of(values.args[0]) == "full":
-        values = values.args[0]
-    if op_of(values) == "full":
-        value = values.kwargs["value"]
+    fill = fill_of(values)
+    value = fill if fill is not None else values
     readers = [user for user in whole.users if user is node or not _only_feeds(user, node)]
     in_place = readers == [node] and op_of(whole) in ("full", "slice_update")
     return Match("assign", (whole, value), {"subscripts": subscripts, "in_place": in_place})
@@ -120,21 +125,23 @@ def _subscripts(node: Node) -> tuple[Node, Subscripts]:
 _ALL = slice(None)
 
 
-def _position(position: Dim, length: Dim) -> Dim:
-    """Counted from the end where that needs no size."""
+def _position(position: Dim, length: Dim, near: int = 64) -> Dim:
+    """Counted from the end where that needs no size, or within one part in `near` of the end."""
     behind = position - length
-    is_simpler = isinstance(behind, int) and not isinstance(position, int)
-    return behind if is_simpler or (behind == -1 and position not in (0, 1, 2)) else position
+    if not isinstance(behind, int) or behind >= 0:
+        return position
+    is_near = not isinstance(position, int) or (position > 2 and (1 - near) * behind <= position)
+    return behind if is_near or (behind == -1 and position not in (0, 1, 2)) else position
 
 
-def _range(node: Node, size: Dim, length: Dim) -> slice:
+def _range(node: Node, size: Dim, length: Dim, near: int = 64) -> slice:
     start, step = node.kwargs["start"], node.kwargs["step"]
     if size == 0:
         return slice(None, 0)
     stop = start + (size - 1) * step + 1
     reaches_the_end = size == (length - start + step - 1) // step
     return slice(
-        None if start == 0 else _position(start, length),
-        None if reaches_the_end else _position(stop, length),
+        None if start == 0 else _position(start, length, near),
+        None if reaches_the_end else _position(stop, length, near),
         None if step == 1 else step,
     )

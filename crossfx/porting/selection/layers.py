@@ -9,6 +9,7 @@ from crossfx.ir import nest
 from crossfx.ir.node import Node
 from crossfx.porting.selection.matches import (
     Match,
+    fill_of,
     idiom,
     inner,
     is_weight,
@@ -16,6 +17,7 @@ from crossfx.porting.selection.matches import (
     same_call,
     same_layer,
     shape_of,
+    weight_of,
 )
 
 RECURRENT = ("rnn", "gru", "lstm")
@@ -103,8 +105,7 @@ def zeroed_padding(node: Node) -> Match | None:
 
 def _embedding(node: Node, zeroes_padding: bool) -> Match:
     """`zeroes_padding` becomes None if the row for padding is zero, and so both kinds will do."""
-    table, row = node.args[0], node.kwargs["padding_idx"]
-    weight = node.graph.weights[table.target] if is_weight(table) else None
+    weight, row = weight_of(node.args[0]), node.kwargs["padding_idx"]
     is_zero = row is not None and weight is not None and not weight.array()[row].any()
     attributes = {"padding_idx": row, "zeroes_padding": None if is_zero else zeroes_padding}
     return Match("embedding", node.args, attributes)
@@ -141,7 +142,7 @@ def recurrent(node: Node) -> Match | None:
     results = (output, *(_joined(cells, position) for position in range(1, 1 + count)))
     if node not in results or None in states or len(rates) > 1:
         return None
-    is_zero = all(op_of(state) == "full" and state.kwargs["value"] == 0 for state in states)
+    is_zero = all(state and fill_of(state) == 0 for state in states)
     attributes = {
         "kind": cells[0].kwargs.get("activation", op_of(cells[0])),
         "directions": directions,

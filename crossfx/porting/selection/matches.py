@@ -7,11 +7,15 @@ else reads them.
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable, Mapping
 
 import attrs
 
-from crossfx.ir.dims import Shape
+from crossfx.ir import dtypes
+from crossfx.ir.canonical.graph import CanonicalGraph, Weight
+from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.node import Node
 
 IDENTITY = "identity"
@@ -67,6 +71,36 @@ def shape_of(node: Node) -> Shape:
 
 def is_weight(node: object) -> bool:
     return isinstance(node, Node) and node.op == "get_attr"
+
+
+def is_unnamed(weight: Weight) -> bool:
+    """Whether it is a literal in the original's code, and not an attribute of a layer."""
+    return bool(re.fullmatch(r"_?(tensor_)?constant_?[0-9a-f_]*", weight.name))
+
+
+def weight_of(node: Node) -> Weight | None:
+    graph = node.graph
+    return (
+        graph.weights[node.target]
+        if is_weight(node) and isinstance(graph, CanonicalGraph)
+        else None
+    )
+
+
+def fill_of(node: Node) -> dtypes.Scalar | Dim | None:
+    """The one number that `node` holds everywhere, if that is known."""
+    dtype, weight = node.tensor_spec.dtype, weight_of(node)
+    if op_of(node) in ("reshape", "broadcast_to", "cast", "stop_gradient"):
+        value = fill_of(node.args[0])
+        rounds = op_of(node) == "cast" and node.args[0].tensor_spec.dtype in dtypes.HALVES
+        value = None if rounds else value
+    elif weight and is_unnamed(weight) and weight.spec.size == 1:
+        value = weight.array().item()
+    else:
+        value = node.kwargs["value"] if op_of(node) == "full" else None
+    if isinstance(value, float) and not math.isfinite(value) and dtype not in dtypes.FLOATS:
+        return None
+    return dtypes.coerce(value, dtype) if isinstance(value, dtypes.Scalar) else value
 
 
 def same_layer(first: Node, second: Node) -> bool:

@@ -30,7 +30,7 @@ from crossfx.porting.syntax.terms import (
     map_leaves,
     term,
 )
-from crossfx.porting.targets.base import Layer, Target
+from crossfx.porting.targets.base import Effects, Layer, Target
 
 _REMEDY = "Keep the layer whole with trace(..., intercept=[TheLayer]), and write its port yourself."
 # What a value is called if the original's code gives it no name.
@@ -176,8 +176,9 @@ class _Selector:
                 self._emit(item(*operands), targets, place)
             elif found.op in _CONTROL_FLOW:
                 _CONTROL_FLOW[found.op](self, place, targets, *operands, **found.attributes)
-            elif not self._add_spelling(found, operands, targets, place):
-                targets = self._add_expansion(node, values, place)
+            else:
+                spelled = self._add_spelling(found, operands, targets, place)
+                targets = self._add_expansion(node, values, place) if spelled is None else spelled
         except Unsupported as cause:
             reason = cause.reason or f"{self.target.title} has no spelling for it"
             self.refusals.append(
@@ -187,19 +188,18 @@ class _Selector:
 
     def _add_spelling(
         self, found: Match, operands: Sequence[object], targets: tuple[Var, ...], place: _Place
-    ) -> bool:
+    ) -> tuple[Var, ...] | None:
+        """The variables that hold the results, and None if the target has no rule for `found`."""
         layer = self.target.layer(found.op, operands, found.attributes, self.weights)
         spelling = self.target.function(found.op, operands, found.attributes)
-        if isinstance(spelling, list):
-            for statement in spelling:
-                # A rule's last statement has the result, if any, as its value.
-                is_last = statement is spelling[-1]
-                self._emit(statement.value, targets if is_last else statement.targets, place)
-            return True
+        if isinstance(spelling, Effects):
+            for statement in spelling.statements:
+                self._emit(statement.value, statement.targets, place)
+            return (spelling.result,)
         if spelling is None and not (layer and layer.is_required):
-            return False
+            return None
         self._emit(spelling or NONE, targets, place, op=found.op, layer=layer)
-        return True
+        return targets
 
     def _add_expansion(self, node: Node, values: dict[Node, Var], place: _Place) -> tuple[Var, ...]:
         if not isinstance(node.target, Composite):

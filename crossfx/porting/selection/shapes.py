@@ -7,23 +7,20 @@ from crossfx.ir.dims import Shape
 from crossfx.ir.node import Node
 from crossfx.porting.selection.matches import (
     Match,
+    fill_of,
     identity,
     idiom,
     inner,
     op_of,
     same_call,
-    same_layer,
     shape_of,
 )
 
 
 @idiom("reshape", "broadcast_to", "cast")
 def filled(node: Node) -> Match | None:
-    fill = node.args[0]
-    if op_of(fill) != "full" or not same_layer(fill, node):
-        return None
-    spec, value = node.tensor_spec, fill.kwargs["value"]
-    if spec.dtype != fill.tensor_spec.dtype and value not in (0, 1):
+    spec, value = node.tensor_spec, fill_of(node)
+    if value is None:
         return None
     return Match("full", (), {"shape": spec.shape, "value": value, "dtype": spec.dtype})
 
@@ -67,7 +64,11 @@ def reshape(node: Node) -> Match:
     if label.startswith("squeeze"):
         forms.insert(0, _squeeze)
     elif label in ("view", "reshape"):
-        forms = [_flatten, _unflatten, _unsqueeze]
+        # Where a size happens to be 1, calls that are alike would get different forms.
+        has_few_units = (
+            before[1:].count(1) + after[1:].count(1) == 0 or min(len(before), len(after)) < 3
+        )
+        forms = [_flatten, _unflatten, _unsqueeze] if has_few_units else []
     for form in forms if 0 not in before else ():
         if found := form(before, after):
             return Match(found[0], (source,), found[1])

@@ -236,7 +236,7 @@ class ClassMaker:
                 arguments = (given[var] if var else NONE for var in passed)
                 _make_call(drafted, call(callee, instance.module.var, *arguments))
         body = list(variants.with_conditions(body, embeddings, condition))
-        return Function(name, function.parameters, body, function.defaults)
+        return attrs.evolve(function, name=name, body=body)
 
 
 def _next_batch(needs: Mapping[Module, set[Module]]) -> list[Module]:

@@ -56,10 +56,10 @@ class Interface:
             parameter.hint = name
             self.parameters.append(parameter)
             self._declare(parameter, argument, name)
-            if nest.leaves(argument, Node):
+            if not nest.leaves(argument, Node):
+                self.defaults[parameter] = _default(argument)
+            elif len(self.parameters) <= (self.first_keyword or math.inf):
                 self.defaults.clear()
-            else:
-                self.defaults[parameter] = _constant(argument) or NONE
 
     def _declare(self, access: Term, argument: object, name: str) -> None:
         if isinstance(argument, Node):
@@ -72,7 +72,8 @@ class Interface:
         elif (constant := _constant(argument)) is not None:
             relation = "is" if argument is None or isinstance(argument, bool) else "=="
             message = f"the port was written for {name}={argument!r} only"
-            check = expr(f"assert {{}} {relation} {{}}, {{}}", access, constant, message)
+            given = call("list", access) if isinstance(argument, list) else access
+            check = expr(f"assert {{}} {relation} {{}}, {{}}", given, constant, message)
             self._constants.append(Statement(check))
 
     @property
@@ -108,7 +109,7 @@ class Interface:
     def opening(self, matches: Sequence[Match]) -> list[Statement]:
         """The assertions that the arguments are ones for which the trace holds."""
         checks = [
-            assertion(guard, "the original was traced for such sizes only")
+            assertion(guard, f"the original was traced for {guard} only")
             for guard in guards.strongest(self.graph.shapes.guards)
         ]
         if any(map(_fixes_sizes, matches)):
@@ -201,6 +202,11 @@ def _constant(value: object) -> Term | None:
         if is_plain and not (isinstance(value, float) and math.isnan(value))
         else None
     )
+
+
+def _default(value: object) -> Term:
+    """A list would be a mutable default."""
+    return _constant(tuple(value) if isinstance(value, list) else value) or NONE
 
 
 def _is_portable(value: object) -> bool:

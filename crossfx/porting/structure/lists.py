@@ -100,9 +100,11 @@ def _rule(column: Column, is_subscript: bool) -> Term:
     """A constant as a function of its position, if it counts up or alternates."""
     values = [part.value if isinstance(part, Literal) else None for part in column]
     start, is_long = values[0], len(values) > _SHORTEST_RUN
-    counts = type(start) is int and values == [start + at for at in range(len(values))]
-    if counts and (is_subscript or is_long or (start == 0 and len(values) > 2)):
-        return expr("{} + {}", INDEX, start) if start else INDEX
+    if isinstance(start, int) and isinstance(second := values[1], int) and second > start:
+        is_regular = values == [start + at * (second - start) for at in range(len(values))]
+        if is_regular and (is_subscript or is_long or (start, second, len(values)) == (0, 1, 3)):
+            steps = INDEX if second == start + 1 else expr("{} * {}", second - start, INDEX)
+            return expr("{} + {}", start, steps) if start else steps
     if is_long and all(part == column[at % 2] for at, part in enumerate(column)):
         return expr("{} if {} % 2 else {}", column[1], INDEX, column[0])
     raise _Irregular

@@ -19,6 +19,7 @@ IDENTITY = call("nn.Identity")
 _SEQUENTIAL = "nn.Sequential(*{})"
 _LISTS = ("nn.Sequential", "nn.ModuleList", "nn.LayerList", "nn.ParameterList")
 _LONGEST_ALIGNED = 8
+_LONGEST_ROLE = 12
 # Each says which of at most two terms an item of a list is, by its position.
 _PATTERNS: dict[str, Callable[[int], int]] = {
     "alike": lambda position: 0,
@@ -52,7 +53,15 @@ def member(column: Column, name: str, parameters: Parameters) -> Term:
     merged, presence = _merged(column, name, parameters), tuple(map(bool, column))
     if all(presence) or isinstance(merged, Var):
         return merged
-    return expr("{} if {} else None", merged, parameters.flag(presence, f"use_{name}"))
+    return expr("{} if {} else None", merged, _condition(merged, presence, name, parameters))
+
+
+def _condition(made: Term, presence: tuple[bool, ...], name: str, parameters: Parameters) -> Term:
+    """A layer or a class that is passed in needs no flag: None stands for its absence."""
+    given = made.children[0] if isinstance(made, Tree) and made.head.template == "{}" else made
+    if isinstance(given, Var):
+        return expr("{} is not None", given)
+    return parameters.flag(presence, f"use_{name}")
 
 
 def _merged(column: Column, name: str, parameters: Parameters) -> Term:
@@ -61,7 +70,7 @@ def _merged(column: Column, name: str, parameters: Parameters) -> Term:
     if not all(same_head(first, part) for part in made):
         if not all(map(_takes_nothing, made)):
             return parameters.hole(name)([part or NONE for part in column], None)
-        classes = [part and Literal(_Class(_callee(part)), "activation") for part in column]
+        classes = [Literal(part and _Class(_callee(part)), "activation") for part in column]
         return call("{}", parameters.hole(name)(classes, None))
     held = children(column, 0) if len(first.children) == 1 else []
     rows = [[*row.children] if isinstance(row, Tree) and row.head == LIST else [] for row in held]
@@ -96,7 +105,7 @@ def _aligned(
         presence = tuple(bool(part or not row) for part, row in zip(column, rows, strict=True))
         made = _merged(column, role if role != "block" or not name else name, parameters)
         if not all(presence):
-            made = expr("*([{}] if {} else [])", made, parameters.flag(presence, f"use_{role}"))
+            made = expr("*([{}] if {} else [])", made, _condition(made, presence, role, parameters))
         items.append(made)
     return items
 
@@ -122,7 +131,10 @@ def _role(constructor: Term) -> str:
     """What to call an item of a list."""
     kind = _callee(constructor)
     if not kind.startswith("nn."):
-        return snake_case(kind) if kind.isidentifier() else "block"
+        words = snake_case(kind).split("_") if kind.isidentifier() else ["block"]
+        return (
+            "_".join(words) if len(kind) <= _LONGEST_ROLE else "".join(word[:1] for word in words)
+        )
     roles = (role for role in ("norm", "conv", "pool", "dropout", "linear") if role in kind.lower())
     return next(roles, "block" if kind.startswith(_LISTS) else "activation")
 

@@ -8,7 +8,7 @@ from typing import Literal
 import attrs
 
 from crossfx.ir.source import path_parts
-from crossfx.porting.syntax.names import Names
+from crossfx.porting.syntax.names import Names, snake_case
 from crossfx.porting.syntax.terms import Member, Term, Tree, Var, expr, item
 from crossfx.porting.targets.base import Stored
 
@@ -65,6 +65,11 @@ class Module:
         return [*self.parent.path, self.name] if self.parent else []
 
     @property
+    def original_path(self) -> str:
+        is_nested = self.parent and self.parent.parent
+        return f"{self.parent.original_path}.{self.key}" if self.parent and is_nested else self.key
+
+    @property
     def is_list(self) -> bool:
         """Whether its children go by position: all modules, or all parameters."""
         storages = {child.storage for child in self.children.values()}
@@ -74,6 +79,18 @@ class Module:
         # A layer that does nothing leaves a gap, which an Identity fills.
         gaps = self.length - len(self.children)
         return gaps <= (_SPARSEST_LIST * len(self.children) if storages == {"module"} else 0)
+
+    @property
+    def is_named_by_class(self) -> bool:
+        siblings = self.parent.children.values() if self.parent else ()
+        return (
+            all(
+                it.kind and it.key.rstrip("0123456789_") == it.kind.rstrip("0123456789_")
+                for it in siblings
+                if it.storage == "module"
+            )
+            and len(self.parent.children if self.parent else ()) > 1
+        )
 
     @property
     def length(self) -> int:
@@ -94,7 +111,9 @@ class Module:
         names, is_list = Names({*reserved, *self.weights}), self.is_list
         # Names that need no change go first, and so stay as they are.
         for child in sorted(self.children.values(), key=lambda child: not child.key.isidentifier()):
-            key = f"{child.key}_" if child.key in reserved else child.key
+            # A saved program names its layers after their classes.
+            key = snake_case(child.key) if child.is_named_by_class else child.key
+            key = f"{key}_" if key in reserved else key
             child.name = child.key if is_list else names.claim(key, "layer")
             child.name_children(reserved)
 

@@ -25,9 +25,10 @@ from crossfx.porting.syntax.terms import (
 )
 
 # Only settings of one kind are taken to be the same setting when their values happen to agree.
-_KINDS = re.compile(r"stride|kernel_size|padding|dilation|dropout|depth|shift|eps|momentum|index")
+_KINDS = re.compile(r"stride|kernel_size|padding|dilation|dropout|depth|shift|eps|momentum")
 _WIDTH = re.compile(r"(in|out)_(channels|features)")
 _LARGEST_FACTOR = 64
+_LARGEST_OFFSET = 8
 _MOST_POSITIONAL = 3
 
 
@@ -66,8 +67,8 @@ class Parameters:
 
     def hole(self, member: str) -> Hole:
         def fill(column: Column, argument: Argument | None) -> Term:
-            first = next(part for part in column if part is not None)
-            hint = _hint(first) or (argument and argument.keyword) or member or "value"
+            hints = [*map(_hint, filter(None, column)), argument and argument.keyword, member]
+            hint = next(filter(None, hints), "value")
             default = argument.default if argument and argument.default in column else None
             return self._add(Parameter(list(column), [hint], member, default))
 
@@ -83,23 +84,23 @@ class Parameters:
 
     def _add(self, new: Parameter) -> Var:
         is_plain = all(part is None or is_constant(part) for part in new.column)
-        same = (
-            old
-            for old in self._found
-            if is_plain
-            and old.kind == new.kind
-            and all(b is None or a == b for a, b in zip(old.column, new.column, strict=True))
-        )
+        same = (old for old in self._found if is_plain and _agree(old, new))
         found = next(same, new)
         if found is new:
             self._found.append(new)
+        found.column = [a or b for a, b in zip(found.column, new.column, strict=True)]
         if _WIDTH.fullmatch(new.hints[0]):
             self._widths.append((new.hints[0], found))
         return found.var
 
     def solve(self, names: Names) -> dict[Var, Term]:
         """Names the free parameters, and returns a formula in those for each of the others."""
-        inputs = [(hint, it) for hint, it in self._widths if hint.startswith("in_")][:1]
+        inputs = [(hint, it) for hint, it in self._widths if hint.startswith("in_")]
+        # Without its first layer, an instance takes in what its next one does.
+        for _, later in inputs[1:]:
+            first = inputs[0][1]
+            first.column = [a or b for a, b in zip(first.column, later.column, strict=True)]
+        del inputs[1:]
         outputs = [(hint, it) for hint, it in self._widths if hint.startswith("out_")][-1:]
         main = {it: hint for hint, it in (*inputs, *outputs)}
         if len(main) == 1 and inputs and outputs:
@@ -135,6 +136,14 @@ class Parameters:
                 value = Literal(value.value, parameter.var.hint)
             values.append(UNUSED if value is None else value)
         return Tree(Form(name, tuple(arguments)), tuple(values))
+
+
+def _agree(first: Parameter, second: Parameter) -> bool:
+    """Whether one has all the values of the other."""
+    rows = [
+        {*enumerate(it.column)} - {*enumerate([None] * len(it.column))} for it in (first, second)
+    ]
+    return first.kind == second.kind and (rows[0] <= rows[1] or rows[1] <= rows[0])
 
 
 def _hint(value: Term) -> str:
@@ -179,6 +188,9 @@ def _candidates(
             yield expr("{} * {}", term(factor), var), factor.__mul__, [numbers]
         elif value and 1 < (divisor := given // value) <= _LARGEST_FACTOR:
             yield expr("{} // {}", var, term(divisor)), divisor.__rtruediv__, [numbers]
+        if kind == "size" and 0 < abs(offset := value - given) <= _LARGEST_OFFSET:
+            template = "{} + {}" if offset > 0 else "{} - {}"
+            yield expr(template, var, abs(offset)), offset.__add__, [numbers]
     pairs = itertools.product(known, repeat=2) if kind == "size" else ()
     for (left, lefts), (right, rights) in pairs:
         yield expr("{} * {}", left, right), operator.mul, [lefts, rights]

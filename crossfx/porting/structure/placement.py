@@ -12,11 +12,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
-import numpy as np
 
 from crossfx.ir import dtypes
 from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.source import Frame
+from crossfx.porting.selection.matches import is_unnamed
 from crossfx.porting.selection.selector import Scope, Step
 from crossfx.porting.structure import tables
 from crossfx.porting.structure.modules import Module, Reference
@@ -34,7 +34,6 @@ from crossfx.porting.syntax.terms import (
 from crossfx.porting.targets.base import Layer, Stored, Target
 
 _USUAL_NAMES = re.compile(r"_?(weight|bias|scale|mean|variance)|running_(mean|var)|\w+_l\d+\w*")
-_UNNAMED = re.compile(r"_?(tensor_)?constant_?[0-9a-f_]*")
 _SCALES = re.compile("weight|gamma|scale|gain")
 _LAYER_NAMES = {"batch_norm": "bn", "recurrent": "rnn"}
 
@@ -51,6 +50,8 @@ class Placement:
 def place(
     steps: Sequence[Step], weights: Mapping[Var, Weight], returned: Iterable[Var], target: Target
 ) -> Placement:
+    frames = (part for step in steps for part in step.scope if isinstance(part, Frame))
+    kinds = {frame.path: frame.kind for frame in frames}
     placer = _Placer(steps, weights, target)
     steps = [placer.with_layer(step) for step in steps]
     written = placer.place_tensors(steps, returned)
@@ -61,13 +62,12 @@ def place(
     first_use: dict[Module, int] = {}
     for position, step in enumerate(steps):
         used = [references[v].module for v in leaves(step.statement.value, Var) if v in references]
-        for frame in (part for part in step.scope if isinstance(part, Frame)):
-            used.append(root.at(frame.path))
-            used[-1].kind = frame.kind
+        used += [root.at(path) for path in filter(None, map(_path, step.scope))]
         for module in used:
             while module.parent is not None and module not in first_use:
                 first_use[module], module = position, module.parent
     for module in list(root.walk()):
+        module.kind = kinds.get(module.original_path, "")
         in_order = sorted(module.children.values(), key=lambda it: first_use.get(it, len(steps)))
         module.children = {child.key: child for child in in_order}
     root.name_children(target.reserved)
@@ -196,7 +196,7 @@ class _Placer:
                 continue
             parent, _, name = weight.name.rpartition(".")
             formula = self._formula(weight)
-            if not parent and _UNNAMED.fullmatch(name):
+            if is_unnamed(weight):
                 if formula is not None and var not in returned:
                     written[var] = formula
                     continue
@@ -209,12 +209,8 @@ class _Placer:
     def _formula(self, weight: Weight) -> Term | None:
         if weight.role == "parameter":
             return None
-        array = weight.array()
-        # A buffer that is all one number is state that has not moved yet.
-        is_state = weight.role == "buffer" and array.dtype.name in dtypes.FLOATS
-        if is_state and (array.ndim < 2 or np.ptp(array) == 0) and "freq" not in weight.name:
-            return None
-        return tables.formula(array, self._target)
+        may_be_state = weight.role == "buffer" and weight.spec.dtype in dtypes.FLOATS
+        return tables.formula(weight.array(), self._target, may_be_state)
 
     def _make_tensor(self, module: Module, var: Var, weight: Weight, formula: Term | None) -> None:
         shape, dtype = weight.spec.shape, weight.spec.dtype

@@ -11,17 +11,20 @@ from crossfx.porting.targets.base import Target
 _MOST_NUMBERS_WRITTEN = 8
 
 
-def formula(array: np.ndarray, target: Target) -> Term | None:
-    """An expression for `array`, if it is a fill, a range, a triangle or a few numbers."""
-    dtype = array.dtype.name
+def formula(array: np.ndarray, target: Target, may_be_state: bool) -> Term | None:
+    """An expression for `array`, if it is a fill, a range, a triangle or a few numbers.
+
+    A fill or a few numbers that `may_be_state`, such as running statistics, belong in a checkpoint.
+    """
+    dtype, core = array.dtype.name, array.squeeze()
     if array.size == 0 or (array == array.flat[0]).all():
-        return target.full(array.shape, _plain(array.flat[0]) if array.size else 0, dtype)
-    core = array.squeeze()
+        value = _plain(array.flat[0]) if array.size else 0
+        return None if may_be_state else target.full(array.shape, value, dtype)
     found = _triangle(core, target) if core.ndim == 2 else None
     if core.ndim == 1 and core.size > 2:
         found = _range(core, target) or _frequencies(core, target)
-    if found is None and array.size <= _MOST_NUMBERS_WRITTEN:
-        values = np.vectorize(_plain, [object])(core).tolist()
+    if found is None and array.size <= _MOST_NUMBERS_WRITTEN and not may_be_state:
+        values = np.array([*map(_plain, core.flat)], object).reshape(core.shape).tolist()
         found = target.tensor(values, dtype)
     if found is None or core.shape == array.shape:
         return found
@@ -41,8 +44,7 @@ def _range(vector: np.ndarray, target: Target) -> Term | None:
     if not is_whole or not np.array_equal(values, start + step * np.arange(len(values))):
         return None
     bounds = {"start": int(start), "stop": int(start + step * len(values)), "step": int(step)}
-    found = target.function("arange", [], {**bounds, "dtype": vector.dtype.name})
-    return None if isinstance(found, list) else found
+    return target.expression("arange", **bounds, dtype=vector.dtype.name)
 
 
 def _frequencies(vector: np.ndarray, target: Target) -> Term | None:

@@ -63,7 +63,7 @@ def embed(short: Function, long: Function) -> Embedding | None:
         matched = sum(statement is not None for statement in found.statements)
         if position == len(long.body):
             return found if matched == len(short.body) else None
-        if position - matched < spare and _is_optional(long.body[position], long):
+        if position - matched < spare and _is_optional(position, long, found):
             attempts.append(attrs.evolve(found, statements=(*found.statements, None)))
         if matched < len(short.body):
             matcher = _Matcher(short, long, found)
@@ -73,7 +73,12 @@ def embed(short: Function, long: Function) -> Embedding | None:
     return None
 
 
-def _is_optional(statement: Statement, function: Function) -> bool:
+def _is_optional(position: int, function: Function, found: Embedding) -> bool:
+    """An assignment is, and so is a write into a tensor whose making has been left out."""
+    statement = function.body[position]
+    if not statement.targets and not statement.keyword:
+        written = leaves(statement.value, Var)[:1]
+        return bool(written) and written[0] not in {*found.variables, *function.parameters}
     made = writes(function.body)
     return statement.is_assignment and all(made.count(var) == 1 for var in statement.targets)
 
@@ -90,6 +95,10 @@ class _Matcher:
             if partner is None
             for var in statement.targets
         }
+        # Nothing can stand in for a tensor that is written to.
+        for effect in (statement for statement in long.body if not statement.targets):
+            for var in leaves(effect.value, Var)[:1] if not effect.keyword else ():
+                self._left_out.pop(var, None)
 
     def statements(self, long: Statement, short: Statement) -> bool:
         forms = [(s.keyword, s.pattern, len(s.targets), len(s.body)) for s in (long, short)]

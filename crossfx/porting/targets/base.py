@@ -18,8 +18,17 @@ from crossfx.ir.dims import Dim
 from crossfx.porting.syntax.terms import Literal, Statement, Term, Tree, Var, call, expr, term
 
 Result = TypeVar("Result")
-# A value, or statements of which the last has the result as its value.
-Spelling = Term | list[Statement]
+
+
+@attrs.frozen
+class Effects:
+    """The spelling of an op that writes into a tensor, which is then its result."""
+
+    statements: Sequence[Statement]
+    result: Var
+
+
+Spelling = Term | Effects
 
 
 @attrs.frozen
@@ -111,6 +120,12 @@ class Target(abc.ABC):
         self, op: str, operands: Sequence[object], attributes: Mapping[str, object]
     ) -> Spelling | None:
         return self.functions.apply(op, self, operands, attributes)
+
+    def expression(self, op: str, *operands: object, **attributes: object) -> Term:
+        """For an op that every target spells as one."""
+        spelling = self.function(op, operands, attributes)
+        assert spelling is not None and not isinstance(spelling, Effects), op
+        return spelling
 
     def layer(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from crossfx.ir import dims, dtypes
 from crossfx.ir.dims import Condition, Dim, Shape
 from crossfx.porting.syntax.terms import Optional, Statement, Term, Var, call, expr, term
-from crossfx.porting.targets.base import Rules, Spelling, Target
+from crossfx.porting.targets.base import Effects, Rules, Spelling, Target
 
 FUNCTIONS: Rules[Spelling] = Rules()
 rule = FUNCTIONS.rule
@@ -92,7 +92,7 @@ def _define_extreme(op: str, bound: str, logical: str) -> None:
         if isinstance(x, Var) and isinstance(y, Var):
             return call(f"{target.name}.{op}", x, y)
         x, y = (x, y) if isinstance(x, Var) else (y, x)
-        return target.function("clip", [x], {"low": None, "high": None, bound: y})
+        return target.expression("clip", x, **{"low": None, "high": None, bound: y})
 
 
 def _define_reduction(op: str, method: str, widens: bool = False) -> None:
@@ -295,7 +295,8 @@ def subscripted(
         bounds = [entry.start, entry.stop, entry.step] if isinstance(entry, slice) else [entry]
         text = ":".join("" if bound is None else "{}" for bound in bounds)
         parts.append(text.removesuffix(":"))
-        holes += [term(bound, "index") for bound in bounds if bound is not None]
+        hints = ("start", "stop", "step") if isinstance(entry, slice) else ("index",)
+        holes += [term(*pair) for pair in zip(bounds, hints, strict=True) if pair[0] is not None]
     return f"{{}}[{', '.join(parts)}]", holes
 
 
@@ -308,15 +309,11 @@ def subscript(target: Target, x: Var, *, subscripts: Mapping[int, Dim | slice | 
 @rule()
 def assign(
     target: Target, x: Var, value: Operand, *, subscripts: Subscripts, in_place: bool
-) -> list[Statement]:
+) -> Effects:
     copy = x if in_place else Var(x.hint, x.spec)
     template, holes = subscripted(copy, x.ndim, subscripts)
     write = Statement(expr(f"{template} = {{}}", *holes, operand(target, value, x.dtype)))
-    return [
-        *([] if in_place else [Statement(call("{}.clone", x), (copy,))]),
-        write,
-        Statement(copy),
-    ]
+    return Effects([write] if in_place else [Statement(call("{}.clone", x), (copy,)), write], copy)
 
 
 def as_index(target: Target, index: Var) -> Term:
@@ -324,20 +321,28 @@ def as_index(target: Target, index: Var) -> Term:
 
 
 @rule()
-def index(target: Target, x: Var, indices: Sequence[Var | None]) -> Spelling | None:
+def index(target: Target, x: Var, indices: Sequence[Var | None]) -> Term:
     chosen = {axis: as_index(target, at) for axis, at in enumerate(indices) if at is not None}
-    return subscript(target, x, subscripts=chosen)
+    return _picked(target, x, chosen)
 
 
 @rule()
-def index_select(target: Target, x: Var, at: Var, *, axis: int, wrap: bool) -> Spelling | None:
-    return subscript(target, x, subscripts={axis: as_index(target, at)})
+def index_select(target: Target, x: Var, at: Var, *, axis: int, wrap: bool) -> Term:
+    if axis and at.ndim == 1 and not wrap and x.dtype != "bool":
+        return call("{}.index_select", x, index=as_index(target, at), **target.along(axis))
+    return _picked(target, x, {axis: as_index(target, at)})
 
 
 @rule()
-def take(target: Target, x: Var, at: Var, *, axis: int) -> Spelling | None:
-    clamped = target.function("clip", [at], {"low": 0, "high": x.shape[axis] - 1})
-    return subscript(target, x, subscripts={axis: clamped})
+def take(target: Target, x: Var, at: Var, *, axis: int) -> Term:
+    return _picked(target, x, {axis: target.expression("clip", at, low=0, high=x.shape[axis] - 1)})
+
+
+def _picked(target: Target, x: Var, indices: Mapping[int, Term]) -> Term:
+    # Paddle loses track of a view's offset when it moves the indexed axes to the front.
+    is_moved = target.name == "paddle" and list(indices) != list(range(len(indices)))
+    template, holes = subscripted(call("{}.contiguous", x) if is_moved else x, x.ndim, indices)
+    return expr(template, *holes)
 
 
 @rule()
@@ -400,13 +405,6 @@ def vector_norm(
     orders = [] if order == 2 else [target.number(order, x.dtype)]
     where = {**target.along(target.axes(x, axes)), "keepdim": Optional(keepdims, False)}
     return call(f"{target.name}.linalg.vector_norm", x, *orders, **where)
-
-
-@rule()
-def windows(target: Target, x: Var, *, axis: int, size: Dim, step: Dim, dilation: int) -> Term:
-    reach = term((size - 1) * dilation + 1, "size")
-    value = call("{}.unfold", x, axis, reach, term(step, "stride"))
-    return value if dilation == 1 else expr("{}[..., ::{}]", value, dilation)
 
 
 def kept_sizes(x: Var, shape: Shape) -> list[Dim]:

@@ -217,9 +217,7 @@ def pool_settings(
 def padded(target: Target, x: Var, padding: Widths, value: float = 0) -> Term:
     """`x`, with `padding` on its last axes."""
     widths = [(0, 0)] * (x.ndim - len(padding)) + list(padding)
-    spelling = target.function("pad", [x], {"widths": widths, "value": value})
-    assert spelling is not None and not isinstance(spelling, list)
-    return spelling
+    return target.expression("pad", x, widths=widths, value=value)
 
 
 def even_padding(target: Target, x: Var, padding: Widths) -> tuple[Term, Term]:

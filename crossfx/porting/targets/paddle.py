@@ -8,7 +8,7 @@ import attrs
 
 from crossfx.ir import dims, dtypes
 from crossfx.ir.dims import Dim, Shape
-from crossfx.porting.syntax.terms import Optional, Statement, Term, Var, call, expr, term
+from crossfx.porting.syntax.terms import Literal, Optional, Statement, Term, Var, call, expr, term
 from crossfx.porting.targets import functions, networks
 from crossfx.porting.targets.base import Layer, Rules, Spelling, Stored, Target
 from crossfx.porting.targets.functions import Operand, as_index, as_tensor, dtype_among
@@ -160,7 +160,11 @@ def tile(target: Target, x: Var, *, repeats: Shape) -> Term:
 
 @function()
 def transpose(target: Target, x: Var, *, permutation: Sequence[int]) -> Term:
-    return expr("{}.T", x) if x.ndim == 2 else call("{}.transpose", x, list(permutation))
+    return (
+        expr("{}.T", x)
+        if x.ndim == 2
+        else call("{}.transpose", x, Literal(list(permutation), "order"))
+    )
 
 
 @function()
@@ -192,7 +196,7 @@ def pad(target: Target, x: Var, *, widths: Widths, value: float) -> Term:
         flat = [*flat[6:], *flat[4:6]]
     source = target.cast(x, "int32") if x.dtype == "bool" else x
     fill = Optional(target.number(float(value), "float32"), 0)
-    result = call("F.pad", source, term(flat, "padding"), value=fill)
+    result = call("F.pad", source, term(flat, "pad"), value=fill)
     return target.cast(result, "bool") if x.dtype == "bool" else result
 
 
@@ -202,7 +206,13 @@ def pad_edges(target: Target, x: Var, *, widths: Widths, mode: str) -> Term | No
     is_plain = all(dims.bounds(width)[0] >= 0 for width in flat)
     if not 3 <= x.ndim <= 5 or not is_plain or any(pair != (0, 0) for pair in widths[:2]):
         return None
-    return call("F.pad", x, term(flat, "padding"), mode=mode)
+    return call("F.pad", x, term(flat, "pad"), mode=mode)
+
+
+@function()
+def windows(target: Target, x: Var, *, axis: int, size: Dim, step: Dim, dilation: int) -> Term:
+    settings = term(size, "size"), term(step, "stride")
+    return call("sliding_windows", x, axis, *settings, dilation=Optional(dilation, 1))
 
 
 @function()

@@ -41,6 +41,14 @@ def channel_dropout(x, rate, training):
     return F.dropout(x, rate, axis=[0, 1], training=training)
 
 
+def sliding_windows(x, axis, size, step, dilation=1):
+    """As Tensor.unfold, whose gradient is wrong where windows overlap."""
+    starts = paddle.arange(0, x.shape[axis] - (size - 1) * dilation, step)
+    index = starts.unsqueeze(1) + paddle.arange(size) * dilation
+    windows = x.index_select(index.flatten(), axis).unflatten(axis, [-1, size])
+    return windows.moveaxis(axis + 1, -1)
+
+
 def fmod(x, y):
     """The remainder with the sign of x, where % gives it the sign of y."""
     return paddle.sign(x) * (paddle.abs(x) % paddle.abs(y))

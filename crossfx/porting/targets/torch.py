@@ -8,7 +8,17 @@ import attrs
 
 from crossfx.ir import dtypes
 from crossfx.ir.dims import Dim, Shape
-from crossfx.porting.syntax.terms import DEVICE, Optional, Statement, Term, Var, call, expr, term
+from crossfx.porting.syntax.terms import (
+    DEVICE,
+    Literal,
+    Optional,
+    Statement,
+    Term,
+    Var,
+    call,
+    expr,
+    term,
+)
 from crossfx.porting.targets import functions, networks
 from crossfx.porting.targets.base import Layer, Rules, Spelling, Stored, Target
 from crossfx.porting.targets.functions import Operand, as_index, dtype_among, operand
@@ -154,7 +164,7 @@ def tile(target: Target, x: Var, *, repeats: Shape) -> Term:
 def transpose(target: Target, x: Var, *, permutation: Sequence[int]) -> Term:
     moved = [axis for axis, source in enumerate(permutation) if axis != source]
     if len(moved) > 2:
-        return call("{}.permute", x, *permutation)
+        return call("{}.permute", x, expr("*{}", Literal(list(permutation), "order")))
     if x.ndim == 2:
         return expr("{}.T", x)
     is_matrix = moved == [x.ndim - 2, x.ndim - 1] and x.ndim > 3
@@ -193,7 +203,7 @@ def sort(target: Target, x: Var, *, axis: int, descending: bool) -> Term:
 
 def _last_axis_first(widths: Widths) -> Term:
     first = next((axis for axis, pair in enumerate(widths) if tuple(pair) != (0, 0)), -1)
-    return term(tuple(width for pair in widths[first:][::-1] for width in pair), "padding")
+    return term(tuple(width for pair in widths[first:][::-1] for width in pair), "pad")
 
 
 @function()
@@ -207,7 +217,14 @@ def pad_edges(target: Target, x: Var, *, widths: Widths, mode: str) -> Term | No
     if not 3 <= x.ndim <= 5 or any(pair != (0, 0) for pair in widths[:2]):
         return None
     flat = tuple(width for pair in widths[2:][::-1] for width in pair)
-    return call("F.pad", x, term(flat, "padding"), mode=mode)
+    return call("F.pad", x, term(flat, "pad"), mode=mode)
+
+
+@function()
+def windows(target: Target, x: Var, *, axis: int, size: Dim, step: Dim, dilation: int) -> Term:
+    reach = term((size - 1) * dilation + 1, "size")
+    value = call("{}.unfold", x, axis, reach, term(step, "stride"))
+    return value if dilation == 1 else expr("{}[..., ::{}]", value, dilation)
 
 
 @function()

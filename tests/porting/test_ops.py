@@ -1,0 +1,148 @@
+"""Each family of ops, from either framework to both, at the traced size and at another."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.porting.support import OTHER
+from tests.support.kits import model_of, normal
+
+
+def arithmetic(k, x):
+    whole = k.cast(x * 4, "int64")
+    return [
+        (1 - x) * 2 / (x**2 + 0.3), 2**x, -x % 0.7, whole // 3, whole % -3, x.clip(-0.5, 0.25),
+        k.lib.maximum(x, x.flip([0])), k.lib.where(x > 0, x, 2 * x), x.masked_fill(x < 0, -1e9),
+        (x > 0) & ~(x > 1) | (x < -2), k.lib.erf(x), k.lib.isnan(x), k.lib.atan2(x, x + 1),
+    ]  # fmt: skip
+
+
+def activations(k, x):
+    names = "relu relu6 gelu silu mish hardswish hardsigmoid selu elu celu softplus leaky_relu"
+    others = [k.gelu(x, True), k.F.softmax(x, 1), k.F.log_softmax(x, -1), k.F.softsign(x)]
+    return [getattr(k.F, name)(x) for name in names.split()] + others
+
+
+def reductions(k, x):
+    return [
+        x.sum(), x.mean([2, 3], True), x.amax(1), x.argmin(2), x.var(1), x.cumsum(-1), x.prod(1),
+        (x > 0).any(1), (x > 0).sum(0), x.logsumexp(3), x.argsort(1), *x.topk(2, 1),
+        k.F.normalize(x),
+    ]  # fmt: skip
+
+
+def shapes(k, x):
+    batch, channels, height, width = x.shape
+    return [
+        x.reshape([batch, 2, -1, height * width]), k.permute(x, 0, 2, 3, 1), x.flatten(1),
+        x[:, None].expand([-1, 3, -1, -1, -1]), x.tile([1, 2, 1, 1]), x.repeat_interleave(2, 1),
+        k.lib.stack([x, -x], 2), k.concat([x, x], -1), *x.chunk(2, 1), *x.unbind(1), k.lib.tril(x),
+        k.lib.roll(x, [1, -2], [1, 2]), x[..., 1:-1, ::2], x[-1, :, 0], k.lib.arange(channels),
+    ]  # fmt: skip
+
+
+def indexing(k, x):
+    order, written = x.argsort(1), x.clone()
+    written[:, 1:3, :2] = 5.0
+    written[0] = x[-1] * 2
+    taken = x.gather(1, order) if k.name == "torch" else x.take_along_axis(order, 1)
+    view = x[:, 1:].reshape([-1, 1, 3, *x.shape[2:]])
+    return [view[:, :, k.of(0, 2)], written, taken, x[:, k.of(2, 0, -1)], k.F.one_hot(order, 4)]
+
+
+def images(k, x):
+    resize = k.F.interpolate
+    return [
+        k.F.max_pool2d(x, 3, 2, 1), k.F.avg_pool2d(x, 3, 2, 1), k.F.adaptive_avg_pool2d(x, 2),
+        k.F.max_pool2d(x, 2, 2, ceil_mode=True), k.F.pad(x, [1, 2, 0, 1]),
+        k.F.pad(x, [1, 2, 0, 1], mode="reflect"), resize(x, scale_factor=2),
+        resize(x, [9, 5], mode="bilinear"), resize(x, [4, 9], mode="bicubic", align_corners=True),
+        k.F.grid_sample(x, k.permute(x[:, :2], 0, 2, 3, 1).tanh(), align_corners=False),
+    ]  # fmt: skip
+
+
+def attention(k, x):
+    attend = k.F.scaled_dot_product_attention
+    length = x.shape[2 if k.name == "torch" else 1]
+    mask = k.lib.triu(k.lib.full([length, length], -math.inf), 2)
+    return [attend(x, x * 2, x + 1), attend(x, x, -x, is_causal=True), attend(x, x, x, mask)]
+
+
+FAMILIES = [arithmetic, activations, reductions, shapes, indexing, images, attention]
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+def test_a_family_of_ops(kit, ported, family):
+    model = model_of(kit, lambda self, x: family(kit, x))
+    dynamic = {0: {0: "batch", 3: "width"}} if family is not attention else {0: {0: "batch"}}
+    other = normal(3, 4, 6, 8 if family is attention else 11, seed=1)
+    ported(model, normal(2, 4, 6, 8), other, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("to_itself", [False, True])
+def test_layers_become_the_targets_own(kit, ported, to_itself):
+    nn, suffix = kit.nn, "d" if kit.name == "torch" else "D"
+    transposed = nn.ConvTranspose2d if kit.name == "torch" else nn.Conv2DTranspose
+    model = nn.Sequential(
+        kit.conv(4, 6, 3, stride=2, padding=1, groups=2),
+        kit.batch_norm(6, 1e-3),
+        nn.PReLU(6),
+        transposed(6, 4, 3, stride=2, output_padding=1),
+        nn.GroupNorm(2, 4),
+        kit.avg_pool(3, 1, 1, counts_padding=True),
+        getattr(nn, f"InstanceNorm2{suffix}")(4),
+        getattr(nn, f"AdaptiveMaxPool2{suffix}")(2),
+        nn.LayerNorm([2, 2]),
+        nn.Flatten(),
+        kit.linear(16, 3, bias=False),
+    )
+    to = kit.name if to_itself else OTHER[kit.name]
+    source, port = ported(model, normal(2, 4, 8, 8), to=to)
+    assert "F." not in source and len(port) == len(model)
+
+
+@pytest.mark.parametrize(
+    ("cell", "layers", "bidirectional", "batch_first"),
+    [("LSTM", 2, True, True), ("GRU", 1, False, False)],
+)
+def test_a_recurrent_layer_stays_one(kit, ported, cell, layers, bidirectional, batch_first):
+    rnn = kit.lstm(4, 5, layers, bidirectional, batch_first, cell)
+    model = model_of(kit, lambda self, x: self.rnn(x), rnn=rnn)
+    source, _ = ported(model, normal(3, 6, 4), normal(3, 6, 4, seed=1))
+    assert source.count(f"nn.{cell}(") == 1
+
+
+def test_an_op_without_a_spelling_becomes_one_named_helper(ported, kit):
+    if kit.name == "torch":
+        op, name = (lambda x: kit.F.max_pool2d(x, 2, 1, dilation=2)), "max_pool"
+    else:
+        op, name = (lambda x: kit.F.interpolate(x, [5, 5], mode="bilinear", align_mode=1)), "resize"
+    source, _ = ported(model_of(kit, lambda self, x: op(x) * op(x.exp())), normal(1, 2, 7, 7))
+    assert source.count(f"def {name}") == 1 and source.count(f" {name}(") == 3
+
+
+def test_a_branch_on_data_takes_both_ways(kit, ported):
+    def forward(self, x):
+        return kit.cond(x.sum() > 0, lambda: self.a(x), lambda: self.b(x) * 2) + 1
+
+    model, x = model_of(kit, forward, a=kit.linear(4, 4), b=kit.linear(4, 4)), normal(2, 4)
+    source, _ = ported(model, x, -x)
+    assert "else:" in source and "nn.Linear(4, 4)" in source
+
+
+def test_ordinary_tables_are_computed(kit, ported):
+    model = model_of(
+        kit, lambda self, x: (x + self.positions) * self.lower * self.rates + self.noise
+    )
+    tables = {
+        "positions": np.arange(64),
+        "lower": np.tril(np.ones((64, 64))),
+        "rates": 1e4 ** -(np.arange(64) / 64),
+        "noise": normal(64),
+    }
+    for name, table in tables.items():
+        setattr(model, name, kit.tensor(table.astype("float32")))
+    source, port = ported(model, normal(64, 64))
+    assert "arange(64" in source and ".tril(" in source and "10000.0 **" in source
+    assert list(port.state_dict()) == ["noise"]

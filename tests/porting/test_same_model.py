@@ -1,0 +1,127 @@
+"""A port is called as its original is, and trains as it does."""
+
+import collections
+
+import numpy as np
+import pytest
+
+import crossfx
+from crossfx.runtime import frameworks
+from tests.porting import support
+from tests.support.kits import change, kit_of, model_of, normal
+
+Pair = collections.namedtuple("Pair", "low high")
+
+
+def test_arguments_and_results_keep_their_nesting(kit, ported):
+    def forward(self, batch, unused=None, scale=1, bias=None):
+        total = batch["x"] * scale + batch["more"][1] + bias
+        return {"total": total, "pair": Pair(total - 1, [total + 1, None]), "count": 3}
+
+    inputs = {
+        "batch": {"x": normal(2, 3), "more": (normal(1), normal(3))},
+        "scale": 2,
+        "bias": normal(3),
+    }
+    source, port = ported(model_of(kit, forward), inputs)
+    assert "def forward(self, batch, *, scale=2, bias):" in source
+    result = support.run(port, inputs)
+    assert result["count"] == 3 and result["pair"].fields["high"][1] is None
+    with pytest.raises(AssertionError, match="scale=2"):
+        support.run(port, inputs | {"scale": 3})
+
+
+def test_a_guard_becomes_an_assertion(kit, ported):
+    model = model_of(kit, lambda self, x: x.reshape([-1, 2, 3]) if x.shape[0] > 3 else x)
+    _, port = ported(model, normal(4, 6), normal(7, 6), dynamic={0: {0: "rows"}})
+    with pytest.raises(AssertionError, match="rows"):
+        support.run(port, normal(2, 6))
+
+
+def test_a_size_that_is_written_as_a_number_is_asserted(kit, ported):
+    _, port = ported(
+        model_of(kit, lambda self, x: x.reshape([x.shape[1], x.shape[0]])), normal(4, 6)
+    )
+    with pytest.raises(AssertionError, match="shape"):
+        support.run(port, normal(6, 4))
+
+
+def test_a_write_to_an_input_is_kept(kit, ported):
+    def forward(self, x):
+        x[0] = x[1] * 2
+        return x.sum()
+
+    _, port = ported(model_of(kit, forward), normal(2, 3))
+    x = kit_of(port).tensor(normal(2, 3))
+    port(x)
+    np.testing.assert_array_equal(frameworks.to_numpy(x)[0], normal(2, 3)[1] * 2)
+
+
+def test_dropout_keeps_its_rate(kit, ported):
+    def forward(self, x):
+        return self.drop(x), kit.F.dropout(x, 0.6, training=self.training)
+
+    _, port = ported(model_of(kit, forward, drop=kit.nn.Dropout(0.25)), normal(2, 4000))
+    port.train()
+    zeros = [(y == 0).mean() for y in support.run(port, normal(2, 4000))]
+    assert zeros == pytest.approx([0.25, 0.6], abs=0.03)
+
+
+def test_batch_norm_moves_at_the_same_pace(kit, ported):
+    layer = kit.nn.BatchNorm2d if kit.name == "torch" else kit.nn.BatchNorm2D
+    model, x = kit.nn.Sequential(layer(3, momentum=0.3)), normal(4, 3, 5, 5) + 2
+    _, port = ported(model, x)
+    means = []
+    for each in (model, port):
+        each.train()
+        support.run(each, x)
+        means += [frameworks.to_numpy(v) for k, v in each.state_dict().items() if "mean" in k]
+    np.testing.assert_allclose(*means, rtol=1e-5)
+
+
+@pytest.mark.parametrize("row", [0.0, 1.5])
+def test_the_row_for_padding_gets_no_gradient(kit, row):
+    model = model_of(
+        kit, lambda self, ids: self.table(ids), table=kit.nn.Embedding(5, 3, padding_idx=1)
+    )
+    change(model.table.weight, lambda table: np.where(np.arange(5)[:, None] == 1, row, table))
+    # The proof covers gradients, and the padding is among the ids.
+    ported = crossfx.port(crossfx.trace(model, np.array([[1, 2, 1, 4]])), support.OTHER[kit.name])
+    assert ported.report and "padding_idx=1" in ported.source
+
+
+def test_what_is_frozen_tied_or_detached_stays_so(kit, ported):
+    def forward(self, ids):
+        x = self.body(self.table(ids))
+        with kit.lib.no_grad():
+            target = self.teacher(x)
+        table = self.table.weight.T
+        return (self.head(x) + target + self.side(x.detach())) @ table
+
+    layers = {name: kit.linear(4, 4) for name in ("body", "teacher", "head", "side")}
+    model = model_of(kit, forward, table=kit.nn.Embedding(7, 4), **layers)
+    for parameter in (*model.body.parameters(), model.head.bias):
+        kit.freeze(parameter)
+    source, port = ported(model, np.array([[1, 2, 6]]))
+    port(kit_of(port).tensor(np.array([[1, 2, 6]]))).sum().backward()
+    trained = {name for name, parameter in port.named_parameters() if parameter.grad is not None}
+    assert trained == {"table.weight", "head.weight", "side.weight", "side.bias"}
+    assert "no_grad():" in source and len(list(port.parameters())) == 9
+
+
+def test_torchs_wrong_gradient_at_a_batch_of_one_is_no_fault_of_the_port(kit):
+    def forward(self, x):
+        return self.fc(kit.permute(self.bn(x).flatten(2), 0, 2, 1) + 1)
+
+    model = model_of(kit, forward, bn=kit.batch_norm(3), fc=kit.linear(3, 2))
+    for batch in (1, 2):
+        report = crossfx.port(
+            crossfx.trace(model, normal(batch, 3, 4, 4)), support.OTHER[kit.name]
+        ).report
+        assert report and ("batch of 1" in str(report)) == (batch == 1)
+
+
+def test_double_precision_is_kept(kit, ported):
+    model = model_of(kit, lambda self, x: self.fc(x) * 0.1, fc=kit.linear(4, 3))
+    model.to(dtype=kit.lib.float64)
+    ported(model, normal(2, 4).astype("float64"))

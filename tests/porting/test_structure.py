@@ -1,0 +1,146 @@
+"""Classes follow the original's, and what repeats is written once."""
+
+import ast
+
+import pytest
+import torchvision
+from hypothesis import given, settings, strategies as st
+
+import crossfx
+from crossfx.porting.generator import generate
+from crossfx.porting.targets import TARGETS
+from tests.porting import support
+from tests.support.kits import KITS, model_of, normal
+from tests.support.torch_zoo import MODELS
+
+
+def classes(source):
+    return [node.name for node in ast.parse(source).body if isinstance(node, ast.ClassDef)]
+
+
+def network(kit, blocks):
+    """`blocks` has a width, whether there is a gate, and an activation for each."""
+
+    class Block(kit.Module):
+        def __init__(self, inputs, outputs, is_gated, activation):
+            super().__init__()
+            self.expand, self.project = (
+                kit.linear(inputs, 3 * inputs),
+                kit.linear(3 * inputs, outputs),
+            )
+            self.act = getattr(kit.nn, activation)()
+            self.gate = kit.linear(outputs, outputs) if is_gated else None
+            self.shortcut = kit.linear(inputs, outputs) if inputs != outputs else None
+
+        def forward(self, x, shift):
+            hidden = self.project(self.act(self.expand(x + shift)))
+            if self.gate is not None:
+                hidden = hidden * kit.F.sigmoid(self.gate(hidden))
+            return hidden + (x if self.shortcut is None else self.shortcut(x))
+
+    class Network(kit.Module):
+        def __init__(self):
+            super().__init__()
+            widths = [4, *(width for width, _, _ in blocks)]
+            self.blocks = kit.List(
+                [Block(n, *block) for n, block in zip(widths, blocks, strict=False)]
+            )
+
+        def forward(self, x):
+            shift, features = x.mean(), []
+            for block in self.blocks:
+                x = block(x, shift)
+                features.append(x)
+            return features
+
+    model = Network()
+    model.eval()
+    return model
+
+
+def source_of(model, inputs, to):
+    return generate(crossfx.trace(model, inputs).canonical, TARGETS[to]).source
+
+
+def test_the_file_does_not_grow_with_depth(kit, ported):
+    shallow, _ = ported(network(kit, [(4, True, "ReLU")] * 3), normal(2, 4))
+    deep = source_of(network(kit, [(4, True, "ReLU")] * 12), normal(2, 4), support.OTHER[kit.name])
+    assert deep == shallow.replace("range(3)", "range(12)") != shallow
+
+
+def test_blocks_that_differ_a_little_are_one_class(kit, ported):
+    blocks = [(4, False, "ReLU"), (6, True, "Tanh"), (6, True, "ReLU"), (8, False, "ReLU")]
+    model = network(kit, blocks)
+    source, port = ported(model, normal(2, 4))
+    assert classes(source) == ["Block", "Network"]
+    assert "3 * in_features" in source and "if self.shortcut is not None:" in source
+    assert port.state_dict().keys() == model.state_dict().keys()
+
+
+BLOCKS = st.tuples(st.sampled_from([4, 8]), st.booleans(), st.sampled_from(["ReLU", "Tanh"]))
+
+
+@settings(max_examples=8)
+@given(st.sampled_from(KITS), st.lists(BLOCKS, min_size=1, max_size=5))
+def test_any_mix_of_blocks_is_proved(kit, blocks):
+    traced = crossfx.trace(network(kit, blocks), normal(2, 4))
+    assert crossfx.port(traced, support.OTHER[kit.name]).report
+
+
+def test_dense_connections_need_one_class(kit, ported):
+    class Dense(kit.Module):
+        def __init__(self, inputs):
+            super().__init__()
+            self.fc = kit.linear(inputs, 2)
+
+        def forward(self, features):
+            return self.fc(kit.concat(features, 1)).tanh()
+
+    def forward(self, x):
+        features = [x]
+        for layer in self.layers:
+            features.append(layer(features))
+        return kit.concat(features, 1)
+
+    layers = kit.List([Dense(4 + 2 * depth) for depth in range(6)])
+    source, _ = ported(model_of(kit, forward, layers=layers), normal(2, 4))
+    assert (
+        classes(source) == ["Dense", "Model"]
+        and source.count("concat(") + source.count("cat(") <= 2
+    )
+
+
+def test_a_layer_that_is_shared_stays_shared(kit, ported):
+    class Tower(kit.Module):
+        def __init__(self, shared):
+            super().__init__()
+            self.shared, self.own = shared, kit.linear(4, 4)
+
+        def forward(self, x):
+            return self.own(self.shared(x).tanh())
+
+    shared = kit.linear(4, 4)
+    towers = {"left": Tower(shared), "right": Tower(shared)}
+    model = model_of(kit, lambda self, x: self.left(self.left(x)) + self.right(x), **towers)
+    _, port = ported(model, normal(2, 4))
+    assert len(list(port.parameters())) == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "longest"), [("torchvision.resnet18", 120), ("transformers.LlamaForCausalLM", 260)]
+)
+def test_real_models_are_short(name, longest):
+    model, make_inputs = MODELS[name]()
+    source = source_of(model, make_inputs(), "paddle")
+    own = {type(layer).__name__ for layer in model.modules()}
+    assert len(source.splitlines()) <= longest
+    assert {name for name in classes(source) if "Output" not in name} <= own
+
+
+def test_a_round_trip_is_the_original(tmp_path):
+    blocks = torchvision.models.resnet.BasicBlock(4, 4), torchvision.ops.SqueezeExcitation(4, 2)
+    model, x = KITS[0].nn.Sequential(*blocks).eval(), normal(2, 4, 6, 6)
+    there = support.loaded(crossfx.port(crossfx.trace(model, x), "paddle"), tmp_path / "there")
+    back = support.loaded(crossfx.port(crossfx.trace(there, x), "torch"), tmp_path / "back")
+    assert crossfx.compare(model, back, normal(2, 4, 6, 6, seed=1), gradients=True)
+    assert back.state_dict().keys() == model.state_dict().keys()
