@@ -4,7 +4,7 @@ from crossfx.api.compiling import Compiled, compile, to_relax
 from crossfx.api.editing import Interpreter, replace_pattern
 from crossfx.api.loading import load
 from crossfx.api.tracing import Traced, trace
-from crossfx.comparison import Finding, Report, compare, transfer_weights
+from crossfx.comparison import Finding, Report, compare, compare_training, transfer_weights
 from crossfx.errors import CrossfxError, CrossfxWarning
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import where
@@ -25,6 +25,7 @@ __all__ = [
     "TensorSpec",
     "Traced",
     "compare",
+    "compare_training",
     "compile",
     "load",
     "port",

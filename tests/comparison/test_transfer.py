@@ -1,9 +1,12 @@
 """`transfer_weights` is right by the frameworks' own results, or changes nothing."""
 
+import json
 import warnings
 
 import numpy as np
+import paddle
 import pytest
+import torch
 from hypothesis import given, settings, strategies as st
 
 import crossfx
@@ -97,3 +100,48 @@ def test_any_dataflow_with_misleading_names(steps, random):
     crossfx.transfer_weights(source, destination, ROWS)
     other = normal(3, 4, seed=1)
     assert np.allclose(eager(destination, other), eager(source, other), atol=1e-5)
+
+
+def test_the_mapping_says_what_went_where_and_partial_leaves_a_new_head():
+    def classifier(kit, classes):
+        return kit.nn.Sequential(kit.linear(4, 6), kit.nn.Tanh(), kit.linear(6, classes))
+
+    source, destination = classifier(TORCH, 3), classifier(PADDLE, 5)
+    head, x = destination[2].weight.numpy(), np.ones((2, 4), "float32")
+    with pytest.raises(crossfx.CrossfxError, match="partial=True"):
+        crossfx.transfer_weights(source, destination, x)
+    mapping = crossfx.transfer_weights(source, destination, x, partial=True)
+    np.testing.assert_array_equal(destination[0].weight.numpy(), source[0].weight.detach().T)
+    np.testing.assert_array_equal(destination[2].weight.numpy(), head)
+    assert "0.weight 0.weight transposed" in " ".join(str(mapping).split())
+    assert json.loads(mapping.to_json())["kept"] == ["2.weight", "2.bias"]
+
+
+def test_outputs_that_still_differ_are_warned_of():
+    source = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh())
+    destination = paddle.nn.Sequential(paddle.nn.Linear(4, 4), paddle.nn.Sigmoid())
+    with pytest.warns(crossfx.CrossfxWarning, match="still differ"):
+        crossfx.transfer_weights(source, destination, crossfx.TensorSpec((2, 4)))
+
+
+@pytest.mark.filterwarnings("error::crossfx.CrossfxWarning")
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_a_bias_folds_into_the_batch_norm_behind_it_in_any_mode(has_bias):
+    source = torch.nn.Sequential(TORCH.conv(3, 4, 3, has_bias), TORCH.batch_norm(4))
+    destination = paddle.nn.Sequential(PADDLE.conv(3, 4, 3, not has_bias), PADDLE.batch_norm(4))
+    x = torch.randn(2, 3, 5, 5)
+    source(x * 3 + 1)
+    for parameter in destination.parameters():
+        parameter.set_value(paddle.rand(parameter.shape))
+    crossfx.transfer_weights(source, destination, x)
+    assert source.training and destination.training
+    destination.eval()
+    expected = source.eval()(x).detach()
+    np.testing.assert_allclose(destination(paddle.to_tensor(x.numpy())), expected, atol=1e-5)
+
+
+def test_the_destination_needs_no_kernel_for_its_dtype():
+    source, destination = torch.nn.Linear(4, 3).bfloat16(), paddle.nn.Linear(4, 3)
+    destination.to(dtype="bfloat16")
+    crossfx.transfer_weights(source, destination, crossfx.TensorSpec((2, 4), "bfloat16"))
+    np.testing.assert_array_equal(destination.bias.astype("float32"), source.bias.detach().float())

@@ -20,6 +20,7 @@ from crossfx.comparison.numerics.tolerance import Tolerance
 from crossfx.comparison.report.findings import Finding, Report
 from crossfx.comparison.report.progress import Progress
 from crossfx.comparison.report.sides import Both, Side
+from crossfx.comparison.training import modes
 from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.runtime.agreement import as_arrays
@@ -71,10 +72,15 @@ def compare(
         model = bind(Side.LEFT)
         report = _against_library(model, right, examples.right, picks.right, tolerance)
         return finished(report, Both(model, model), rules)
-    models = Both(*map(bind, bar.over(Side, "tracing")))
-    pair = ModelPair.of(models, names_of(models), hints, bar)
-    settings = Settings(fit_tolerance(tolerance, pair.sides), copy=weights == "copy")
-    return finished(judge(pair, settings, gradients), models, rules)
+    with modes.held(given) as mode:
+        with mode.tracing():
+            models = Both(*map(bind, bar.over(Side, "tracing")))
+        pair = ModelPair.of(models, names_of(models), hints, bar)
+        settings = Settings(fit_tolerance(tolerance, pair.sides), copy=weights == "copy")
+        report = judge(pair, settings, gradients)
+        return finished(
+            mode.checked(report, pair, settings.tolerance, settings.copy), models, rules
+        )
 
 
 def names_of(models: Both[BoundModel]) -> Both[str]:

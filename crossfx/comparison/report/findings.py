@@ -94,6 +94,8 @@ class Report:
     largest difference between the outputs, relative to the largest output; it is None when the
     models could not be run or the shapes differ.
 
+    `losses` has both models' loss at each step of `compare_training`.
+
     A report is `ok` if it has no findings. It is true if it is also `conclusive`, which it is not
     when there were no values to compare.
     """
@@ -107,6 +109,7 @@ class Report:
     tolerance: float | None = None
     conclusive: bool = True
     accepted: list[Finding] = attrs.Factory(list)
+    losses: list[tuple[float, float]] = attrs.Factory(list)
 
     @property
     def ok(self) -> bool:
@@ -133,6 +136,7 @@ class Report:
         if self.error is not None:
             text += f" The outputs differ by {self.error:.1e} of their largest value"
             text += f"; rounding allows {self.tolerance:.1e}." if self.tolerance else "."
+        text += f" Trained for {counted(len(self.losses), 'step')}." * bool(self.losses)
         return text.strip()
 
     def raise_if_different(self) -> None:

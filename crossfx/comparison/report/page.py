@@ -98,6 +98,7 @@ def render_page(report: Report) -> str:
         ticks=[(f"1e{exponent}", _height_of(10.0**exponent)) for exponent in exponents],
         threshold=report.tolerance and _height_of(report.tolerance),
         plot={"width": _WIDTH, "height": _HEIGHT, "left": _LEFT_MARGIN},
+        losses=_loss_plot(report.losses),
         excerpt=_excerpt,
         sources_of=sources_of,
     )
@@ -128,6 +129,30 @@ def _nearness(place: Place | None, other: Place | None) -> float:
     ours, theirs = place.source, other.source
     is_earlier = ours and theirs and ours.file == theirs.file and theirs.line <= ours.line
     return shared + (0.5 if is_earlier else 0)
+
+
+def _loss_plot(losses: list[tuple[float, float]]) -> dict[str, object] | None:
+    """Each model's finite points as (x, y, step, loss), and the ticks."""
+    finite = [loss for both in losses for loss in both if math.isfinite(loss)]
+    if not finite:
+        return None
+    low, high = min(finite), max(finite)
+    pitch = (_WIDTH - _LEFT_MARGIN - _MARGIN) / len(losses)
+
+    def height_of(loss: float) -> float:
+        share = (loss - low) / (high - low) if high > low else 0.5
+        return round(_HEIGHT - _MARGIN - share * (_HEIGHT - 2 * _MARGIN), 1)
+
+    curves = [
+        [
+            (round(_LEFT_MARGIN + pitch * (step - 0.5), 1), height_of(loss), step, loss)
+            for step, loss in enumerate(curve, 1)
+            if math.isfinite(loss)
+        ]
+        for curve in zip(*losses, strict=True)
+    ]
+    ticks = {f"{loss:.4g}": height_of(loss) for loss in (low, (low + high) / 2, high)}
+    return {"curves": curves, "ticks": ticks.items()}
 
 
 def _height_of(error: float) -> float:

@@ -1,4 +1,4 @@
-"""What `compare` asks of a frontend beyond inference: checkpoints and gradients."""
+"""What `compare` asks of a frontend beyond inference: checkpoints, gradients and updates."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
 import attrs
+
+from crossfx.frontends.common.optimizers import Steppable, Stepper
+from crossfx.frontends.common.train_mode import TrainMode
 
 
 @attrs.frozen
@@ -21,6 +24,20 @@ class Stored:
 
 
 class Training(abc.ABC):
+    mode: TrainMode
+
+    @abc.abstractmethod
+    def stepper(
+        self, optimizer: object, scheduler: Steppable | None, parameters: Sequence[object]
+    ) -> Stepper | None:
+        """None if `optimizer` is not one of this framework's."""
+
+    @abc.abstractmethod
+    def preserving_random_state(self) -> contextlib.AbstractContextManager[None]: ...
+
+    @abc.abstractmethod
+    def has_data(self, tensor: Any) -> bool: ...
+
     @abc.abstractmethod
     def state(self, model: Any) -> dict[str, Stored]:
         """What a checkpoint of a layer holds, each tensor once. Empty for a function."""

@@ -10,13 +10,35 @@ from typing import Any, BinaryIO
 
 import paddle
 
+from crossfx.frontends.common.optimizers import Steppable, Stepper
 from crossfx.frontends.common.training import Stored, Training
+from crossfx.frontends.paddle import bridge
+from crossfx.frontends.paddle.model import PaddleModel
+from crossfx.frontends.paddle.optimizers import PaddleStepper
+from crossfx.frontends.paddle.train_mode import PaddleTrainMode
 
 
 class PaddleTraining(Training):
+    mode = PaddleTrainMode()
+
+    def stepper(
+        self, optimizer: object, scheduler: Steppable | None, parameters: Sequence[object]
+    ) -> Stepper | None:
+        is_own = isinstance(optimizer, paddle.optimizer.Optimizer)
+        return PaddleStepper(optimizer, scheduler, parameters) if is_own else None
+
+    def preserving_random_state(self) -> contextlib.AbstractContextManager[None]:
+        return PaddleModel.preserving_random_state()
+
+    def has_data(self, tensor: Any) -> bool:
+        return bridge.has_data(tensor)
+
     def state(self, model: Any) -> dict[str, Stored]:
         layers = _layers(model)
         parameters = {id(tensor) for tensor in model.parameters()} if layers else set()
+        # Paddle keeps running statistics as parameters that are never trained.
+        norms = filter(None, map(self.mode.statistics, layers))
+        parameters -= {id(tensor) for norm in norms for tensor in (norm.mean, norm.variance)}
         matrices = {id(layer.weight) for layer in layers if isinstance(layer, paddle.nn.Linear)}
         names: dict[int, str] = {}
         return {

@@ -11,7 +11,11 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
+from crossfx.frontends.common.optimizers import Steppable, Stepper
 from crossfx.frontends.common.training import Stored, Training
+from crossfx.frontends.torch.model import TorchModel
+from crossfx.frontends.torch.optimizers import TorchStepper
+from crossfx.frontends.torch.train_mode import TorchTrainMode
 
 # Plain data that training scripts save beside the weights: their options and their scores.
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]
@@ -22,6 +26,22 @@ _PLAIN_DATA = [
 
 
 class TorchTraining(Training):
+    mode = TorchTrainMode()
+
+    def stepper(
+        self, optimizer: object, scheduler: Steppable | None, parameters: Sequence[object]
+    ) -> Stepper | None:
+        is_own = isinstance(optimizer, torch.optim.Optimizer)
+        return TorchStepper(optimizer, scheduler, parameters) if is_own else None
+
+    def preserving_random_state(self) -> contextlib.AbstractContextManager[None]:
+        return TorchModel.preserving_random_state()
+
+    def has_data(self, tensor: Any) -> bool:
+        return (
+            not tensor.is_meta and not torch.nn.parameter.is_lazy(tensor) and not tensor.is_sparse
+        )
+
     def state(self, model: Any) -> dict[str, Stored]:
         if not isinstance(model, torch.nn.Module):
             return {}

@@ -1,0 +1,1 @@
+"""Comparing models in training: their dropouts, their running statistics and their updates."""
