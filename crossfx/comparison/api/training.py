@@ -73,7 +73,7 @@ def compare_training(
         signatures = Both.of(lambda side: owners[side].signature(given[side]))
         return Both.of(lambda x: model_inputs(batch[x], signatures[x])) if loss else batch
 
-    def compare_on(batch: Both[Example], **options: Literal["own", "copy"]) -> Report:
+    def compare_on(batch: Both[Example], weights: Literal["own", "copy"] = "own") -> Report:
         ours, theirs = (
             kwargs or args for args, kwargs in (x.arguments(np.array) for x in inputs_of(batch))
         )
@@ -86,7 +86,7 @@ def compare_training(
             intercept=intercept,
             hints=hints,
             progress=False,
-            **options,
+            weights=weights,
         )
 
     with contextlib.ExitStack() as stack:
@@ -138,7 +138,7 @@ def _report(start: Report, run: TrainingRun, models: Both[BoundModel]) -> Report
         findings=findings,
         notes=notes,
         warnings=[*start.warnings, *warnings],
-        losses=[tuple(both) for both in run.losses],
+        losses=list(run.losses),
     )
 
 

@@ -149,7 +149,7 @@ def _as_partners(calls: Both[DropoutCall], by_value: bool) -> Partners | None:
     if not by_value:
         return Partners(calls, likely_layouts(ours, theirs)[0], gets_same_values=False)
     layout = find_layout(ours, theirs, lambda a, b: relative_difference(a, b) < _SAME_VALUES)
-    return layout and Partners(calls, layout, gets_same_values=True)
+    return Partners(calls, layout, gets_same_values=True) if layout else None
 
 
 def _difference(calls: Both[DropoutCall], labels: Labels) -> str | None:

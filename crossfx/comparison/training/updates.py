@@ -112,7 +112,7 @@ def _are_equal(ours: object, theirs: object) -> bool:
 
 def _unexplained(update: Update, labels: Labels) -> Cause:
     settings = update.settings.left or {}
-    if settings.get("algorithm") == "RMSprop" and labels.frameworks.left != labels.frameworks.right:
+    if settings.get("algorithm") == "RMSprop" and len({*labels.frameworks}) > 1:
         message = f"the updates differ by {update.error:.1e}. {_RMSPROP_NOTE}"
         return Cause("epsilon's place", Finding("value", message), is_note=True)
     message = (

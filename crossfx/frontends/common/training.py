@@ -28,7 +28,7 @@ class Training(abc.ABC):
 
     @abc.abstractmethod
     def stepper(
-        self, optimizer: object, scheduler: Steppable | None, parameters: Sequence[object]
+        self, optimizer: Steppable, scheduler: Steppable | None, parameters: Sequence[object]
     ) -> Stepper | None:
         """None if `optimizer` is not one of this framework's."""
 

@@ -22,7 +22,7 @@ class PaddleTraining(Training):
     mode = PaddleTrainMode()
 
     def stepper(
-        self, optimizer: object, scheduler: Steppable | None, parameters: Sequence[object]
+        self, optimizer: Steppable, scheduler: Steppable | None, parameters: Sequence[object]
     ) -> Stepper | None:
         is_own = isinstance(optimizer, paddle.optimizer.Optimizer)
         return PaddleStepper(optimizer, scheduler, parameters) if is_own else None

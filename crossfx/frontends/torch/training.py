@@ -29,7 +29,7 @@ class TorchTraining(Training):
     mode = TorchTrainMode()
 
     def stepper(
-        self, optimizer: object, scheduler: Steppable | None, parameters: Sequence[object]
+        self, optimizer: Steppable, scheduler: Steppable | None, parameters: Sequence[object]
     ) -> Stepper | None:
         is_own = isinstance(optimizer, torch.optim.Optimizer)
         return TorchStepper(optimizer, scheduler, parameters) if is_own else None
