@@ -134,9 +134,9 @@ class Framework(abc.ABC):
     def runnable(self, model: Any) -> Callable[..., Any]:
         """A callable that runs `model` eagerly without recording gradients."""
 
+    @abc.abstractmethod
     def preserving_random_state(self) -> contextlib.AbstractContextManager[None]:
         """A block after which the framework's generator is as before."""
-        raise NotImplementedError
 
     @abc.abstractmethod
     def supported_ops(self) -> Mapping[str, str]:

@@ -12,7 +12,7 @@ import random
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ import numpy as np
 from crossfx.errors import TraceError
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.patching import Function, Patch, Router, unpatched
-from crossfx.frontends.common.state import Snapshot
+from crossfx.frontends.common.state import Change, Snapshot
 from crossfx.ir.source import is_internal
 
 _REMEDY = "Draw it before the call and pass it in as a tensor, or only draw it in training."
@@ -61,11 +61,14 @@ def refusing_unseen_draws(earlier: Snapshot) -> Iterator[None]:
     finally:
         if is_alone and threading.active_count() == 1 and (changes := state.changes()):
             earlier.restore()
-            raise TraceError(draws_from(changes[0].path))
+            refuse_draws(changes)
 
 
-def draws_from(path: str) -> str:
-    return f"the model draws from the generator {path}, which a trace would freeze. {_REMEDY}"
+def refuse_draws(changes: Iterable[Change]) -> None:
+    for path in (change.path for change in changes if change.is_random_draw):
+        raise TraceError(
+            f"the model draws from the generator {path}, which a trace would freeze. {_REMEDY}"
+        )
 
 
 def ignore(*args: object, **kwargs: object) -> None:
@@ -92,7 +95,7 @@ def _draw(handler: object, original: Function, /, *args: object, **kwargs: objec
 def _is_for_the_model(place: TraceLocation) -> bool:
     """And not for a lazy import, the name of a temporary file or the framework itself."""
     frames = (frame for frame, _ in traceback.walk_stack(None))
-    inner = itertools.takewhile(lambda frame: frame.f_code.co_name != "_record_call", frames)
+    inner = itertools.takewhile(lambda frame: frame.f_code.co_name != "record_call", frames)
     files = [frame.f_code.co_filename for frame in inner]
     caller = next((file for file in files if not is_internal(file)), "")
     is_incidental = any("importlib" in file or "tempfile" in file for file in files)

@@ -63,7 +63,7 @@ def _members(owner: object, names: tuple[str, ...]) -> Iterator[tuple[object, tu
     """Looks only in dicts, so that no property runs and no lazy module loads."""
     cls = owner if issubclass(type(owner), type) and isinstance(owner, type) else type(owner)
     own = getattr(owner, "__dict__", {})
-    wanted = {*names, "__call__", "__wrapped__"}
+    wanted = {*names, "__call__", "__wrapped__", "forward"}
     if names is _ENTRIES:
         wanted.update(name for name, value in own.items() if type(value) is FunctionType)
     for table in (own, *map(vars, cls.__mro__[:-1])):

@@ -134,7 +134,8 @@ class Snapshot:
             return value.tobytes()
         if isinstance(value, (tuple, dict, *_SEQUENCES)) or _is_open(kind):
             return [(key, self._outline(item, depth + 1)) for key, item in _items(value)]
-        return type(value)
+        # Fractions, dates and the like.
+        return repr(value).partition(" at 0x")[0] if file_of(kind) == "<frozen>" else kind
 
     def _visit(self, path: str, value: object, depth: int) -> None:
         kind = type(value)

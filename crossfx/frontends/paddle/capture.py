@@ -8,9 +8,11 @@ from crossfx.frontends.common.capture import TraceCapture
 from crossfx.frontends.common.guards import admit_size_one
 from crossfx.frontends.common.no_inputs import with_placeholders
 from crossfx.frontends.common.protocol import Framework, Inputs
-from crossfx.frontends.common.tracing import Parameters, Trace, record
+from crossfx.frontends.common.recording import Parameters
+from crossfx.frontends.common.tracing import Trace, record
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.module import GraphLayer
+from crossfx.frontends.paddle.trace.constants import realise_constants
 from crossfx.frontends.paddle.trace.recorder import Recorder
 from crossfx.ir.interception import Interception
 from crossfx.ir.node import Node
@@ -36,10 +38,14 @@ class PaddleCapture(TraceCapture):
     def mutates(node: Node) -> bool:
         name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
         has_output = len(node.args) > 1 or node.kwargs.get("output") is not None
-        always = ("set_value", "increment", "contiguous", "while_loop")
+        always = ("set_value", "increment", "contiguous", "seed", "while_loop")
         return name in always or (name == "assign" and has_output)
 
 
 def _trace(model: object, interception: Interception, given: Inputs | Parameters) -> Trace:
     known = given if isinstance(given, Inputs) else None
-    return record(Recorder(PaddleModel(model), known, interception), given)
+    recorder = Recorder(PaddleModel(model), known, interception)
+    try:
+        return record(recorder, given)
+    finally:
+        realise_constants(recorder.proxies, recorder.builder)

@@ -18,7 +18,7 @@ from crossfx.frontends.paddle.module import GraphRunner
 from crossfx.frontends.paddle.trace.calls import OpaqueCalls, callee_of
 from crossfx.frontends.paddle.trace.session import declare, session
 from crossfx.ir import nest
-from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.specs import Spec
@@ -41,7 +41,8 @@ class PaddleCanonicalizer(Canonicalizer, GraphRunner):
             if paddle.get_default_dtype() != self._default_dtype:
                 undo.callback(paddle.set_default_dtype, paddle.get_default_dtype())
                 paddle.set_default_dtype(self._default_dtype)
-            with session(self._evaluator, self.inputs, REPLAY_REMEDY), self._evaluator.running():
+            builder = Builder(self.inputs.shapes, framework="paddle")
+            with session(self._evaluator, builder, REPLAY_REMEDY), self._evaluator.running():
                 yield
 
     def declare(self) -> dict[str, Nest]:

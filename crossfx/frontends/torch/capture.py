@@ -89,7 +89,7 @@ class TorchCapture(TraceCapture):
         name = getattr(node.target, "__name__", "")
         if name in ("batch_norm", "instance_norm"):
             return bool(node.kwargs.get("training") or node.kwargs.get("use_input_stats"))
-        return name in ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
+        return name in ("_set_grad_enabled", "_enter_autocast", "_exit_autocast", "manual_seed")
 
 
 def _trace_code(

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Mapping
+
 import attrs
 import numpy as np
 
+from crossfx.errors import CrossfxError
 from crossfx.frontends.common.fingerprint import ancestors
 from crossfx.frontends.common.leftovers import replace_leftovers
 from crossfx.frontends.paddle import bridge
@@ -12,34 +16,38 @@ from crossfx.frontends.paddle.trace.proxies import TensorProxy
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.evaluate import Evaluator
-from crossfx.ir.canonical.graph import Opaque, Weight
+from crossfx.ir.canonical.graph import Opaque, Weight, sizes_bound_by
 from crossfx.ir.canonical.rewrite import fix_sizes
+from crossfx.ir.graph import subgraphs
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 
 
-def realise_constants(survivors: list[TensorProxy], builder: Builder) -> None:
-    """Paddle takes no stand-in outside a trace, so each holder gets a real tensor instead.
+def realise_constants(survivors: Mapping[int, TensorProxy], builder: Builder) -> None:
+    """Paddle takes no stand-in outside a trace, so each holder of one gets a real tensor instead.
 
     One that depends on the inputs has no value, and stays to say so when it is used.
     """
-    with builder:
-        nodes = {id(proxy): proxy.symbolic.read().node for proxy in survivors}
-    graph, needs = builder.graph, {key: ancestors(node, (), {}) for key, node in nodes.items()}
+    graph, nodes = builder.graph, {}
+    for key in list(survivors):
+        # A tensor may be gone by now, or lost to a write through a possible alias.
+        with builder, contextlib.suppress(KeyError, CrossfxError):
+            nodes[key] = survivors[key].symbolic.read().node
 
     def is_known(node: Node) -> bool:
         if node.op == "get_attr":
             return graph.weights[node.target].load is not None
-        return node.op != "placeholder" and not isinstance(node.target, Opaque)
+        is_call = node.op == "call_function" and not isinstance(node.target, Opaque)
+        return is_call and node.graph is graph and not subgraphs(node) and not sizes_bound_by(node)
 
     def real(proxy: object) -> object:
-        evaluator = _Ancestors(set(needs[id(proxy)]), graph.shapes.examples)
+        node = nodes[id(proxy)]
+        evaluator = _Ancestors(set(ancestors(node, (), {})), graph.shapes.examples)
         values = evaluator.values(graph, [np.empty(0)] * len(graph.inputs))
-        return bridge.from_numpy(np.array(values[nodes[id(proxy)]]))
+        return bridge.from_numpy(np.array(values[node]))
 
-    constants: list[object] = [p for p in survivors if all(map(is_known, needs[id(p)]))]
-    survivors.clear()
-    replace_leftovers(constants, real)
+    constant = [key for key, node in nodes.items() if all(map(is_known, ancestors(node, (), {})))]
+    replace_leftovers([survivors[key] for key in constant if key in survivors], real)
 
 
 @attrs.frozen
@@ -55,4 +63,4 @@ class _Ancestors(Evaluator[np.ndarray]):
     def call(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
         if node not in self.needed:
             return node.spec
-        return reference.evaluate(node.target, *fix_sizes((args, dict(node.kwargs)), self.sizes))
+        return reference.evaluate(node.target, *fix_sizes((args, kwargs), self.sizes))

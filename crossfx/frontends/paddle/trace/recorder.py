@@ -7,6 +7,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 import numpy as np
 import paddle
@@ -41,6 +42,7 @@ from crossfx.frontends.paddle.trace.proxies import (
 from crossfx.frontends.paddle.trace.session import declare, session
 from crossfx.frontends.paddle.trace.shadows import SHADOWS
 from crossfx.ir import nest
+from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.dims import Dim
 from crossfx.ir.interception import Interception
 from crossfx.ir.nest import Arguments, Keywords, Nest
@@ -63,10 +65,10 @@ class Recorder:
 
     def __init__(self, model: PaddleModel, inputs: Inputs | None, rules: Interception) -> None:
         self.model, self.place = model, TraceLocation(model.is_framework_file)
-        self.evaluator, self.writer = (
-            SymbolicEvaluator(model, self.place),
-            Writer(model, self.place),
-        )
+        self.evaluator = SymbolicEvaluator(model, self.place)
+        self.writer = Writer(model, self.place)
+        self.proxies: WeakValueDictionary[int, TensorProxy] = WeakValueDictionary()
+        self.builder = Builder(inputs.shapes if inputs else None, framework="paddle")
         self.reads_sizes = False
         self._inputs, self._interception = inputs, rules
         self._opaque_calls, self._checks = OpaqueCalls(), ResultChecks(self.writer)
@@ -84,7 +86,7 @@ class Recorder:
         include_objects(self.model, self._interception)
         with (
             shadow_builtins(self.model.functions, shadows),
-            session(self.evaluator, self._inputs, TRACE_REMEDY, self._interception.functions),
+            session(self.evaluator, self.builder, TRACE_REMEDY, self._interception.functions),
             self._patched,
             patches.handled_by(self),
         ):
@@ -99,16 +101,19 @@ class Recorder:
             return self.unknown(node)
 
         def proxy(leaf: object, part: Node) -> object:
-            if not isinstance(leaf, values.Symbolic):
-                return leaf
-            return (TensorProxy if isinstance(leaf, SymbolicTensor) else SizeProxy)(
-                part, self, leaf
-            )
+            if not isinstance(leaf, SymbolicTensor):
+                return SizeProxy(part, self, leaf) if isinstance(leaf, SymbolicScalar) else leaf
+            tensor = TensorProxy(part, self, leaf)
+            self.proxies[id(tensor)] = tensor
+            return tensor
 
         return nest.unpack(self.writer.take_apart(value, node, proxy))
 
     def unknown(self, placeholder: Node) -> UnknownProxy:
         return UnknownProxy(placeholder, self)
+
+    def node_of(self, value: object) -> Node | None:
+        return value.node if isinstance(value, TensorProxy | UnknownProxy) else None
 
     def as_result(self, value: object) -> Nest:
         self._checks.end_call()
@@ -147,7 +152,8 @@ class Recorder:
             return paddle.Size(result) if _is_shape(target, args) else nest.unpack(result)
         is_optional = target is getattr or isinstance(result, SymbolicScalar)
         facts |= {"spec": self._spec_of(result), "intercepted": intercepted}
-        node = self.writer.add(op, target, *self._nodes(arguments), is_optional, **facts)
+        operands, keywords = self._nodes(arguments)
+        node = self.writer.add(op, target, operands, keywords, is_optional, **facts)
         if intercepted and self._opaque_calls.last and result is not _UNKNOWN:
             self._checks.after_intercepted(node, self._opaque_calls.last)
         self._checks.after_call(node)

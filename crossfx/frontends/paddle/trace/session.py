@@ -20,18 +20,18 @@ from crossfx.ir.nest import Nest
 @contextlib.contextmanager
 def session(
     evaluator: SymbolicEvaluator,
-    inputs: Inputs | None,
+    builder: Builder,
     remedy: str,
     functions: Iterable[Function] = (),
 ) -> Iterator[None]:
-    """Patches Paddle and `functions`, opens a Builder, and gives any error its place."""
+    """Patches Paddle and `functions`, enters `builder`, and gives any error its place."""
     if not paddle.in_dynamic_mode():
         raise TraceError("Paddle is in static mode. Call paddle.disable_static() first.")
     with (
         patches.handled_by(None),
         paddle.enable_grad(),
         Patches(patches.entry_points([*HANDLED_FUNCTIONS, *functions])),
-        Builder(inputs.shapes if inputs else None, framework="paddle") as builder,
+        builder,
         evaluator.place.explaining_failures(remedy),
     ):
         builder.graph.shapes.place = evaluator.place.__str__

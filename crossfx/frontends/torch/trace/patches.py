@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from torch.autograd.function import FunctionMeta
 
 from crossfx.frontends.common.builtins import TracedKinds
 from crossfx.frontends.common.patching import Patch, Router
+from crossfx.frontends.common.randomness import ignore
 from crossfx.frontends.torch.fake.numbers import SYM_TYPES
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import regions
@@ -87,6 +89,12 @@ def _check_recurrent(
         layer.check_input(input, batch_sizes)
 
 
+def _seed(session: Session, original: Any, function: Any, seed: int) -> torch.Generator:
+    """A trace draws nothing, and must not rewind the generator under other threads."""
+    session.record_effect(function, (seed,))
+    return torch.default_generator
+
+
 def _is_exporting(session: Session, original: Any) -> bool:
     """Libraries take no shortcuts for particular sizes in an export."""
     return session.is_symbolic or original()
@@ -108,6 +116,8 @@ _ROUTES: list[tuple[object, str, Callable[..., object]]] = [
 _GET_ATTRIBUTE = ROUTER.routed(type.__getattribute__, _function_attribute)
 PATCHES = [
     *(ROUTER.patch(*route) for route in _ROUTES),
+    ROUTER.patch_code(inspect.unwrap(torch.manual_seed), _seed, torch.manual_seed),
+    ROUTER.patch_code(torch.set_rng_state, ignore),
     Patch(FunctionMeta, "__getattribute__", lambda inherited: _GET_ATTRIBUTE),
 ]
 

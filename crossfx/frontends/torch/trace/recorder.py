@@ -46,8 +46,7 @@ _EFFECTS = ("_assert_async", "_set_grad_enabled")
 class Recorder(Session):
     """Adds a node for each call of the model's own. What that call does in turn stays unseen.
 
-    With `opens_hooked`, a layer with hooks is no leaf,
-    which is the cure when a tensor `has_leaked` out of one.
+    With `opens_hooked` a layer with hooks is no leaf, for when a tensor `has_leaked` out of one.
     """
 
     failure_remedy, router = TRACE_REMEDY, patches.ROUTER
@@ -86,6 +85,9 @@ class Recorder(Session):
 
     def unknown(self, placeholder: Node) -> object:
         raise NotImplementedError("only a SymbolicRecorder traces without inputs")
+
+    def node_of(self, value: object) -> Node | None:
+        return self._nodes[id(value)][1] if id(value) in self._nodes else None
 
     def as_result(self, value: object) -> Nest:
         self.checks.end_call()

@@ -30,6 +30,7 @@ from crossfx.frontends.torch.trace import calls, loops, patches, vision
 from crossfx.frontends.torch.trace.sizes import TracedNumber
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Builder
+from crossfx.ir.canonical.mutation import Cell, mark_may_alias
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.proxy import BRANCH_REMEDY, VALUE_REMEDY
@@ -69,7 +70,7 @@ class Session(TorchFunctionMode):
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.builder or ShapeEnv().activate())
             ShapeEnv.current().place = self.place.__str__
-            stack.callback(torch.set_rng_state, torch.get_rng_state())
+            stack.callback(_undo_seeding, torch.initial_seed(), torch.get_rng_state())
             stack.enter_context(torch.set_grad_enabled(torch.is_grad_enabled()))
             stack.enter_context(torch._C._DisableAutocast())
             if torch.get_default_device().type == "meta":
@@ -110,6 +111,9 @@ class Session(TorchFunctionMode):
         callee = calls.identify(function)
         if callee.name in calls.DATA_READS and args and isinstance(args[0], torch.Tensor):
             return self._read(callee.name, function, args, kwargs)
+        if callee.name in calls.MEMORY_WALKS:
+            cause = f"Tensor.{callee.name} runs Python on each element, which a trace does not have"
+            self.place.refuse(cause, VALUE_REMEDY)
         if callee.is_query:
             return self._query(callee.name, function, args, kwargs)
         if isinstance(function, torch._ops.HigherOrderOperator):
@@ -150,6 +154,9 @@ class Session(TorchFunctionMode):
         """Run the `forward` of an autograd Function."""
         return forward(*args, **kwargs)
 
+    def record_effect(self, function: Callable[..., Any], args: Arguments) -> None:
+        """Called for what returns no tensor and still belongs in a written graph."""
+
     def enter_region(self, context: Any) -> None:
         """Called as one of `regions.CONTEXTS` is entered."""
 
@@ -160,6 +167,7 @@ class Session(TorchFunctionMode):
         if not isinstance(predicate, torch.Tensor):
             return then() if predicate else otherwise()
         results: list[Any] = []
+        passed: list[Cell] = []
 
         def run(arm: Callable[[], Any]) -> Any:
             assertions = len(self.dispatch.assertions)
@@ -169,8 +177,12 @@ class Session(TorchFunctionMode):
             if not _are_alike(specs[0], specs[-1]):
                 cause = f"the arms of a cond return {' and '.join(map(_describe, specs))}"
                 self.place.refuse(cause, "Return the same structure, shapes and dtypes from both.")
-            values = [fake.cell and fake.cell.read() for fake in nest.leaves(results[-1], Fake)]
-            return self.dispatch.checked(values, assertions)
+            cells = [fake.cell for fake in nest.leaves(results[-1], Fake)]
+            if self.builder is None:
+                return [None] * len(cells)
+            arm_graph = Builder.current().graph
+            passed.extend(cell for cell in cells if cell.base.initial.node.graph is not arm_graph)
+            return self.dispatch.checked([cell.read() for cell in cells], assertions)
 
         if self.builder is None:
             chosen, _ = run(then), run(otherwise)
@@ -181,6 +193,9 @@ class Session(TorchFunctionMode):
             self.factory.source(fake.spec, "branch", value)
             for fake, value in zip(nest.leaves(results[0], Fake), chosen, strict=True)
         ]
+        if passed:
+            # What an arm returns from outside itself is the very same memory.
+            mark_may_alias(*passed, *(fake.cell for fake in fakes))
         return nest.unpack(nest.fill(results[0], fakes, Fake))
 
     def loop(self, target: Loop, bodies: Sequence[loops.Body], operands: Arguments) -> Arguments:
@@ -247,6 +262,12 @@ class Session(TorchFunctionMode):
             # A write to the array would not reach the tensor.
             result.flags.writeable = False
         return result
+
+
+def _undo_seeding(seed: int, state: torch.Tensor) -> None:
+    """No patch can keep a model from calling the generator's own `manual_seed`."""
+    if torch.initial_seed() != seed:
+        torch.set_rng_state(state)
 
 
 def as_untraced(leaf: Any) -> Any:
