@@ -91,7 +91,7 @@ def compare_training(
 
     with contextlib.ExitStack() as stack:
         for side in Side:
-            stack.enter_context(owners[side].training.preserving_random_state())
+            stack.enter_context(owners[side].preserving_random_state())
             stack.enter_context(modes.preserving(given[side], owners[side], parameters=True))
             stack.enter_context(steppers[side].preserved())
         batch = examples_for(given, first)

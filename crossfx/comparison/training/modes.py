@@ -75,7 +75,7 @@ def held(models: Both[object]) -> Iterator[Modes]:
     )
     with contextlib.ExitStack() as stack:
         for model, framework in modes.layers:
-            stack.enter_context(framework.training.preserving_random_state())
+            stack.enter_context(framework.preserving_random_state())
             stack.enter_context(preserving(model, framework, parameters=False))
             stack.enter_context(framework.training.mode.routing_dropouts(model))
         stack.enter_context(DROPOUTS.handled_by(modes.dropouts))

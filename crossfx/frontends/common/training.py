@@ -33,9 +33,6 @@ class Training(abc.ABC):
         """None if `optimizer` is not one of this framework's."""
 
     @abc.abstractmethod
-    def preserving_random_state(self) -> contextlib.AbstractContextManager[None]: ...
-
-    @abc.abstractmethod
     def has_data(self, tensor: Any) -> bool: ...
 
     @abc.abstractmethod

@@ -13,7 +13,6 @@ import paddle
 from crossfx.frontends.common.optimizers import Steppable, Stepper
 from crossfx.frontends.common.training import Stored, Training
 from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.optimizers import PaddleStepper
 from crossfx.frontends.paddle.train_mode import PaddleTrainMode
 
@@ -26,9 +25,6 @@ class PaddleTraining(Training):
     ) -> Stepper | None:
         is_own = isinstance(optimizer, paddle.optimizer.Optimizer)
         return PaddleStepper(optimizer, scheduler, parameters) if is_own else None
-
-    def preserving_random_state(self) -> contextlib.AbstractContextManager[None]:
-        return PaddleModel.preserving_random_state()
 
     def has_data(self, tensor: Any) -> bool:
         return bridge.has_data(tensor)

@@ -13,7 +13,6 @@ import torch
 
 from crossfx.frontends.common.optimizers import Steppable, Stepper
 from crossfx.frontends.common.training import Stored, Training
-from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.optimizers import TorchStepper
 from crossfx.frontends.torch.train_mode import TorchTrainMode
 
@@ -33,9 +32,6 @@ class TorchTraining(Training):
     ) -> Stepper | None:
         is_own = isinstance(optimizer, torch.optim.Optimizer)
         return TorchStepper(optimizer, scheduler, parameters) if is_own else None
-
-    def preserving_random_state(self) -> contextlib.AbstractContextManager[None]:
-        return TorchModel.preserving_random_state()
 
     def has_data(self, tensor: Any) -> bool:
         return (
