@@ -15,7 +15,7 @@ from crossfx.ir.interception import Interception
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.written import interpreter
-from crossfx.ir.written.code import bind_call, defaults_of, signature_of
+from crossfx.ir.written.parameters import bind_call, defaults_of, signature_of
 from crossfx.ir.written.patterns import Match, replace_matches
 
 

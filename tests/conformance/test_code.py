@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import math
 import operator
 import pickle
@@ -198,6 +199,30 @@ def test_a_copy_keeps_its_structure_its_randomness_and_its_check(kit, door):
     assert first.second["noise"].tolist() != second.second["noise"].tolist()
     with pytest.raises(crossfx.CrossfxError, match="was traced"):
         twin(kit.ones(3), True)
+
+
+@dataclasses.dataclass
+class Scores:
+    best: object
+
+
+class Rounded(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.round())
+
+
+def test_a_result_of_a_class_of_its_own(kit):
+    x = kit.of(1.0, 2.0)
+    traced = crossfx.trace(lambda x: Pair(Scores(kit.lib.abs(x) * np.float64(2)), x), x)
+    assert "return Pair(first=Scores(best=mul), second=x)" in traced.code
+    assert pickled(traced.module(), x)(x).first.best.tolist() == [2, 4]
+
+
+def test_torch_scripts_such_results_and_pickles_an_autograd_function():
+    x = torch.tensor([1.2])
+    pair = torch.jit.script(crossfx.trace(lambda x: Pair(x * np.float64(2), x), x).module())(x)
+    assert pair.first == x * 2
+    assert torch.jit.script(crossfx.trace(lambda x: Scores(-x), x).module())(x) == {"best": -x}
+    assert pickled(crossfx.trace(lambda x: Rounded.apply(x), x).module(), x)(x) == 1
 
 
 def test_paddle_saves_no_program_for_sizes_that_the_trace_does_not_hold_for():

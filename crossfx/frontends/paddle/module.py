@@ -26,8 +26,10 @@ from crossfx.ir.graph import Graph, subgraphs
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
-from crossfx.ir.written.code import Code, Dialect, bind_call, defaults_of, signature_of, write_code
+from crossfx.ir.written.code import Code, write_code
+from crossfx.ir.written.expressions import Dialect
 from crossfx.ir.written.interpreter import Interpreter
+from crossfx.ir.written.parameters import bind_call, defaults_of, signature_of
 
 _TABLES = LayerTables(
     paddle.nn.Layer,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from crossfx.ir.nest import Arguments
 from crossfx.ir.node import Node
@@ -50,3 +50,8 @@ def as_operator(node: Node) -> tuple[Callable[..., object], Arguments] | None:
         return getattr(operator, f"__{name[1:]}__"), node.args[::-1]
     function = getattr(operator, f"__{name}__", None)
     return (function, node.args) if callable(function) else None
+
+
+def symbol_of(table: Mapping[object, str], function: object) -> str | None:
+    """By identity, since a target need not be hashable."""
+    return next((symbol for known, symbol in table.items() if known is function), None)

@@ -6,20 +6,27 @@ import itertools
 import operator
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import fx, nn
 
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.rebuilding import LayerTables, install_members
-from crossfx.frontends.torch.fx.modules import Block, Holder, TracedGraphModule, stand_in
+from crossfx.frontends.torch.fx.modules import (
+    Block,
+    Holder,
+    TracedGraphModule,
+    builder_of,
+    stand_in,
+)
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, subgraphs
 from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.source import path_parts
 from crossfx.ir.specs import DimSpec
-from crossfx.ir.written.code import defaults_of
 from crossfx.ir.written.operators import as_operator
+from crossfx.ir.written.parameters import defaults_of
 
 # What fx can spell in the code that it generates.
 _LITERALS = (
@@ -94,8 +101,10 @@ class _Exporter:
         if type(value) is slice:
             return slice(*self._argument((value.start, value.stop, value.step)))
         if type(value) is nest.Record:
-            parts = self._argument((value.kind, value.form, value.fields))
-            return self._graph.call_function(build, parts)
+            fields = self._argument(value.fields)
+            return self._graph.call_function(builder_of(value.kind, value.form), (fields,))
+        if type(value) in (np.float64, np.int64):  # TorchScript has no NumPy scalars.
+            return value.item()
         if type(value) in _LITERALS:
             return value
         return self._graph.create_node("get_attr", self._add("_constant", value))
@@ -107,11 +116,6 @@ class _Exporter:
         for owner in (self._root, self._module):
             setattr(owner, name, value)
         return name
-
-
-def build(kind: type, form: Nest, fields: dict[object, object]) -> object:
-    """A named tuple, a dataclass or another object, from its fields."""
-    return nest.Record(kind, form, dict(fields)).build()
 
 
 def _describe(copy: fx.Node, node: Node) -> None:

@@ -6,6 +6,7 @@ import copy
 import functools
 import operator
 from collections.abc import Callable
+from types import FunctionType
 
 import attrs
 import torch
@@ -13,11 +14,14 @@ from torch import fx, nn
 
 from crossfx.frontends.common.rebuilding import Numbered
 from crossfx.frontends.torch.trace import patches
+from crossfx.frontends.torch.trace.recorder import applier
+from crossfx.ir import nest
 from crossfx.ir.graph import Graph
 from crossfx.ir.names import import_path
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.specs import DimSpec
-from crossfx.ir.written.code import Dialect, write_code
+from crossfx.ir.written.code import write_code
+from crossfx.ir.written.expressions import Dialect
 from crossfx.ir.written.regions import Branch, Loop, Region
 
 
@@ -96,12 +100,21 @@ class TracedGraphModule(Numbered, fx.GraphModule):
             hook(self, args, kwargs)
 
     def __prepare_scriptable__(self) -> fx.GraphModule:
-        """Without the hook, which is Python."""
-        plain = fx.GraphModule(self, copy.deepcopy(self.graph))
+        """Without the hook, which is Python, and with a dict for a result of a class of its own."""
+        graph = copy.deepcopy(self.graph)
+        for node in graph.nodes:
+            match getattr(node.target, "made_by", None):
+                case (maker, (kind, "tuple")) if maker is builder_of and hasattr(kind, "_make"):
+                    node.target, node.args = kind, tuple(node.args[0].values())
+                case (maker, _) if maker is builder_of:
+                    for user in list(node.users):
+                        swap = functools.partial(_swapped, node, node.args[0])
+                        user.args, user.kwargs = fx.map_arg((user.args, user.kwargs), swap)
+                    graph.erase_node(node)
+        plain = fx.GraphModule(self, graph)
         for path, holder in plain.named_modules():
-            holder._non_persistent_buffers_set |= self.get_submodule(
-                path
-            )._non_persistent_buffers_set
+            unsaved = self.get_submodule(path)._non_persistent_buffers_set
+            holder._non_persistent_buffers_set |= unsaved
         return plain
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -118,7 +131,8 @@ class TracedGraphModule(Numbered, fx.GraphModule):
         return {**state, "_graph": (nodes, metas)}
 
     def __setstate__(self, state: Keywords) -> None:
-        graph, made = fx.Graph(), {}
+        graph = fx.Graph()
+        made: dict[str, fx.Node] = {}
 
         def resolve(leaf: object) -> object:
             return made[leaf.name] if isinstance(leaf, _Ref) else leaf
@@ -127,7 +141,7 @@ class TracedGraphModule(Numbered, fx.GraphModule):
             args, kwargs = fx.node.map_aggregate((args, kwargs), resolve)
             made[name] = graph.create_node(op, target, args, kwargs, name, kind)
             made[name].meta = meta
-        vars(self).update(state)
+        self.__dict__.update(state)
         self.graph = graph
 
     def __deepcopy__(self, memo: dict[int, object]) -> TracedGraphModule:
@@ -152,13 +166,17 @@ class _Ref:
 
 @attrs.frozen
 class _Reduced:
-    """Unpickles, and copies, as ``function(argument)``."""
+    """Unpickles, and copies, as ``function(*arguments)``."""
 
-    function: Callable[[Nest], object]
-    argument: object
+    function: Callable[..., object]
+    arguments: Arguments
 
     def __reduce__(self) -> tuple[object, ...]:
-        return self.function, (self.argument,)
+        return self.function, self.arguments
+
+
+def _swapped(old: fx.Node, new: object, node: fx.Node) -> object:
+    return new if node is old else node
 
 
 def _blank() -> TracedGraphModule:
@@ -167,10 +185,13 @@ def _blank() -> TracedGraphModule:
 
 def _portable(target: object) -> object:
     """Many of Torch's functions cannot be pickled, though they can be found by name."""
-    if getattr(target, "is_stand_in", False):
-        return _Reduced(stand_in, _portable(vars(target)["subject"]))
-    path = _spell(target) or import_path(target) or ""
-    return _Reduced(_in_torch, path.removeprefix("torch.")) if path.startswith("torch.") else target
+    if isinstance(getattr(target, "subject", None), torch.autograd.function.FunctionMeta):
+        return _Reduced(applier, (vars(target)["subject"],))
+    if isinstance(target, FunctionType) and "made_by" in vars(target):
+        maker, arguments = vars(target)["made_by"]
+        return _Reduced(maker, tuple(map(_portable, arguments)))
+    package, _, rest = (_spell(target) or import_path(target) or "").partition(".")
+    return _Reduced(_in_torch, (rest,)) if package == "torch" else target
 
 
 def _in_torch(path: str) -> object:
@@ -185,5 +206,16 @@ def stand_in(function: Callable[..., object]) -> Callable[..., object]:
         return function(*args, **kwargs)
 
     call.__name__ = call.__qualname__ = getattr(function, "__name__", "call")
-    vars(call).update(subject=function, is_stand_in=True)
+    vars(call).update(subject=function, made_by=(stand_in, (function,)))
     return call
+
+
+@functools.cache
+def builder_of(kind: type, form: Nest) -> Callable[[Keywords], object]:
+    """Makes a named tuple, a dataclass or another object from a dict of its fields."""
+
+    def build(fields: Keywords) -> object:
+        return nest.Record(kind, form, dict(fields)).build()
+
+    vars(build).update(made_by=(builder_of, (kind, form)))
+    return build
