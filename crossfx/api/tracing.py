@@ -6,18 +6,20 @@ import base64
 import contextlib
 import copy
 import functools
+import itertools
 import os
 import pickle
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from crossfx.api.inputs import as_call, bind_inputs, is_example
 from crossfx.api.variations import try_variations_on_demand
-from crossfx.errors import CrossfxError, InputError
+from crossfx.errors import CrossfxError, CrossfxWarning, InputError
 from crossfx.frontends.common.protocol import Capture
-from crossfx.ir import drawing, nest
+from crossfx.ir import dims, drawing, nest
 from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.dims import Dim
+from crossfx.ir.dims import Dim, ShapeEnv
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
 from crossfx.ir.passes.flops import count_flops
@@ -255,7 +257,26 @@ def trace(
     traced._origin = (model, interception.rules, traced.graph.version)
     try_variations_on_demand(written_capture(traced, "trace()"))
     interception.warn_about_unused_rules()
+    if dynamic and (checked := written_capture(traced, "trace()").inputs):
+        _warn_about_pinned_sizes(checked.shapes)
     return traced
+
+
+def _warn_about_pinned_sizes(shapes: ShapeEnv) -> None:
+    """An equation that no larger size meets has undone what `dynamic` asked for."""
+    for guard, place in shapes.guards.items():
+        sizes = {name: shapes.examples[name] for name in sorted(dims.symbols_of(guard))}
+        scaled = ({name: size * factor for name, size in sizes.items()} for factor in (2, 3))
+        far = 2 * max(sizes.values(), default=0) + 1
+        shifted = ({n: size + by for n, size in sizes.items()} for by in range(far, far + 512))
+        if guard.relation == "==" and not any(map(guard.holds, itertools.chain(scaled, shifted))):
+            warnings.warn(
+                f"{' and '.join(sizes)} cannot vary: the trace holds only when {guard}.\n"
+                f"  {place}\nAvoid a Python loop or list of that length there, or leave the axis "
+                "out of dynamic=.",
+                CrossfxWarning,
+                stacklevel=3,
+            )
 
 
 def _model_behind(traced: Traced, intercept: object) -> tuple[object, object]:
