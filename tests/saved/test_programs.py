@@ -215,7 +215,7 @@ def test_an_example_is_found_for_a_model_that_takes_one_height(tmp_path):
 
 
 @pytest.mark.parametrize("paddle_version", [2, 3])
-@pytest.mark.parametrize("function", [*control_flow.FUNCTIONS[:3], control_flow.append_in_a_loop])
+@pytest.mark.parametrize("function", control_flow.FUNCTIONS)
 def test_control_flow_holds_for_other_data_and_sizes(function, paddle_version, tmp_path):
     row = abs(normal(3))
     calls = [(abs(normal(2, 3)), row), (-abs(normal(4, 3)), row), (-abs(normal(1, 3)), -row)]
@@ -224,6 +224,18 @@ def test_control_flow_holds_for_other_data_and_sizes(function, paddle_version, t
     else:
         route = "compiled" if function.__name__.endswith("on_data") else "reference"
         check(function, tmp_path, calls, [(0,)], route)
+
+
+def assign_first_in_a_loop(x, y):
+    for _ in range(paddle.shape(x)[0]):
+        last = x * y
+        x, y = last + 1, -y
+    return last
+
+
+def test_a_value_that_a_loop_is_the_first_to_assign(tmp_path):
+    calls = [(normal(2, 3), normal(3)), (normal(5, 3), normal(3)), (normal(1, 3), normal(3))]
+    check(assign_first_in_a_loop, tmp_path, calls, [(0,)])
 
 
 def arms_of_two_shapes(x, y):

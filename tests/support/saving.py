@@ -1,12 +1,16 @@
 """Saves Paddle models as their users do, and runs the files in Paddle Inference."""
 
+import functools
 import inspect
+import itertools
 import warnings
 
 import numpy as np
 import paddle
 from paddle import inference
 from PIL import Image, ImageDraw, ImageFont
+
+from crossfx.ir import nest
 
 
 class _TakesAList(paddle.nn.Layer):
@@ -22,15 +26,14 @@ class _TakesAList(paddle.nn.Layer):
 
 def save(model, folder, *inputs, varying=()):
     """Write `folder`/inference.json for such inputs. `varying` has each one's open axes."""
-    axes = dict(enumerate(varying))
+
+    def spec_of(axes, x):
+        shape = [-1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        return paddle.static.InputSpec(shape, x.dtype)
+
     specs = [
-        None
-        if x is None
-        else paddle.static.InputSpec(
-            [-1 if axis in axes.get(index, ()) else size for axis, size in enumerate(x.shape)],
-            x.dtype,
-        )
-        for index, x in enumerate(inputs)
+        nest.map_leaves(functools.partial(spec_of, axes), argument, paddle.Tensor)
+        for argument, axes in itertools.zip_longest(inputs, varying, fillvalue=())
     ]
     if inspect.getfullargspec(model.forward).varargs:
         model, specs = _TakesAList(model), [specs]

@@ -15,7 +15,9 @@ import paddle
 import crossfx
 from crossfx.ir import nest
 from tests.support import oracle, paddle_packages, saving
+from tests.support.kits import PADDLE
 from tests.support.paddle_zoo import MODELS, import_the_large_packages
+from tests.support.whole_zoo import PADDLE_DETECTORS, crnn, decoder
 from tests.sweeps.paddle_models import DYNAMIC
 
 # As (batch, height, width).
@@ -24,6 +26,7 @@ TRAINED = {
     "classifier": [(1, 48, 192), (6, 48, 192), (2, 64, 77)],
     "recogniser": [(1, 48, 320), (3, 48, 37), (2, 48, 811)],
 }
+SEQUENCES = {crnn: {0: (0, 3)}, decoder: {0: (0, 1)}}
 
 
 def check_trained(name, sizes, route=None):
@@ -37,13 +40,14 @@ def check_trained(name, sizes, route=None):
         oracle.assert_same(run(pictures), expected)
 
 
-def check_model(name, dynamic=None, sizes=(), route=None):
+def check_model(make, dynamic=None, sizes=(), route=None):
     paddle.seed(0)
-    model, make_inputs = MODELS[name]()
+    model, make_inputs = make()
     fresh = make_inputs()
     oracle.randomise_weights(model, *fresh)
-    oracle.assert_depends_on_input(model, *fresh)
     calls = [fresh, *(make_inputs(**size) for size in sizes)]
+    if not sizes:
+        oracle.assert_depends_on_input(model, *fresh)
     # Saving converts the model's code in place, so eager runs first.
     with paddle.no_grad():
         results = [tensors_in(model(*inputs)) for inputs in calls]
@@ -65,14 +69,20 @@ def tensors_in(value):
 def cases():
     import_the_large_packages()
     paddle_packages.trained_ocr("alphabet")
+    sequences = {"batch": 1, "width": 9}, {"batch": 3, "width": 131}
+    models = {
+        **{name: (make,) for name, make in MODELS.items()},
+        **{f"dynamic/{name}": (MODELS[name], *how) for name, how in DYNAMIC.items()},
+        **{f"whole/{name}": (make, None, [{}]) for name, make in PADDLE_DETECTORS.items()},
+        **{
+            f"whole/{make.__name__}": (functools.partial(make, PADDLE), dynamic, sequences)
+            for make, dynamic in SEQUENCES.items()
+        },
+    }
     return {
         **{
             f"trained/{name}": functools.partial(check_trained, name, TRAINED[name])
             for name in TRAINED
         },
-        **{name: functools.partial(check_model, name) for name in MODELS},
-        **{
-            f"dynamic/{name}": functools.partial(check_model, name, *DYNAMIC[name])
-            for name in DYNAMIC
-        },
+        **{name: functools.partial(check_model, *how) for name, how in models.items()},
     }

@@ -136,8 +136,8 @@ class ProgramRunner:
         with self._specialising(operation, operands[0]):
             results = paddle.static.nn.while_loop(
                 lambda condition, *_: condition,
-                lambda _, *carried: self.run(body, carried, values),
-                operands,
+                lambda _, *carried: _copies(self.run(body, carried, values)),
+                _copies(operands),
             )
         return list(results[1:])
 
@@ -166,6 +166,11 @@ class ProgramRunner:
         # After an error the place is left as it is, for the message.
         yield
         place.replayed = outer
+
+
+def _copies(tensors: list[object]) -> list[object]:
+    """An eager `while_loop` overwrites its variables in place, one after the other."""
+    return [paddle.clone(tensor) for tensor in tensors]
 
 
 def _look_up(argument: object, values: Values) -> object:

@@ -16,7 +16,7 @@ from paddle import Tensor, _C_ops
 
 from crossfx.errors import InputError
 from crossfx.frontends.paddle.bridge import dtype_name
-from crossfx.frontends.paddle.saved.constants import follows_from_sizes
+from crossfx.frontends.paddle.saved.constants import is_known_at_any_size
 from crossfx.ir import nest
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -186,7 +186,7 @@ def _key_with_data(
 
     Static mode spells ``x[i]`` as ``x[i : i + 1]`` less that axis, whose length a trace cannot see.
     """
-    if not dropped or all(map(follows_from_sizes, nest.leaves(starts, Tensor))):
+    if not dropped or all(map(is_known_at_any_size, nest.leaves(starts, Tensor))):
         return None
     key: list[object] = [slice(None)] * x.ndim
     for axis, *window in zip(axes, *map(as_sizes, (starts, ends, steps)), strict=True):
