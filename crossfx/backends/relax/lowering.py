@@ -65,7 +65,7 @@ def lower(
     converters = converters or Converters(None)
     converters.require_all(graph)
     graph = loops.normalise(graph)
-    program = _Program(graph, [*rules, RULES], converters)
+    program = _ModuleState(graph, [*rules, RULES], converters)
     main = _Function(program, params)
     with _builder_stack, graph.shapes.copy().activate():
         main.define_main(standalone)
@@ -77,7 +77,7 @@ def lower(
 
 
 @attrs.frozen
-class _Program:
+class _ModuleState:
     """What the functions of one module share."""
 
     graph: CanonicalGraph
@@ -91,7 +91,7 @@ class _Program:
 class _Function(Evaluator[relax.Expr]):
     """Lowers one graph to one Relax function: `main`, or the body of a higher-order op."""
 
-    def __init__(self, program: _Program, params: Params) -> None:
+    def __init__(self, program: _ModuleState, params: Params) -> None:
         self.program = program
         self.params = params
         self.builder = program.builder

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from crossfx.backends.relax.cpu import products
 from crossfx.backends.relax.cpu.expressions import Expression
-from crossfx.backends.relax.cpu.kernels.attention import EPILOGUE, Attention
+from crossfx.backends.relax.cpu.kernels.attention import EPILOGUE, TiledAttention
 from crossfx.backends.relax.cpu.launch import KernelCall, loop_over, loops_over
 from crossfx.backends.relax.cpu.memory import LayoutCache
 from crossfx.backends.relax.cpu.views import View
@@ -53,7 +53,7 @@ def attend(
     rows = [axis for axis in range(rank + 1) if key.strides[axis] == value.strides[axis] == 0]
     height = dims.product(shape[axis] for axis in rows)
     call = KernelCall()
-    template = Attention(
+    template = TiledAttention(
         accesses=call.accesses(views),
         batch=call.axes(loops_over(views, shape, [a for a in range(rank) if a not in rows])),
         queries=call.axes(loops_over(views, shape, rows)),

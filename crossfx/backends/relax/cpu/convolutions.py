@@ -11,8 +11,8 @@ from crossfx.backends.relax.cpu.kernels.depthwise import Depthwise, FilterRow
 from crossfx.backends.relax.cpu.kernels.template import Bound
 from crossfx.backends.relax.cpu.kernels.winograd import FILTER_TRANSFORM, Winograd
 from crossfx.backends.relax.cpu.launch import (
+    DimAxis,
     KernelCall,
-    Loop,
     is_worth_threads,
     loop_over,
     loops_over,
@@ -153,7 +153,7 @@ def _winograd(
     ]
     call = KernelCall()
     images, across, rows, columns = (
-        call.axis(Loop(shape[axis], tuple(view.stride_along(axis) for view in views)))
+        call.axis(DimAxis(shape[axis], tuple(view.stride_along(axis) for view in views)))
         for axis in range(4)
     )
     template = Winograd(

@@ -10,7 +10,7 @@ import attrs
 from tvm import tirx
 
 from crossfx.backends.relax.codegen import SCHEDULED
-from crossfx.backends.relax.cpu.kernels.code import Code
+from crossfx.backends.relax.cpu.kernels.code import KernelWriter
 from crossfx.backends.relax.cpu.kernels.template import Access, Axis, Extent, Size, Template
 from crossfx.backends.relax.cpu.views import View, typical
 from crossfx.backends.relax.table import PrivateOp, RuleSet
@@ -40,22 +40,22 @@ def _call(emit: Any, *tensors: Any, template: Template, sizes: Shape, spec: Tens
 
 @functools.lru_cache(maxsize=1024)
 def _function(template: Template, dtypes: tuple[str, ...], size_count: int) -> tirx.PrimFunc:
-    code = Code(dtypes, size_count)
+    code = KernelWriter(dtypes, size_count)
     template.write(code)
     return code.finish().with_attr({SCHEDULED: True, "tirx.noalias": True})
 
 
 @attrs.frozen
-class Loop:
+class DimAxis:
     """An `Axis` whose sizes are still dims."""
 
     extent: Dim
     strides: Shape
 
 
-def loops_over(views: Sequence[View], shape: Shape, axes: Iterable[int]) -> list[Loop]:
+def loops_over(views: Sequence[View], shape: Shape, axes: Iterable[int]) -> list[DimAxis]:
     """The fewest loops that walk these axes of `shape`."""
-    loops: list[Loop] = []
+    loops: list[DimAxis] = []
     for axis in axes:
         extent = shape[axis]
         strides = tuple(view.stride_along(axis) for view in views)
@@ -63,16 +63,16 @@ def loops_over(views: Sequence[View], shape: Shape, axes: Iterable[int]) -> list
             continue
         if loops and loops[-1].strides == tuple(stride * extent for stride in strides):
             extent = extent * loops.pop().extent
-        loops.append(Loop(extent, strides))
+        loops.append(DimAxis(extent, strides))
     return loops
 
 
-def loop_over(views: Sequence[View], shape: Shape, axis: int) -> Loop:
+def loop_over(views: Sequence[View], shape: Shape, axis: int) -> DimAxis:
     return next(iter(loops_over(views, shape, [axis])), single_step(views))
 
 
-def single_step(views: Sequence[View]) -> Loop:
-    return Loop(1, (0,) * len(views))
+def single_step(views: Sequence[View]) -> DimAxis:
+    return DimAxis(1, (0,) * len(views))
 
 
 def is_worth_threads(*sizes: Dim) -> bool:
@@ -110,11 +110,11 @@ class KernelCall:
         result, *operands = views
         return (Access(-1, self.size(result.offset, fixed=[0])), *map(self.access, operands))
 
-    def axis(self, loop: Loop, *, unroll: bool = False) -> Axis:
+    def axis(self, loop: DimAxis, *, unroll: bool = False) -> Axis:
         extent = self.extent(loop.extent, fixed=range(1, _SHORT_LOOP + 1) if unroll else [1])
         return Axis(extent, tuple(self.size(stride, fixed=[0, 1]) for stride in loop.strides))
 
-    def axes(self, loops: Sequence[Loop], *, unroll_last: bool = False) -> tuple[Axis, ...]:
+    def axes(self, loops: Sequence[DimAxis], *, unroll_last: bool = False) -> tuple[Axis, ...]:
         last = len(loops) - 1
         return tuple(
             self.axis(loop, unroll=unroll_last and i == last) for i, loop in enumerate(loops)

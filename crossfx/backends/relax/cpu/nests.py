@@ -12,8 +12,8 @@ from crossfx.backends.relax.cpu.kernels.loops import Fold, Loops, Nest
 from crossfx.backends.relax.cpu.kernels.template import Apply, Bound, Literal
 from crossfx.backends.relax.cpu.kernels.vector_math import FUNCTIONS
 from crossfx.backends.relax.cpu.launch import (
+    DimAxis,
     KernelCall,
-    Loop,
     is_worth_threads,
     loops_over,
     single_step,
@@ -108,7 +108,7 @@ def _nest(
     )
 
 
-def _pick_middle(outer: list[Loop], inner: Loop) -> Loop:
+def _pick_middle(outer: list[DimAxis], inner: DimAxis) -> DimAxis:
     """Takes the next loop out of `outer`, or the longest if the next would make tiny tasks."""
     if typical(outer[-1].extent * inner.extent) >= _LEAST_PATCH:
         return outer.pop()
@@ -120,7 +120,7 @@ def _fold(
     reduction: Reduction,
     views: list[View],
     first: int,
-    inner: Loop,
+    inner: DimAxis,
     most_lanes: int,
 ) -> Fold:
     """`first` is the position in `views` of the term's own."""

@@ -16,9 +16,9 @@ from crossfx.backends.relax.cpu.kernels import formula, vector_math
 from crossfx.backends.relax.cpu.kernels.code import (
     CACHE_LINE,
     Buffer,
-    Code,
     Cursor,
     Expr,
+    KernelWriter,
     ceil_divide,
     index,
     number,
@@ -37,7 +37,7 @@ _FEWEST_QUERIES = 192
 
 
 @attrs.frozen
-class Attention:
+class TiledAttention:
     """A task is a run of the `queries` of one `batch` entry.
 
     `depth` walks the features of queries and keys, and `columns` those of values and results.
@@ -56,7 +56,7 @@ class Attention:
     epilogue: Formula
     tile: Tile
 
-    def write(self, code: Code) -> None:
+    def write(self, code: KernelWriter) -> None:
         one, tile = index(1), self.tile
         batches, queries = code.count(self.batch), code.count(self.queries)
         wanted = ceil_divide(index(_ENOUGH_TASKS), tirx.max(batches, one))

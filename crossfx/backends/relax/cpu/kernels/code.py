@@ -61,7 +61,7 @@ def cast(value: Expr, dtype: str) -> Expr:
     return value if is_same else tirx.Cast(vector_type(dtype, lanes_of(value)), value)
 
 
-class Code:
+class KernelWriter:
     """The body of a kernel whose parameters are flat tensors, integer sizes and the result."""
 
     def __init__(self, dtypes: Sequence[str], size_count: int) -> None:
@@ -200,13 +200,15 @@ class Code:
 class Cursor:
     """Where each access of a kernel stands at one point of its loops."""
 
-    def __init__(self, code: Code, accesses: Sequence[Access], offsets: Sequence[Expr]) -> None:
+    def __init__(
+        self, code: KernelWriter, accesses: Sequence[Access], offsets: Sequence[Expr]
+    ) -> None:
         self.code = code
         self.accesses = accesses
         self.offsets = offsets
 
     @classmethod
-    def start(cls, code: Code, accesses: Sequence[Access]) -> Cursor:
+    def start(cls, code: KernelWriter, accesses: Sequence[Access]) -> Cursor:
         return cls(code, accesses, [code.size(access.offset) for access in accesses])
 
     def moved(self, axis: Axis, steps: Expr | int) -> Cursor:

@@ -15,9 +15,9 @@ from crossfx.backends.relax.cpu.kernels import formula
 from crossfx.backends.relax.cpu.kernels.code import (
     CACHE_LINE,
     Buffer,
-    Code,
     Cursor,
     Expr,
+    KernelWriter,
     ceil_divide,
     index,
     splat,
@@ -67,7 +67,7 @@ class Depthwise:
     lanes: int
     parallel: bool
 
-    def write(self, code: Code) -> None:
+    def write(self, code: KernelWriter) -> None:
         width, channels = code.size(self.pixels.extent), code.size(self.channels.extent)
         runs = code.let(ceil_divide(width, self.run))
         with code.tasks(code.count(self.lines) * runs, self.parallel) as task:

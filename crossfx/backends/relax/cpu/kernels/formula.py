@@ -16,9 +16,9 @@ from crossfx.backends.relax import scalar
 from crossfx.backends.relax.cpu.kernels import vector_math
 from crossfx.backends.relax.cpu.kernels.code import (
     TRUTH,
-    Code,
     Cursor,
     Expr,
+    KernelWriter,
     cast,
     element_type,
     lanes_of,
@@ -73,7 +73,7 @@ def literal(step: Literal) -> Expr:
         return tirx.const(dtypes.to_numpy(step.dtype).type(step.value).item(), step.dtype)
 
 
-def apply(code: Code, op: Op, *operands: Expr, **attributes: Any) -> Expr:
+def apply(code: KernelWriter, op: Op, *operands: Expr, **attributes: Any) -> Expr:
     lanes, dtype = max(map(lanes_of, operands)), element_type(operands[-1])
     vectors = [splat(operand, lanes) for operand in operands]
     if op is ops.where:
@@ -88,7 +88,9 @@ def apply(code: Code, op: Op, *operands: Expr, **attributes: Any) -> Expr:
     return _lane_by_lane(code, lambda *xs: scalar.apply(op, *xs, **attributes), operands)
 
 
-def _lane_by_lane(code: Code, function: Callable[..., Expr], operands: tuple[Expr, ...]) -> Expr:
+def _lane_by_lane(
+    code: KernelWriter, function: Callable[..., Expr], operands: tuple[Expr, ...]
+) -> Expr:
     lanes = max(map(lanes_of, operands))
     spilled = [code.spill(splat(operand, lanes)) for operand in operands]
     with code.loop(lanes) as lane:

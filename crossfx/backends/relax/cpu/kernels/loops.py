@@ -11,9 +11,9 @@ from tvm import tirx
 from crossfx.backends.relax.cpu.kernels import formula
 from crossfx.backends.relax.cpu.kernels.code import (
     Buffer,
-    Code,
     Cursor,
     Expr,
+    KernelWriter,
     cast,
     ceil_divide,
     index,
@@ -80,7 +80,7 @@ class Fold:
         term = splat(formula.evaluate(self.term, cursor, axis, lanes), lanes)
         self._combine(cursor.code, totals, cast(term, "float64") if self.widens else term)
 
-    def _combine(self, code: Code, totals: Buffer, term: Expr) -> None:
+    def _combine(self, code: KernelWriter, totals: Buffer, term: Expr) -> None:
         total = code.let(code.load(totals, 0, lanes_of(term)))
         code.store(totals, 0, formula.apply(code, self.combine, total, code.let(term)))
 
@@ -106,7 +106,7 @@ class Nest:
     may_be_short: bool
     parallel: bool
 
-    def write(self, code: Code) -> None:
+    def write(self, code: KernelWriter) -> None:
         start = Cursor.start(code, self.accesses)
         if not self.parallel:
             with start.sweep((*self.outer, self.middle)) as line:
@@ -126,7 +126,7 @@ class Nest:
             with code.loop(tirx.min(lines, height - band * lines)) as line:
                 self._write_span(patch.moved(self.middle, line), first, length)
 
-    def _patch(self, code: Code) -> tuple[Expr, Expr]:
+    def _patch(self, code: KernelWriter) -> tuple[Expr, Expr]:
         """The width and height of a task."""
         one, width = index(1), code.size(self.inner.extent)
         work = tirx.max(code.count(self.fold.axes), one) if self.fold else one
@@ -164,11 +164,11 @@ class Nest:
 
 @attrs.frozen
 class Loops:
-    """Loop nests that write into one tensor, one after the other."""
+    """DimAxis nests that write into one tensor, one after the other."""
 
     name: ClassVar[str] = "loops"
     nests: tuple[Nest, ...]
 
-    def write(self, code: Code) -> None:
+    def write(self, code: KernelWriter) -> None:
         for nest in self.nests:
             nest.write(code)

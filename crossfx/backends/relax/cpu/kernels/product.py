@@ -17,9 +17,9 @@ from crossfx.backends.relax.cpu.kernels import formula
 from crossfx.backends.relax.cpu.kernels.code import (
     CACHE_LINE,
     Buffer,
-    Code,
     Cursor,
     Expr,
+    KernelWriter,
     ceil_divide,
     index,
     splat,
@@ -44,7 +44,7 @@ class Operand:
     across: tuple[Axis, ...]
     depth: tuple[Axis, ...]
 
-    def matrix(self, code: Code, batch: Expr) -> Cursor:
+    def matrix(self, code: KernelWriter, batch: Expr) -> Cursor:
         return Cursor.start(code, (self.access,)).moved_to(self.batch, batch)
 
 
@@ -70,7 +70,7 @@ class Product:
     narrow: bool
     parallel: bool
 
-    def write(self, code: Code) -> None:
+    def write(self, code: KernelWriter) -> None:
         tile = self.tile
         height, width = code.count(self.rows), code.size(self.columns.extent)
         depth, batches = code.count(self.left.depth), code.count(self.batch)
@@ -102,7 +102,7 @@ class Product:
                     self._finish(result.moved(self.columns, column), sums, top + row, used)
 
     def _task_shape(
-        self, code: Code, batches: Expr, height: Expr, panels: Expr, depth: Expr
+        self, code: KernelWriter, batches: Expr, height: Expr, panels: Expr, depth: Expr
     ) -> tuple[Expr, Expr]:
         """The rows and panels in a task.
 

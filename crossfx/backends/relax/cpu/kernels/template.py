@@ -16,7 +16,7 @@ from crossfx.ir.canonical.op import Op
 from crossfx.ir.dtypes import Scalar
 
 if TYPE_CHECKING:
-    from crossfx.backends.relax.cpu.kernels.code import Code
+    from crossfx.backends.relax.cpu.kernels.code import KernelWriter
 
 # The first access of every kernel is its result.
 RESULT = 0
@@ -25,7 +25,7 @@ RESULT = 0
 class Template(Hashable, Protocol):
     name: ClassVar[str]
 
-    def write(self, code: Code) -> None:
+    def write(self, code: KernelWriter) -> None:
         """Add the kernel's statements to `code`."""
 
 

@@ -10,9 +10,9 @@ from tvm import tirx
 from crossfx.backends.relax.cpu.kernels.code import (
     CACHE_LINE,
     Buffer,
-    Code,
     Cursor,
     Expr,
+    KernelWriter,
     cast,
     ceil_divide,
     index,
@@ -46,18 +46,18 @@ class Tile:
     def columns(self) -> int:
         return self.vectors * self.lanes
 
-    def even_block(self, code: Code, height: Expr, most: int) -> Expr:
+    def even_block(self, code: KernelWriter, height: Expr, most: int) -> Expr:
         """The rows in each of the fewest equal blocks of whole tiles that have `most` at most."""
         tiles = code.let(tirx.max(ceil_divide(height, self.rows), index(1)))
         return code.let(ceil_divide(tiles, ceil_divide(tiles, most // self.rows)) * self.rows)
 
-    def column_of(self, code: Code, panel: Expr, width: Expr) -> Expr:
+    def column_of(self, code: KernelWriter, panel: Expr, width: Expr) -> Expr:
         """Where a panel starts. The last overlaps the one before, so no columns are left over."""
         return code.let(tirx.min(panel * self.columns, tirx.max(width - self.columns, index(0))))
 
     def multiply(
         self,
-        code: Code,
+        code: KernelWriter,
         left: tuple[Buffer, Sequence[Expr]],
         depth: Sequence[Axis],
         panel: tuple[Buffer, Expr],
@@ -84,7 +84,7 @@ class Tile:
     def _zero(self) -> Expr:
         return splat(tirx.FloatImm(self.dtype, 0), self.lanes)
 
-    def _zeros(self, code: Code) -> Buffer:
+    def _zeros(self, code: KernelWriter) -> Buffer:
         vectors = code.scratch(self.rows * self.vectors, vector_type(self.dtype, self.lanes))
         for i in range(self.rows * self.vectors):
             code.store(vectors, i, self._zero)

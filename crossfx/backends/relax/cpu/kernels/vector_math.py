@@ -11,8 +11,8 @@ from tvm import tirx
 
 from crossfx.backends.relax.cpu import definitions
 from crossfx.backends.relax.cpu.kernels.code import (
-    Code,
     Expr,
+    KernelWriter,
     cast,
     lanes_of,
     magnitude,
@@ -45,7 +45,7 @@ _EXPONENT_BIAS = 127
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 
 
-def exp(code: Code, x: Expr) -> Expr:
+def exp(code: KernelWriter, x: Expr) -> Expr:
     # Masked attention scores come here in bulk, and arithmetic that underflows is slow.
     vanishes, zero = x < number(-104, x), number(0, x)
     x = code.let(tirx.Select(vanishes, zero, _at_most(code, x, 89)))
@@ -55,13 +55,13 @@ def exp(code: Code, x: Expr) -> Expr:
     return tirx.Select(vanishes, zero, _polynomial(code, _WIDE_EXP, code.let(rest)) * root * root)
 
 
-def expm1(code: Code, x: Expr) -> Expr:
+def expm1(code: KernelWriter, x: Expr) -> Expr:
     near_zero = x * _polynomial(code, _WIDE_EXP[1:], x)
     is_near_zero = x * x < number(math.log(2) ** 2, x)
     return tirx.Select(is_near_zero, near_zero, code.let(exp(code, x)) - number(1, x))
 
 
-def log(code: Code, x: Expr) -> Expr:
+def log(code: KernelWriter, x: Expr) -> Expr:
     is_subnormal = x < number(2.0**-126, x)
     normal = tirx.Select(is_subnormal, x * number(2.0**_MANTISSA_BITS, x), x)
     bits = code.let(tirx.reinterpret(vector_type("int32", lanes_of(x)), magnitude(normal)))
@@ -81,7 +81,7 @@ def log(code: Code, x: Expr) -> Expr:
     return tirx.Select(x <= number(0, x), at_most_zero, result)
 
 
-def log1p(code: Code, x: Expr) -> Expr:
+def log1p(code: KernelWriter, x: Expr) -> Expr:
     """The logarithm of the rounded sum, scaled by what the rounding did to x."""
     one = number(1, x)
     total = code.let(x + one)
@@ -90,22 +90,22 @@ def log1p(code: Code, x: Expr) -> Expr:
     return tirx.Select(tirx.EQ(total, one), x, code.let(log(code, total)) * scale)
 
 
-def sigmoid_divisor(code: Code, x: Expr) -> Expr:
+def sigmoid_divisor(code: KernelWriter, x: Expr) -> Expr:
     x = _at_least(code, _at_most(code, x, 20), -89)
     count, power = _nearest_power(code, x, -1 / math.log(2))
     rest = code.let(count * number(math.log(2), x) + x)
     return _polynomial(code, _NEGATED_EXP, rest) * power + number(1, x)
 
 
-def tanh(code: Code, x: Expr) -> Expr:
+def tanh(code: KernelWriter, x: Expr) -> Expr:
     return _saturating(code, x, 9.02, _TANH_NUMERATOR, _TANH_DENOMINATOR)
 
 
-def erf(code: Code, x: Expr) -> Expr:
+def erf(code: KernelWriter, x: Expr) -> Expr:
     return _saturating(code, x, 3.92, _ERF_NUMERATOR, _ERF_DENOMINATOR)
 
 
-FUNCTIONS: dict[Op, Callable[[Code, Expr], Expr]] = {
+FUNCTIONS: dict[Op, Callable[[KernelWriter, Expr], Expr]] = {
     ops.exp: exp,
     ops.expm1: expm1,
     ops.log: log,
@@ -116,7 +116,7 @@ FUNCTIONS: dict[Op, Callable[[Code, Expr], Expr]] = {
 }
 
 
-def _nearest_power(code: Code, x: Expr, scale: float) -> tuple[Expr, Expr]:
+def _nearest_power(code: KernelWriter, x: Expr, scale: float) -> tuple[Expr, Expr]:
     """The integer n that is nearest ``x * scale``, and ``2**n``."""
     rounder = number(_ROUNDER + _EXPONENT_BIAS, x)
     shifted = code.let(x * number(scale, x) + rounder)
@@ -126,7 +126,11 @@ def _nearest_power(code: Code, x: Expr, scale: float) -> tuple[Expr, Expr]:
 
 
 def _saturating(
-    code: Code, x: Expr, limit: float, numerator: Sequence[float], denominator: Sequence[float]
+    code: KernelWriter,
+    x: Expr,
+    limit: float,
+    numerator: Sequence[float],
+    denominator: Sequence[float],
 ) -> Expr:
     """An odd rational function that is exactly 1 past `limit`.
 
@@ -137,7 +141,7 @@ def _saturating(
     return _at_least(code, _at_most(code, code.let(x * ratio), 1), -1)
 
 
-def _polynomial(code: Code, coefficients: Sequence[float], x: Expr) -> Expr:
+def _polynomial(code: KernelWriter, coefficients: Sequence[float], x: Expr) -> Expr:
     """Horner's rule on pairs of terms, which halves the chain of dependent operations."""
     terms = [number(coefficient, x) for coefficient in coefficients]
     pairs = [high * x + low for low, high in zip(terms[::2], terms[1::2], strict=False)]
@@ -148,10 +152,10 @@ def _polynomial(code: Code, coefficients: Sequence[float], x: Expr) -> Expr:
     return code.let(total)
 
 
-def _at_most(code: Code, x: Expr, limit: float) -> Expr:
+def _at_most(code: KernelWriter, x: Expr, limit: float) -> Expr:
     """One instruction, and a NaN stays."""
     return code.let(tirx.Select(number(limit, x) < x, number(limit, x), x))
 
 
-def _at_least(code: Code, x: Expr, limit: float) -> Expr:
+def _at_least(code: KernelWriter, x: Expr, limit: float) -> Expr:
     return code.let(tirx.Select(x < number(limit, x), number(limit, x), x))

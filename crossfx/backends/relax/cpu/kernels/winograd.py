@@ -18,9 +18,9 @@ from crossfx.backends.relax.cpu.kernels import formula
 from crossfx.backends.relax.cpu.kernels.code import (
     CACHE_LINE,
     Buffer,
-    Code,
     Cursor,
     Expr,
+    KernelWriter,
     cast,
     ceil_divide,
     index,
@@ -61,7 +61,7 @@ class Winograd:
     epilogue: Formula
     tile: Tile
 
-    def write(self, code: Code) -> None:
+    def write(self, code: KernelWriter) -> None:
         tile, one = self.tile, index(1)
         down, across = self._patches_along(code, self.rows), self._patches_along(code, self.columns)
         patches, width = (
@@ -95,11 +95,11 @@ class Winograd:
                     outputs = self._transform_back(code, sums, patch)
                     self._finish(cursor.moved(self.filters, column), outputs, y, x)
 
-    def _patches_along(self, code: Code, axis: Axis) -> Expr:
+    def _patches_along(self, code: KernelWriter, axis: Axis) -> Expr:
         return code.let(ceil_divide(code.size(axis.extent), 2))
 
     def _locate(
-        self, code: Code, patch: Expr, down: Expr, across: Expr
+        self, code: KernelWriter, patch: Expr, down: Expr, across: Expr
     ) -> tuple[Cursor, Expr, Expr]:
         """The cursor at a patch, and the row and column of its first output."""
         line, x = code.divmod(patch, across)
@@ -125,7 +125,7 @@ class Winograd:
                 code.store(spectra, start + channels * point + channel, value)
 
     def _multiply(
-        self, code: Code, spectra: Buffer, pitch: Expr, count: Expr, panel: Expr
+        self, code: KernelWriter, spectra: Buffer, pitch: Expr, count: Expr, panel: Expr
     ) -> Buffer:
         """One panel's sums, as [patch, point, column]."""
         tile, channels = self.tile, code.size(self.channels)
@@ -143,7 +143,7 @@ class Winograd:
                 code.store(sums, (row * _POINTS + point) * tile.columns + column, vector)
         return sums
 
-    def _transform_back(self, code: Code, sums: Buffer, patch: Expr) -> Buffer:
+    def _transform_back(self, code: KernelWriter, sums: Buffer, patch: Expr) -> Buffer:
         """A patch's outputs, as [2, 2, column]."""
         columns, lanes = self.tile.columns, self.tile.lanes
         outputs = code.scratch(4 * columns, self.tile.dtype)
@@ -201,7 +201,7 @@ def _backward(a: Expr, b: Expr, c: Expr, d: Expr) -> list[Expr]:
 
 
 def _along_both_axes(
-    code: Code, transform: Callable[..., list[Expr]], square: Sequence[Expr]
+    code: KernelWriter, transform: Callable[..., list[Expr]], square: Sequence[Expr]
 ) -> list[Expr]:
     rows = [[*map(code.let, transform(*square[start : start + 4]))] for start in range(0, 16, 4)]
     columns = [transform(*column) for column in zip(*rows, strict=True)]
