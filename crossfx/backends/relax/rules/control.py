@@ -81,9 +81,7 @@ def assert_size(emit: Emitter, *, condition: Condition) -> tuple[()]:
 
 def enforce_guards(emit: Emitter) -> None:
     """Assert that the sizes are ones for which the graph is right."""
-    positive = {Condition(0, "<", dims.symbol(symbol.name)): "" for symbol in emit.symbols}
-    positive = {guard: "" for guard in positive if guard.prove()}
-    for guard, place in {**positive, **emit.graph.shapes.guards}.items():
+    for guard, place in emit.graph.shapes.guards.items():
         assert_condition(emit, guard, f"the trace holds only when {guard}\n  {place}".strip())
 
 

@@ -164,7 +164,7 @@ class Nest:
 
 @attrs.frozen
 class Loops:
-    """DimAxis nests that write into one tensor, one after the other."""
+    """Loop nests that write into one tensor, one after the other."""
 
     name: ClassVar[str] = "loops"
     nests: tuple[Nest, ...]
