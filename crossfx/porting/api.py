@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 
+import attrs
+
 from crossfx.api.tracing import Traced, canonicalize
 from crossfx.comparison import Report
 from crossfx.comparison.report.findings import ModelsDifferError
 from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.ir.node import Node
-from crossfx.porting import folder as port_folder
+from crossfx.porting import dropout, folder as port_folder
 from crossfx.porting.examples import original_outputs, traced_sample
 from crossfx.porting.folder import MODEL_FILE, WEIGHTS_FILE, Contents
 from crossfx.porting.generator import generate
@@ -84,10 +86,14 @@ def port(traced: Traced, to: str) -> Ported:
     graph = canonicalize(traced)
     if empty := [name for name, weight in graph.weights.items() if weight.load is None]:
         raise InputError(f"{empty[0]!r} has no data. Load the model's weights and trace again.")
-    generated = generate(graph, target)
     sample = traced_sample(traced, graph)
+    rates = dropout.attention_rates(traced, sample)
+    generated = generate(graph, target, rates)
     outputs = original_outputs(traced, sample)
     report = prove(traced, sample, generated, target)
+    report = attrs.evolve(
+        report, warnings=[*report.warnings, *dropout.losses(traced, graph, rates)]
+    )
     kinds = [node.tensor_spec.dtype for node in nest.leaves(graph.result, Node)]
     least = max((TOLERANCES.get(kind, 0.0) for kind in kinds), default=0.0)
     tolerance = max(least, _ROOM_FOR_ROUNDING * (report.error or 0.0), report.tolerance or 0.0)

@@ -33,10 +33,13 @@ class Generated:
     intercepted: list[Node]
 
 
-def generate(graph: CanonicalGraph, target: Target) -> Generated:
+def generate(
+    graph: CanonicalGraph, target: Target, attention_rates: Mapping[str, float] | None = None
+) -> Generated:
+    """`attention_rates` has, by the path of a layer, the dropout of its attention in training."""
     names = Names(reserved_names(target))
     name = names.claim(_model_name(graph), "Model")
-    selection = select(graph, target)
+    selection = select(graph, target, attention_rates or {})
     interface = Interface(graph, selection.values, target, names)
     ending = interface.ending()
     returned = reads(ending)

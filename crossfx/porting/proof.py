@@ -40,11 +40,11 @@ def prove(traced: Traced, sample: Sample, generated: Generated, target: Target) 
             model = runpy.run_path(str(path))["load"]()
             report = _compare(traced, model, sample, target, gradients=True)
             other = resized(sample) if report.ok else None
-            again = other and _compare(traced, model, other, target, gradients=False)
+            again = _compare(traced, model, other, target, gradients=False) if other else report
         except Exception as error:  # Whatever goes wrong in there is the port's fault.
             message = f"the port fails: {type(error).__name__}: {error}"
             return Report(names, [Finding("structure", message)])
-    if other is None or again is None or again.ok:
+    if other is None or again.ok:
         return report
     shapes = ", ".join(str(array.shape) for array in other.arrays)
     return attrs.evolve(again, warnings=[f"they agree at the traced sizes, but not at {shapes}"])

@@ -48,6 +48,7 @@ def indexing(k, x):
     written[0] = x[-1] * 2
     taken = x.gather(1, order) if k.name == "torch" else x.take_along_axis(order, 1)
     view = x[:, 1:].reshape([-1, 1, 3, *x.shape[2:]])
+    view = view if k.name == "torch" else view.contiguous()  # Paddle fails on the view itself.
     return [view[:, :, k.of(0, 2)], written, taken, x[:, k.of(2, 0, -1)], k.F.one_hot(order, 4)]
 
 

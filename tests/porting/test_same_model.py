@@ -67,6 +67,32 @@ def test_dropout_keeps_its_rate(kit, ported):
     assert zeros == pytest.approx([0.25, 0.6], abs=0.03)
 
 
+def test_attention_keeps_its_dropout(kit, ported):
+    def forward(self, x):
+        rate = self.attention_dropout if self.training else 0.0
+        return kit.F.scaled_dot_product_attention(x, x, x, dropout_p=rate)
+
+    model, x = model_of(kit, forward, attention_dropout=0.5), normal(2, 4, 4, 8)
+    source, port = ported(model, x)
+    port.train()
+    assert "0.5 if self.training" in source and not model.training
+    assert np.abs(support.run(port, x) - support.run(port, x)).max() > 0.1
+
+
+def test_dropout_that_only_training_runs_is_reported(kit):
+    class DropPath(kit.Module):
+        drop_prob = 0.0
+
+        def forward(self, x):
+            return x * (kit.lib.rand([]) > self.drop_prob) if self.training else x
+
+    model = model_of(kit, lambda self, x: x + self.path(x.sin()), path=DropPath())
+    for rate in (0.0, 0.2):
+        model.path.drop_prob = rate
+        report = crossfx.port(crossfx.trace(model, normal(3)), support.OTHER[kit.name]).report
+        assert ("path (DropPath, 0.2)" in str(report)) == bool(rate)
+
+
 def test_batch_norm_moves_at_the_same_pace(kit, ported):
     layer = kit.nn.BatchNorm2d if kit.name == "torch" else kit.nn.BatchNorm2D
     model, x = kit.nn.Sequential(layer(3, momentum=0.3)), normal(4, 3, 5, 5) + 2
@@ -111,7 +137,7 @@ def test_what_is_frozen_tied_or_detached_stays_so(kit, ported):
 
 def test_torchs_wrong_gradient_at_a_batch_of_one_is_no_fault_of_the_port(kit):
     def forward(self, x):
-        return self.fc(kit.permute(self.bn(x).flatten(2), 0, 2, 1) + 1)
+        return kit.permute(self.bn(x).flatten(2), 0, 2, 1) * self.fc.weight.sum()
 
     model = model_of(kit, forward, bn=kit.batch_norm(3), fc=kit.linear(3, 2))
     for batch in (1, 2):

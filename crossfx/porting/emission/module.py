@@ -57,11 +57,8 @@ def module_text(
         for function in definition.methods if isinstance(definition, Class) else [definition]:
             function.body = folded(function.body)
             names = name_variables(function, taken, known, is_public=True)
-            known |= {
-                var: name
-                for var, name in names.items()
-                if var not in function.parameters and var not in known
-            }
+            for var in (var for var in names if var not in function.parameters):
+                known.setdefault(var.representative, names[var])
     shown = [
         tidy(_definition(it, it is definitions[-1], taken, known)) for it in reversed(definitions)
     ]
@@ -105,7 +102,7 @@ def _function(
     is_public: bool,
 ) -> str:
     names = name_variables(function, taken, known, is_public)
-    known |= names
+    known |= {var.representative: name for var, name in names.items()}
     defaults = {var: f"={show(value, repr)}" for var, value in function.defaults.items()}
     parameters = [names[var] + defaults.get(var, "") for var in function.parameters]
     if function.first_keyword is not None:
@@ -119,10 +116,8 @@ def _function(
 def _without_copies(body: Sequence[Statement], names: Mapping[Var, str]) -> Iterator[Statement]:
     """Leaves out each ``x = x``."""
     for statement in body:
-        is_copy = statement.is_assignment and isinstance(statement.value, Var)
-        if not (
-            is_copy and [names[var] for var in statement.targets] == [names.get(statement.value)]
-        ):
+        source = [names[statement.value]] if isinstance(statement.value, Var) else None
+        if not statement.is_assignment or source != [names[var] for var in statement.targets]:
             yield attrs.evolve(statement, body=tuple(_without_copies(statement.body, names)))
 
 

@@ -13,6 +13,7 @@ from crossfx.porting.syntax.terms import (
     Function,
     Member,
     Statement,
+    Term,
     Tree,
     Var,
     leaves,
@@ -94,7 +95,7 @@ class _Namer:
 
     def parameter_name(self, parameter: Var, position: int) -> str:
         """The first name on the line of its first use that the lines before do not assign."""
-        outside = self._known.get(parameter, parameter.hint)
+        outside = self._known.get(parameter.representative, parameter.hint)
         if parameter.spec is None:
             return parameter.hint or outside
         is_float = parameter.dtype in dtypes.FLOATS
@@ -118,13 +119,14 @@ class _Namer:
         if isinstance(statement.value, Var) and dying:
             is_plain = not written or _VAGUE.fullmatch(self.names[dying[0]])
             return self.names[dying[0]] if is_plain or dying[0] in self._parameters else written
-        known = self._known.get(var, "")
+        known = self._known.get(var.representative, "")
         if statement.value == term([]):
             return self._list_name(var)
+        # A module's results are not in the order of the original's, so its line would mislead.
+        if known and not is_alone and _callee(statement):
+            return known
         if written or var.hint:
             return written or (known if var.spec is None else "") or var.hint
-        if known and not is_alone and not _VAGUE.fullmatch(known):
-            return known
         for operand in (it for it in dying if is_alone or it.spec == var.spec):
             is_alike = operand.spec and (var.spec is None or operand.dtype == var.dtype)
             if is_alike or not (operand.spec or operand.hint):
@@ -133,12 +135,12 @@ class _Namer:
             derived = _derived(self.names[used[0]], statement)
             if derived:
                 return derived
-        return next(_descriptions(statement), known or ("out" if is_alone else "part"))
+        return known or next(_descriptions(statement), "out" if is_alone else "part")
 
     def _list_name(self, collected: Var) -> str:
         """``all_keys`` for a list to which `keys` is appended."""
         appended = (
-            self._known.get(operand, "")
+            self.names.get(operand) or self._known.get(operand.representative, "")
             for statement in self.statements
             if leaves(statement.value, Var)[:1] == [collected] and not statement.targets
             for operand in leaves(statement.value, Var)[1:]
@@ -174,16 +176,17 @@ def _derived(name: str, statement: Statement) -> str:
     return next((f"{word}_{name}" for word in words), "")
 
 
+def _callee(statement: Statement) -> Term | None:
+    """The module that a statement calls."""
+    value = statement.value
+    is_call = isinstance(value, Tree) and value.head.template == "{}" and value.head.arguments
+    return value.children[0] if is_call and isinstance(value, Tree) else None
+
+
 def _descriptions(statement: Statement) -> Iterator[str]:
     """``query`` for what ``self.query_proj(x)`` gives."""
-    value = statement.value
-    if isinstance(value, Tree) and value.head.template == "{}" and value.head.arguments:
-        callee = value.children[0]
-        name = (
-            re.sub(r"_(proj|lin|linear|layer)$", "", callee.name)
-            if isinstance(callee, Member)
-            else ""
-        )
+    if isinstance(callee := _callee(statement), Member):
+        name = re.sub(r"_(proj|lin|linear|layer)$", "", callee.name)
         if not _MECHANICAL.fullmatch(name):
             yield name.strip("_")
 

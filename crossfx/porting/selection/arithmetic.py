@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from crossfx.ir import dims, dtypes, ops
@@ -57,19 +55,18 @@ def arange(node: Node) -> Match | None:
     for op in ("cast", "add", "multiply", "cast"):
         if op_of(step) == op and isinstance(step.args[0], Node) and same_call(step.args[0], node):
             found[op], step = step.args[-1], step.args[0]
-    start, stride = found["add"], found["multiply"]
-    if op_of(step) != "iota" or not (_is_whole(start) and _is_whole(stride)) or stride == 0:
+    start, stride = _whole(found["add"]), _whole(found["multiply"])
+    if op_of(step) != "iota" or start is None or stride is None or stride == 0:
         return None
-    start, stride = (n if isinstance(n, dims.SymDim) else int(n) for n in (start, stride))
     stop = start + step.kwargs["size"] * stride
     dtype = node.tensor_spec.dtype
     return Match("arange", (), {"start": start, "stop": stop, "step": stride, "dtype": dtype})
 
 
-def _is_whole(number: object) -> bool:
-    return isinstance(number, int | dims.SymDim) or (
-        isinstance(number, float) and number.is_integer()
-    )
+def _whole(number: object) -> dims.Dim | None:
+    if isinstance(number, float) and number.is_integer():
+        return int(number)
+    return number if isinstance(number, int | dims.SymDim) else None
 
 
 @idiom("where")
@@ -94,7 +91,7 @@ def triangle(node: Node) -> Match | None:
 @idiom("where", general=True)
 def masked_fill(node: Node) -> Match | None:
     mask, value, x = node.args
-    value = _number(value, node)
+    value = _number(value, node, is_spanned=True)
     if isinstance(value, Node) or not isinstance(x, Node) or x.spec != node.spec:
         return None
     return Match("masked_fill", (x, mask), {"value": value})
@@ -114,7 +111,9 @@ def with_numbers(node: Node) -> Match:
     for position in reversed(range(first, len(operands))):
         others = [x for at, x in enumerate(operands) if at >= first and at != position]
         if any(isinstance(other, Node) for other in others):
-            operands[position] = _number(operands[position], node)
+            rest = [x for at, x in enumerate(operands) if at != position and isinstance(x, Node)]
+            is_spanned = any(shape_of(x) == shape_of(node) for x in rest)
+            operands[position] = _number(operands[position], node, is_spanned)
     if op in _NEUTRAL and not isinstance(operands[1], Node) and operands[1] == _NEUTRAL[op]:
         return identity(operands[0])
     if op in _NEUTRAL_TRUTH and node.tensor_spec.dtype == "bool":
@@ -124,15 +123,17 @@ def with_numbers(node: Node) -> Match:
     return Match(op, tuple(operands))
 
 
-def _number(operand: object, user: Node) -> object:
-    """`operand`, as the shortest number that gives the same result if it is a known one."""
+def _number(operand: object, user: Node, is_spanned: bool) -> object:
+    """`operand`, as the shortest number that gives the same result if it is a known one.
+
+    If the result's shape `is_spanned` by another operand, this one's shape does not matter.
+    """
     if isinstance(operand, Node):
-        value = fill_of(operand) if shape_of(operand) == () else None
+        value = fill_of(operand) if is_spanned or shape_of(operand) == () else None
         if value is None:
             return operand
         operand = value
     kinds = {used.tensor_spec.dtype for used in user.all_input_nodes}
-    is_single = isinstance(operand, float) and "float64" not in kinds
-    if is_single and math.isfinite(operand) and abs(operand) < 1e38:
+    if isinstance(operand, float) and "float64" not in kinds and abs(operand) < 1e38:
         return float(str(np.float32(operand)))
     return operand

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -86,9 +86,11 @@ class Selection:
     matches: list[Match]
 
 
-def select(graph: CanonicalGraph, target: Target) -> Selection:
+def select(
+    graph: CanonicalGraph, target: Target, attention_rates: Mapping[str, float]
+) -> Selection:
     """Raises UnsupportedOpError, with every op that `target` cannot spell."""
-    selector = _Selector(graph, target)
+    selector = _Selector(graph, target, attention_rates)
     values = selector.add_graph(graph, [Var(node.name, node.tensor_spec) for node in graph.inputs])
     if selector.refusals:
         raise UnsupportedOpError(selector.refusals)
@@ -131,7 +133,10 @@ class _Place:
 
 
 class _Selector:
-    def __init__(self, graph: CanonicalGraph, target: Target) -> None:
+    def __init__(
+        self, graph: CanonicalGraph, target: Target, attention_rates: Mapping[str, float]
+    ) -> None:
+        self._attention_rates = attention_rates
         self.target = target
         self.steps: list[Step] = []
         self.weights: dict[Var, Weight] = {}
@@ -168,6 +173,9 @@ class _Selector:
         place = _Place(outer.scope if outer.origin else self._scope(origin, outer.scope), origin)
         results = found.results or (node,)
         targets = tuple(_variable(found.op, result) for result in results if node.spec is not None)
+        if found.op == "attention":
+            rate = self._attention_rates.get(node.module_path, 0.0)
+            found = attrs.evolve(found, attributes={**found.attributes, "dropout": rate})
         self.matches.append(found)
         try:
             if isinstance(node.target, Opaque):
@@ -330,7 +338,7 @@ class _Selector:
         return tuple(scope)
 
 
-_CONTROL_FLOW = {
+_CONTROL_FLOW: dict[str, Callable[..., None]] = {
     "cond": _Selector._cond,
     "while_loop": _Selector._while_loop,
     "scan": _Selector._scan,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from crossfx.ir import dims
 from crossfx.ir.dims import Shape
 from crossfx.ir.node import Node
@@ -96,7 +98,7 @@ def _merged_axes(many: Shape, few: Shape) -> tuple[int, int] | None:
 
 def _flatten(before: Shape, after: Shape) -> Found:
     axes = _merged_axes(before, after)
-    return axes and ("flatten", {"first": axes[0], "last": axes[1]})
+    return ("flatten", {"first": axes[0], "last": axes[1]}) if axes else None
 
 
 def _unflatten(before: Shape, after: Shape) -> Found:
@@ -166,7 +168,7 @@ def roll(node: Node) -> Match | None:
 
 def _rolled(node: Node) -> tuple[Node, int, dims.Dim] | None:
     """The tensor whose two ends `node` swaps, the axis, and the shorter way round."""
-    pieces = node.args[0] if op_of(node) == "concat" else ()
+    pieces: Sequence[Node] = node.args[0] if op_of(node) == "concat" else ()
     if len(pieces) != 2 or not all(inner(node, piece, "slice") for piece in pieces):
         return None
     tail = pieces[0]

@@ -158,8 +158,8 @@ class ClassMaker:
         families: list[list[_Instance]] = []
         for instance in sorted(instances, key=lambda instance: -instance.size):
             if not any(_join(family, instance) for family in families):
-                _join(family := [], instance)
-                families.append(family)
+                families.append([])
+                _join(families[-1], instance)
         for family in sorted(families, key=len, reverse=True):
             self._define_class(self._names.claim(_class_name(family[0].module), "Layer"), family)
 
@@ -198,7 +198,7 @@ class ClassMaker:
             base, body = _as_base(made)
         for name, child in first.members.items():
             held = [instance.members.get(name) for instance in family]
-            made = members.member([it and it.constructor for it in held], name, parameters)
+            made = members.member([it.constructor if it else None for it in held], name, parameters)
             if child.storage in ("module", "parameter"):
                 body.append(Statement(expr("{} = {}", Member(name), made)))
             else:
@@ -230,6 +230,7 @@ class ClassMaker:
         for instance, embedding in zip(family, embeddings, strict=True):
             for drafted in instance.methods[position].drafts:
                 own = instance.methods[position].function.parameters
+                _link_results(drafted, first.methods[position].drafts[0])
                 given = dict(zip(own, drafted.arguments, strict=True))
                 passed = [embedding.variables.get(parameter) for parameter in function.parameters]
                 callee = "{}" if position == 0 else f"{{}}.{name}"
@@ -278,8 +279,7 @@ def _shared_function(drafts: Sequence[Draft]) -> Function:
 def _join(family: list[_Instance], instance: _Instance) -> bool:
     """Add `instance` to `family`, if the class of its first instance can serve for it too."""
     first = family[0] if family else instance
-    bases = first.base, instance.base
-    same_base = bases == (None, None) or (None not in bases and _same_layer(*bases))
+    same_base = _same_layer(first.base, instance.base)
     storages = [{(name, it.storage) for name, it in x.members.items()} for x in (first, instance)]
     if (
         not same_base
@@ -299,10 +299,13 @@ def _join(family: list[_Instance], instance: _Instance) -> bool:
     return True
 
 
-def _same_layer(first: Tree, second: Tree) -> bool:
-    if first.head.template == "{}.to":
-        return same_head(first, second) and same_head(first.children[0], second.children[0])
-    return same_head(first, second)
+def _same_layer(first: Term | None, second: Term | None) -> bool:
+    if not isinstance(first, Tree) or not isinstance(second, Tree):
+        return first is second
+    is_cast = first.head.template == "{}.to"
+    return same_head(first, second) and (
+        not is_cast or same_head(first.children[0], second.children[0])
+    )
 
 
 def _as_base(constructor: Term) -> tuple[str, list[Statement]]:
@@ -316,6 +319,12 @@ def _as_base(constructor: Term) -> tuple[str, list[Statement]]:
     return base, [
         Statement(Tree(Form(f"super().__init__{opening}{rest}", head.arguments), (*parts,)))
     ]
+
+
+def _link_results(drafted: Draft, written: Draft) -> None:
+    for result, twin in zip(drafted.results, written.results, strict=True):
+        if result.representative is not twin.representative:
+            result.representative.twin = twin.representative
 
 
 def _make_call(drafted: Draft, value: Term) -> None:

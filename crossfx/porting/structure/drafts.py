@@ -63,7 +63,7 @@ def draft(call: Call, references: Mapping[Var, Reference]) -> Draft:
     returned = results[0] if len(results) == 1 else term(tuple(results))
     body += [Statement(returned, keyword="return")] if results else []
     parameters += [*sizes, *([DEVICE] if DEVICE in reads(body) else [])]
-    arguments = [Size(sizes[var]) if var in sizes else var for var in parameters]
+    arguments: list[Term] = [Size(sizes[var]) if var in sizes else var for var in parameters]
     return Draft(call, Function("forward", parameters, body), arguments, results, is_chain)
 
 

@@ -67,7 +67,11 @@ class Parameters:
 
     def hole(self, member: str) -> Hole:
         def fill(column: Column, argument: Argument | None) -> Term:
-            hints = [*map(_hint, filter(None, column)), argument and argument.keyword, member]
+            hints = [
+                *map(_hint, filter(None, column)),
+                argument.keyword if argument else "",
+                member,
+            ]
             hint = next(filter(None, hints), "value")
             default = argument.default if argument and argument.default in column else None
             return self._add(Parameter(list(column), [hint], member, default))

@@ -33,7 +33,7 @@ def formula(array: np.ndarray, target: Target, may_be_state: bool) -> Term | Non
 
 def _plain(number: np.generic) -> dtypes.Scalar:
     """The shortest Python number that converts back to `number`."""
-    is_short = number.dtype == np.float32 and abs(number) < 1e38
+    is_short = number.dtype == np.float32 and abs(number.item()) < 1e38
     return float(str(number)) if is_short else dtypes.coerce(number.item(), number.dtype.name)
 
 

@@ -52,7 +52,7 @@ def generalise(
 
 def generalise_statements(column: Sequence[Statement | None], hole: Hole) -> Statement:
     first = next(statement for statement in column if statement is not None)
-    value = generalise([statement and statement.value for statement in column], hole)
+    value = generalise([it.value if it else None for it in column], hole)
     body = tuple(
         generalise_statements([statement and statement.body[at] for statement in column], hole)
         for at in range(len(first.body))

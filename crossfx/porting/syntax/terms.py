@@ -26,10 +26,18 @@ class Literal:
 
 @attrs.define(eq=False)
 class Var:
-    """A variable. It gets its name last; `hint` is the name to fall back on."""
+    """A variable. It gets its name last; `hint` is the name to fall back on.
+
+    `twin` is the variable that stands for it in a class that several calls share.
+    """
 
     hint: str = ""
     spec: TensorSpec | None = None
+    twin: Var | None = attrs.field(default=None, repr=False)
+
+    @property
+    def representative(self) -> Var:
+        return self.twin.representative if self.twin else self
 
     @property
     def tensor(self) -> TensorSpec:

@@ -195,7 +195,8 @@ def assert_size(target: Target, *, condition: Condition) -> Term:
 
 
 def assertion(condition: Condition, message: str) -> Term:
-    left, relation, right = condition.left, condition.relation, condition.right
+    left, right = condition.left, condition.right
+    relation: str = condition.relation
     if isinstance(left, int):
         left, relation, right = right, relation.replace("<", ">"), left
     return expr(f"assert {{}} {relation} {{}}, {{}}", left, right, message)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypedDict, Unpack
 
 import attrs
 
@@ -51,7 +52,7 @@ def both_forms(
         @functools.wraps(rule)
         def as_function(*args: object, **attributes: object) -> Term | None:
             it = rule(*args, **attributes)
-            return it and call(it.function, it.x, *it.args, **it.keywords, **it.extra)
+            return call(it.function, it.x, *it.args, **it.keywords, **it.extra) if it else None
 
         @layers.rule(rule.__name__)
         @functools.wraps(rule)
@@ -228,7 +229,7 @@ def even_padding(target: Target, x: Var, padding: Widths) -> tuple[Term, Term]:
 
 
 def conv_settings(
-    target: Target, strides: Shape, padding: Term, dilations: Shape, groups: int
+    strides: Shape, padding: Term, dilations: Shape, groups: int
 ) -> dict[str, object]:
     return {
         "stride": Optional(per_axis(strides), 1),
@@ -238,8 +239,13 @@ def conv_settings(
     }
 
 
-def channels(inputs: Dim, outputs: Dim, noun: str = "channels") -> tuple[Term, Term]:
-    return term(inputs, f"in_{noun}"), term(outputs, f"out_{noun}")
+def channels(inputs: Dim, outputs: Dim) -> tuple[Term, Term]:
+    return term(inputs, "in_channels"), term(outputs, "out_channels")
+
+
+def features(weight: Var, input_first: bool) -> tuple[Term, Term]:
+    inputs, outputs = weight.shape if input_first else reversed(weight.shape)
+    return term(inputs, "in_features"), term(outputs, "out_features")
 
 
 def stored(**weights: Var | Stored | None) -> dict[str, Stored]:
@@ -265,7 +271,7 @@ def conv_function(
     if x.ndim > 5:
         return None
     source, widths = even_padding(target, x, padding)
-    settings = conv_settings(target, strides, widths, dilations, groups)
+    settings = conv_settings(strides, widths, dilations, groups)
     return call(f"F.conv{x.ndim - 2}d", source, weight, bias=Optional(bias, None), **settings)
 
 
@@ -286,43 +292,43 @@ def conv_layer(
         f"nn.Conv{x.ndim - 2}{target.suffix}",
         *channels(weight.shape[1] * groups, weight.shape[0]),
         per_axis(weight.shape[2:], "kernel_size"),
-        **conv_settings(target, strides, widths, dilations, groups),
+        **conv_settings(strides, widths, dilations, groups),
         **target.has_bias(bias),
     )
     return Layer(constructor, (source,), stored(weight=weight, bias=bias))
 
 
-def _transposed_settings(
-    target: Target,
-    *,
-    strides: Shape,
-    padding: Widths,
-    output_padding: Shape,
-    dilations: Shape,
-    groups: int,
-) -> dict[str, object] | None:
+class TransposedGeometry(TypedDict):
+    strides: Shape
+    padding: Widths
+    output_padding: Shape
+    dilations: Shape
+    groups: int
+
+
+def _transposed_settings(geometry: TransposedGeometry) -> dict[str, object] | None:
+    padding, extra = geometry["padding"], geometry["output_padding"]
     is_plain = all(isinstance(before, int) and before == after for before, after in padding)
-    if not is_plain or not all(isinstance(width, int) for width in output_padding):
+    if not is_plain or not all(isinstance(width, int) for width in extra):
         return None
     widths = per_axis([before for before, _ in padding])
-    extra = {"output_padding": Optional(per_axis(output_padding), 0)}
-    return conv_settings(target, strides, widths, dilations, groups) | extra
+    settings = conv_settings(geometry["strides"], widths, geometry["dilations"], geometry["groups"])
+    return settings | {"output_padding": Optional(per_axis(extra), 0)}
 
 
 @FUNCTIONS.rule("conv_transpose")
 def conv_transpose_function(
-    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Shape
+    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[TransposedGeometry]
 ) -> Term | None:
-    settings = _transposed_settings(target, **geometry)
-    function = target.conv_transpose(x.ndim - 2)[0]
-    return settings and call(function, x, weight, bias=Optional(bias, None), **settings)
+    settings, (function, _) = _transposed_settings(geometry), target.conv_transpose(x.ndim - 2)
+    return call(function, x, weight, bias=Optional(bias, None), **settings) if settings else None
 
 
 @LAYERS.rule("conv_transpose")
 def conv_transpose_layer(
-    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Shape
+    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[TransposedGeometry]
 ) -> Layer | None:
-    settings = _transposed_settings(target, **geometry)
+    settings = _transposed_settings(geometry)
     if settings is None:
         return None
     constructor = call(
@@ -431,6 +437,12 @@ def pool_indices(pool: Settings | None, x: Var, keyword: str) -> Term | None:
     return expr("{}[1]", call(pool.function, x, *pool.args, **pool.keywords, **{keyword: True}))
 
 
+def attention_dropout(rate: float) -> Optional:
+    return Optional(
+        expr("{} if {} else 0.0", term(rate, "dropout"), TRAINING) if rate else 0.0, 0.0
+    )
+
+
 def attention_scale(query: Var, scale: float) -> Optional:
     depth = query.shape[-1]
     is_usual = isinstance(depth, int) and math.isclose(scale * math.sqrt(depth), 1, rel_tol=1e-7)
@@ -450,7 +462,7 @@ class Recurrence:
 def recurrence(
     x: Var, states: Sequence[Var], cells: Sequence[Sequence[Var | None]], kind: str, directions: int
 ) -> Recurrence:
-    weights = {}
+    weights: dict[str, Stored] = {}
     for position, cell in enumerate(cells):
         suffix = f"l{position // directions}{'_reverse' * (position % directions)}"
         names = (f"{name}_{suffix}" for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"))

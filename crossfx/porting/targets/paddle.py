@@ -209,6 +209,24 @@ def pad_edges(target: Target, x: Var, *, widths: Widths, mode: str) -> Term | No
     return call("F.pad", x, term(flat, "pad"), mode=mode)
 
 
+def _define_extreme(op: str) -> None:
+    shared = functions.FUNCTIONS[op]
+
+    @function(op)
+    def spell(target: Target, x: Var, *, axes: Sequence[int], keepdims: bool) -> Spelling | None:
+        if x.ndim <= 4 or len(axes) == 1 or x.dtype not in dtypes.FLOATS:
+            return shared(target, x, axes=axes, keepdims=keepdims)
+        # Over several axes of more than four, Paddle's gradient is wrong.
+        value: Term = x
+        for axis in reversed(axes):
+            value = call(f"{{}}.a{op}", value, axis=axis, keepdim=Optional(keepdims, False))
+        return value
+
+
+_define_extreme("max")
+_define_extreme("min")
+
+
 @function()
 def windows(target: Target, x: Var, *, axis: int, size: Dim, step: Dim, dilation: int) -> Term:
     settings = term(size, "size"), term(step, "stride")
@@ -362,7 +380,7 @@ def linear_function(
 def linear_layer(
     target: Target, x: Var, weight: Var, bias: Var | None, *, input_first: bool
 ) -> Layer:
-    sizes = networks.channels(*weight.shape[:: 1 if input_first else -1], "features")
+    sizes = networks.features(weight, input_first)
     weights = stored(weight=Stored(weight, transposed=not input_first), bias=bias)
     return Layer(call("nn.Linear", *sizes, **target.has_bias(bias)), (x,), weights)
 
@@ -423,7 +441,13 @@ def batch_norm(
 
 @function("layer_norm")
 def layer_norm_function(
-    target: Target, x: Var, weight: Var | None, bias: Var | None, *, axes: Shape, epsilon: float
+    target: Target,
+    x: Var,
+    weight: Var | None,
+    bias: Var | None,
+    *,
+    axes: Sequence[int],
+    epsilon: float,
 ) -> Term | None:
     shape = networks.trailing_shape(x, axes, weight, bias)
     if shape is None:
@@ -435,7 +459,13 @@ def layer_norm_function(
 
 @layer("layer_norm")
 def layer_norm_layer(
-    target: Target, x: Var, weight: Var | None, bias: Var | None, *, axes: Shape, epsilon: float
+    target: Target,
+    x: Var,
+    weight: Var | None,
+    bias: Var | None,
+    *,
+    axes: Sequence[int],
+    epsilon: float,
 ) -> Layer | None:
     shape = networks.trailing_shape(x, axes, weight, bias)
     if shape is None:
@@ -508,21 +538,18 @@ def attention(
     *,
     scale: float,
     causal: bool,
+    dropout: float,
 ) -> Term | None:
     is_plain = {x.ndim for x in (query, key, value)} == {4} and query.shape[0] == key.shape[0]
     if not is_plain or (causal and (mask is not None or query.shape[2] != key.shape[2])):
         return None
+    settings = {
+        "scale": networks.attention_scale(query, scale),
+        "dropout_p": networks.attention_dropout(dropout),
+    }
     if mask is not None:
-        return call(
-            "masked_attention",
-            query,
-            key,
-            value,
-            mask,
-            scale=networks.attention_scale(query, scale),
-        )
-    scaling = networks.attention_scale(query, scale)
-    return call("attention", query, key, value, scale=scaling, is_causal=Optional(causal, False))
+        return call("masked_attention", query, key, value, mask, **settings)
+    return call("attention", query, key, value, **settings, is_causal=Optional(causal, False))
 
 
 @layer()

@@ -14,6 +14,7 @@ from crossfx.porting.syntax.terms import (
     Optional,
     Statement,
     Term,
+    Tree,
     Var,
     call,
     expr,
@@ -110,6 +111,9 @@ class Torch(Target):
         return call("{}.to", x, self.dtype(dtype))
 
     def create(self, function: str, *args: object, dtype: str, default: str = "float32") -> Term:
+        # These take their sizes one by one.
+        if function in ("zeros", "ones", "randn") and isinstance(args[0], Tree):
+            args = args[0].children or args
         kind = Optional(self.dtype(dtype), self.dtype(default) if default else None)
         return call(f"torch.{function}", *args, dtype=kind, device=Optional(DEVICE, None))
 
@@ -355,7 +359,7 @@ def linear_function(
 def linear_layer(
     target: Target, x: Var, weight: Var, bias: Var | None, *, input_first: bool
 ) -> Layer:
-    sizes = networks.channels(*weight.shape[:: 1 if input_first else -1], "features")
+    sizes = networks.features(weight, input_first)
     weights = stored(weight=Stored(weight, transposed=input_first), bias=bias)
     return Layer(call("nn.Linear", *sizes, **target.has_bias(bias)), (x,), weights)
 
@@ -417,7 +421,13 @@ def batch_norm(
 
 @function("layer_norm")
 def layer_norm_function(
-    target: Target, x: Var, weight: Var | None, bias: Var | None, *, axes: Shape, epsilon: float
+    target: Target,
+    x: Var,
+    weight: Var | None,
+    bias: Var | None,
+    *,
+    axes: Sequence[int],
+    epsilon: float,
 ) -> Term | None:
     shape = networks.trailing_shape(x, axes, weight, bias)
     if shape is None:
@@ -428,7 +438,13 @@ def layer_norm_function(
 
 @layer("layer_norm")
 def layer_norm_layer(
-    target: Target, x: Var, weight: Var | None, bias: Var | None, *, axes: Shape, epsilon: float
+    target: Target,
+    x: Var,
+    weight: Var | None,
+    bias: Var | None,
+    *,
+    axes: Sequence[int],
+    epsilon: float,
 ) -> Layer | None:
     shape = networks.trailing_shape(x, axes, weight, bias)
     if shape is None or (bias and not weight):
@@ -446,7 +462,7 @@ def layer_norm_layer(
 
 @function("rms_norm")
 def rms_norm_function(
-    target: Target, x: Var, weight: Var | None, *, axes: Shape, epsilon: float
+    target: Target, x: Var, weight: Var | None, *, axes: Sequence[int], epsilon: float
 ) -> Term | None:
     shape = networks.trailing_shape(x, axes, weight)
     if shape is None:
@@ -458,7 +474,7 @@ def rms_norm_function(
 
 @layer("rms_norm")
 def rms_norm_layer(
-    target: Target, x: Var, weight: Var | None, *, axes: Shape, epsilon: float
+    target: Target, x: Var, weight: Var | None, *, axes: Sequence[int], epsilon: float
 ) -> Layer | None:
     shape = networks.trailing_shape(x, axes, weight)
     if shape is None or weight is None:
@@ -521,6 +537,7 @@ def attention(
     *,
     scale: float,
     causal: bool,
+    dropout: float,
 ) -> Term | None:
     if causal and mask is not None:
         return None
@@ -529,6 +546,7 @@ def attention(
         "F.scaled_dot_product_attention",
         *(query, key, value),
         attn_mask=Optional(mask, None),
+        dropout_p=networks.attention_dropout(dropout),
         is_causal=Optional(causal, False),
         scale=networks.attention_scale(query, scale),
         enable_gqa=Optional(is_grouped, False),
