@@ -154,8 +154,6 @@ class _ArgumentMatcher:
             symbol = dims.symbol_name(dim)
             if symbol is None and not dims.equal(size, dim):
                 raise mismatch(". Give it that shape, or trace with dynamic=.")
-            if symbol is not None and size < 1:
-                raise mismatch(f". {symbol} must be at least 1.")
             if symbol is not None and not dims.equal(self.sizes.setdefault(symbol, size), size):
                 raise mismatch(
                     f", and {symbol} is {self.sizes[symbol]} elsewhere. "

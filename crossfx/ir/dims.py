@@ -12,6 +12,7 @@ import contextlib
 import functools
 import math
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
@@ -187,6 +188,12 @@ def data_symbols(dim: Dim | Condition) -> set[str]:
     return {name for name in symbols_of(dim) if name.startswith(_DATA_PREFIX)}
 
 
+def renumbered(text: str) -> str:
+    """`text` with its data-dependent symbols numbered in the order in which they occur."""
+    numbers: dict[str, int] = {}
+    return re.sub(r"#\d+", lambda found: f"#{numbers.setdefault(found[0], len(numbers) + 1)}", text)
+
+
 def is_data_dependent(dim: Dim | Condition) -> bool:
     return bool(data_symbols(dim))
 
@@ -282,7 +289,7 @@ class ShapeEnv:
 
     Each guard maps to the place that needs it. `place` is stamped on new ones. `assert_in_graph`
     is offered each condition that depends on data, and says whether it took it. `asserted` has
-    those that it took.
+    those that it took. `branches` are the guards that the model's own Python code asked for.
     """
 
     examples: dict[str, int] = attrs.Factory(dict)
@@ -290,6 +297,7 @@ class ShapeEnv:
     place: Callable[[], str] = attrs.field(default=str, repr=False)
     assert_in_graph: Callable[[Condition], bool] | None = attrs.field(default=None, repr=False)
     asserted: frozenset[Condition] = frozenset()
+    branches: frozenset[Condition] = frozenset()
 
     @staticmethod
     def current(asking: object = "a condition") -> ShapeEnv:
@@ -333,7 +341,7 @@ class ShapeEnv:
         return evaluate(dim, dict.fromkeys(data_symbols(dim), _DATA_EXAMPLE) | self.examples)
 
     def copy(self) -> ShapeEnv:
-        return ShapeEnv(dict(self.examples), dict(self.guards))
+        return ShapeEnv(dict(self.examples), dict(self.guards), branches=self.branches)
 
 
 def _holds_in_general(condition: Condition) -> bool:
@@ -482,7 +490,7 @@ def _bounds_by_cases(dim: Dim) -> tuple[float, float]:
 
 def _atom_bounds(atom: Atom) -> tuple[float, float]:
     if isinstance(atom, Symbol):
-        return (0 if atom.name.startswith(_DATA_PREFIX) else 1), math.inf
+        return 0, math.inf
     (low, high), (other_low, other_high) = bounds(atom.left), bounds(atom.right)
     if atom.function != "floordiv":
         pick = min if atom.function == "min" else max

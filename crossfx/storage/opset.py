@@ -9,13 +9,23 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from crossfx.errors import FileFormatError
+from crossfx.ir import dims
 from crossfx.ir.nest import Nest
+from crossfx.storage.values import Codec
 
 # A graph as JSON, from `graph_codec.encode_graph`.
 Document = dict[str, Nest]
 
+
+def _forbid_empty_axes(document: Document) -> None:
+    """Version 1 took each named size to be at least 1, without a guard to say so."""
+    codec = Codec()
+    guards = {dims.Condition(0, "<", dims.symbol(name)): "" for name in document["examples"]}
+    document["guards"] = codec.encode(guards | codec.decode(document["guards"]))
+
+
 # Each rewrites a document in place for the next version. The first takes version 1.
-UPGRADES: list[Callable[[Document], None]] = []
+UPGRADES: list[Callable[[Document], None]] = [_forbid_empty_axes]
 
 
 def current_version() -> int:

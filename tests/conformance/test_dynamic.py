@@ -145,6 +145,38 @@ def test_an_end_of_an_axis_that_might_be_empty_broadcasts(kit):
         assert_runs_like(run, model, kit.lib.rand([size]))
 
 
+def test_one_library_serves_an_empty_past(kit, tmp_path):
+    def step(x, past):
+        start = 0 if len(past) == 0 else past.shape[0]
+        keys = kit.concat([past, x], 0)
+        seen = kit.lib.arange(len(keys)) <= kit.lib.arange(start, len(keys))[:, None]
+        return kit.F.softmax(x @ keys.T * kit.cast(seen, "float32"), -1) @ keys, keys, past.sum(0)
+
+    traced = crossfx.trace(
+        step, (kit.ones(2, 4), kit.ones(3, 4)), dynamic={0: {0: "n"}, 1: {0: "past"}}
+    )
+    crossfx.compile(traced).export(tmp_path / "step.so")
+    for length, past in [(5, 0), (1, 5)]:
+        assert_runs_like(
+            crossfx.load(tmp_path / "step.so"), step, kit.randn(length, 4), kit.randn(past, 4)
+        )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x.max(),
+        lambda x: x[-1],
+        lambda x: x * (1 / len(x)),
+        lambda x: x.sum() + (1 if len(x) else 2),
+    ],
+)
+def test_what_needs_an_element_refuses_an_empty_axis(kit, model):
+    run = runner(crossfx.trace(model, kit.ones(3), dynamic={0: {0: "n"}}), "reference")
+    with pytest.raises(crossfx.CrossfxError, match=r"holds only when.*n is 0"):
+        run(kit.ones(0))
+
+
 def test_a_transformer_compiles_once_for_every_batch_and_length(kit):
     layer = kit.nn.TransformerEncoderLayer(8, 2, 16)
     model = randomise_weights(kit.nn.Sequential(layer, layer))

@@ -41,7 +41,6 @@ def test_nested_inputs_and_outputs_keep_their_form(framework):
         "factor is 4, but the trace holds only for 3": (batch(2), 4),
         "factor is 3.0": (batch(2), 3.0),
         "rows is 2 elsewhere": ({**batch(2), "b": framework.randn([1, 3])},),
-        "rows must be at least 1": (batch(0),),
         r"batch\['b'\] is float32\[2, 4\]": ({**batch(2), "b": framework.randn([2, 4])},),
         "holds only for {'a'": ({"b": framework.randn([2, 3])},),
         "Pass a NumPy array": ({**batch(2), "b": [1.0]},),

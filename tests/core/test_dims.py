@@ -74,6 +74,7 @@ def test_unknown_is_not_false():
     assert dims.provably_equal(batch, batch + 1) is False
     assert dims.provably_equal(2 * batch, batch + batch) is True
     assert Condition(dims.minimum(batch, 10), "<=", batch).prove() is True
+    assert Condition(0, "<", batch).prove() is None
 
 
 def test_a_branch_records_a_guard_only_when_it_needs_one():

@@ -34,7 +34,7 @@ def test_one_trace_serves_every_size(name):
     ("model", "inside", "outside"),
     [
         (lambda x: x * 2 if paddle.shape(x)[0] % 2 == 0 else x, 6, 3),
-        (lambda x: x.squeeze(), 2, 1),
+        (lambda x: x * x.squeeze().ndim, 2, 1),
         (lambda x: x * int(paddle.shape(x).numpy()[0]), 4, 3),
     ],
 )

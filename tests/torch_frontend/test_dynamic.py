@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 
 import crossfx
 from tests.support import torch_zoo
@@ -84,3 +85,26 @@ def test_the_number_of_pieces_of_a_split_is_guarded():
         assert_runs_like(run, model, torch.randn(4, 5))
         with pytest.raises(crossfx.CrossfxError, match=r"(?s)rows is 2.*test_dynamic\.py"):
             run(torch.ones(2, 2))
+
+
+def test_a_language_model_takes_an_empty_cache():
+    config = transformers.LlamaConfig(
+        vocab_size=64,
+        hidden_size=16,
+        intermediate_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+    )
+    model = transformers.LlamaModel(config).eval()
+
+    def step(ids, keys, values):
+        cache = transformers.DynamicCache([(keys, values)])
+        return model(ids, past_key_values=cache)[0], cache.layers[0].keys
+
+    def inputs(length, past):
+        return torch.randint(64, (1, length)), *torch.randn(2, 1, 2, past, 8)
+
+    axes = {0: {1: "length"}, 1: {2: "past"}, 2: {2: "past"}}
+    run = runner(crossfx.trace(step, inputs(3, 4), dynamic=axes), "reference")
+    for length, past in [(5, 0), (1, 5)]:
+        assert_runs_like(run, step, *inputs(length, past))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from crossfx.frontends.common.capture import TraceCapture
-from crossfx.frontends.common.guards import admit_size_one
+from crossfx.frontends.common.guards import admit_small_sizes
 from crossfx.frontends.common.no_inputs import with_placeholders
 from crossfx.frontends.common.protocol import Framework, Inputs
 from crossfx.frontends.common.recording import Parameters
@@ -28,7 +28,7 @@ class PaddleCapture(TraceCapture):
         if inputs is None:
             trace = with_placeholders(framework.signature(model), tracing)
         else:
-            trace = admit_size_one(tracing(inputs), tracing)
+            trace = admit_small_sizes(tracing(inputs), tracing)
         super().__init__(framework, trace, tracing)
 
     def module(self) -> GraphLayer:

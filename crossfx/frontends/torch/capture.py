@@ -12,7 +12,7 @@ from torch import fx
 
 from crossfx.errors import CrossfxError
 from crossfx.frontends.common.capture import TraceCapture
-from crossfx.frontends.common.guards import admit_size_one
+from crossfx.frontends.common.guards import admit_small_sizes
 from crossfx.frontends.common.no_inputs import with_placeholders
 from crossfx.frontends.common.protocol import Framework, Inputs
 from crossfx.frontends.common.scalars import NeedsSymbolicShapes
@@ -52,7 +52,7 @@ class TorchCapture(TraceCapture):
         tracing = functools.partial(
             _with_builder_if_needed, functools.partial(_trace_code, subject, rules)
         )
-        return cls(framework, admit_size_one(tracing(inputs), tracing), tracing)
+        return cls(framework, admit_small_sizes(tracing(inputs), tracing), tracing)
 
     @classmethod
     def of_fx(

@@ -16,7 +16,7 @@ from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.replay import REPLAY_REMEDY, Canonicalizer, by_placeholder
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.model import TorchModel, is_built_in
-from crossfx.frontends.torch.trace.opaque import OpaqueCalls, emit
+from crossfx.frontends.torch.trace.opaque import OpaqueCalls
 from crossfx.frontends.torch.trace.session import Session, spec_of
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder, Value
@@ -80,7 +80,7 @@ class SpecPropagation(Replay):
                     self.session, self.subject_of(node), body, args, kwargs
                 )
                 node.intercepted |= not call.was_traced
-                self.opaque_calls.behaviours[node], result = call.behaviour, call.result
+                result = call.result
             else:
                 result = body(*args, **kwargs)
         node.spec = spec_of(result)
@@ -129,12 +129,7 @@ class TorchCanonicalizer(Canonicalizer, Replay):
         return layouts
 
     def call_opaque(self, node: Node, args: Arguments, kwargs: Keywords) -> Any:
-        subject, calls = self.subject_of(node), self.opaque_calls
-        if node not in calls.behaviours:  # An edit has added it.
-            calls.behaviours[node] = calls.observe(
-                self.session, subject, subject, args, kwargs
-            ).behaviour
-        return emit(self.session, subject, calls.behaviours[node], args, kwargs)
+        return self.opaque_calls.replay(self.session, self.subject_of(node), args, kwargs)
 
     def _value_of(self, tensor: torch.Tensor) -> Value:
         fake = self.factory.adopt(tensor)

@@ -122,7 +122,9 @@ class Builder:
         for name in ("place", "assert_in_graph", *(["asserted"] if self.parent else [])):
             scope.callback(setattr, shapes, name, getattr(shapes, name))
         scope.enter_context(shapes.activate())
-        shapes.place, shapes.assert_in_graph = self._describe_place, self._assert_size
+        shapes.assert_in_graph = self._assert_size
+        if self.parent is None:
+            shapes.place = self._describe_place
         self._scopes.append(scope)
         return self
 

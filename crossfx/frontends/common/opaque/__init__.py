@@ -28,10 +28,6 @@ _HIDDEN_WRITE = Unsupported(
     "it writes to an argument that it does not return",
     "Return that tensor from it, or trace through it.",
 )
-_STALE_SPEC = Unsupported(
-    "its inputs have other shapes or dtypes than it was traced with",
-    "Trace the edited graph's .module() again.",
-)
 
 
 @attrs.frozen
@@ -77,12 +73,11 @@ class Behaviour:
         """
         builder, operands = Builder.current(), [cell.initial.spec for cell in cells]
         name = f"intercepted {getattr(subject, '__name__', type(subject).__name__)}"
-        if _fixed_parts(operands) != _fixed_parts(self.operands):
-            builder.refuse(name, _STALE_SPEC)
         if self.written - set(self.identical.values()):
             builder.refuse(name, _HIDDEN_WRITE)
         spec = self._with_fresh_sizes(operands)
-        result = builder.opaque(subject, *call, spec=spec, is_checked=self.is_checked)
+        is_checked = self.is_checked and bool(tensor_specs(spec))
+        result = builder.opaque(subject, *call, spec=spec, is_checked=is_checked)
         tensors = list(cells)
         for value in nest.leaves(result, Value):
             operand = self.identical.get(len(tensors))
@@ -107,6 +102,14 @@ class Behaviour:
             return renamed[leaf]
 
         return nest.map_leaves(rename, self.spec, TensorSpec | SymDim)
+
+
+@attrs.frozen
+class CallKey:
+    """Equal for calls of one subject with like arguments, whatever their symbols' numbers."""
+
+    subject: object = attrs.field(eq=id)
+    arguments: Nest = attrs.field(eq=lambda arguments: dims.renumbered(repr(arguments)))
 
 
 @attrs.define
@@ -141,10 +144,3 @@ def hides_sizes(spec: Nest) -> bool:
 
 def axes_of(specs: Nest) -> list[Dim]:
     return [size for spec in tensor_specs(specs) for size in spec.shape]
-
-
-def _fixed_parts(specs: Sequence[TensorSpec]) -> list[object]:
-    return [
-        (spec.dtype, [None if dims.is_data_dependent(size) else size for size in spec.shape])
-        for spec in specs
-    ]

@@ -82,7 +82,7 @@ class Trials:
             written,
             {j: i for j, i in first.identical.items() if i in written},
             frozenset(shared.union(*(run.shared for _, run in runs))),
-            is_checked=bool(specs),
+            is_checked=bool(specs or _python_values(first)),
         )
 
     def _made_up(self, sizes: Sizes, fill: int) -> list[np.ndarray]:
@@ -99,7 +99,7 @@ class Trials:
         operands = [self.make(position, array.copy()) for position, array in enumerate(arrays)]
         call = nest.fill(fix_sizes(self.arguments, sizes), operands, TensorSpec)
         args, kwargs = nest.unpack(call)
-        with model.preserved(), model.preserving_data():
+        with model.preserved(), model.preserving_data(parameters_too=True):
             result = nest.pack(self.body(*args, **kwargs), model.is_tensor)
         results = nest.leaves(result, model.tensor_type)
         written = [
@@ -118,17 +118,17 @@ def _outline(run: Behaviour) -> list[object]:
     ]
 
 
+def _python_values(run: Behaviour) -> list[bytes]:
+    found = nest.leaves(run.spec, int | float | str | np.ndarray | np.generic)
+    return [np.asarray(value).tobytes() for value in found]
+
+
 def _check_numbers(
     first_sizes: Sizes, runs: Sequence[tuple[Sizes, Behaviour]], varying: Sequence[dims.Dim]
 ) -> None:
     """A Python value in the result becomes a constant of the graph, so it must not vary."""
-
-    def values(run: Behaviour) -> list[bytes]:
-        found = nest.leaves(run.spec, int | float | str | np.ndarray | np.generic)
-        return [np.asarray(value).tobytes() for value in found]
-
-    expected = values(runs[0][1])
-    differing = [sizes for sizes, run in runs if values(run) != expected]
+    expected = _python_values(runs[0][1])
+    differing = [sizes for sizes, run in runs if _python_values(run) != expected]
     if first_sizes in differing:
         scalars.refuse(
             "an intercepted call returns a Python value that depends on the data",

@@ -122,10 +122,11 @@ class ModelNumber(SymbolicNumber):
 
         That is where a selection is not empty, or where two have the same size. Each run checks it.
         """
-        if not isinstance(truth, Condition) or not dims.is_data_dependent(truth):
+        if not isinstance(truth, Condition) or truth.prove() is not None:
             return scalars.specialise(truth)
-        if (verdict := truth.prove()) is not None:
-            return verdict
+        if not dims.is_data_dependent(truth):
+            dims.ShapeEnv.current(truth).branches |= {truth if truth else truth.negated()}
+            return bool(truth)
         not_empty = {name: dims.symbol(name) + 1 for name in dims.data_symbols(truth)}
         verdict = truth.substituted(not_empty).prove()
         are_selections = all(map(dims.is_data_dependent, (truth.left, truth.right)))

@@ -21,7 +21,6 @@ from crossfx.frontends.paddle.trace import patches
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.op import specs_of
-from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.interception import ObjectCall
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.specs import TensorSpec, tensor_specs
@@ -69,7 +68,7 @@ class OpaqueCalls:
     """
 
     last: Behaviour | None = None
-    _known: dict[tuple[int, str], Behaviour] = attrs.Factory(dict)
+    _known: dict[opaque.CallKey, Behaviour] = attrs.Factory(dict)
 
     def add(
         self, evaluator: SymbolicEvaluator, callee: Any, args: Arguments, kwargs: Keywords
@@ -77,7 +76,7 @@ class OpaqueCalls:
         subject = subject_of(callee)
         arguments = evaluator.lift(values.pack((args, kwargs)))
         operands, tensors = values.canonical(arguments), nest.leaves(arguments, SymbolicTensor)
-        key = id(subject), repr((specs_of(operands), ShapeEnv.current().examples))
+        key = opaque.CallKey(subject, specs_of(operands))
         if key not in self._known:
             self._known[key] = _observe(evaluator, callee, specs_of(operands))
         self.last = self._known[key]

@@ -127,6 +127,9 @@ class Fake(FakeTensor):
     def numpy(self, *, force: bool = False) -> Any:
         return torch.Tensor.numpy(self._readable(), force=force)
 
+    def apply_(self, function: Callable[[Any], Any]) -> Any:
+        return torch.Tensor.apply_(self._readable(), function)
+
     def _readable(self) -> torch.Tensor:
         """Itself while a trace answers for it, and afterwards its value, as a cache needs."""
         return self if torch._C._is_torch_function_mode_enabled() else outlived_value(self)

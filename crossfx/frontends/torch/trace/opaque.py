@@ -22,7 +22,6 @@ from crossfx.ir import nest
 from crossfx.ir.canonical.graph import data_symbols_in
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 
 
@@ -37,10 +36,23 @@ class ObservedCall:
 
 @attrs.define
 class OpaqueCalls:
-    """Finds out what intercepted calls do. A replay takes that from `behaviours`."""
+    """Finds out what intercepted calls do. A replay reuses what the trace found out."""
 
-    behaviours: dict[Node, Behaviour] = attrs.Factory(dict)
-    _tried: dict[tuple[int, str], tuple[Behaviour, list[torch.Tensor]]] = attrs.Factory(dict)
+    _known: dict[opaque.CallKey, Behaviour] = attrs.Factory(dict)
+    _tried: dict[opaque.CallKey, tuple[Behaviour, list[torch.Tensor]]] = attrs.Factory(dict)
+
+    def replay(
+        self, session: Session, subject: Callable[..., object], args: Arguments, kwargs: Keywords
+    ) -> object:
+        """Add the call to the canonical graph. After an edit it may have to be observed anew."""
+        call = _pack(session, (args, kwargs))
+        key = opaque.CallKey(subject, nest.map_leaves(_spec_of, call))
+        if key not in self._known:
+            body = getattr(subject, "apply", subject) if isinstance(subject, type) else subject
+            self.observe(
+                session, subject, body, *nest.unpack(nest.map_leaves(torch.clone, call, Fake))
+            )
+        return emit(session, subject, self._known[key], args, kwargs)
 
     def observe(
         self,
@@ -52,12 +64,10 @@ class OpaqueCalls:
     ) -> ObservedCall:
         """Try `body` on fake tensors, and if that fails on real ones."""
         call = _pack(session, (args, kwargs))
+        key = opaque.CallKey(subject, nest.map_leaves(_spec_of, call))
         operands = nest.leaves(call, Fake)
         writes = [fake.storage.writes for fake in operands]
-        steps, refusals = (
-            len(session.factory.tape.steps),
-            dict(getattr(session.builder, "refusals", {})),
-        )
+        steps, refusals = len(session.factory.tape.steps), _count_refusals(session)
         # What the body keeps between calls is its converter's business, and no part of the graph.
         with opaque.attempt(session.place) as attempt, TorchModel(subject).preserved():
             result = body(*args, **kwargs)
@@ -73,9 +83,9 @@ class OpaqueCalls:
             [fake.storage.writes != count for fake, count in zip(operands, writes, strict=True)],
             _may_share_memory,
         )
-        has_guess = bool(sizes_in(call)) and getattr(session.builder, "refusals", {}) != refusals
-        behaviour = attrs.evolve(behaviour, is_checked=attempt.assumes or has_guess)
-        return ObservedCall(result, behaviour, was_traced=True)
+        has_guess = bool(sizes_in(call)) and _count_refusals(session) > refusals
+        self._known[key] = attrs.evolve(behaviour, is_checked=attempt.assumes or has_guess)
+        return ObservedCall(result, self._known[key], was_traced=True)
 
     def _observe_real_runs(
         self, session: Session, subject: object, body: Callable[..., object], call: Nest
@@ -85,7 +95,7 @@ class OpaqueCalls:
         def make(position: int, array: np.ndarray) -> torch.Tensor:
             return bridge.from_numpy(array).to(operands[position].real_device)
 
-        key = id(subject), repr(arguments)
+        key = opaque.CallKey(subject, arguments)
         if key not in self._tried:
             history, model = session.factory.tape.history(operands), TorchModel(subject)
             can_run = history.can_run and not data_symbols_in(arguments)
@@ -94,6 +104,7 @@ class OpaqueCalls:
                 trials = Trials(model, body, arguments, make, torch._C._is_alias_of)
                 self._tried[key] = trials.observe(example)
         behaviour, data = self._tried[key]
+        self._known[key] = behaviour
         args, kwargs = nest.unpack(call)
         return ObservedCall(emit(session, subject, behaviour, args, kwargs, data), behaviour, False)
 
@@ -128,6 +139,10 @@ def emit(
     return nest.unpack(
         nest.map_leaves(numbers.to_symint, nest.fill(result, fakes, Cell | TensorSpec))
     )
+
+
+def _count_refusals(session: Session) -> int:
+    return len(session.builder.refusals) if session.builder else 0
 
 
 def _pack(session: Session, value: object) -> Nest:

@@ -325,7 +325,6 @@ class Recorder(Session):
         result = self.record(op, target, args, kwargs, run, intercepted=True)
         node = next(node for node in self.writer.nodes_since(start) if node.intercepted)
         for call in observed:
-            self.opaque_calls.behaviours[node] = call.behaviour
             self.checks.after_intercepted(node, call.behaviour)
         return result
 
