@@ -385,6 +385,11 @@ def _padded_stem(original, port):
     original.features[0].padding = (1, 1)
 
 
+def _no_ceil_mode(original, port):
+    for layer in original.features:
+        layer.ceil_mode = False
+
+
 def _no_head_bias(original, port):
     original.conv_head.bias = None
 
@@ -414,7 +419,7 @@ MENDS = {
     "resnet": {"shortcut": _no_first_shortcut},
     "resnet_d": {"shortcut": _no_first_shortcut},
     "mobilenet_v2": {"expansion": _no_first_expansion},
-    "squeezenet": {"dropout": _plain_dropout, "padding": _padded_stem},
+    "squeezenet": {"dropout": _plain_dropout, "padding": _padded_stem, "ceil_mode": _no_ceil_mode},
     "lcnet": {"dropout": _plain_dropout, "bias": _no_head_bias},
     "mobilevit": {"epsilon": _one_epsilon},
     "pvt": {"epsilon": _one_epsilon},

@@ -173,6 +173,7 @@ VARIANTS = {
         r"conv|branch", r"(?i)relu.*(swish|silu)|(swish|silu).*relu", paddle={"act": "swish"}
     ),
     "squeezenet/padding": Variant(r"^features\.0", r"padding", unmended="padding"),
+    "squeezenet/ceil_mode": Variant(r"^features", r"ceil_mode", unmended="ceil_mode"),
     "squeezenet/dropout": Variant(r"_drop", r"downscale_in_infer", unmended="dropout"),
     "lcnet/dropout": Variant(r"dropout", r"downscale_in_infer", unmended="dropout"),
     "lcnet/bias": Variant(r"conv_head", r"bias", unmended="bias"),

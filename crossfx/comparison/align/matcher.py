@@ -17,6 +17,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 import attrs
 
 from crossfx.comparison.align.anchors import AFTER, BEFORE, Anchor, Link
+from crossfx.ir import ops
 
 _RADII = (1, 2, 3, 5, 8, 13)
 _MAX_HOPS = 6
@@ -68,11 +69,12 @@ class Alignment:
         return 2 * alike / count if count else 1.0
 
     @property
-    def merit(self) -> tuple[int, int, float]:
+    def merit(self) -> tuple[int, int, int, float]:
         """Higher for the better of two alignments: by sizes, then roles, then weights and names."""
         pairs = [(ours, theirs) for ours, theirs in self.layer_pairs if ours.key == theirs.key]
         alike = sum(ours.slots.keys() == theirs.slots.keys() for ours, theirs in pairs)
-        return len(pairs), alike, round(sum(_kinship(*pair) for pair in pairs), 6)
+        kinship = round(sum(_kinship(*pair) for pair in pairs), 6)
+        return len(pairs), len(self.partners), alike, kinship
 
 
 def align(
@@ -282,9 +284,9 @@ class _Matcher:
         choices = itertools.product((BEFORE, AFTER), _RADII, (False, True))
         return tuple(self._surroundings(anchor, *choice) for choice in choices)
 
-    def _hash_surroundings(self, anchor: Anchor, direction: int, radius: int, ops: bool) -> int:
+    def _hash_surroundings(self, anchor: Anchor, direction: int, radius: int, links: bool) -> int:
         around = sorted(
-            hash((ops and link.ops, self._surroundings(neighbour, direction, radius - 1, ops)))
+            hash((links and link.ops, self._surroundings(neighbour, direction, radius - 1, links)))
             for neighbour, link in (anchor.nearest(direction) if radius else ())
         )
         return hash((anchor.key, *around))
@@ -298,11 +300,9 @@ def _kinship(ours: Anchor, theirs: Anchor) -> float:
 
 
 def _similarity(ours: Link, theirs: Link) -> float:
-    def size(words: frozenset[str]) -> int:
-        """Which operand a value is, as a query or a key, says more than the ops on the way."""
-        return 1 + sum(3 if word[-1].isdigit() else 1 for word in words)
-
-    overlap = size(ours.ops & theirs.ops) / size(ours.ops | theirs.ops)
+    overlap = (1 + len(ours.ops & theirs.ops)) / (1 + len(ours.ops | theirs.ops))
+    # Which operand of a product a value is, query or key, says more than the ops on its way.
+    overlap /= 1 + any(word.startswith(f"{ops.matmul.name} ") for word in ours.ops ^ theirs.ops)
     return overlap / (1 + abs(ours.rank - theirs.rank))
 
 

@@ -50,12 +50,16 @@ def _best_depths(sides: Sequence[Sequence[Choices]]) -> dict[_Kind, int]:
         _kind(number, choices) for number, side in enumerate(sides) for choices in side
     )
 
+    pieces = (x for side in sides for choices in side for layers in choices for x in layers)
+    sizes = {piece.key: piece.main_slot.size if piece.slots else 0 for piece in pieces}
+
     def mismatch(depths: dict[_Kind, int]) -> int:
+        """In elements, so that an extra block weighs the same however it is cut."""
         surplus: collections.Counter[Hashable] = collections.Counter()
         for (side, keys), count in counts.items():
             for key in keys[depths.get((side, keys), 0)]:
                 surplus[key] += count if side else -count
-        return sum(map(abs, surplus.values()))
+        return sum(abs(count) * sizes[key] for key, count in surplus.items())
 
     options = {kind: len(kind[1]) for kind in counts if len(kind[1]) > 1}
     best = []
