@@ -1,6 +1,8 @@
 """torch.fx's tools: specs after an edit, added layers, `Interpreter` and `replace_pattern`."""
 
+import contextlib
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -254,3 +256,29 @@ def test_a_trace_is_traced_anew_at_other_sizes_until_it_is_edited(kit):
     traced.graph.nodes[1].target = kit.lib.exp
     with pytest.raises(CrossfxError, match="edited"):
         crossfx.trace(traced, kit.ones(4))
+
+
+def test_a_copy_of_a_deep_trace_is_edited_on_its_own(kit):
+    model, x = kit.nn.Sequential(kit.linear(2, 2), *[kit.nn.Identity()] * 400), kit.randn(1, 2)
+    traced = crossfx.trace(model, x)
+    for twin in (copy.deepcopy(traced), pickle.loads(pickle.dumps(traced))):
+        twin.add_submodule("1", kit.nn.Hardtanh(0.0, 0.25))
+        twin.graph.output_node.args = (twin.graph.nodes[2],)
+        twin.graph.eliminate_dead_code()
+        assert_computes(twin, lambda x: model(x).clip(0, 0.25), x)
+    assert_runs_like(traced.module(), model, x)
+    with pytest.raises(CrossfxError, match="cannot pickle this trace"):
+        pickle.dumps(crossfx.trace(lambda x: kit.lib.abs(x), x))
+
+
+def test_an_intercepted_call_follows_an_edit_of_its_input_or_is_refused(kit):
+    def doubled(x):
+        return kit.concat([x, x], 0)
+
+    traced = crossfx.trace(lambda x: doubled(kit.lib.sin(x)), kit.ones(2), intercept=[doubled])
+    sin = traced.graph.nodes[1]
+    sin.target, sin.args, sin.kwargs = kit.lib.concat, ([sin.args[0]] * 3,), {}
+    traced.graph.lint()
+    assert traced.graph.output_node.spec in (TensorSpec((12,)), None)
+    with contextlib.suppress(CrossfxError):
+        assert traced.canonical.output_node.spec == TensorSpec((12,))

@@ -144,7 +144,7 @@ class ExpressionWriter:
         return self._record(value) if kind is nest.Record else self._constant(value)
 
     def _record(self, record: nest.Record) -> str:
-        if _takes_its_fields(record):
+        if takes_its_fields(record):
             return self.call(self.value(record.kind), (), record.fields)
         parts = (record.kind, record.form, record.fields)
         return f"{self.call(self.value(nest.Record), parts, {})}.build()"
@@ -195,7 +195,7 @@ def _is_name(text: object) -> TypeGuard[str]:
     )
 
 
-def _takes_its_fields(record: nest.Record) -> bool:
+def takes_its_fields(record: nest.Record) -> bool:
     """Whether calling the class with the fields by name builds the same object."""
     kind = record.kind
     if not dataclasses.is_dataclass(kind):

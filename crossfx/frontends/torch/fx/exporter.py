@@ -25,6 +25,7 @@ from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.source import path_parts
 from crossfx.ir.specs import DimSpec
+from crossfx.ir.written.expressions import takes_its_fields
 from crossfx.ir.written.operators import as_operator
 from crossfx.ir.written.parameters import defaults_of
 
@@ -102,7 +103,8 @@ class _Exporter:
             return slice(*self._argument((value.start, value.stop, value.step)))
         if type(value) is nest.Record:
             fields = self._argument(value.fields)
-            return self._graph.call_function(builder_of(value.kind, value.form), (fields,))
+            build = builder_of(value.kind, value.form, takes_its_fields(value))
+            return self._graph.call_function(build, (fields,))
         if type(value) in (np.float64, np.int64):  # TorchScript has no NumPy scalars.
             return value.item()
         if type(value) in _LITERALS:

@@ -104,7 +104,7 @@ class TracedGraphModule(Numbered, fx.GraphModule):
         graph = copy.deepcopy(self.graph)
         for node in graph.nodes:
             match getattr(node.target, "made_by", None):
-                case (maker, (kind, "tuple")) if maker is builder_of and hasattr(kind, "_make"):
+                case (maker, (kind, "tuple", True)) if maker is builder_of:
                     node.target, node.args = kind, tuple(node.args[0].values())
                 case (maker, _) if maker is builder_of:
                     for user in list(node.users):
@@ -211,11 +211,12 @@ def stand_in(function: Callable[..., object]) -> Callable[..., object]:
 
 
 @functools.cache
-def builder_of(kind: type, form: Nest) -> Callable[[Keywords], object]:
+def builder_of(kind: type, form: Nest, by_keyword: bool) -> Callable[[Keywords], object]:
     """Makes a named tuple, a dataclass or another object from a dict of its fields."""
 
     def build(fields: Keywords) -> object:
-        return nest.Record(kind, form, dict(fields)).build()
+        # Dynamo can follow the first way only.
+        return kind(**fields) if by_keyword else nest.Record(kind, form, dict(fields)).build()
 
-    vars(build).update(made_by=(builder_of, (kind, form)))
+    vars(build).update(made_by=(builder_of, (kind, form, by_keyword)))
     return build
