@@ -16,7 +16,7 @@ from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.written import interpreter
 from crossfx.ir.written.parameters import bind_call, defaults_of, signature_of
-from crossfx.ir.written.patterns import Match, replace_matches
+from crossfx.ir.written.patterns import PatternMatch, replace_matches
 
 
 class Interpreter:
@@ -104,7 +104,7 @@ class Interpreter:
         return self.env[nodes[-1]]
 
 
-class _BodyRunner(interpreter.Interpreter):
+class _BodyRunner(interpreter.GraphWalker):
     """Carries out a block, branch or loop, and hands its bodies back to the user's interpreter."""
 
     def __init__(self, outer: Interpreter) -> None:
@@ -117,7 +117,7 @@ class _BodyRunner(interpreter.Interpreter):
 
 def replace_pattern(
     traced: Traced, pattern: Callable[..., object], replacement: Callable[..., object]
-) -> list[Match]:
+) -> list[PatternMatch]:
     """Replace each occurrence of one function of tensors by another, and return the matches.
 
     Both take the same parameters, each of which matches any value. Matches do not overlap, and one

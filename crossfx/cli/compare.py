@@ -82,6 +82,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ".safetensors; implies --weights copy",
     )
     parser.add_argument(
+        "--partial",
+        action="store_true",
+        help="with --save-weights, leave the weights that have no partner, such as a new head's",
+    )
+    parser.add_argument(
         "--progress",
         action=argparse.BooleanOptionalAction,
         help="show progress (the default for a long run on a terminal)",
@@ -130,7 +135,17 @@ def _compare(arguments: argparse.Namespace) -> Report:
     if arguments.html:
         report.save_html(arguments.html)
     if arguments.save_weights:
-        transfer_weights(left, right, inputs, intercept=intercept, hints=hints)
+        mapping = transfer_weights(
+            left,
+            right,
+            inputs,
+            intercept=intercept,
+            hints=hints,
+            partial=arguments.partial,
+            right_inputs=right_inputs,
+        )
+        if arguments.partial:
+            print(mapping, file=sys.stderr)
         save_checkpoint(right, arguments.save_weights)
         print(f"saved {arguments.save_weights}", file=sys.stderr)
     return report

@@ -167,6 +167,11 @@ def test_saved_weights_are_in_the_format_that_their_name_says(kit, cli, trained)
     saved, expected = safetensors.numpy.load_file("w.safetensors"), state_of(trained)
     assert saved.keys() == expected.keys()
     np.testing.assert_array_equal(saved["head.weight"], expected["head.weight"])
+    new_head = f"{line} --right-arg classes=3 --save-weights part.safetensors"
+    assert "partial" in cli(new_head, status=2)
+    cli(new_head + " --partial", status=1)
+    saved = safetensors.numpy.load_file("part.safetensors")
+    np.testing.assert_array_equal(saved["body.0.weight"], expected["body.0.weight"])
     other = "w.pdparams" if kit is TORCH else "w.pth"
     assert "End the name in" in cli(f"{line} --save-weights {other}", status=2)
 

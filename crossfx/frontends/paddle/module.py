@@ -28,7 +28,7 @@ from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 from crossfx.ir.written.code import Code, write_code
 from crossfx.ir.written.expressions import Dialect
-from crossfx.ir.written.interpreter import Interpreter
+from crossfx.ir.written.interpreter import GraphWalker
 from crossfx.ir.written.parameters import bind_call, defaults_of, signature_of
 
 _TABLES = LayerTables(
@@ -58,7 +58,7 @@ DIALECT = Dialect(
 )
 
 
-class GraphRunner(Interpreter):
+class GraphRunner(GraphWalker):
     """Runs a graph so that a trace sees all of it: kernels, and both arms of a branch."""
 
     def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> object:

@@ -12,8 +12,8 @@ from crossfx.ir.node import Node
 from crossfx.ir.written.regions import Branch, Loop, Region
 
 
-class Interpreter:
-    """Override `run_node`, `run_region` or `run_branch` to watch or change what happens."""
+class GraphWalker:
+    """The base of replays. Override `run_node`, `run_region` or `run_branch` to step in."""
 
     def __init__(self, fetch: Callable[[str], Any]) -> None:
         self.fetch = fetch
@@ -62,6 +62,9 @@ class Interpreter:
         self, node: Node, predicate: Any, then: Graph, otherwise: Graph, operands: Sequence[Any]
     ) -> Any:
         return self.run(then if predicate else otherwise, operands)
+
+
+Interpreter = GraphWalker
 
 
 def substitute(value: Any, values: dict[Node, Any]) -> Any:

@@ -26,7 +26,7 @@ Binding = dict[Node, Nest]
 
 
 @attrs.frozen
-class Match:
+class PatternMatch:
     """One place where a pattern was found.
 
     `nodes_map` leads from the pattern's nodes to the graph's, `anchor` is the node that gave the
@@ -40,7 +40,7 @@ class Match:
 
 def replace_matches(
     graph: Graph, pattern: Graph, replacement: Graph, path_of: Callable[[str], str]
-) -> list[Match]:
+) -> list[PatternMatch]:
     """`path_of` gives the path in `graph` of a layer or tensor that `replacement` names."""
     results = _results(pattern)
     _check(pattern, replacement, results)
@@ -55,7 +55,7 @@ def replace_matches(
             inputs = [binding[node] for node in pattern.placeholders]
             if original.keys() >= set(found) and (place := _place(found, inputs, outputs)):
                 added = _substitute(found, inputs, outputs, place, replacement, path_of)
-                matches.append(Match(anchor, binding, added))
+                matches.append(PatternMatch(anchor, binding, added))
                 break
     return matches
 

@@ -13,8 +13,8 @@ from torch import fx, nn
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.rebuilding import LayerTables, install_members
 from crossfx.frontends.torch.fx.modules import (
-    Block,
     Holder,
+    NestedGraphs,
     TracedGraphModule,
     builder_of,
     stand_in,
@@ -51,6 +51,9 @@ def export_module(graph: Graph, model: ModelIndex) -> fx.GraphModule:
     return _Exporter(module, module).export(graph, defaults_of(graph))
 
 
+Block = NestedGraphs
+
+
 class _Exporter:
     """Writes one graph or body into `module`. All of them keep their members in `root`."""
 
@@ -75,7 +78,7 @@ class _Exporter:
             kind = int
         elif subgraphs(node):
             bodies = {name: self._body(body) for name, body in subgraphs(node).items()}
-            block = Block(target, bodies, node.module_path)
+            block = NestedGraphs(target, bodies, node.module_path)
             op, target, kwargs = "call_module", self._add(node.name, block), {}
         elif called := as_operator(node):  # TorchScript knows 1 - x, and not x.__rsub__(1).
             op, (target, args) = "call_function", called

@@ -46,7 +46,7 @@ class Holder(Numbered, nn.Module):
     """Stands where the model has a module that was traced through, and holds what that used."""
 
 
-class Block(nn.Module):
+class NestedGraphs(nn.Module):
     """Runs a region, branch or loop. The layers in its bodies are registered at their own paths."""
 
     def __init__(
@@ -81,7 +81,7 @@ class Block(nn.Module):
             body.output(body.call_module(role, [body.placeholder(x.name) for x in operands]))
         graph.output(graph.call_function(self.target, [*leading, *operands], bodies))
         forward = write_code(graph, DIALECT).compile()
-        scriptable = type("Block", (nn.Module,), {"forward": forward})()
+        scriptable = type("NestedGraphs", (nn.Module,), {"forward": forward})()
         for role, module in self.bodies.items():
             scriptable.add_module(role, module.__prepare_scriptable__())
         return scriptable
