@@ -87,3 +87,7 @@ def test_stop_gradient_is_recorded_and_the_model_left_as_it_was():
     module = crossfx.trace(model, x).module()
     assert not model.gain.stop_gradient
     assert_same(paddle.grad(module(x).sum(), model.linear.bias), [x])
+
+
+def test_the_tensor_constructor_makes_a_constant():
+    assert_faithful(lambda x: paddle.Tensor([1.0, 2.0]) + x, paddle.randn([2]))

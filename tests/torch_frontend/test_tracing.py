@@ -10,7 +10,13 @@ import torch.nn.functional as F
 from torch import nn
 
 import crossfx
-from tests.support.oracle import assert_faithful, assert_runs_like, assert_same, runner
+from tests.support.oracle import (
+    assert_faithful,
+    assert_runs_like,
+    assert_same,
+    randomise_weights,
+    runner,
+)
 
 
 def calls(traced):
@@ -146,3 +152,19 @@ def test_autocast_and_cond_are_restored_after_an_exception():
     assert (nn.Module.__call__, torch.cond) == (call, cond)
     assert torch.is_grad_enabled()
     assert not torch.is_autocast_enabled("cpu")
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_an_encoder_zeroes_padding_when_eager_does(grad):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = randomise_weights(nn.TransformerEncoder(layer, 2, norm=nn.LayerNorm(8)))
+
+    def model(x, padding):
+        return encoder(x, src_key_padding_mask=padding)
+
+    x = torch.randn(2, 3, 8)
+    with torch.set_grad_enabled(grad):
+        run = runner(crossfx.trace(model, (x, torch.zeros(2, 3, dtype=bool))), "reference")
+        for rows in ([[0, 0, 1], [0, 0, 0]], [[0, 1, 0], [0, 1, 1]]):
+            padding = torch.tensor(rows, dtype=bool)
+            assert_same(assert_runs_like(run, model, x, padding), model(x, padding))

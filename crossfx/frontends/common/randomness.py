@@ -9,10 +9,10 @@ from __future__ import annotations
 import contextlib
 import itertools
 import random
-import sys
 import threading
 import traceback
 from collections.abc import Iterable, Iterator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -20,23 +20,29 @@ import numpy as np
 from crossfx.errors import TraceError
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.patching import Function, Patch, Router, unpatched
-from crossfx.frontends.common.state import Change, Snapshot
+from crossfx.frontends.common.reachability import variables
+from crossfx.frontends.common.state import GLOBAL_GENERATORS, Change, Snapshot, is_global_draw
 from crossfx.ir.source import is_internal
 
 _REMEDY = "Draw it before the call and pass it in as a tensor, or only draw it in training."
-_GLOBAL_GENERATORS = {"random": vars(random)["_inst"], "numpy.random": np.random.mtrand._rand}
 _SEEDING = ("seed", "setstate", "set_state")
 
 
-def generator_patches(router: Router[Any]) -> Iterator[Patch]:
-    for name, generator in _GLOBAL_GENERATORS.items():
-        module = sys.modules[name]
-        for member in list(vars(module)):
-            is_draw = getattr(unpatched(module, member), "__self__", None) is generator
-            if member in _SEEDING:
-                yield router.patch(module, member, ignore)
-            elif is_draw and member not in ("getstate", "get_state"):
-                yield router.patch(module, member, _draw)
+def generator_patches(router: Router[Any], functions: Iterable[FunctionType]) -> Iterator[Patch]:
+    """For the global generators' functions, also where `functions` have them by another name."""
+    places: list[tuple[object, str]] = []
+    for module in (random, np.random):
+        yield from (
+            router.patch(module, name, ignore) for name in _SEEDING if hasattr(module, name)
+        )
+        places += [(module, name) for name in vars(module) if name not in _SEEDING]
+    for function in functions:
+        places += [(cell, "cell_contents") for cell in function.__closure__ or ()]
+        places += [(function.__globals__, name) for name, _ in variables(function)]
+    for owner, name in places:
+        value = unpatched(owner, name)
+        if is_global_draw(value) and value.__name__ not in ("getstate", "get_state"):
+            yield router.patch(owner, name, ignore if value.__name__ in _SEEDING else _draw)
     # A generator without a seed leaves the global ones alone, and asks these for entropy.
     yield router.patch(np.random.bit_generator, "randbits", _draw)
     yield router.patch(random, "_urandom", _draw)
@@ -45,7 +51,7 @@ def generator_patches(router: Router[Any]) -> Iterator[Patch]:
 
 def generator_state() -> Snapshot:
     snapshot = Snapshot(())
-    snapshot.include("", _GLOBAL_GENERATORS)
+    snapshot.include("", GLOBAL_GENERATORS)
     return snapshot
 
 

@@ -22,6 +22,7 @@ from crossfx.frontends.common.reachability import PLAIN, file_of, names_in
 from crossfx.ir import nest
 from crossfx.ir.source import is_internal
 
+GLOBAL_GENERATORS = {"random": vars(random)["_inst"], "numpy.random": np.random.mtrand._rand}
 _DEPTH = 6
 _MOST_ITEMS = 1000
 _LARGEST_ARRAY = 2**16
@@ -169,7 +170,9 @@ class Snapshot:
         elif issubclass(kind, functools.partial):
             self._visit(path, (value.func, value.args, value.keywords), depth)
         elif kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
-            self._visit(path, value.__self__, depth)
+            # Any thread may draw from the global generators, so they are no state of the model.
+            if not is_global_draw(value):
+                self._visit(path, value.__self__, depth)
         elif _is_open(kind):
             if not self._is_own and "-packages" in file_of(kind):
                 return
@@ -203,6 +206,13 @@ class Snapshot:
     def _is_local(self, file: str) -> bool:
         """An installed library's own state is its registries and caches, which must stay."""
         return "-packages" not in file and self._is_users(file)
+
+
+def is_global_draw(value: object) -> bool:
+    """Whether it is a method of one of the global generators, as `random.random` is."""
+    is_method = type(value) in (types.MethodType, types.BuiltinMethodType)
+    owner = getattr(value, "__self__", None) if is_method else None
+    return any(owner is generator for generator in GLOBAL_GENERATORS.values())
 
 
 def _contents(holder: Any, names: tuple[str, ...] | None) -> Any:

@@ -65,7 +65,7 @@ def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
         series = _CallSeries(recorder, inputs, before)
         with (
             recorder.recording(),
-            Patches(generator_patches(recorder.router)),
+            Patches(generator_patches(recorder.router, model.functions)),
             also_shadowing(next=series.refuse_to_advance),
         ):
             first = record_call(recorder, inputs)

@@ -17,6 +17,7 @@ from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.call_check import CallCheck
 from crossfx.frontends.torch.capture import TorchCapture
 from crossfx.frontends.torch.coverage import supported_ops
+from crossfx.frontends.torch.fast_path import without_fast_path
 from crossfx.frontends.torch.fx import exported
 from crossfx.frontends.torch.fx.modules import DIALECT
 from crossfx.frontends.torch.model import TorchModel
@@ -72,14 +73,9 @@ class Torch(Framework):
         function = _callable(model)
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            # The fast path of a TransformerEncoder zeroes padded positions, and no other path does.
-            is_fast = torch.backends.mha.get_fastpath_enabled()
-            torch.backends.mha.set_fastpath_enabled(False)
-            try:
-                with torch.no_grad():
-                    return function(*args, **kwargs)
-            finally:
-                torch.backends.mha.set_fastpath_enabled(is_fast)
+            is_grad_enabled = torch.is_grad_enabled()
+            with without_fast_path(lambda: is_grad_enabled), torch.no_grad():
+                return function(*args, **kwargs)
 
         return run
 

@@ -203,6 +203,10 @@ def _substitute(
 
 
 def _call_method(handler: Handler, eager: Function, name: str, /, *args: Any, **kw: Any) -> Any:
+    if name == "__init__":
+        # ``paddle.Tensor([1.0])`` makes a real tensor, which is a constant of the graph.
+        with handled_by(None):
+            return eager(*args, **kw)
     return handler.call_method(name, args, kw)
 
 

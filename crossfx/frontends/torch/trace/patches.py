@@ -107,7 +107,6 @@ _ROUTES: list[tuple[object, str, Callable[..., object]]] = [
     (torch, "_check_tensor_all_with", _check_all),
     (torch.nn.modules.transformer, "_detect_is_causal_mask", _is_causal),
     *((kind, "check_forward_args", _check_recurrent) for kind in (torch.nn.RNNBase, torch.nn.LSTM)),
-    (torch.backends.mha, "get_fastpath_enabled", lambda session, original: False),
     (torch.compiler, "is_compiling", _is_exporting),
     (torch.compiler, "is_exporting", _is_exporting),
     *((context, "__enter__", _enter) for context in regions.CONTEXTS),

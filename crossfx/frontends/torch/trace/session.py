@@ -25,6 +25,7 @@ from crossfx.frontends.torch.fake.dispatch import FakeDispatch
 from crossfx.frontends.torch.fake.factory import FakeTensorFactory, device_for
 from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.fast_path import without_fast_path
 from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.trace import calls, loops, patches, vision
 from crossfx.frontends.torch.trace.sizes import TracedNumber
@@ -79,6 +80,7 @@ class Session(TorchFunctionMode):
             # Below autograd, ops such as linear and layer_norm reach the dispatch mode whole.
             stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
             for context in (
+                without_fast_path(torch.is_grad_enabled),
                 Patches([*patches.PATCHES, *vision.patches()]),
                 patches.handled_by(self),
                 self.dispatch,
