@@ -14,7 +14,7 @@ from crossfx.ir import nest
 
 
 class _TakesAList(paddle.nn.Layer):
-    """Paddle cannot save a ``forward(self, *inputs)``."""
+    """Paddle cannot save a ``forward(self, *inputs)``, nor one without a ``self``."""
 
     def __init__(self, model):
         super().__init__()
@@ -35,7 +35,8 @@ def save(model, folder, *inputs, varying=()):
         nest.map_leaves(functools.partial(spec_of, axes), argument, paddle.Tensor)
         for argument, axes in itertools.zip_longest(inputs, varying, fillvalue=())
     ]
-    if inspect.getfullargspec(model.forward).varargs:
+    parameters = inspect.getfullargspec(model.forward)
+    if parameters.varargs or parameters.args[0] != "self":
         model, specs = _TakesAList(model), [specs]
     with warnings.catch_warnings(action="ignore"):
         paddle.jit.save(model, str(folder / "inference"), input_spec=specs)

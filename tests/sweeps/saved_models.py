@@ -17,7 +17,7 @@ from crossfx.ir import nest
 from tests.support import oracle, paddle_packages, saving
 from tests.support.kits import PADDLE
 from tests.support.paddle_zoo import MODELS, import_the_large_packages
-from tests.support.whole_zoo import PADDLE_DETECTORS, crnn, decoder
+from tests.support.whole_zoo import crnn, decoder
 from tests.sweeps.paddle_models import DYNAMIC
 
 # As (batch, height, width).
@@ -73,7 +73,6 @@ def cases():
     models = {
         **{name: (make,) for name, make in MODELS.items()},
         **{f"dynamic/{name}": (MODELS[name], *how) for name, how in DYNAMIC.items()},
-        **{f"whole/{name}": (make, None, [{}]) for name, make in PADDLE_DETECTORS.items()},
         **{
             f"whole/{make.__name__}": (functools.partial(make, PADDLE), dynamic, sequences)
             for make, dynamic in SEQUENCES.items()

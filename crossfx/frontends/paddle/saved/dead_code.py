@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
+from crossfx.frontends.paddle.saved.program import Operation, ProgramBlock, Variable
 from crossfx.ir import nest
 
 T = TypeVar("T")
@@ -16,7 +16,7 @@ T = TypeVar("T")
 _HAVE_EFFECTS = ("write_back", "assert")
 
 
-def drop_dead_code(block: Block) -> None:
+def drop_dead_code(block: ProgramBlock) -> None:
     live, kept = set(block.results), []
     for operation in reversed(block.operations):
         if not _is_needed(operation, live):
@@ -57,7 +57,7 @@ def _keep_carried(loop: Operation, used: list[int]) -> None:
     body.results = _pick(body.results, places)
 
 
-def _needed_for(results: Iterable[Variable], block: Block) -> set[Variable]:
+def _needed_for(results: Iterable[Variable], block: ProgramBlock) -> set[Variable]:
     live = set(results)
     for operation in reversed(block.operations):
         if _is_needed(operation, live):

@@ -33,7 +33,7 @@ def _declarations() -> Mapping[str, str]:
 
 
 def pure_name(op: str) -> str:
-    """A `Block` has no writes, so ``add_`` runs as ``add``."""
+    """A `ProgramBlock` has no writes, so ``add_`` runs as ``add``."""
     pure = op.removesuffix("_")
     is_own = op not in STATIC_OPS and (pure in STATIC_OPS or pure in _declarations())
     return pure if is_own else op

@@ -11,7 +11,7 @@ import paddle
 from paddle.jit.pir_translated_layer import PirTranslatedLayer, _run_dygraph
 
 from crossfx.frontends.paddle.saved import scopes
-from crossfx.frontends.paddle.saved.program import Block, Variable
+from crossfx.frontends.paddle.saved.program import ProgramBlock, Variable
 from crossfx.frontends.paddle.saved.reader import read_inputs, read_program
 from crossfx.frontends.paddle.saved.running import ProgramRunner
 from crossfx.frontends.paddle.saved.simplify import simplify
@@ -26,7 +26,7 @@ _NO_FILE = "program"
 class SavedLayer(paddle.nn.Layer):
     """One layer of the model that was saved. It holds the weights that it is the first to use."""
 
-    def __init__(self, block: Block, runner: ProgramRunner, placed: set[Variable]) -> None:
+    def __init__(self, block: ProgramBlock, runner: ProgramRunner, placed: set[Variable]) -> None:
         super().__init__()
         self.training = False
         self._run = functools.partial(runner.run, block)
@@ -36,7 +36,7 @@ class SavedLayer(paddle.nn.Layer):
         return _one_or_list(self._run(inputs))
 
     def _adopt(
-        self, block: Block, runner: ProgramRunner, placed: set[Variable], names: Namespace
+        self, block: ProgramBlock, runner: ProgramRunner, placed: set[Variable], names: Namespace
     ) -> None:
         for operation in block.operations:
             if operation.name == scopes.LAYER:

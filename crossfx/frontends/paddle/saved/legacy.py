@@ -8,12 +8,12 @@ import math
 import attrs
 
 from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
+from crossfx.frontends.paddle.saved.program import Operation, ProgramBlock, Variable
 
 _NOT_YET_ASSIGNED = 1.77113e27
 
 
-def modernise(block: Block) -> None:
+def modernise(block: ProgramBlock) -> None:
     producers: dict[Variable, Operation] = {}
     operations = []
     for mask, group in itertools.groupby(block.operations, _mask_of):
@@ -41,7 +41,7 @@ def _as_branch(
     arms = []
     for side, is_negated in ((2, False), (1, True)):
         chosen = [choice.reads[side] for choice in choices]
-        arm = Block([], [], chosen)
+        arm = ProgramBlock([], [], chosen)
         for source in dict.fromkeys(filter(None, map(producers.get, chosen))):
             if source.name == "if" and _tests(source, predicate, is_negated, producers):
                 inner = dict(zip(source.defines, source.blocks[0].results, strict=True))
@@ -67,7 +67,7 @@ def _tests(
     return negation is not None and (negation.name, negation.reads) == ("logical_not", [predicate])
 
 
-def _copy(block: Block) -> Block:
+def _copy(block: ProgramBlock) -> ProgramBlock:
     """With the same variables, so that each copy can lose other dead code."""
     operations = [
         attrs.evolve(op, arguments=dict(op.arguments), blocks=list(map(_copy, op.blocks)))

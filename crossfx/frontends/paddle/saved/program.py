@@ -42,7 +42,7 @@ class Operation:
     scope: tuple[str, ...] = ()
     position: int = 0
     saved_as: str = ""
-    blocks: list[Block] = attrs.Factory(list)
+    blocks: list[ProgramBlock] = attrs.Factory(list)
 
     @property
     def reads(self) -> list[Variable]:
@@ -56,7 +56,7 @@ class Operation:
 
 
 @attrs.define(eq=False)
-class Block:
+class ProgramBlock:
     """A whole program, an arm of an `if`, or the body of a `while` or of a layer."""
 
     parameters: list[Variable]
@@ -70,7 +70,7 @@ class Block:
         used = [*(v for op in self.operations for v in op.reads), *self.results]
         return [variable for variable in dict.fromkeys(used) if variable not in own]
 
-    def walk(self) -> Iterator[Block]:
+    def walk(self) -> Iterator[ProgramBlock]:
         """This block and all that are nested in it."""
         yield self
         for operation in self.operations:

@@ -1,4 +1,4 @@
-"""Reads one of Paddle's `pir.Program`s into a `Block`."""
+"""Reads one of Paddle's `pir.Program`s into a `ProgramBlock`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from paddle import pir
 from paddle.jit.pir_translated_layer import PirTranslatedLayer
 
 from crossfx.frontends.paddle.bridge import dtype_name
-from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
+from crossfx.frontends.paddle.saved.program import Operation, ProgramBlock, Variable
 from crossfx.ir import nest
 from crossfx.ir.graph import Namespace
 
@@ -31,7 +31,7 @@ def read_inputs(layer: PirTranslatedLayer, method: str) -> dict[str, Variable]:
     return {names.claim(value.name): _variable(value) for value in values}
 
 
-def read_program(layer: PirTranslatedLayer, method: str) -> Block:
+def read_program(layer: PirTranslatedLayer, method: str) -> ProgramBlock:
     """The program behind a method of what `paddle.jit.load` returns. It shares the weights."""
     holder = layer._get_program_holder(method)
     inputs = {value.hash(): _variable(value, value.name) for value in holder.input_vars}
@@ -45,13 +45,13 @@ def read_program(layer: PirTranslatedLayer, method: str) -> Block:
             zeros = {"shape": value.shape, "value": 0, "dtype": value.dtype, "place": None}
             scratch.append(Operation("full", zeros, [variable]))
     block = holder.infer_program.global_block()
-    program = _Reader().program(block, inputs, weights, holder.output_vars)
+    program = _ProgramReader().program(block, inputs, weights, holder.output_vars)
     program.operations[:0] = scratch
     return program
 
 
 @attrs.define
-class _Reader:
+class _ProgramReader:
     """An in-place op gets a fresh result, to which later reads of that memory are pointed.
 
     `shared` maps the result of such an op to the memory that it overwrote, and a detached tensor
@@ -67,7 +67,7 @@ class _Reader:
         inputs: dict[int, Variable],
         weights: dict[int, Variable],
         outputs: Sequence[pir.Value],
-    ) -> Block:
+    ) -> ProgramBlock:
         self._note_shared_memory(block)
         external = inputs | weights
         bindings: Bindings = dict(external)
@@ -82,7 +82,7 @@ class _Reader:
         ]
         parameters = [variable for key, variable in inputs.items() if key not in weights]
         results = nest.leaves([bindings[self._memory(value)] for value in outputs], Variable)
-        return Block(parameters, [*copies, *operations, *stores], results)
+        return ProgramBlock(parameters, [*copies, *operations, *stores], results)
 
     def _note_shared_memory(self, block: pir.Block) -> None:
         for op in block.ops:
@@ -99,13 +99,13 @@ class _Reader:
 
     def _block(
         self, block: pir.Block, bindings: Bindings, parameters: list[Variable], written: list[int]
-    ) -> Block:
+    ) -> ProgramBlock:
         """The last results are the final values of the memory in `written`."""
         operations = self._operations(block, bindings)
         yields = [op for op in block.ops if op.name() == "cf.yield"]
         outputs = [self._memory(value) for op in yields for value in op.operands_source()]
         results = nest.leaves([bindings[key] for key in (*outputs, *written)], Variable)
-        return Block(parameters, operations, results)
+        return ProgramBlock(parameters, operations, results)
 
     def _operation(self, op: pir.Operation, bindings: Bindings) -> Operation | None:
         """None for an op that only declares an input or output, or packs or unpacks a list."""

@@ -14,7 +14,7 @@ from crossfx.errors import CrossfxError, CrossfxWarning, Refusal, UnsupportedOpE
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.paddle.saved import kernels
 from crossfx.frontends.paddle.saved.constants import follows_from_sizes, is_literal
-from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
+from crossfx.frontends.paddle.saved.program import Operation, ProgramBlock, Variable
 from crossfx.frontends.paddle.saved.scopes import LAYER
 from crossfx.frontends.paddle.trace.proxies import TensorProxy
 from crossfx.ir import dims, nest
@@ -44,7 +44,7 @@ class ProgramRunner:
     specialises_all: bool = False
     mismatch: str = ""
 
-    def check_kernels(self, program: Block) -> None:
+    def check_kernels(self, program: ProgramBlock) -> None:
         missing = [
             Refusal(op.saved_as, "", ".".join(op.scope), self.source_of(op), _NO_KERNEL_REMEDY)
             for block in program.walk()
@@ -59,7 +59,7 @@ class ProgramRunner:
         return Source(self.file, operation.position, operation.saved_as)
 
     def run(
-        self, block: Block, inputs: Sequence[object], outer: Values | None = None
+        self, block: ProgramBlock, inputs: Sequence[object], outer: Values | None = None
     ) -> list[object]:
         values = {**(outer or {}), **dict(zip(block.parameters, inputs, strict=True))}
         for operation in block.operations:
@@ -130,7 +130,7 @@ class ProgramRunner:
                 operands = self.run(body, operands[1:], values)
             return operands[1:]
         # A value that the loop is the first to assign starts as a stand-in of some other shape.
-        read = Block([], body.operations, body.results).free_variables
+        read = ProgramBlock([], body.operations, body.results).free_variables
         if set(body.parameters) - set(read) and follows_from_sizes(operands[0]) and operands[0]:
             operands = self.run(body, operands[1:], values)
         with self._specialising(operation, operands[0]):

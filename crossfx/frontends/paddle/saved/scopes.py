@@ -8,7 +8,7 @@ from collections import Counter
 
 import attrs
 
-from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
+from crossfx.frontends.paddle.saved.program import Operation, ProgramBlock, Variable
 
 # The op that stands for a layer. Its one block takes the op's operands.
 LAYER = "layer"
@@ -18,7 +18,7 @@ _TENSOR_NAME = re.compile(r"_?(eager_tmp|generated_tensor|generated_var|dygraph_
 _USUAL_NAMES = {"w_0": "weight", "b_0": "bias"}
 
 
-def outline_layers(program: Block) -> None:
+def outline_layers(program: ProgramBlock) -> None:
     operations = [operation for block in program.walk() for operation in block.operations]
     if not any(operation.scope for operation in operations):
         for operation in operations:
@@ -59,7 +59,7 @@ def _scope_of_weights(operation: Operation) -> tuple[str, ...]:
     return tuple(layers) if len(layers) == 1 else ()
 
 
-def _outline(block: Block, scope: tuple[str, ...]) -> None:
+def _outline(block: ProgramBlock, scope: tuple[str, ...]) -> None:
     """Replace each run of ops that lie in one layer below `scope` by a `LAYER` op."""
 
     def child_of(operation: Operation) -> tuple[str, ...]:
@@ -77,7 +77,7 @@ def _outline(block: Block, scope: tuple[str, ...]) -> None:
             continue
         inside = Counter(variable for operation in run for variable in operation.reads)
         results = [v for operation in run for v in operation.defines if uses[v] > inside[v]]
-        body = Block([], run, results)
+        body = ProgramBlock([], run, results)
         body.parameters = [v for v in body.free_variables if v.weight is None]
         _outline(body, scope + child)
         arguments: dict[str, object] = {"operands": body.parameters}

@@ -9,7 +9,7 @@ import numpy as np
 
 from crossfx.frontends.paddle.saved import kernels, legacy
 from crossfx.frontends.paddle.saved.dead_code import drop_dead_code
-from crossfx.frontends.paddle.saved.program import Block, Operation, Variable
+from crossfx.frontends.paddle.saved.program import Operation, ProgramBlock, Variable
 from crossfx.ir import dtypes, nest
 
 Producers = dict[Variable, Operation]
@@ -22,7 +22,7 @@ _CONVOLUTIONS = (
 _LONGEST_LITERAL = 16
 
 
-def simplify(program: Block) -> None:
+def simplify(program: ProgramBlock) -> None:
     legacy.modernise(program)
     blocks = list(program.walk())
     producers = {v: op for block in blocks for op in block.operations for v in op.defines}
@@ -80,12 +80,12 @@ def _as_typed(number: float) -> float:
     return float(str(single)) if float(single) == number and not number.is_integer() else number
 
 
-def _direct_uses(block: Block) -> list[Variable]:
+def _direct_uses(block: ProgramBlock) -> list[Variable]:
     arguments = [operation.arguments for operation in block.operations]
     return [*nest.leaves(arguments, Variable), *block.results]
 
 
-def _fuse_biases(block: Block, uses: Counter[Variable], producers: Producers) -> None:
+def _fuse_biases(block: ProgramBlock, uses: Counter[Variable], producers: Producers) -> None:
     """Static mode adds the bias of a Linear or a convolution in an op of its own."""
     for add in block.operations:
         if add.name != "add":
