@@ -116,7 +116,6 @@ def test_batched_nms_on_either_side_of_its_switch():
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_multiclass_and_matrix_nms(route):
-
     def model(found, score, own_boxes, own_scores, counts):
         results = [
             paddle._C_ops.multiclass_nms3(found, score, None, 0.3, 6, 9, 0.3, True, 1.0, -1),
@@ -143,6 +142,29 @@ def test_multiclass_and_matrix_nms(route):
         )
 
     check(PADDLE, model, make_inputs, route, {0: {0: "batch"}, 1: {0: "batch"}})
+
+
+def test_legacy_kernels_take_names_and_values_in_turn():
+    def call(name, *tensors, **options):
+        return getattr(paddle._legacy_C_ops, name)(*tensors, *sum(options.items(), ()))
+
+    def model(found, score, image):
+        limits = {"keep_top_k": 9, "score_threshold": 0.3, "nms_top_k": 6}
+        priors = {"min_sizes": [2.0], "max_sizes": [4.0], "aspect_ratios": [2.0], "flip": True}
+        priors |= {"variances": [0.1, 0.1, 0.2, 0.2], "clip": True, "offset": 0.5}
+        priors |= {"step_w": 0.0, "step_h": 0.0, "min_max_aspect_ratios_order": False}
+        coding = {"code_type": "decode_center_size", "box_normalized": False, "axis": 0}
+        return (
+            call("multiclass_nms3", found, score, None, **limits),
+            call("matrix_nms", found, score, **limits, post_threshold=0.2),
+            call("prior_box", image[:, :, :2, :3], image, **priors),
+            call("box_coder", found[0], None, found / 20, **coding),
+        )
+
+    def make_inputs(rng):
+        return boxes(rng, 2, 20), scores(rng, 2, 3, 20), rng.random((1, 3, 8, 9))
+
+    check(PADDLE, model, make_inputs, "reference")
 
 
 @pytest.mark.parametrize("pixel_offset, route", [(False, "compiled"), (True, "reference")])

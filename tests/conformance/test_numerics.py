@@ -62,3 +62,13 @@ def test_a_constant_row_is_normalised_to_zero(route):
     x = torch.tensor([[0.3], [1000.1]]).repeat(1, 768)
     for result in runner(crossfx.trace(model, x), route)(x):
         assert result.abs().max() < 1e-3
+
+
+def test_a_short_permutation_leaves_the_last_axes():
+    import paddle
+
+    def model(x):
+        return x.transpose([1, 0]).reshape([6, -1])
+
+    x = paddle.randn([2, 3, 4, 5])
+    assert_runs_like(runner(crossfx.trace(model, x), "reference"), model, x + 1)

@@ -20,6 +20,10 @@ def torchvision_detector(name, size, **options):
     model = torchvision.models.get_model(
         name, num_classes=CLASSES, weights_backbone=None, **options
     )
+    # A trained model moves its boxes a little. Random leaps magnify rounding errors, eager's too.
+    for path, parameter in model.named_parameters():
+        if path.endswith("bbox_pred.weight"):
+            parameter.data *= 0.1
 
     def make_inputs(sizes=((70, 90), (100, 60))):
         return ([torch.rand(3, *size) * torch.rand(3, 1, 1) for size in sizes],)
@@ -42,7 +46,7 @@ TORCH_DETECTORS = {
         "fasterrcnn_mobilenet_v3_large_320_fpn",
         96,
         rpn_post_nms_top_n_test=30,
-        boxdetection_modules_per_img=20,
+        box_detections_per_img=20,
     ),
     "faster_rcnn_resnet": partial(
         torchvision_detector,
@@ -50,7 +54,7 @@ TORCH_DETECTORS = {
         96,
         rpn_pre_nms_top_n_test=50,
         rpn_post_nms_top_n_test=30,
-        boxdetection_modules_per_img=20,
+        box_detections_per_img=20,
     ),
 }
 
@@ -108,30 +112,33 @@ def ppyolo():
 
 
 def paddle_faster_rcnn():
+    """On its path for export, for one image: the other fails in eager Paddle under NumPy 2.4."""
     backbone = _ppdet("backbones.resnet").ResNet(18, return_idx=[0, 1, 2, 3])
     scales = [1 / 4, 1 / 8, 1 / 16, 1 / 32]
     neck = _ppdet("necks.fpn").FPN([shape.channels for shape in backbone.out_shape], 32, scales)
     anchors = {"anchor_sizes": [[8], [16], [32], [64], [128]], "strides": [4, 8, 16, 32, 64]}
     proposals = {"pre_nms_top_n": 40, "post_nms_top_n": 30, "min_size": 0.0}
     rpn = _ppdet("proposal_generator.rpn_head").RPNHead(
-        anchors, test_proposal=proposals, in_channel=32
+        anchors, test_proposal=proposals, in_channel=32, export_onnx=True
     )
+    # The code is older than tensors of no dimensions, and indexes this count.
+    rpn.register_forward_post_hook(lambda layer, inputs, out: (out[0], out[1][None], out[2]))
     heads, layers = _ppdet("heads.bbox_head"), _ppdet("layers")
     regions = {"resolution": 3, "spatial_scale": scales, "canonical_size": 32, "aligned": True}
     head = heads.BBoxHead(heads.TwoFCHead(32, 64, 3), 64, regions, None, num_classes=CLASSES)
     nms = layers.MultiClassNMS(0.05, keep_top_k=20)
     post_process = _ppdet("post_process").BBoxPostProcess(
-        CLASSES, layers.RCNNBox(num_classes=CLASSES), nms
+        CLASSES, layers.RCNNBox(num_classes=CLASSES, export_onnx=True), nms, export_onnx=True
     )
     model = _ppdet("architectures.faster_rcnn").FasterRCNN(backbone, rpn, head, post_process, neck)
-    return model, _samples(64)
+    return model, partial(_samples(64), batch=1)
 
 
 def rt_detr():
     """PaddleX's, since the releases of PaddleDetection as a package are older than this model."""
     from tests.support.paddle_zoo import paddlex_class
 
-    kind = paddlex_class("objectdetection_module", "rt_detr", "RTDETR")
+    kind = paddlex_class("object_detection", "rt_detr", "RTDETR")
     config = kind.config_class(num_labels=CLASSES, num_queries=12, decoder_layers=2)
 
     def make_inputs(**sizes):

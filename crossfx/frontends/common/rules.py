@@ -36,6 +36,7 @@ class Rule:
 
     Underscores around a name do not count: ``min_`` takes `min`, and ``_seed`` holds the position
     of an argument that cannot change the result. `ignores` are further arguments of that kind.
+    The op of a `paired` rule takes its options by position, as a name and then a value.
     """
 
     function: Callable[..., Any]
@@ -43,6 +44,7 @@ class Rule:
     ignores: frozenset[str]
     synonyms: Mapping[str, str]
     memory: Aliasing
+    paired: bool = False
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -69,6 +71,10 @@ class Rule:
         None or has its default.
         """
         defaults, own = defaults or {}, self.parameters
+        if self.paired:
+            first = next((i for i, arg in enumerate(args) if isinstance(arg, str)), len(args))
+            names, values = map(str, args[first::2]), args[first + 1 :: 2]
+            args, kwargs = args[:first], {**kwargs, **dict(zip(names, values, strict=False))}
         # Paddle's operators take a name for the result last, by position too.
         if (
             "name" in self.ignores
@@ -131,12 +137,14 @@ class RuleTable(dict[Key | str, Rule]):
         ignores: tuple[str, ...] = (),
         family: str | None = None,
         memory: Aliasing = Aliasing.FRESH,
+        paired: bool = False,
     ) -> Callable[[Function], Function]:
         """Register the decorated function, by default under its name and its module's family."""
 
         def register(function: Function) -> Function:
             ignored = frozenset((*self.ignores, *ignores))
-            rule = Rule(function, family or family_of(function), ignored, self.synonyms, memory)
+            kin = family or family_of(function)
+            rule = Rule(function, kin, ignored, self.synonyms, memory, paired)
             if any(
                 p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
                 for p in rule.signature.parameters.values()

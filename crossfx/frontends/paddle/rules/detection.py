@@ -55,6 +55,7 @@ def yolo_box(
     return boxes, scores
 
 
+@KERNELS.rule("legacy.box_coder", paired=True)
 @KERNELS.rule()
 def box_coder(
     prior_box: Value,
@@ -63,7 +64,7 @@ def box_coder(
     code_type: str,
     box_normalized: bool,
     axis: int,
-    variance: Sequence[float],
+    variance: Sequence[float] = (),
 ) -> Value:
     """Boxes are corners, and codes are a shift of the centre and the log of a growth."""
     is_encoding = code_type.lower().replace("_", "") == "encodecentersize"
@@ -83,6 +84,7 @@ def box_coder(
     return ops.concat(codes, axis=-1) / spread
 
 
+@KERNELS.rule("legacy.prior_box", paired=True)
 @KERNELS.rule()
 def prior_box(
     input: Value,

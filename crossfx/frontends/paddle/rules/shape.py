@@ -82,7 +82,9 @@ def unsqueeze(x: Value, axis: Integers = ()) -> Value:
 
 @KERNELS.rule(memory=Aliasing.VIEW)
 def transpose(x: Value, perm: Integers) -> Value:
-    return ops.transpose(x, permutation=[axis_of(x, axis) for axis in as_ints(perm)])
+    """Axes past the end of a short permutation stay where they are."""
+    order = [axis_of(x, axis) for axis in as_ints(perm)]
+    return ops.transpose(x, permutation=[*order, *range(len(order), x.ndim)])
 
 
 @KERNELS.rule(memory=Aliasing.VIEW)

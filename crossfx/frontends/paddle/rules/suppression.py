@@ -47,6 +47,7 @@ def _nms_by_category(
     return kept if top_k is None else ops.slice_range(kept, 0, 0, as_int(top_k))
 
 
+@KERNELS.rule("legacy.multiclass_nms3", paired=True)
 @KERNELS.rule()
 def multiclass_nms3(
     bboxes: Value,
@@ -74,6 +75,7 @@ def multiclass_nms3(
     return found.detections(chosen, found.scores(chosen))
 
 
+@KERNELS.rule("legacy.matrix_nms", paired=True)
 @KERNELS.rule()
 def matrix_nms(
     bboxes: Value,
