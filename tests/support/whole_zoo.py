@@ -25,7 +25,8 @@ def torchvision_detector(name, size, **options):
         if path.endswith("bbox_pred.weight"):
             parameter.data *= 0.1
 
-    def make_inputs(sizes=((70, 90), (100, 60))):
+    # These need no padding once resized. Boxes in the padding have scores that all but tie.
+    def make_inputs(sizes=((70, 105), (48, 72))):
         return ([torch.rand(3, *size) * torch.rand(3, 1, 1) for size in sizes],)
 
     return model, make_inputs
@@ -44,14 +45,14 @@ TORCH_DETECTORS = {
     "faster_rcnn": partial(
         torchvision_detector,
         "fasterrcnn_mobilenet_v3_large_320_fpn",
-        96,
+        64,
         rpn_post_nms_top_n_test=30,
         box_detections_per_img=20,
     ),
     "faster_rcnn_resnet": partial(
         torchvision_detector,
         "fasterrcnn_resnet50_fpn",
-        96,
+        64,
         rpn_pre_nms_top_n_test=50,
         rpn_post_nms_top_n_test=30,
         box_detections_per_img=20,
@@ -112,7 +113,7 @@ def ppyolo():
 
 
 def paddle_faster_rcnn():
-    """On its path for export, for one image: the other fails in eager Paddle under NumPy 2.4."""
+    """On its path for export, and without the last rescaling, which fails in eager Paddle 3."""
     backbone = _ppdet("backbones.resnet").ResNet(18, return_idx=[0, 1, 2, 3])
     scales = [1 / 4, 1 / 8, 1 / 16, 1 / 32]
     neck = _ppdet("necks.fpn").FPN([shape.channels for shape in backbone.out_shape], 32, scales)
@@ -130,6 +131,7 @@ def paddle_faster_rcnn():
     post_process = _ppdet("post_process").BBoxPostProcess(
         CLASSES, layers.RCNNBox(num_classes=CLASSES, export_onnx=True), nms, export_onnx=True
     )
+    post_process.get_pred = lambda boxes, counts, *_: (boxes, boxes, counts)
     model = _ppdet("architectures.faster_rcnn").FasterRCNN(backbone, rpn, head, post_process, neck)
     return model, partial(_samples(64), batch=1)
 
