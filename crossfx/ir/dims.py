@@ -167,8 +167,12 @@ def evaluate(
 
 
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
-    """Like `evaluate`, but a symbol that `sizes` lacks stays as it is."""
-    return evaluate(dim, {name: sizes.get(name, symbol(name)) for name in symbols_of(dim)})
+    """Like `evaluate`, but a symbol that `sizes` lacks stays as it is.
+
+    A divisor of 0 counts as 1, as in compiled code: where that matters, a guard has ruled it out.
+    """
+    values = {name: sizes.get(name, symbol(name)) for name in symbols_of(dim)}
+    return evaluate(dim, values, {**FUNCTIONS, "floordiv": lambda a, b: a // (1 if b == 0 else b)})
 
 
 def symbols_of(dim: Dim | Condition) -> set[str]:

@@ -129,7 +129,8 @@ def window_count(length: Dim, size: Dim, step: Dim, dilation: int) -> Dim:
 def resolve_shape(x: Value, shape: Sequence[Dim]) -> Shape:
     """`shape` with a -1 replaced by the size that `x` calls for."""
     known = dims.product(size for size in shape if size != -1)
-    require(-1 not in shape or known != 0, f"{tuple(shape)} is ambiguous for an empty tensor")
+    is_clear = -1 not in shape or dims.is_data_dependent(known) or known > 0
+    require(is_clear, f"{tuple(shape)} is ambiguous for an empty tensor")
     return tuple(x.size // known if size == -1 else size for size in shape)
 
 

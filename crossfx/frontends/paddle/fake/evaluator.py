@@ -44,6 +44,10 @@ _CASTS_DEPEND_ON_THE_DEVICE = Unsupported(
     "which ops it casts depends on the accelerator", "Cast explicitly, or trace on the CPU."
 )
 _CLONE = "Write to a clone of the tensor instead."
+_VIEWS_ARE_COPIES = Unsupported(
+    "with FLAGS_use_stride_kernel off, Paddle copies where it would share memory",
+    "Turn that flag on, or write to a clone.",
+)
 
 
 class SymbolicEvaluator:
@@ -132,6 +136,8 @@ class SymbolicEvaluator:
         self.write_count += 1
         base = target.cell.base
         try:
+            if not _has_views() and any(cell.base is base for cell in self._viewed):
+                raise _VIEWS_ARE_COPIES
             for source in _symbolic(sources):
                 is_other_view = source.cell.base is base and source.cell is not target.cell
                 if is_other_view and layout.may_clash(target.strided, source.strided):
@@ -327,6 +333,10 @@ class SymbolicEvaluator:
 _RANDOM = ("uniform", "gaussian", "rand", "bernoulli", "multinomial", "poisson", "gumbel")
 # These share memory with their operand, even where they have no lowering.
 _OTHER_VIEWS = ("as_strided", "view_dtype", "view_slice")
+
+
+def _has_views() -> bool:
+    return paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"]
 
 
 def _overwritten(kernel: str, args: Arguments, kwargs: Keywords) -> Any:
