@@ -1,32 +1,25 @@
-"""Sizes that may be symbolic: integer polynomials over symbols, floor division, min and max.
-
-A symbol stands for a size of 0 or more: a named axis of an input, or a count that depends on data
-and is known only as the graph runs (``#1``). ``==`` on dims is structural. Questions about values
-go through `Condition`. What cannot be proved, the ambient `ShapeEnv` decides and records: as a
-guard on the inputs, or as an assertion in the graph if it depends on data.
-"""
+"""The normal form of a size, its value for given symbols, and its bounds."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextvars import ContextVar
-from typing import Any, Literal, NoReturn, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 import attrs
 
 from crossfx.errors import ShapeError
 
+if TYPE_CHECKING:
+    from crossfx.ir.dims.conditions import Condition, Relation
+
 _MOST_TERMS = 4096
 _MOST_CASE_SPLITS = 4
 _DATA_PREFIX = "#"
-# Stands in for each data-dependent size where a framework's shape inference needs a number.
-_DATA_EXAMPLE = 120
 
 
 @attrs.frozen(cache_hash=True)
@@ -78,14 +71,14 @@ class SymDim:
     __mul__, __rmul__ = _arithmetic(lambda a, b: _multiply(a, b))
     __floordiv__, __rfloordiv__ = _arithmetic(lambda a, b: _floor_divide(a, b))
     __mod__, __rmod__ = _arithmetic(lambda a, b: a - b * (a // b))
-    __lt__, __gt__ = _arithmetic(lambda a, b: Condition(a, "<", b))
-    __le__, __ge__ = _arithmetic(lambda a, b: Condition(a, "<=", b))
+    __lt__, __gt__ = _arithmetic(lambda a, b: _compare(a, "<", b))
+    __le__, __ge__ = _arithmetic(lambda a, b: _compare(a, "<=", b))
 
     def __neg__(self) -> Dim:
         return _multiply(self, -1)
 
     def __bool__(self) -> bool:
-        return bool(Condition(self, "!=", 0))
+        return bool(_compare(self, "!=", 0))
 
     def __index__(self) -> NoReturn:
         raise ShapeError(
@@ -176,7 +169,7 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
 
 
 def symbols_of(dim: Dim | Condition) -> set[str]:
-    if isinstance(dim, Condition):
+    if not isinstance(dim, int | SymDim):
         return symbols_of(dim.left) | symbols_of(dim.right)
     names = set()
     for monomial in _terms(dim):
@@ -216,151 +209,10 @@ def bounds(dim: Dim) -> tuple[float, float]:
     return max(lows), min(highs)
 
 
-_RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
-Relation: TypeAlias = Literal["==", "!=", "<", "<="]
+def _compare(left: Dim, relation: Relation, right: Dim) -> Condition:
+    from crossfx.ir.dims.conditions import Condition  # It imports this module.
 
-
-@attrs.frozen
-class Condition:
-    """A statement about dims. Taking its truth may record a guard."""
-
-    left: Dim
-    relation: Relation = attrs.field(validator=attrs.validators.in_(_RELATIONS))
-    right: Dim
-
-    def prove(self) -> bool | None:
-        """True or False if that holds for every size, and None if it is not known to."""
-        low, high = bounds(self.left - self.right)
-        verdicts = {
-            _RELATIONS[self.relation](difference, 0)
-            for difference in (low, high, min(max(0, low), high))
-        }
-        return verdicts.pop() if len(verdicts) == 1 else None
-
-    def holds(self, sizes: Mapping[str, int]) -> bool:
-        return _RELATIONS[self.relation](evaluate(self.left, sizes), evaluate(self.right, sizes))
-
-    def substituted(self, sizes: Mapping[str, Dim]) -> Condition:
-        return Condition(substitute(self.left, sizes), self.relation, substitute(self.right, sizes))
-
-    def negated(self) -> Condition:
-        if self.relation in ("==", "!="):
-            return Condition(self.left, "!=" if self.relation == "==" else "==", self.right)
-        return Condition(self.right, "<=" if self.relation == "<" else "<", self.left)
-
-    def __bool__(self) -> bool:
-        proved = self.prove()
-        return ShapeEnv.current(self).decide(self) if proved is None else proved
-
-    def __str__(self) -> str:
-        return f"{self.left} {self.relation} {self.right}"
-
-
-def equal(a: Dim, b: Dim) -> bool:
-    """Whether two dims have the same value. Records a guard if that depends on the sizes."""
-    if isinstance(a, int) and isinstance(b, int):
-        return a == b
-    return a == b or bool(Condition(a, "==", b))
-
-
-def provably_equal(a: Dim, b: Dim) -> bool | None:
-    return Condition(a, "==", b).prove()
-
-
-def expect(truth: object) -> bool:
-    """``bool(truth)`` for a requirement. One that depends on data is left to the run to check."""
-    if isinstance(truth, Condition) and is_data_dependent(truth) and truth.prove() is None:
-        ShapeEnv.current(truth).require(truth)
-        return True
-    return bool(truth)
-
-
-def failure_message(condition: Condition) -> str:
-    """For a run in which an assertion about data-dependent sizes does not hold."""
-    names = " and ".join(sorted(data_symbols(condition)))
-    return (
-        f"the trace holds only when {condition}, and this input's data gives {names} another size. "
-        "Run the model eagerly on such inputs, or branch with cond."
-    )
-
-
-_ambient: ContextVar[ShapeEnv | None] = ContextVar("crossfx_shapes", default=None)
-
-
-@attrs.define(eq=False)
-class ShapeEnv:
-    """The example size of each symbol, and the guards under which a graph is right.
-
-    Each guard maps to the place that needs it. `place` is stamped on new ones. `assert_in_graph`
-    is offered each condition that depends on data, and says whether it took it. `asserted` has
-    those that it took. `branches` are the guards that the model's own Python code asked for.
-    """
-
-    examples: dict[str, int] = attrs.Factory(dict)
-    guards: dict[Condition, str] = attrs.Factory(dict)
-    place: Callable[[], str] = attrs.field(default=str, repr=False)
-    assert_in_graph: Callable[[Condition], bool] | None = attrs.field(default=None, repr=False)
-    asserted: frozenset[Condition] = frozenset()
-    branches: frozenset[Condition] = frozenset()
-
-    @staticmethod
-    def current(asking: object = "a condition") -> ShapeEnv:
-        env = _ambient.get()
-        if env is None:
-            raise ShapeError(f"`{asking}` depends on the sizes. Use its .prove() or .holds(sizes).")
-        return env
-
-    @contextlib.contextmanager
-    def activate(self) -> Iterator[ShapeEnv]:
-        token = _ambient.set(self)
-        try:
-            yield self
-        finally:
-            _ambient.reset(token)
-
-    def decide(self, condition: Condition) -> bool:
-        """The truth of `condition` at the example sizes, which is then required."""
-        if not is_data_dependent(condition):
-            verdict = condition.holds(self.examples)
-        elif known := self.asserted & {condition, condition.negated()}:
-            verdict = condition in known
-        else:
-            verdict = _holds_in_general(condition)
-        self.require(condition if verdict else condition.negated())
-        return verdict
-
-    def require(self, condition: Condition) -> None:
-        if condition.prove() is True or condition in self.guards or condition in self.asserted:
-            return
-        if (
-            is_data_dependent(condition)
-            and self.assert_in_graph
-            and self.assert_in_graph(condition)
-        ):
-            self.asserted |= {condition}
-        else:
-            self.guards[condition] = self.place()
-
-    def example(self, dim: Dim) -> int:
-        return evaluate(dim, dict.fromkeys(data_symbols(dim), _DATA_EXAMPLE) | self.examples)
-
-    def copy(self) -> ShapeEnv:
-        return ShapeEnv(dict(self.examples), dict(self.guards), branches=self.branches)
-
-
-def _holds_in_general(condition: Condition) -> bool:
-    """The answer that suits most data, for a shape rule's question about a data-dependent size.
-
-    Rules ask whether a size is 0, 1 or negative to find a special case, and anything else because
-    they require it.
-    """
-    above_one = {name: symbol(name) + 2 for name in data_symbols(condition)}
-    if (verdict := condition.substituted(above_one).prove()) is not None:
-        return verdict
-    if condition.relation in ("<", "<="):
-        return condition.right not in (0, 1)
-    is_special = condition.left in (0, 1) or condition.right in (0, 1)
-    return is_special == (condition.relation == "!=")
+    return Condition(left, relation, right)
 
 
 def _terms(dim: Dim) -> dict[Monomial, int]:
@@ -453,7 +305,7 @@ def _extreme(function: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return min(a, b) if function == "min" else max(a, b)
     for small, large in ((a, b), (b, a)):
-        if Condition(small, "<=", large).prove():
+        if bounds(small - large)[1] <= 0:
             return small if function == "min" else large
     left, right = sorted((a, b), key=str)
     return _of(Applied(function, left, right))
