@@ -94,6 +94,19 @@ def test_a_library_of_format_version_1_loads():
     check_behaviour(crossfx.load(DATA / "library-v1.so"))
 
 
+@pytest.mark.parametrize("name", ["graph-v2.crossfx", "library-v2.so"])
+def test_a_file_of_format_version_2_loads(name):
+    """They hold `model`, as if it had been traced from ``forward(x, scale=1)``."""
+    if name.endswith(".so") and os.uname()[::4] != ("Linux", "x86_64"):
+        pytest.skip("built for x86-64 Linux")
+    loaded, x = crossfx.load(DATA / name), np.ones((3, 4), "float32")
+    run = runner(loaded, "reference") if isinstance(loaded, Traced) else loaded
+    check_behaviour(run)
+    assert_same(run(x, scale=1), expected_result(x))
+    with pytest.raises(CrossfxError, match="'scale' was not traced"):
+        run(x, scale=2)
+
+
 @pytest.mark.parametrize("dtype", dtypes.ALL)
 def test_weights_of_every_dtype_and_layout(dtype, tmp_path):
     arrays = [np.arange(6).reshape(2, 3).T, np.array(1), np.zeros((0, 2))]
