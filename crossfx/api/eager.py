@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+import copy
+from collections.abc import Callable, Mapping, MutableSequence, MutableSet
 
 import numpy as np
 
@@ -58,7 +60,17 @@ def run_eagerly(capture: Capture, call: ArrayCall, model: object) -> dict[str, N
         return framework.runnable(model)(*args, **in_order)
 
     with capture.preserved():
+        call = nest.map_leaves(_own_copy, dict(call))
         return outcome(by_name, call, lambda array: to_tensor(framework, array))
+
+
+def _own_copy(leaf: object) -> object:
+    """The model may change an object that it is given, as it does a cache that starts empty."""
+    has_state = getattr(leaf, "__dict__", None) or isinstance(leaf, MutableSet | MutableSequence)
+    if has_state and not callable(leaf):
+        with contextlib.suppress(TypeError, RuntimeError, copy.Error):
+            return copy.deepcopy(leaf)
+    return leaf
 
 
 def to_tensor(framework: Framework, array: np.ndarray) -> Nest:

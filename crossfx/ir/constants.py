@@ -26,8 +26,8 @@ class _Array(Protocol):
 def digest(value: object) -> str:
     """Equal for values that a model cannot tell apart. So 1, 1.0 and True all differ.
 
-    An object counts as what pickle would store of it. Layers, and objects that cannot be pickled,
-    equal only themselves.
+    An object counts as what pickle would store of it. Layers, sentinels and objects that cannot
+    be pickled equal only themselves.
     """
     text = "\0".join(_tokens(value))
     return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=12).hexdigest()
@@ -82,7 +82,7 @@ def _take_apart(value: object) -> tuple[str, list[object]]:
     with contextlib.suppress(Exception):
         if isinstance(value, _Array):
             return f"{name} {value.dtype}", [repr(value.tolist())]
-        if not hasattr(kind, "named_parameters"):
+        if kind is not object and not hasattr(kind, "named_parameters"):
             reduced = value.__reduce_ex__(4)
             if isinstance(reduced, str):
                 return f"{name} {reduced}", []

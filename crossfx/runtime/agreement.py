@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from crossfx.ir import nest
+from crossfx.ir.constants import digest
 from crossfx.runtime import frameworks
 
 # Of the largest finite value that is expected, by dtype. Integers and booleans must be equal.
@@ -77,4 +78,8 @@ def _is_same_constant(actual: Any, expected: Any) -> bool:
     """Each call makes its own plain objects, which equal only themselves."""
     if type(expected).__eq__ is object.__eq__ and type(expected).__repr__ is object.__repr__:
         return type(actual) is type(expected)
-    return bool(actual == expected) or repr(actual) == repr(expected)
+    return (
+        digest(actual) == digest(expected)
+        or bool(actual == expected)
+        or repr(actual) == repr(expected)
+    )

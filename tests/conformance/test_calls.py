@@ -169,6 +169,13 @@ def test_a_constant_that_has_changed_since_the_trace(kit, build):
     assert_refused("config is namespace", run, x, config)
 
 
+def test_a_sentinel_equals_only_itself(kit):
+    x, first, second = kit.randn(2), object(), object()
+    run = runner(crossfx.trace(lambda x, mark: x if mark is first else -x, (x, first)), "reference")
+    assert_same(run(x, first), x)
+    assert_refused("does not hold the values", run, x, second)
+
+
 @dataclasses.dataclass
 class Halves:
     x: object

@@ -1,6 +1,7 @@
 """`compile` holds its result to eager: it names the layer of a fault, and raises no false alarm."""
 
 import random
+import types
 
 import numpy as np
 import pytest
@@ -192,3 +193,15 @@ def test_a_fault_beside_a_tie_is_still_found(kit):
         CrossfxWarning, match=r"example:\n  result\[1\] is off by 6.7e-04[^\n]*\n  in "
     ):
         crossfx.compile(traced)
+
+
+def test_an_object_among_the_arguments_is_copied_too(kit):
+    def model(x, log):
+        log.last = len(x)
+        return x + 1
+
+    log = types.SimpleNamespace(last=None)
+    with pytest.warns(CrossfxWarning, match="changes what its argument log holds"):
+        traced = crossfx.trace(model, (kit.ones(2), log))
+    assert check_call(crossfx.compile(traced), kit.randn(2), log).difference is None
+    assert log.last is None
