@@ -164,6 +164,42 @@ VARIANTS = {
     "bart/one_more_layer": Variant(r"decoder.*layers\.1", _ONLY, paddle={"decoder_layers": 2}),
     "mbart/decoder_heads": Variant(*_HEADS, torch={"decoder_attention_heads": 2}),
     "pegasus/width": Variant(r"linear1", _WIDTH, paddle={"encoder_ffn_dim": 40}),
+    "roberta/pad_token": Variant(
+        r"embeddings", r"constant|addition|start|indices", torch={"pad_token_id": 0}
+    ),
+    "electra/one_layer_fewer": Variant(r"layer\.1", _ONLY, paddle={"num_hidden_layers": 1}),
+    "distilbert/inverted_mask": Variant(
+        _MASK, r"invert", edit=_called_with_mask(0, lambda m: 1 - m)
+    ),
+    "mpnet/heads": Variant(
+        r"attn|attention", r"heads|output features", paddle={"num_attention_heads": 2}
+    ),
+    "convbert/relu": Variant(_FEED_FORWARD, _RELU_FOR_GELU, torch={"hidden_act": "relu"}),
+    "megatronbert/two_more_layers": Variant(r"layers?\.2", _ONLY, torch={"num_hidden_layers": 4}),
+    "llama/alibi": Variant(_MASK, r"bias|missing|added", paddle={"alibi": True}),
+    "llama/mlp_bias": Variant(r"_proj", r"bias", torch={"mlp_bias": True}),
+    "llama/no_mask": Variant(_MASK, r"padding mask", edit=_called_with_mask(1, lambda m: None)),
+    "mistral/head_size": Variant(r"[qkv]_proj", _WIDTH, torch={"head_dim": 16}),
+    "mistral/rope_theta": Variant(*_ROTARY, paddle={"rope_theta": 1e6}),
+    "gpt2/post_norm": Variant(
+        r"ln_|norm|layers\.\d", r"order|takes|missing", paddle={"normalize_before": False}
+    ),
+    "gpt2/epsilon": Variant(*_EPSILON, torch={"layer_norm_epsilon": 1e-2}),
+    "bloom/heads": Variant(*_HEADS, torch={"n_head": 2}),
+    "opt/one_more_layer": Variant(r"layers\.2", _ONLY, torch={"num_hidden_layers": 3}),
+    "t5/gated": Variant(
+        r"DenseRelu", r"(?i)missing|added|gelu", torch={"feed_forward_proj": "gated-gelu"}
+    ),
+    "t5/one_more_decoder_layer": Variant(
+        r"decoder\.block\.1", _ONLY, paddle={"num_decoder_layers": 2}
+    ),
+    "mbart/scaled_embedding": Variant(
+        r"embed|coder$", r"multiplication by 5\.65|scale", paddle={"scale_embedding": True}
+    ),
+    "pegasus/relu": Variant(_FEED_FORWARD, _RELU_FOR_GELU, torch={"activation_function": "relu"}),
+    "vit/width": Variant(r"fc1", _WIDTH, paddle={"mlp_ratio": 2}),
+    "vit/pre_norm": Variant(r"norm_pre|patch_embed", rf"{_ONLY}|bias", torch={"pre_norm": True}),
+    "convnext/one_more_block": Variant(r"stages\.0\.1", _ONLY, paddle={"depths": [2, 1, 2, 1]}),
     "resnet/shortcut": Variant(r"blocks\.0\.short", _ONLY, unmended="shortcut"),
     "resnet/stride": Variant(r"^maxpool", r"stride", edit=_set(0, "maxpool", stride=1)),
     "resnet_d/shortcut": Variant(r"blocks\.0\.short", _ONLY, unmended="shortcut"),

@@ -199,7 +199,8 @@ def _swaps(diff: GraphDiff, tried: set[Hashable]) -> Iterator[dict[Anchor, Ancho
         feeding.sort(key=lambda layer: layer.position)
         for (i, first), (j, second) in itertools.combinations(enumerate(feeding), 2):
             is_sibling = not first.links[BEFORE].keys().isdisjoint(second.links[BEFORE])
-            if first.key == second.key and first.depth == second.depth and is_sibling:
+            are_alike = first.key == second.key and partners[first].key == partners[second].key
+            if are_alike and first.depth == second.depth and is_sibling:
                 sources = [layer.head.source for layer in (faulty, first, second)]
                 code: Hashable = (*sources, len(feeding) - i, j - i)
                 exchange = {partners[first]: second, partners[second]: first}

@@ -218,11 +218,9 @@ class Lockstep:
         return whole if self.explainer.has_one_cause(whole) else first
 
     def _explain(self, divergence: Divergence) -> Explanation:
-        return (
-            Explanation()
-            if self._is_accounted_for(divergence)
-            else self.explainer.explain(divergence)
-        )
+        if self._is_accounted_for(divergence):
+            return Explanation()
+        return self.explainer.explain(divergence)
 
     def _record(self, pair: Pair, divergence: Divergence, explanation: Explanation) -> None:
         nodes = [node for subgraph in divergence.subgraphs for node in subgraph.nodes]
@@ -241,6 +239,8 @@ class Lockstep:
 
     def _is_accounted_for(self, divergence: Divergence) -> bool:
         """Whether this is an earlier fault again, reaching another of its consumers."""
+        if self._has_other_shapes and not divergence.is_known and divergence.right.has_products:
+            return True
         if divergence.left.steps or divergence.right.steps:
             return False
         ends = [viewed(divergence.left.end), viewed(divergence.right.end)]

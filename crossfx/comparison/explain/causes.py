@@ -53,18 +53,16 @@ class Explainer:
         steps = self._effective_steps(divergence)
         if heads := self.wiring.other_heads(steps.pairs):
             return Explanation([heads], is_proved=True)
-        proof = self._proof(divergence, steps)
+        proof, is_slight = self._proof(divergence, steps), divergence.error <= self._bar
         if proof is not None:
             findings = self._findings_on(divergence, proof)
-            matters = (
-                proof.changes or divergence.error > self._bar or _has_layers(divergence, proof)
-            )
+            matters = proof.changes or not is_slight or _has_layers(divergence, proof)
             return Explanation(findings, is_proved=True) if matters else Explanation(notes=findings)
         if resized := self._sizes.finding(divergence):
             return Explanation([resized], is_proved=True)
         steps = _with_one_padding(steps) or _with_one_factor(divergence, steps) or steps
         is_evident = _is_evident(divergence, steps)
-        if divergence.error <= self._bar:
+        if is_slight:
             # Constants that were worked out in float32 differ this much, and so do black boxes.
             is_telling = is_evident and not all(steps.extra)
             return Explanation(notes=self._findings_on(divergence, steps) if is_telling else [])
@@ -83,11 +81,9 @@ class Explainer:
         steps = self._effective_steps(divergence)
         if self.wiring.other_heads(steps.pairs):
             return True
-        proof = self._proof(divergence, steps)
-        calls = [nodes for side in proof.extra for nodes in by_call(side)] if proof else []
-        return (
-            proof is not None and len({change.nodes for change in proof.changes}) + len(calls) == 1
-        )
+        proof = self._proof(divergence, steps) or Steps([], [], ([], []))
+        calls = [nodes for side in proof.extra for nodes in by_call(side)]
+        return len({change.nodes for change in proof.changes}) + len(calls) == 1
 
     def other_tables(self, pairs: Sequence[TablePair]) -> Explanation:
         shared = [table.node for table in pairs[0].tables]
@@ -135,18 +131,16 @@ class Explainer:
             side = steps.longer
             if repairs.suffice_skipping(side, steps.extra[side], steps.changes):
                 return steps
-        is_one_for_one = all(len(nodes) == 1 for nodes in steps.extra)
-        if (
-            all(steps.extra)
-            and not is_one_for_one
-            and (call := repairs.superfluous_call(steps.extra))
-        ):
-            return Steps(steps.pairs, [], Both.sided(call[0], call[1], []))
+        if all(len(nodes) == 1 for nodes in steps.extra):
+            return None
+
         is_respelled = all(steps.extra) or (steps.changes and any(steps.extra))
         is_relaid = any(attributes.changes(divergence.runs, *x, True) for x in steps.pairs)
         is_respelled = is_respelled or (is_relaid and not steps.changes)
-        if is_respelled and not is_one_for_one and (change := repairs.search()):
+        if is_respelled and (change := repairs.search()):
             return Steps(steps.pairs, [change], ([], []))
+        if all(steps.extra) and (call := repairs.superfluous_call(steps.extra)):
+            return Steps(steps.pairs, [], Both.sided(*call, []))
         return None
 
     def _findings_on(self, divergence: Divergence, steps: Steps) -> list[Finding]:
@@ -189,10 +183,9 @@ class Explainer:
         if miswired is not None:
             return miswired
         unsure = (c for x in steps.pairs for c in attributes.changes(runs, *x, any_layout=True))
-        if change := next(
-            (c for c in unsure if attributes.has_effect(runs[0], c, self._right.tolerance)), None
-        ):
-            return self._attribute_findings([change])
+        for change in unsure:
+            if attributes.has_effect(runs[0], change, self._right.tolerance):
+                return self._attribute_findings([change])
         ends = steps.pairs[0] if steps.pairs else [viewed(x.end) for x in divergence.subgraphs]
         places = map(Place.of, ends)
         if ends[0] not in flat.input_dependent:
@@ -225,16 +218,9 @@ def _is_evident(divergence: Divergence, steps: Steps) -> bool:
         return True
     head = divergence.layers and divergence.layers[0].head
     others = [pair for pair in steps.pairs if pair[0] is not head]
-    is_formula = all(
-        len(subgraph.data_inputs) <= 1 and not subgraph.has_products
-        for subgraph in divergence.subgraphs
-    )
-    is_small = max(len(by_call(nodes)) for nodes in steps.extra) <= _FEW_CALLS
-    return (
-        is_formula
-        or _has_layers(divergence, steps)
-        or (not others and (is_small or not all(steps.extra)))
-    )
+    is_formula = all(len(x.data_inputs) <= 1 and not x.has_products for x in divergence.subgraphs)
+    is_alone = not all(steps.extra) or max(map(len, map(by_call, steps.extra))) <= _FEW_CALLS
+    return is_formula or _has_layers(divergence, steps) or (is_alone and not others)
 
 
 def _has_layers(divergence: Divergence, steps: Steps) -> bool:
@@ -245,11 +231,8 @@ def _has_layers(divergence: Divergence, steps: Steps) -> bool:
 
 def _made_from(node: Node) -> Node:
     """The tensor that `node` comes from through ops that take no other."""
-    while (
-        len(operands := [x for x in node.all_input_nodes if is_tensor(x) and size_of(x) > 1]) == 1
-    ):
-        node = operands[0]
-    return node
+    operands = [x for x in node.all_input_nodes if is_tensor(x) and size_of(x) > 1]
+    return _made_from(operands[0]) if len(operands) == 1 else node
 
 
 def _constant_of(node: Node) -> str:

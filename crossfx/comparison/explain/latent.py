@@ -87,7 +87,7 @@ def _zeroed_padding(
         if is_latent and row is not None and table is not None and table[row].any():
             message = (
                 f"the row at padding_idx is not zero: {labels.names[side.other]} returns it, and "
-                f"{labels.names[side]} returns zeros. These inputs do not hold the index {row}."
+                f"{labels.names[side]} returns zeros. That matters for inputs that hold {row}."
             )
             yield Finding("attribute", message, *nodes.map(Place.of))
 
