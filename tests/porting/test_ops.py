@@ -132,6 +132,11 @@ def test_a_branch_on_data_takes_both_ways(kit, ported):
     assert "else:" in source and "nn.Linear(4, 4)" in source
 
 
+def test_a_size_that_depends_on_data(kit, ported):
+    model = model_of(kit, lambda self, x: (x[x > 0] * 2, (x[:, 0] > 0).nonzero()))
+    ported(model, normal(5, 3), normal(5, 3, seed=1))
+
+
 def test_ordinary_tables_are_computed(kit, ported):
     model = model_of(
         kit, lambda self, x: (x + self.positions) * self.lower * self.rates + self.noise

@@ -110,6 +110,18 @@ def test_dense_connections_need_one_class(kit, ported):
     )
 
 
+def test_numbered_members_are_made_and_run_in_a_loop(kit, ported):
+    def forward(self, x):
+        for layer in self.children():
+            x = x + layer(x).tanh()
+        return x
+
+    model = model_of(kit, forward, **{f"step{n}": kit.linear(4, 4) for n in range(1, 10)})
+    source, port = ported(model, normal(2, 4))
+    assert source.count("nn.Linear") == 1 and source.count("tanh") == 1
+    assert list(port.state_dict()) == list(model.state_dict())
+
+
 def test_a_layer_that_is_shared_stays_shared(kit, ported):
     class Tower(kit.Module):
         def __init__(self, shared):

@@ -10,12 +10,12 @@ import tempfile
 import paddle
 import timm  # noqa: F401 (imported once here, and not again by each case)
 import torch
-import transformers.modeling_utils  # noqa: F401
+import transformers.modeling_utils
 
 import crossfx
 from crossfx.porting import port
 from tests.porting import support
-from tests.support import oracle, paddle_zoo, torch_zoo
+from tests.support import oracle, paddle_packages, paddle_zoo, torch_zoo
 
 
 def check_model(make, to):
@@ -39,8 +39,45 @@ def check_model(make, to):
     return "; ".join([f"{len(ported.source.splitlines())} lines", *ported.report.warnings])
 
 
+def check_pretrained_text():
+    """distilgpt2 continues a prompt with the same tokens in Paddle."""
+    name = "distilbert/distilgpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    ids = tokenizer("The best way to learn a language is", return_tensors="pt").input_ids
+    ported = port(crossfx.trace(model, ids, dynamic={0: {1: "length"}}), "paddle")
+    assert ported.report, ported.report
+    with tempfile.TemporaryDirectory() as folder, paddle.no_grad():
+        in_paddle, tokens = support.loaded(ported, folder), ids[0].tolist()
+        for _ in range(12):
+            tokens.append(int(in_paddle(paddle.to_tensor([tokens])).logits[0, -1].argmax()))
+    assert tokens == model.generate(ids, max_new_tokens=12, do_sample=False)[0].tolist()
+    return tokenizer.decode(tokens)
+
+
+def check_inference_file():
+    """PP-OCRv4's trained recogniser goes from its .pdmodel to Torch, and takes a training step."""
+    ported = port(crossfx.load(paddle_packages.trained_ocr("recogniser")), "torch")
+    assert ported.report, ported.report
+    with tempfile.TemporaryDirectory() as folder:
+        model = support.loaded(ported, folder).train()
+    optimizer, losses = torch.optim.SGD(model.parameters(), 1e-3), []
+    images, labels = torch.randn(2, 3, 48, 96), torch.tensor([[5, 6, 7], [8, 9, 9]])
+    for _ in range(2):
+        torch.manual_seed(0)
+        logs = model(images).log().transpose(0, 1)
+        losses.append(torch.nn.functional.ctc_loss(logs, labels, [len(logs)] * 2, [3, 3]))
+        optimizer.zero_grad()
+        losses[-1].backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+    assert losses[1] < losses[0], losses
+
+
 def cases():
-    return {
+    trained = {"trained/distilgpt2": check_pretrained_text, "trained/ocr": check_inference_file}
+    return trained | {
         name: functools.partial(check_model, make, to)
         for models, to in ((torch_zoo.MODELS, "paddle"), (paddle_zoo.MODELS, "torch"))
         for name, make in models.items()

@@ -127,15 +127,14 @@ class _Namer:
             return known
         if written or var.hint:
             return written or (known if var.spec is None else "") or var.hint
-        for operand in (it for it in dying if is_alone or it.spec == var.spec):
-            is_alike = operand.spec and (var.spec is None or operand.dtype == var.dtype)
-            if is_alike or not (operand.spec or operand.hint):
-                return self.names[operand]
-        if is_alone and len(used) == 1 and not _VAGUE.fullmatch(self.names[used[0]]):
-            derived = _derived(self.names[used[0]], statement)
-            if derived:
-                return derived
-        return known or next(_descriptions(statement), "out" if is_alone else "part")
+        described = next(_descriptions(statement), "") if is_alone else ""
+        if described and _VAGUE.fullmatch(known or "out"):
+            return described
+        if used and used[0] in dying and _continues(used[0], var, self.names[used[0]], statement):
+            return self.names[used[0]]
+        is_derived = is_alone and len(used) == 1 and not _VAGUE.fullmatch(self.names[used[0]])
+        derived = _derived(self.names[used[0]], statement) if is_derived else ""
+        return derived or known or ("out" if is_alone else "part")
 
     def _list_name(self, collected: Var) -> str:
         """``all_keys`` for a list to which `keys` is appended."""
@@ -167,6 +166,15 @@ class _Namer:
         name = names[last.index(var)] if len(names) == len(last) else names[0]
         is_sure = len(names) == len(last) or len(last) == 1 or len(statement.targets) == 1
         return name if is_sure and name != "_" else ""
+
+
+def _continues(operand: Var, result: Var, name: str, statement: Statement) -> bool:
+    """Whether `result` is a later state of its first operand, which is called `name`."""
+    if operand.spec is None or result.spec is None:
+        return not operand.hint
+    is_product = isinstance(statement.value, Tree) and statement.value.head.template == "{} @ {}"
+    is_new = len(statement.targets) > 1 or (is_product and not _VAGUE.fullmatch(name))
+    return operand.spec == result.spec if is_new else operand.dtype == result.dtype
 
 
 def _derived(name: str, statement: Statement) -> str:

@@ -10,7 +10,7 @@ from crossfx.ir.source import Source
 _NAME = r"[^\W\d]\w*"
 _ASSIGNMENT = re.compile(rf"\(?({_NAME}(?:, *\*?{_NAME})*),?\)?(?: *:[^=]+)? *([-+*/@]?)=(?!=)(.*)")
 # Not an attribute, a callee or a keyword argument, and not the object of a submodule's lookup.
-_VARIABLE = re.compile(rf"""(?<![\w."']){_NAME}(?![\w("']|=[^=])""")
+_VARIABLE = re.compile(rf"""(?<![\w."']){_NAME}(?![\w("']|=[^=]|\.append)""")
 _NOT_VALUES = {"self", "torch", "paddle", "nn", "F", "math", "np", "_C_ops", "super", "pd_op"}
 # A model that is made only of built-in layers has no line but the one that traced it.
 _TRACING = re.compile(r"\b(trace|port|load|compare)\w*\(")

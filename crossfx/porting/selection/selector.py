@@ -33,6 +33,8 @@ from crossfx.porting.syntax.terms import (
 from crossfx.porting.targets.base import Effects, Layer, Target
 
 _REMEDY = "Keep the layer whole with trace(..., intercept=[TheLayer]), and write its port yourself."
+# No output reads these, but one checks a size and the other gives a size its value.
+_ALWAYS_NEEDED = ("assert_size", "dynamic_iota")
 # What a value is called if the original's code gives it no name.
 _HINTS = {
     **dict.fromkeys(("arange", "dynamic_iota"), "positions"),
@@ -112,7 +114,7 @@ def match(node: Node) -> Match:
 
 def cover(graph: CanonicalGraph) -> Iterator[tuple[Node, Match]]:
     """The matches that the outputs need, in order, each with the node where it stands."""
-    needed = {*graph.outputs, *(node for node in graph.nodes if op_of(node) == "assert_size")}
+    needed = {*graph.outputs, *(node for node in graph.nodes if op_of(node) in _ALWAYS_NEEDED)}
     matches: dict[Node, Match] = {}
     covered: set[Node | None] = set()
     for node in reversed(graph.nodes):

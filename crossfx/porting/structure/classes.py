@@ -77,12 +77,12 @@ class _Instance:
 
     @property
     def members(self) -> dict[str, Module]:
-        held = () if self.module.is_list else self.module.children.values()
+        held = () if self.module.is_list or self.module.series else self.module.children.values()
         return {child.name: child for child in held}
 
     @property
     def size(self) -> int:
-        return len(self.members) + sum(len(method.function.body) for method in self.methods)
+        return len(self.module.children) + sum(len(method.function.body) for method in self.methods)
 
 
 class ClassMaker:
@@ -196,6 +196,9 @@ class ClassMaker:
         if first.base is not None:
             made = members.member([instance.base for instance in family], "", parameters)
             base, body = _as_base(made)
+        if first.module.series:
+            modules = [instance.module for instance in family]
+            body.append(members.series(modules, parameters, self._target))
         for name, child in first.members.items():
             held = [instance.members.get(name) for instance in family]
             made = members.member([it.constructor if it else None for it in held], name, parameters)
@@ -224,6 +227,9 @@ class ClassMaker:
             for member in used:
                 if presence == tuple(member.name in instance.members for instance in family):
                     return expr("{} is not None", member)
+            for var in (var for var in reads(run) if var in function.parameters):
+                if presence == tuple(var in embedding.variables for embedding in embeddings):
+                    return expr("{} is not None", var)
             return parameters.flag(presence, f"use_{_purpose(run)}")
 
         name = "forward" if position == 0 else f"forward_{position + 1}"
@@ -279,7 +285,9 @@ def _shared_function(drafts: Sequence[Draft]) -> Function:
 def _join(family: list[_Instance], instance: _Instance) -> bool:
     """Add `instance` to `family`, if the class of its first instance can serve for it too."""
     first = family[0] if family else instance
-    same_base = _same_layer(first.base, instance.base)
+    same_base = (
+        _same_layer(first.base, instance.base) and first.module.series == instance.module.series
+    )
     storages = [{(name, it.storage) for name, it in x.members.items()} for x in (first, instance)]
     if (
         not same_base

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -33,6 +34,9 @@ from crossfx.porting.syntax.terms import (
     term,
     writes,
 )
+
+# Numbered members are taken for a list while loops are looked for.
+_CHILDREN = expr("list({}.children())", Member(""))
 
 
 @attrs.define(eq=False)
@@ -129,8 +133,24 @@ def _with_device(body: list[Statement], tensors: Sequence[Term]) -> list[Stateme
 
 
 def _rolled(call: Call, body: Sequence[Statement], outputs: Sequence[Var]) -> list[Statement]:
+    names = [child.name for child in call.owner.children.values()] if call.owner.series else []
+    places: dict[Term, Term] = {Member(name): item(_CHILDREN, at) for at, name in enumerate(names)}
+    call.lengths[_CHILDREN] = len(names)
+    body = [map_values(functools.partial(_replaced, places), statement) for statement in body]
     body = Roller(call.lengths, call.renamed).roll(body, outputs)
+    back = {place: member for member, place in places.items()}
+    body = [map_values(functools.partial(_replaced, back), statement) for statement in body]
+    body = [
+        attrs.evolve(s, value=expr("{}.children()", Member(""))) if s.value == _CHILDREN else s
+        for s in body
+    ]
     return [map_values(lambda value: lists.compressed(value, call.lengths), s) for s in body]
+
+
+def _replaced(replacements: Mapping[Term, Term], root: Term) -> Term:
+    if not replacements or root in replacements or not isinstance(root, Tree):
+        return replacements.get(root, root)
+    return Tree(root.head, tuple(_replaced(replacements, child) for child in root.children))
 
 
 def _is_chain(call: Call, body: Sequence[Statement], parameters: Sequence[Var]) -> bool:

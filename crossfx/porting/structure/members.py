@@ -12,12 +12,23 @@ from crossfx.porting.structure.modules import Module
 from crossfx.porting.structure.parameters import Parameters
 from crossfx.porting.syntax.names import snake_case
 from crossfx.porting.syntax.patterns import Column, children, generalise, same_head, shape
-from crossfx.porting.syntax.terms import LIST, NONE, Literal, Term, Tree, Var, call, expr, term
+from crossfx.porting.syntax.terms import (
+    LIST,
+    NONE,
+    Literal,
+    Statement,
+    Term,
+    Tree,
+    Var,
+    call,
+    expr,
+    term,
+)
 from crossfx.porting.targets.base import Target
 
 IDENTITY = call("nn.Identity")
 _SEQUENTIAL = "nn.Sequential(*{})"
-_LISTS = ("nn.Sequential", "nn.ModuleList", "nn.LayerList", "nn.ParameterList")
+_LISTS = ("nn.Sequential", "nn.ModuleList", "nn.LayerList", "nn.ParameterList", "enumerate")
 _LONGEST_ALIGNED = 8
 _LONGEST_ROLE = 12
 # Each says which of at most two terms an item of a list is, by its position.
@@ -36,6 +47,17 @@ def container(module: Module, is_chain: bool, target: Target) -> Tree:
         return expr(_SEQUENTIAL, items)
     holds_parameters = any(child and child.storage == "parameter" for child in held)
     return call("nn.ParameterList" if holds_parameters else target.module_list, items)
+
+
+def series(modules: Sequence[Module], parameters: Parameters, target: Target) -> Statement:
+    """The loop that adds the children of `modules`, which are numbered from one stem."""
+    stem, first = modules[0].series or ("", 0)
+    template = "enumerate({}, 1)" if first else "enumerate({})"
+    held = ([child.constructor for child in module.children.values()] for module in modules)
+    numbered = _merged([expr(template, layers) for layers in held], "layer", parameters)
+    number, layer = Var("number"), Var("layer")
+    add = call(f"self.{target.add_module}", expr(f"f'{stem}{{{{{{}}}}}}'", number), layer)
+    return Statement(numbered, (number, layer), "for", (Statement(add),))
 
 
 @attrs.frozen(repr=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -15,6 +16,7 @@ from crossfx.porting.targets.base import Stored
 # A "computed" buffer is not in the checkpoint.
 Storage = Literal["module", "parameter", "buffer", "computed"]
 _SPARSEST_LIST = 4
+_SHORTEST_SERIES = 3
 
 
 @attrs.define(eq=False, repr=False)
@@ -79,6 +81,23 @@ class Module:
         # A layer that does nothing leaves a gap, which an Identity fills.
         gaps = self.length - len(self.children)
         return gaps <= (_SPARSEST_LIST * len(self.children) if storages == {"module"} else 0)
+
+    @property
+    def series(self) -> tuple[str, int] | None:
+        """The stem and the first number, if its children are just ``block1``, ``block2``..."""
+        held = list(self.children.values())
+        found = (
+            re.fullmatch(r"(.*\D)([01])", held[0].name) if len(held) >= _SHORTEST_SERIES else None
+        )
+        if (
+            not found
+            or self.base
+            or {(it.storage, it.kind) for it in held} != {("module", held[0].kind)}
+        ):
+            return None
+        stem, first = found[1], int(found[2])
+        is_regular = [it.name for it in held] == [f"{stem}{first + at}" for at in range(len(held))]
+        return (stem, first) if is_regular else None
 
     @property
     def is_named_by_class(self) -> bool:

@@ -102,6 +102,7 @@ class Target(abc.ABC):
     module: ClassVar[str]
     module_list: ClassVar[str]
     suffix: ClassVar[str]
+    add_module: ClassVar[str]
     axis_keyword: ClassVar[str]
     # The keyword that keeps a buffer out of checkpoints.
     persistent_keyword: ClassVar[str]

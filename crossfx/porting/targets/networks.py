@@ -309,7 +309,8 @@ class TransposedGeometry(TypedDict):
 def _transposed_settings(geometry: TransposedGeometry) -> dict[str, object] | None:
     padding, extra = geometry["padding"], geometry["output_padding"]
     is_plain = all(isinstance(before, int) and before == after for before, after in padding)
-    if not is_plain or not all(isinstance(width, int) for width in extra):
+    steps = zip(extra, geometry["strides"], strict=True)
+    if not is_plain or not all(isinstance(width, int) and width < step for width, step in steps):
         return None
     widths = per_axis([before for before, _ in padding])
     settings = conv_settings(geometry["strides"], widths, geometry["dilations"], geometry["groups"])

@@ -30,6 +30,7 @@ if missing or unexpected:
 class Paddle(Target):
     name, title = "paddle", "Paddle"
     module, module_list, suffix = "nn.Layer", "nn.LayerList", "D"
+    add_module = "add_sublayer"
     axis_keyword, persistent_keyword, prelu_weight = "axis", "persistable", "_weight"
     reserved = frozenset(
         [

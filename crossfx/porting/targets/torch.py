@@ -41,6 +41,7 @@ def channel_dropout(x, rate, training):
 class Torch(Target):
     name, title = "torch", "Torch"
     module, module_list, suffix = "nn.Module", "nn.ModuleList", "d"
+    add_module = "add_module"
     axis_keyword, persistent_keyword, prelu_weight = "dim", "persistent", "weight"
     reserved = frozenset(
         [
