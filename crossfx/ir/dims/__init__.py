@@ -17,6 +17,7 @@ from crossfx.ir.dims.conditions import (
 from crossfx.ir.dims.expressions import (
     FUNCTIONS,
     Applied,
+    Atom,
     Dim,
     Shape,
     Symbol,
@@ -40,6 +41,7 @@ from crossfx.ir.dims.expressions import (
 __all__ = [
     "FUNCTIONS",
     "Applied",
+    "Atom",
     "Condition",
     "Dim",
     "Shape",
