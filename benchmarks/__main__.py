@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import comparison, dynamic, generation, latency, lowering, memory
+from benchmarks import comparison, dynamic, generation, latency, lowering, memory, porting
 from benchmarks.tables import Options
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
     "depth": lowering.at_depth,
     "weightless": lowering.without_weights,
     "compare": comparison.of_ports,
+    "port": porting.both_ways,
 }
 
 
