@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from crossfx.api.compiling import Compiled, recipe_of
+from crossfx.api.compiling import Compiled, interface_of, recipe_of
 from crossfx.comparison.api.finishing import Ignore, finished, rules_of
 from crossfx.comparison.checks.lockstep import Settings
 from crossfx.comparison.checks.verdict import judge
@@ -78,18 +78,15 @@ def compare(
         pair = ModelPair.of(models, names_of(models), hints, bar)
         settings = Settings(fit_tolerance(tolerance, pair.sides), copy=weights == "copy")
         report = judge(pair, settings, gradients)
-        return finished(
-            mode.checked(report, pair, settings.tolerance, settings.copy), models, rules
-        )
+        report = mode.checked(report, pair, settings.tolerance, settings.copy)
+        return finished(report, models, rules)
 
 
 def names_of(models: Both[BoundModel]) -> Both[str]:
     """What a report calls the two models."""
 
-    def name_of(model: BoundModel) -> str:
-        return "TVM" if isinstance(model.given, Compiled) else model.graph.framework.title()
-
-    names = models.map(name_of)
+    names = models.map(lambda model: model.graph.framework.title())
+    names = names._replace(right="TVM") if isinstance(models.right.given, Compiled) else names
     return names if all(names) and names.left != names.right else Both("left", "right")
 
 
@@ -129,17 +126,11 @@ def _against_library(
     pair = ModelPair.of(Both(left, left), names, None, Progress(False))
     side, tolerance = pair.sides.left, fit_tolerance(tolerance, pair.sides)
     args, kwargs = example.arguments(np.array)
-    result = library(*args, **kwargs)
+    ours, result = pair.real_outputs(Side.LEFT), library(*args, **kwargs)
     theirs = nest.leaves(as_arrays(left.picked_by(pick, result)), np.ndarray)
-    # The inputs follow, as each model has left them.
-    ours, given = (
-        list(pair.real_outputs(Side.LEFT)),
-        nest.leaves(as_arrays((args, kwargs)), np.ndarray),
-    )
-    places = dict(zip(side.flat.graph.inputs, left.order, strict=True))
-    written = [places[node] for node in side.flat.writes]
-    changed = [at for at, x in enumerate(given) if x.tobytes() != example.arrays[at].tobytes()]
-    theirs += [given[at] for at in dict.fromkeys([*written, *changed]) if at < len(given)]
+    # The inputs that either model overwrites follow the results.
+    given = nest.leaves(as_arrays((args, kwargs)), np.ndarray)
+    theirs += [given[left.order[at]] for at in interface_of(library).writes]
     real = RealOutputs(Both(ours, theirs), tolerance, expected_rounding(side.flat, tolerance))
     message = (
         "the outputs differ, and an exported library holds no layers to point at. "

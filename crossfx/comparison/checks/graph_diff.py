@@ -9,7 +9,7 @@ import attrs
 
 from crossfx.comparison.align.anchors import BEFORE, Anchor
 from crossfx.comparison.align.matcher import Alignment, Pair
-from crossfx.comparison.align.weight_map import is_learned, unmatched
+from crossfx.comparison.align.weight_map import unmatched
 from crossfx.comparison.checks.lockstep import Lockstep, Settings
 from crossfx.comparison.explain.latent import latent_differences
 from crossfx.comparison.explain.places import place_of_layer
@@ -173,7 +173,7 @@ def _rows(alignment: Alignment, right: MatchedRun) -> list[Row]:
     rows: dict[float, Row] = {}
     for layer in alignment.left:
         partner = alignment.partners.get(layer)
-        if layer.is_layer and (partner or is_learned(layer, right.left.weights)):
+        if layer.is_layer and (partner or layer.is_learned):
             rows[layer.position] = Row(
                 place_of_layer(layer),
                 place_of_layer(partner) if partner else None,
@@ -183,7 +183,7 @@ def _rows(alignment: Alignment, right: MatchedRun) -> list[Row]:
     for layer in alignment.right:
         if layer in alignment.partners:
             position = alignment.partners[layer].position if layer.is_layer else position
-        elif layer.is_layer and is_learned(layer, right.weights):
+        elif layer.is_layer and layer.is_learned:
             position += 1 / (len(alignment.right) + 1)
             rows[position] = Row(None, place_of_layer(layer))
     unique = {(row.left, row.right): row for _, row in sorted(rows.items())}

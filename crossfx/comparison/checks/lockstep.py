@@ -78,9 +78,7 @@ class Lockstep:
         self.overridden: set[Pair] = set()
         self.faulty: dict[Pair, bool] = {}
         self.effects = Effects(right.left, settings.tolerance)
-        self._lone_modules = Both(
-            *(lone_modules(alignment, x) for x in (alignment.left, alignment.right))
-        )
+        self._lone_modules = lone_modules(alignment)
         self._examined: set[Node] = set()
         self._has_other_shapes = False
         self._right, self._narrower, self._settings = right, Narrower(right), settings
@@ -230,10 +228,8 @@ class Lockstep:
             self.blamed.update(nodes)
         if explanation.findings:
             self.faulty[pair] = self.faulty.get(pair, True) and explanation.is_proved
-            ends = [
-                run[x.end] for run, x in zip(divergence.runs, divergence.subgraphs, strict=True)
-            ]
-            self._has_other_shapes |= np.shape(ends[0]) != np.shape(ends[1])
+            shapes = {np.shape(x.run[x.end]) for x in divergence.subgraphs}
+            self._has_other_shapes |= len(shapes) > 1
             self.effects.note(explanation.findings, divergence)
         self._narrower.settled.update(nodes)
 

@@ -10,19 +10,21 @@ from crossfx.comparison.align.matcher import Alignment
 from crossfx.comparison.locate.divergence import Divergence, Subgraph
 from crossfx.comparison.numerics.layouts import find_layout
 from crossfx.comparison.numerics.tolerance import Tolerance
-from crossfx.comparison.report.sides import Side
+from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir.node import Node
 from crossfx.ir.source import path_parts
 
 
-def lone_modules(alignment: Alignment, anchors: Sequence[Anchor]) -> set[str]:
+def lone_modules(alignment: Alignment) -> Both[set[str]]:
     """The paths of those with several layers, of which none has a partner."""
-    counts: collections.Counter[str] = collections.Counter()
-    paired: set[str] = set()
-    for layer in (anchor for anchor in anchors if anchor.is_layer):
-        counts.update(_enclosing(layer.head))
-        paired.update(_enclosing(layer.head) if layer in alignment.partners else ())
-    return {path for path, count in counts.items() if count > 1} - paired
+
+    def among(anchors: Sequence[Anchor]) -> set[str]:
+        layers = [anchor for anchor in anchors if anchor.is_layer]
+        counts = collections.Counter(path for x in layers for path in _enclosing(x.head))
+        paired = {path for x in layers if x in alignment.partners for path in _enclosing(x.head)}
+        return {path for path, count in counts.items() if count > 1} - paired
+
+    return Both(among(alignment.left), among(alignment.right))
 
 
 def superfluous_modules(

@@ -87,8 +87,7 @@ class AnchoredGraph:
 
     def weight_set(self, make_up: bool) -> WeightSet:
         """With `make_up`, learned weights that have no data get random values."""
-        weights = WeightSet(self.model.weights)
-        learned = {x for layer in self.layers if is_learned(layer, weights) for x in layer.names}
+        learned = {name for layer in self.layers if layer.is_learned for name in layer.names}
         made_up = {
             name: attrs.evolve(weight, load=functools.cache(functools.partial(_made_up, weight)))
             for name, weight in self.model.weights.items()

@@ -18,8 +18,9 @@ from crossfx.comparison.models.example import Example, lacks_shapes
 from crossfx.comparison.models.picking import with_picked_result
 from crossfx.errors import CrossfxError, InputError, TraceError
 from crossfx.frontends.common.protocol import Capture, Framework
+from crossfx.frontends.common.training import Stored
 from crossfx.ir import dtypes, nest
-from crossfx.ir.canonical.graph import CanonicalGraph, Weight
+from crossfx.ir.canonical.graph import CanonicalGraph, Role, Weight
 from crossfx.ir.canonical.rewrite import specialise
 from crossfx.ir.interception import UnusedRuleWarning
 from crossfx.ir.nest import Nest
@@ -65,10 +66,6 @@ class BoundModel:
         self._hidden: dict[str, Any] = {}
 
     @property
-    def framework(self) -> Framework | None:
-        return self.capture.framework if self.capture else None
-
-    @property
     def has_data(self) -> bool:
         return all(weight.load for weight in self.weights.values())
 
@@ -107,7 +104,7 @@ class BoundModel:
         """Those that no checkpoint holds, and that are therefore part of the code."""
         if self.capture is None:
             return set()
-        saved = {id(entry.tensor) for entry in self.live.training.state(self.module).values()}
+        saved = {id(entry.tensor) for entry in self._state_of(self.module).values()}
         tensors = {name: x.role for name, x in self.weights.items() if x.role != "constant"}
         unsaved = {name for name in tensors if id(self.tensor(name)) not in saved}
         # A function, or a program that was loaded, has no checkpoint to go by.
@@ -118,48 +115,39 @@ class BoundModel:
             return []
         names = [name for name, weight in self.weights.items() if weight.role != "constant"]
         used = {id(self.tensor(name)) for name in names}
-        state = self.capture.framework.training.state(self.module)
+        state = self._state_of(self.module)
         return [name for name, x in state.items() if x.is_parameter and id(x.tensor) not in used]
 
     def slots_inside(self, node: Node) -> dict[str, Slot]:
         """The weights of an intercepted layer, which join `weights`."""
-        framework = self.framework
-        if framework is None:
-            return {}
         slots = {}
-        for key, entry in framework.training.state(node.target.subject).items():
-            name, spec = f"{node.module_path}.{key}".lstrip("."), framework.spec_of(entry.tensor)
+        for key, entry in self._state_of(node.target.subject).items():
+            name, spec = f"{node.module_path}.{key}".lstrip("."), self.live.spec_of(entry.tensor)
             if spec.dtype in dtypes.FLOATS:
-                load = functools.partial(framework.to_numpy, entry.tensor)
-                trainable = framework.training.is_tracked(entry.tensor)
-                self._hidden[name] = entry.tensor
-                self.weights[name] = Weight(
-                    name,
-                    spec,
-                    "parameter" if entry.is_parameter else "buffer",
-                    load if self.has_data else None,
-                    trainable,
+                load = (
+                    functools.partial(self.live.to_numpy, entry.tensor) if self.has_data else None
                 )
+                role: Role = "parameter" if entry.is_parameter else "buffer"
+                trainable = self.live.training.is_tracked(entry.tensor)
+                self._hidden[name] = entry.tensor
+                self.weights[name] = Weight(name, spec, role, load, trainable)
                 slots[key] = Slot(Node(node.graph, name, "get_attr", name, spec), entry.transposed)
         return slots
 
+    def _state_of(self, layer: object) -> dict[str, Stored]:
+        return self.live.training.state(layer) if self.capture else {}
+
     def call_opaque(self, node: Node, args: Any, kwargs: Any, weights: WeightSet) -> Any:
         """Run an intercepted layer in its framework, on arrays. None if there is none to run."""
-        framework = self.framework
-        if framework is None or node.target.subject is None or not self.has_data:
+        if self.capture is None or node.target.subject is None or not self.has_data:
             return None
-        operands = zip(
-            nest.leaves((args, kwargs), np.ndarray), nest.leaves(node.arguments, Node), strict=True
-        )
-        tensors = [framework.from_numpy(np.array(as_traced(*pair), order="C")) for pair in operands]
+        arrays, nodes = nest.leaves((args, kwargs), np.ndarray), nest.leaves(node.arguments, Node)
+        tensors = map(self.as_tensor, map(as_traced, arrays, nodes))
         args, kwargs = nest.unpack(nest.fill((args, kwargs), tensors, np.ndarray))
-        inside = {
-            name: x
-            for name, x in weights.staged.items()
-            if name in self._hidden and name.startswith(node.module_path)
-        }
+        own = [name for name in self._hidden if name.startswith(node.module_path)]
+        inside = {name: weights.staged[name] for name in own if name in weights.staged}
         with self.holding(inside), self.blaming(f"failed {node.place}"):
-            result = as_arrays(framework.runnable(node.target.subject)(*args, **kwargs))
+            result = as_arrays(self.live.runnable(node.target.subject)(*args, **kwargs))
             return nest.map_leaves(np.array, result, np.ndarray)
 
     @property

@@ -17,7 +17,7 @@ from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.rewrite import replay
 from crossfx.ir.node import Node
-from crossfx.ir.written.interpreter import Interpreter
+from crossfx.ir.written.interpreter import GraphWalker
 from crossfx.runtime.extras import load_part
 
 # The paired outputs of one model. One is None if it cannot be computed.
@@ -114,7 +114,7 @@ class ReferenceRunner:
 Watch = Callable[[Node, Node, Any], None]
 
 
-class Watcher(Interpreter):
+class Watcher(GraphWalker):
     def __init__(self, side: AnchoredGraph, watch: Watch) -> None:
         super().__init__(side.model.written.fetch)
         self._side, self._watch = side, watch
