@@ -37,7 +37,7 @@ def finished(report: Report, models: Both[BoundModel], rules: Sequence[IgnoreRul
         """A built-in container has no line of the user's, and the call of `compare` is none."""
         if place is None:
             return None
-        built = model and built_at(model.given, place.module_path)
+        built = built_at(model.given, place.module_path) if model else None
         return attrs.evolve(
             place, source=None if place.source == caller else place.source, built=built
         )

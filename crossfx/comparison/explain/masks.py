@@ -26,7 +26,7 @@ def mask_difference(
             f"the padding mask is inverted: the keys that {names[0]} attends to are those that "
             f"{names[1]} hides. Check whether 1 and True mean keep or ignore on each side."
         )
-    live = (seen.left.any(-1) & seen.right.any(-1))[..., None]
+    live = seen.left.any(-1, keepdims=True) & seen.right.any(-1, keepdims=True)
     seen = seen.map(lambda visible: visible & live)
     if not np.array_equal(*seen):
         for side in Side:

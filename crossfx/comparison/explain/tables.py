@@ -9,7 +9,7 @@ import numpy as np
 
 from crossfx.comparison.explain.masks import is_seen
 from crossfx.comparison.explain.wording import Labels, describe
-from crossfx.comparison.graph.flat import family, is_tensor, viewed
+from crossfx.comparison.graph.flat import family, viewed
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.locate.divergence import Divergence, Subgraph, Substitution
 from crossfx.comparison.numerics.tolerance import is_float, relative_difference, varies
@@ -87,9 +87,10 @@ def _tables_in(subgraph: Subgraph) -> Iterator[Table]:
     for user in subgraph.nodes:
         if user in flat.activations and family(user) == "elementwise":
             for node in user.all_input_nodes:
-                value = subgraph.run.operand(user, node) if is_tensor(node) else None
-                is_table = node not in flat.activations and value is not None and is_float(value)
-                if is_table and value.size > 1 and varies(value) and is_seen(value).all():
+                value = None if node in flat.activations else subgraph.run.operand(user, node)
+                if not isinstance(value, np.ndarray) or not is_float(value):
+                    continue
+                if value.size > 1 and varies(value) and is_seen(value).all():
                     yield Table(subgraph.run, node, user)
 
 

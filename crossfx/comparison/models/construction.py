@@ -24,10 +24,11 @@ def built_at(root: object, module_path: str) -> Source | None:
         layers.append(dict(children()).get(name))
     kind = type(layers[-1]).__name__
     for depth in reversed(range(len(names))):
-        for file, function in _methods_of(type(layers[depth])):
+        parent: type = type(layers[depth])
+        for file, function in _constructors_of(parent):
             if line := _line_in(function, names[depth], kind, is_child=depth == len(names) - 1):
                 return source_at(file, line)
-        if _methods_of(type(layers[depth])):
+        if _constructors_of(parent):
             break
     return None
 
@@ -59,7 +60,7 @@ def _calls_of(kind: str, tree: ast.AST) -> Iterator[ast.Call]:
 
 
 @functools.lru_cache(maxsize=256)
-def _methods_of(kind: type) -> list[tuple[str, ast.AST]]:
+def _constructors_of(kind: type) -> list[tuple[str, ast.AST]]:
     """The constructors of a class and of its bases, but for the frameworks' own."""
     found: list[tuple[str, ast.AST]] = []
     for base in kind.__mro__:

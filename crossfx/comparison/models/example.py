@@ -120,7 +120,7 @@ def _precision_of(model: object) -> str | None:
     """The dtype of its first floating-point parameter."""
     if isinstance(model, Compiled):
         recipe = recipe_of(model)
-        return recipe and _precision_of(recipe.traced)
+        return _precision_of(recipe.traced) if recipe else None
     if isinstance(model, Traced):
         weights = () if lacks_shapes(model) else model.canonical.weights.values()
         specs = [weight.spec for weight in weights if weight.role == "parameter"]
