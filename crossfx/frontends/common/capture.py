@@ -1,4 +1,4 @@
-"""The part of a `Capture` that is the same for every traced model."""
+"""One traced model, as the rest of crossfx sees it. Each frontend adds its rebuilt module."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ import abc
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from crossfx.errors import CrossfxError, InputError
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.no_inputs import NEEDS_INPUTS
-from crossfx.frontends.common.protocol import Capture, Framework, Inputs
 from crossfx.frontends.common.replay import Canonicalizer
 from crossfx.frontends.common.tracing import Trace, quietly
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.node import Node
+
+if TYPE_CHECKING:
+    from crossfx.frontends.common.protocol import Framework
 
 Tracing = Callable[[Inputs], Trace]
 
@@ -26,8 +30,11 @@ def retrace(tracing: Tracing, inputs: Inputs) -> Trace | None:
     return None
 
 
-class TraceCapture(Capture):
-    """`tracing` traces the same model for other inputs. It is None if there is no code to trace."""
+class Capture(abc.ABC):
+    """A trace of `model`, which is what the user passed. `inputs` is None after one without them.
+
+    `tracing` traces the same model for other inputs. It is None if there is no code to trace.
+    """
 
     def __init__(self, framework: Framework, trace: Trace, tracing: Tracing | None) -> None:
         self.framework, self.graph, self.inputs = framework, trace.graph, trace.inputs
@@ -41,31 +48,42 @@ class TraceCapture(Capture):
     def mutates(node: Node) -> bool:
         """Whether a call writes or switches a mode, though its name does not say so."""
 
-    def fetch(self, path: str) -> object:
+    @abc.abstractmethod
+    def module(self) -> Any:
+        """A module of the framework that shares the weights and runs the graph as it now stands."""
+
+    def fetch(self, path: str) -> Any:
+        """The live layer or tensor that a call_module or get_attr node, or a Weight, names."""
         return self.index.fetch(path)
 
     def add(self, path: str, layer: object) -> None:
+        """Have `path` name `layer`, in place of any layer there. The model itself is unchanged."""
         self.index.external[path] = layer
         self.index.reindex()
         self.graph.touch()
 
-    def named_layers(self) -> list[tuple[str, object]]:
+    def named_layers(self) -> list[tuple[str, Any]]:
+        """With their paths, those that the model reaches but does not hold included."""
         return self.index.layers
 
     def eager(self) -> object:
+        """What the trace is checked against: `model`, or `module` once the graph is edited."""
         return self.model if self.graph.version == self._version else self.module()
 
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
+        """For a real run, in the traced mode. Attributes, buffers and generators are put back."""
         self.index.reindex()
         with self.index.preserved(), self.index.preserving_data(), self._in_traced_mode():
             yield
 
     def canonicalize(self) -> CanonicalGraph:
+        """Replay the graph as it now stands."""
         with self._in_traced_mode():
             return self._canonicalizer().canonicalize(self.graph)
 
     def annotate(self) -> CanonicalGraph:
+        """Replay the graph to give its nodes their specs. The result keeps refused and dead ops."""
         with self._in_traced_mode():
             return self._canonicalizer().annotate(self.graph)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex, join
 from crossfx.frontends.common.patching import Function
@@ -38,6 +41,21 @@ def locate_layer(
             "Pass that as an argument, or intercept the layer that sets it.",
         )
     return path, True
+
+
+def is_leaf(
+    model: ModelIndex, rules: Interception, top: object, is_plain: Callable[[Any, str], bool]
+) -> bool:
+    """Whether a layer stays one node: all in it are plain built-in layers, and not intercepted.
+
+    Nor may the model have just changed it, since a node would call it as it was.
+    """
+    path = model.path_of(top)
+    if not path:
+        return False
+    layers = model.walk(top, path)
+    is_whole = all(is_plain(x, inner) and not rules.matches_layer(x, inner) for inner, x in layers)
+    return is_whole and not model.changed_attributes(top)
 
 
 def rule_for_call(

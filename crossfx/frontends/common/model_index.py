@@ -76,8 +76,9 @@ class ModelIndex(abc.ABC):
     def array_of(self, tensor: Any) -> np.ndarray | None:
         """None for a tensor without data, or one that is not dense."""
 
+    @staticmethod
     @abc.abstractmethod
-    def assign(self, tensor: Any, array: np.ndarray) -> None: ...
+    def assign(tensor: Any, array: np.ndarray) -> None: ...
 
     @staticmethod
     @abc.abstractmethod

@@ -13,11 +13,11 @@ import attrs
 
 from crossfx.errors import CrossfxWarning
 from crossfx.frontends.common.fingerprint import fingerprint
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.no_inputs import is_number
 from crossfx.frontends.common.patching import Router
-from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.randomness import (
     refuse_draws,
 )
@@ -54,10 +54,10 @@ class Recording(Protocol):
         """Each argument as a nest of fake tensors."""
 
     def bind(self, value: Nest, node: Node) -> object:
-        """`value` as the model gets it, with each part known as coming from `node`."""
+        """`value` as the model gets it, with each part known as coming from `node`.
 
-    def unknown(self, placeholder: Node) -> object:
-        """What the model gets for a parameter in a trace without inputs."""
+        In a trace without inputs `value` is None.
+        """
 
     def node_of(self, value: object) -> Node | None:
         """The node of a traced tensor."""
@@ -92,7 +92,7 @@ def record_call(recorder: Recording, inputs: Inputs | Parameters) -> RecordedCal
         args, kwargs = inputs.as_call(values)
     else:
         values = {
-            p.name: recorder.unknown(add(p.name, (p.default,) if is_number(p) else ()))
+            p.name: recorder.bind(None, add(p.name, (p.default,) if is_number(p) else ()))
             for p in inputs
         }
         args = tuple(values[p.name] for p in inputs if p.kind is not p.KEYWORD_ONLY)

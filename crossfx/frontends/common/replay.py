@@ -11,9 +11,9 @@ import attrs
 
 from crossfx.errors import UnsupportedOpError, remedy_in_eval_mode
 from crossfx.frontends.common.fingerprint import ancestors, fingerprint
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
-from crossfx.frontends.common.protocol import Inputs
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph

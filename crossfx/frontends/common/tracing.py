@@ -18,10 +18,10 @@ import attrs
 from crossfx.errors import CrossfxError, CrossfxWarning, TraceError
 from crossfx.frontends.common.builtins import also_shadowing
 from crossfx.frontends.common.fingerprint import ancestors
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.interrupts import deferring_interrupts
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.patching import Patches, Router
-from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.randomness import (
     generator_patches,
     generator_state,

@@ -13,7 +13,7 @@ from crossfx.frontends.common.interrupts import check_interrupts
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.ir import nest
-from crossfx.ir.graph import Graph
+from crossfx.ir.graph import Graph, subgraphs
 from crossfx.ir.node import Node
 from crossfx.ir.specs import Spec
 from crossfx.ir.written import regions
@@ -111,20 +111,27 @@ class Writer:
         self._open.pop().end = self.position
         self._fetched.pop()
 
-    def arm(self, record: Callable[[], Any]) -> Arm:
-        """An arm or a body. `record` adds its nodes, and returns its result in terms of them."""
-        start, depth = self.position, len(self._open)
+    def body(
+        self,
+        arms: list[Arm],
+        function: Callable[..., Any],
+        inputs: Sequence[Any],
+        bind: Callable[[Any, Node], Any],
+        nodes_of: Callable[[Any], Any],
+    ) -> Any:
+        """Call an arm of a branch or the body of a loop, and add its nodes and result to `arms`."""
+        start, depth, arguments = self.position, len(self._open), []
         self._fetched.append({})
-        result = record()
+        for value in inputs:
+            node = self.add("placeholder", "carry", spec=value.spec)
+            node.target = node.name
+            arguments.append(bind(value, node))
+        result = function(*arguments)
+        returned = nodes_of(result)
         self._close_regions(depth)
         self._fetched.pop()
-        return self.nodes_since(start), result
-
-    def parameter(self, spec: Spec) -> Node:
-        """The next placeholder of the body that is being recorded."""
-        node = self.add("placeholder", "carry", spec=spec)
-        node.target = node.name
-        return node
+        arms.append((self.nodes_since(start), returned))
+        return result
 
     def branch(self, predicate: Node, then: Arm, otherwise: Arm) -> Node:
         return self._enclose(BRANCH, [predicate], {"then": then, "otherwise": otherwise})
@@ -209,11 +216,10 @@ class Writer:
         for node in filter(live.__contains__, self._nodes):
             is_path = node.op in ("placeholder", "get_attr", "call_module")
             node.name = names.claim(node.target if is_path else re.sub(r"_\d+$", "", node.name))
-            for arm in filter(lambda value: isinstance(value, Graph), node.kwargs.values()):
+            for arm in subgraphs(node).values():
+                # A body's last placeholders stand for the outer values, the node's last operands.
                 outer = (
-                    node.target.split(node.args)[1]
-                    if isinstance(node.target, Loop)
-                    else node.args[1:]
+                    node.target.split(node.args)[1] if isinstance(node.target, Loop) else node.args
                 )
                 for placeholder, operand in zip(arm.placeholders[::-1], outer[::-1], strict=False):
                     placeholder.name = operand.name

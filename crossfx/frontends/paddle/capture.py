@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from crossfx.frontends.common.capture import TraceCapture
+from crossfx.frontends.common.capture import Capture
 from crossfx.frontends.common.guards import admit_small_sizes
 from crossfx.frontends.common.no_inputs import with_placeholders
 from crossfx.frontends.common.protocol import Framework, Inputs
@@ -18,7 +18,7 @@ from crossfx.ir.interception import Interception
 from crossfx.ir.node import Node
 
 
-class PaddleCapture(TraceCapture):
+class PaddleCapture(Capture):
     index: PaddleModel
 
     def __init__(

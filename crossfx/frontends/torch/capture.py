@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from crossfx.errors import CrossfxError
-from crossfx.frontends.common.capture import TraceCapture
+from crossfx.frontends.common.capture import Capture
 from crossfx.frontends.common.guards import admit_small_sizes
 from crossfx.frontends.common.no_inputs import with_placeholders
 from crossfx.frontends.common.protocol import Framework, Inputs
@@ -33,7 +33,7 @@ from crossfx.ir.node import Node
 T = TypeVar("T")
 
 
-class TorchCapture(TraceCapture):
+class TorchCapture(Capture):
     """The rebuilt module checks its arguments, unless the graph `holds_for_any_input`."""
 
     index: TorchModel

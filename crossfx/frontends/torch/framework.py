@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
-import numpy as np
 import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
@@ -38,6 +37,7 @@ class Torch(Framework):
     spec_of = staticmethod(bridge.spec_of)
     to_numpy = staticmethod(bridge.to_numpy)
     from_numpy = staticmethod(bridge.from_numpy)
+    assign = staticmethod(TorchModel.assign)
 
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
         if isinstance(model, ExportedProgram):
@@ -64,10 +64,6 @@ class Torch(Framework):
 
     def example_call(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         return exported.example_call(model) if isinstance(model, ExportedProgram) else None
-
-    def assign(self, tensor: Any, array: np.ndarray) -> None:
-        with torch.no_grad(), torch.inference_mode(tensor.is_inference()):
-            tensor.detach().copy_(bridge.from_numpy(array))
 
     def runnable(self, model: Any) -> Callable[..., Any]:
         function = _callable(model)

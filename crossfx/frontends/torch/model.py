@@ -43,8 +43,10 @@ class TorchModel(ModelIndex):
             has_data = not (tensor.is_meta or isinstance(tensor, Fake) or is_lazy(tensor))
             return bridge.to_numpy(tensor) if has_data and bridge.is_dense(tensor) else None
 
-    def assign(self, tensor: torch.Tensor, array: np.ndarray) -> None:
-        tensor.data.copy_(bridge.from_numpy(array))
+    @staticmethod
+    def assign(tensor: torch.Tensor, array: np.ndarray) -> None:
+        with torch.no_grad(), torch.inference_mode(tensor.is_inference()):
+            tensor.detach().copy_(bridge.from_numpy(array))
 
     @staticmethod
     def preserving_random_state() -> contextlib.AbstractContextManager[None]:

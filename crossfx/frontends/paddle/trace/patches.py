@@ -22,32 +22,38 @@ from paddle.base.framework import Variable
 from paddle.base.layer_helper_base import LayerHelperBase
 from paddle.jit.dy2static.program_translator import StaticFunction
 
-from crossfx.frontends.common.patching import MISSING, Patch, Router, plain_functions, unpatched
+from crossfx.frontends.common.patching import (
+    MISSING,
+    Function,
+    Patch,
+    Router,
+    plain_functions,
+    unpatched,
+)
 from crossfx.frontends.common.randomness import ignore
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.written.regions import Region
-
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
-Function = Callable[..., Any]
 
 
 class Handler(Protocol):
     """`eager` is the code that the call would have run."""
 
-    def call_function(self, function: Function, eager: Function, args: Args, kwargs: Kwargs) -> Any:
+    def call_function(
+        self, function: Function, eager: Function, args: Arguments, kwargs: Keywords
+    ) -> Any:
         """A Python function of Paddle's, or an intercepted one of the user's."""
 
-    def call_kernel(self, kernel: Function, args: Args, kwargs: Kwargs) -> Any:
+    def call_kernel(self, kernel: Function, args: Arguments, kwargs: Keywords) -> Any:
         """One of `paddle._C_ops`."""
 
-    def call_method(self, name: str, args: Args, kwargs: Kwargs) -> Any:
+    def call_method(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
         """A method of the tensor that is the first of `args`."""
 
     def get_attribute(self, tensor: Any, name: str) -> Any: ...
 
-    def call_layer(self, layer: Any, eager: Function, args: Args, kwargs: Kwargs) -> Any: ...
+    def call_layer(self, layer: Any, eager: Function, args: Arguments, kwargs: Keywords) -> Any: ...
 
-    def call_py_layer(self, py_layer: type, args: Args, kwargs: Kwargs) -> Any: ...
+    def call_py_layer(self, py_layer: type, args: Arguments, kwargs: Keywords) -> Any: ...
 
     def enter_region(self, region: Region) -> None: ...
 
@@ -285,9 +291,8 @@ def _refuse_new_parameter(handler: Handler, *args: object, **kwargs: object) -> 
 
 
 def grad_region(enabled: bool) -> Region:
-    return Region(
-        *(("enable_grad", paddle.enable_grad) if enabled else ("no_grad", paddle.no_grad))
-    )
+    context = paddle.enable_grad if enabled else paddle.no_grad
+    return Region("enable_grad" if enabled else "no_grad", context)
 
 
 def _enter(handler: Handler, eager: Function, context: object) -> None:

@@ -13,12 +13,17 @@ import numpy as np
 import paddle
 
 from crossfx.frontends.common.builtins import shadow_builtins
-from crossfx.frontends.common.intercepting import include_objects, locate_layer, rule_for_call
+from crossfx.frontends.common.intercepting import (
+    include_objects,
+    is_leaf,
+    locate_layer,
+    rule_for_call,
+)
 from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
 from crossfx.frontends.common.no_inputs import NEEDS_INPUTS
 from crossfx.frontends.common.opaque.checks import ResultChecks
 from crossfx.frontends.common.opaque.shapes import symbolic_sizes
-from crossfx.frontends.common.patching import Patches
+from crossfx.frontends.common.patching import Function, Patches
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.replay import Canonicalizer
 from crossfx.frontends.common.scalars import guarding_errors
@@ -32,7 +37,6 @@ from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.replay import PaddleCanonicalizer
 from crossfx.frontends.paddle.trace import patches
 from crossfx.frontends.paddle.trace.calls import OpaqueCalls, PyLayerCall, callee_of
-from crossfx.frontends.paddle.trace.patches import Function
 from crossfx.frontends.paddle.trace.proxies import (
     PaddleProxy,
     SizeProxy,
@@ -98,7 +102,7 @@ class Recorder:
 
     def bind(self, value: Nest, node: Node) -> Any:
         if value is _UNKNOWN or self._inputs is None:
-            return self.unknown(node)
+            return UnknownProxy(node, self)
 
         def proxy(leaf: object, part: Node) -> object:
             if not isinstance(leaf, SymbolicTensor):
@@ -109,15 +113,12 @@ class Recorder:
 
         return nest.unpack(self.writer.take_apart(value, node, proxy))
 
-    def unknown(self, placeholder: Node) -> UnknownProxy:
-        return UnknownProxy(placeholder, self)
-
     def node_of(self, value: object) -> Node | None:
         return value.node if isinstance(value, TensorProxy | UnknownProxy) else None
 
     def as_result(self, value: object) -> Nest:
         self._checks.end_call()
-        return self._nodes(values.pack(value))
+        return self._nodes(value)
 
     def record(
         self,
@@ -209,7 +210,9 @@ class Recorder:
 
     def call_layer(self, layer: Any, eager: Function, args: Arguments, kwargs: Keywords) -> Any:
         path, intercepted = locate_layer(self.model, self._interception, self.place, layer)
-        if path and (intercepted or self._is_leaf(layer, path)):
+        may_be_leaf = not intercepted and type(layer).__module__ != _CONTAINERS
+        is_whole = may_be_leaf and is_leaf(self.model, self._interception, layer, _is_plain)
+        if path and (intercepted or is_whole):
             with self.place.inside(path):
                 return self.record("call_module", path, args, kwargs, intercepted=intercepted)
         self._cover(layer.forward)
@@ -243,18 +246,6 @@ class Recorder:
 
     def _cover(self, function: object) -> None:
         self._patched.add(patches.kept_builtins(function, self._covered))
-
-    def _is_leaf(self, top: paddle.nn.Layer, path: str) -> bool:
-        """A built-in layer stays one node, unless the user's code has got into it or changed it."""
-        if type(top).__module__ == _CONTAINERS:
-            return False
-        return all(
-            type(layer).__module__.startswith(_BUILT_IN)
-            and not (layer._forward_pre_hooks or layer._forward_post_hooks)
-            and "forward" not in vars(layer)
-            and not self._interception.matches_layer(layer, inner_path)
-            for inner_path, layer in self.model.walk(top, path)
-        ) and not self.model.changed_attributes(top)
 
     def _follow_grad_mode(self) -> None:
         """A bare ``paddle.set_grad_enabled(False)`` starts a region that no ``with`` ends."""
@@ -311,7 +302,7 @@ class Recorder:
             # The model may go on to change the array.
             return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
-        return nest.map_leaves(convert, value)
+        return nest.map_leaves(convert, values.pack(value))
 
     def _spec_of(self, result: Nest) -> Spec:
         return None if result is _UNKNOWN or self._inputs is None else values.spec_of(result)
@@ -359,18 +350,16 @@ class Recorder:
         """`body`, but its nodes go to `arms`, with a placeholder for each argument."""
 
         def run(*inputs: SymbolicTensor) -> Nest:
-            results = []
-
-            def record() -> Nest:
-                nodes = [self.writer.parameter(x.spec) for x in inputs]
-                results.append(values.pack(body(*map(self.bind, inputs, nodes))))
-                return self._nodes(results[0])
-
             with patches.handled_by(self):
-                arms.append(self.writer.arm(record))
-            return nest.map_leaves(self.symbolic, results[0])
+                result = self.writer.body(arms, body, inputs, self.bind, self._nodes)
+            return nest.map_leaves(self.symbolic, values.pack(result))
 
         return run
+
+
+def _is_plain(layer: paddle.nn.Layer, path: str) -> bool:
+    has_hooks = layer._forward_pre_hooks or layer._forward_post_hooks or "forward" in vars(layer)
+    return type(layer).__module__.startswith(_BUILT_IN) and not has_hooks
 
 
 def _as_array(tensor: SymbolicTensor) -> np.ndarray:

@@ -115,9 +115,9 @@ class SymbolicRecorder(Recorder):
 
     failure_remedy = NEEDS_INPUTS
 
-    def unknown(self, placeholder: Node) -> Unknown:
-        """It is taken for a tensor, unless its default is a number."""
-        return UnknownSize(placeholder) if placeholder.args else UnknownTensor(placeholder)
+    def bind(self, value: None, node: Node) -> Unknown:
+        """A parameter is taken for a tensor, unless its default is a number."""
+        return UnknownSize(node) if node.args else UnknownTensor(node)
 
     def shadows(self) -> Shadows:
         def shadow(function: Any, *args: Any) -> Any:

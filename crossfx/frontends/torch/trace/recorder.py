@@ -12,7 +12,12 @@ import torch
 from torch import nn
 
 from crossfx.frontends.common import scalars
-from crossfx.frontends.common.intercepting import include_objects, locate_layer, rule_for_call
+from crossfx.frontends.common.intercepting import (
+    include_objects,
+    is_leaf,
+    locate_layer,
+    rule_for_call,
+)
 from crossfx.frontends.common.location import TRACE_REMEDY
 from crossfx.frontends.common.opaque.checks import ResultChecks
 from crossfx.frontends.common.patching import Patches, plain_functions
@@ -83,9 +88,6 @@ class Recorder(Session):
     def bind(self, value: Nest, node: Node) -> object:
         return nest.unpack(self._bind(value, node, numbers_too=False))
 
-    def unknown(self, placeholder: Node) -> object:
-        raise NotImplementedError("only a SymbolicRecorder traces without inputs")
-
     def node_of(self, value: object) -> Node | None:
         return self._nodes[id(value)][1] if id(value) in self._nodes else None
 
@@ -127,7 +129,8 @@ class Recorder(Session):
         path, is_intercepted = locate_layer(self.model, self.interception, self.place, layer)
         if is_intercepted:
             return self._intercept("call_module", path, layer, run, args, kwargs)
-        if path and self._is_leaf(layer, path):
+        is_container = isinstance(layer, nn.Sequential | nn.DataParallel) or not is_built_in(layer)
+        if not is_container and is_leaf(self.model, self.interception, layer, self._is_plain):
             return self.record("call_module", path, args, kwargs, lambda: run(*args, **kwargs))
         return super().call_layer(layer, args, kwargs)
 
@@ -178,17 +181,10 @@ class Recorder(Session):
         """`body`, but its nodes go to `arms`, with a placeholder for each argument."""
 
         def run(*inputs: Fake) -> Any:
-            outside, results = dict(self._nodes), []
-
-            def record() -> Nest:
-                for fake in inputs:
-                    self.bind(fake, self.writer.parameter(fake.spec))
-                results.append(body(*inputs))
-                return self.as_argument(results[0])
-
-            arms.append(self.writer.arm(record))
+            outside = dict(self._nodes)
+            result = self.writer.body(arms, body, inputs, self.bind, self.as_argument)
             self._nodes = outside
-            return results[0]
+            return result
 
         return run
 
@@ -267,7 +263,7 @@ class Recorder(Session):
 
     def as_argument(self, value: Any) -> Any:
         """`value` with a node for all in it that is traced, and copies of what may change."""
-        return nest.map_leaves(self._node_or_constant, nest.pack(value, _is_leaf))
+        return nest.map_leaves(self._node_or_constant, nest.pack(value, _is_atom))
 
     def _node_or_constant(self, leaf: Any) -> Any:
         if id(leaf) in self._nodes:
@@ -364,19 +360,9 @@ class Recorder(Session):
     def is_traced_query(self, callee: calls.Callee, args: Arguments) -> bool:
         return callee.name in calls.SIZE_QUERIES and bool(args) and isinstance(args[0], Fake)
 
-    def _is_leaf(self, layer: nn.Module, path: str) -> bool:
-        """Built-in layers are leaves, unless they hold one that the user wrote or intercepts.
-
-        Nor is a layer that the model has just changed, as a node would call it as it was.
-        """
-        if not is_built_in(layer) or isinstance(layer, nn.Sequential | nn.DataParallel):
-            return False
-        return not self.model.changed_attributes(layer) and all(
-            (is_built_in(inner) or "parametrizations" in inner_path)
-            and not (self.opens_hooked and (inner._forward_hooks or inner._forward_pre_hooks))
-            and not self.interception.matches_layer(inner, inner_path)
-            for inner_path, inner in layer.named_modules(prefix=path)
-        )
+    def _is_plain(self, layer: nn.Module, path: str) -> bool:
+        is_hooked = self.opens_hooked and (layer._forward_hooks or layer._forward_pre_hooks)
+        return (is_built_in(layer) or "parametrizations" in path) and not is_hooked
 
 
 @functools.cache
@@ -391,7 +377,7 @@ def applier(cls: Any) -> Callable[..., Any]:
     return apply
 
 
-def _is_leaf(value: Any) -> bool:
+def _is_atom(value: Any) -> bool:
     return isinstance(value, (torch.Tensor, torch.Size, TracedNumber, Proxy, *numbers.SYM_TYPES))
 
 
@@ -406,5 +392,5 @@ def _is_shape(target: object, args: Arguments) -> bool:
 
 
 def _is_traced(value: Any) -> bool:
-    packed = nest.pack(value, _is_leaf)
+    packed = nest.pack(value, _is_atom)
     return bool(nest.leaves(packed, (torch.Tensor, *numbers.SYM_TYPES)))

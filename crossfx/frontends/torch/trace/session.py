@@ -60,15 +60,7 @@ class Session(TorchFunctionMode):
     @contextlib.contextmanager
     def running(self, remedy: str = TRACE_REMEDY) -> Iterator[None]:
         """Leaves Torch as it was, and gives any error its place."""
-        with self.place.explaining_failures(remedy), self._modes():
-            yield
-
-    def shadows(self) -> Shadows:
-        return patches.SHADOWS if self.builder else {"type": patches.SHADOWS["type"]}
-
-    @contextlib.contextmanager
-    def _modes(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
+        with self.place.explaining_failures(remedy), contextlib.ExitStack() as stack:
             stack.enter_context(self.builder or ShapeEnv().activate())
             ShapeEnv.current().place = self.place.__str__
             stack.callback(_undo_seeding, torch.initial_seed(), torch.get_rng_state())
@@ -79,15 +71,13 @@ class Session(TorchFunctionMode):
             stack.enter_context(shadow_builtins(self.model.functions, self.shadows()))
             # Below autograd, ops such as linear and layer_norm reach the dispatch mode whole.
             stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
-            for context in (
-                without_fast_path(torch.is_grad_enabled),
-                Patches([*patches.PATCHES, *vision.patches()]),
-                patches.handled_by(self),
-                self.dispatch,
-                self,
-            ):
-                stack.enter_context(context)
-            yield
+            stack.enter_context(without_fast_path(torch.is_grad_enabled))
+            stack.enter_context(Patches([*patches.PATCHES, *vision.patches()]))
+            with patches.handled_by(self), self.dispatch, self:
+                yield
+
+    def shadows(self) -> Shadows:
+        return patches.SHADOWS if self.builder else {"type": patches.SHADOWS["type"]}
 
     def declare(self, inputs: Inputs) -> dict[str, Any]:
         """Each argument as a nest with fake tensors."""
