@@ -15,7 +15,7 @@ from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.training import Training
 from crossfx.ir.interception import Interception
 from crossfx.ir.specs import TensorSpec
-from crossfx.ir.written.code import Dialect
+from crossfx.ir.written.expressions import Dialect
 
 
 class Framework(abc.ABC):

@@ -22,7 +22,7 @@ from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import Spec
-from crossfx.ir.written.interpreter import Interpreter
+from crossfx.ir.written.interpreter import GraphWalker
 
 REPLAY_REMEDY = "Check the node at that place, and any edit that leads to it."
 _GRAD_MODES = {"no_grad": False, "inference_mode": False, "enable_grad": True}
@@ -32,7 +32,7 @@ def next_call() -> None:
     """The target of a node that stands between two calls of a model in one graph."""
 
 
-class Canonicalizer(Interpreter, abc.ABC):
+class Canonicalizer(GraphWalker, abc.ABC):
     """One replay. It stamps origins and notes results; a frontend's subclass runs the nodes."""
 
     def __init__(self, model: ModelIndex, place: TraceLocation, inputs: Inputs) -> None:

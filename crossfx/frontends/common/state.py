@@ -126,7 +126,7 @@ class Snapshot:
         return change.is_random_draw or self._outline(change.before) != self._outline(change.after)
 
     def _outline(self, value: object, depth: int = 0) -> object:
-        kind: type = type(value)
+        kind: Any = type(value)
         if kind in PLAIN or issubclass(kind, int | float | np.generic):
             return str(value)
         if isinstance(value, self._opaque) or depth > _DEPTH:
@@ -147,7 +147,7 @@ class Snapshot:
         if id(value) in self._seen:
             return
         self._seen[id(value)] = value
-        kind: type = type(value)
+        kind: Any = type(value)
         if issubclass(kind, type):
             for base in value.__mro__[:-1]:
                 if self._is_users(file_of(base)):
@@ -281,7 +281,7 @@ def _items(value: Any) -> Iterable[tuple[object, object]]:
 
 
 def _attributes(value: object) -> dict[str, object]:
-    kind: type = type(value)
+    kind: Any = type(value)
     slots = {name: unpatched(value, name) for name in _slots_of(kind)}
     return getattr(value, "__dict__", {}) | slots
 

@@ -24,10 +24,10 @@ from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
-from crossfx.ir.written.interpreter import Interpreter
+from crossfx.ir.written.interpreter import GraphWalker
 
 
-class Replay(Interpreter):
+class Replay(GraphWalker):
     """Runs each node in `session`."""
 
     session: Session

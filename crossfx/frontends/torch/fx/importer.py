@@ -15,7 +15,7 @@ from crossfx.errors import InputError
 from crossfx.frontends.common.model_index import join
 from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.writer import take_apart
-from crossfx.frontends.torch.fx.exporter import Block
+from crossfx.frontends.torch.fx.modules import NestedGraphs
 from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.trace import loops, regions as contexts
 from crossfx.ir import nest
@@ -70,7 +70,7 @@ class Importer:
         if op == "call_module":
             target = facts["module_path"] = join(prefix, target)
             layer = self._model.fetch(target)
-            if isinstance(layer, Block):
+            if isinstance(layer, NestedGraphs):
                 op, target = "call_function", layer.target
                 facts["module_path"] = layer.module_path
                 kwargs = {name: self._body(graph, body, "") for name, body in layer.bodies.items()}
