@@ -141,10 +141,8 @@ def _call_method(kind: type) -> FunctionType | None:
 def _classes_matched_by(rule: object) -> list[type]:
     if not isinstance(rule, type):
         return [type(rule)]
-    return [
-        rule,
-        *(kind for child in type.__subclasses__(rule) for kind in _classes_matched_by(child)),
-    ]
+    children: list[type] = type.__subclasses__(rule)
+    return [rule, *(kind for child in children for kind in _classes_matched_by(child))]
 
 
 def _matches_layer(rule: Any, layer: Any, path: str) -> bool:

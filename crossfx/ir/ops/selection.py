@@ -6,13 +6,15 @@ size its symbol, so no composite needs to know of them.
 
 from __future__ import annotations
 
+import inspect
+
 import attrs
 import numpy as np
 
 from crossfx.errors import InputError
 from crossfx.ir import dims
 from crossfx.ir.canonical.builder import Builder, Value
-from crossfx.ir.canonical.op import composite, primitive, require
+from crossfx.ir.canonical.op import Primitive, composite, primitive, register, require
 from crossfx.ir.dims import Condition, Dim, SymDim
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.creation import full, full_like, iota
@@ -33,10 +35,14 @@ def _run_assertion(*, condition: Condition) -> None:
         raise InputError(dims.failure_message(condition))
 
 
-@primitive(_run_assertion)
-def assert_size(*, condition: Condition) -> None:
-    """Ends the run at once, in an InputError, unless `condition` holds."""
+def _nothing(*, condition: Condition) -> None:
     require(isinstance(condition, Condition), f"{condition!r} is not a condition")
+
+
+# Has no result. It ends the run at once, in an InputError, unless `condition` holds.
+assert_size: Primitive[..., None] = register(
+    Primitive("assert_size", "selection", inspect.signature(_nothing), _nothing, _run_assertion)
+)
 
 
 def count_up(count: Value) -> Value:

@@ -81,10 +81,12 @@ class Behaviour:
         tensors = list(cells)
         for value in nest.leaves(result, Value):
             operand = self.identical.get(len(tensors))
+            if operand is None or value.ndim != operands[operand].ndim:
+                tensors.append(Cell(value))
+                continue
             if operand in self.written:
                 cells[operand].write(value)
-            is_new = operand is None or value.spec != operands[operand]
-            tensors.append(Cell(value) if is_new else cells[operand].view(lambda x: x, value))
+            tensors.append(cells[operand].view(lambda x: x, value))
         for first, second in self.shared:
             mark_may_alias(tensors[first], tensors[second])
         return nest.fill(result, tensors[len(cells) :], Value)

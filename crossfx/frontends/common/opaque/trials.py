@@ -64,7 +64,10 @@ class Trials:
 
     def _generalised(self, runs: Sequence[tuple[Sizes, Behaviour]]) -> Behaviour:
         first = runs[0][1]
-        found = [(sizes, [spec.shape for spec in tensor_specs(run.spec)]) for sizes, run in runs]
+        found = [
+            (sizes, [[*map(int, spec.shape)] for spec in tensor_specs(run.spec)])
+            for sizes, run in runs
+        ]
         unknown = map(dims.data_symbol, itertools.count(-1, -1))
         # A result that is always empty in the trials has most likely selected nothing.
         specs = [
@@ -101,7 +104,7 @@ class Trials:
         args, kwargs = nest.unpack(call)
         with model.preserved(), model.preserving_data(parameters_too=True):
             result = nest.pack(self.body(*args, **kwargs), model.is_tensor)
-        results = nest.leaves(result, model.tensor_type)
+        results: list[Any] = nest.leaves(result, model.tensor_type)
         written = [
             np.asarray(model.array_of(operand)).tobytes() != array.tobytes()
             for operand, array in zip(operands, arrays, strict=True)

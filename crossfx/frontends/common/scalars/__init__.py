@@ -47,7 +47,7 @@ class TensorItem:
 
     kind: type
     read: Callable[[], Value] | None
-    source: Callable[[], object] | None = None
+    source: Callable[[], Any] = object
 
 
 Symbolic: TypeAlias = SymDim | Condition | ScalarExpr | TensorItem
@@ -226,10 +226,8 @@ def as_value(number: Number) -> Value:
     if isinstance(number, TensorItem):
         assert number.read is not None
         return ops.cast(ops.reshape(number.read(), shape=()), dtype=dtype)
-    is_computed = isinstance(number, ScalarExpr) and (
-        number.function is not round or dtype == "int64"
-    )
-    if not is_computed or number.function not in _ON_VALUES:
+    is_rounded = isinstance(number, ScalarExpr) and number.function is round and dtype != "int64"
+    if not isinstance(number, ScalarExpr) or number.function not in _ON_VALUES or is_rounded:
         return ops.scalar(number if isinstance(number, SymDim) else specialise(number), dtype)
     is_whole = dtype == "int64" and float not in map(kind_of, number.operands)
     operands = (

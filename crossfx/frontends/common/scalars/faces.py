@@ -18,7 +18,7 @@ from crossfx.ir.dims import Condition
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _RELATIONS = dict(zip(("==", "!=", "<", "<=", ">", ">="), scalars.COMPARISONS, strict=True))
 _NEGATED = dict(zip(_RELATIONS, ("!=", "==", ">=", ">", "<=", "<"), strict=True))
-_UFUNCS = {
+_UFUNCS: dict[np.ufunc, Function] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,

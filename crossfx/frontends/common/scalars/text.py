@@ -15,7 +15,8 @@ from crossfx.ir.source import is_internal
 
 Position = tuple[int, int]
 
-_SHOWS = re.compile(r"print|assert|(^|_)(log|debug|info|warn|warning|error|check)(_|$)")
+_ASSERTS = re.compile(r"assert|(^|_)check(_|$)")
+_SHOWS = re.compile(r"print|(^|_)(log|debug|info|warn|warning|error)(_|$)")
 
 
 def may_decide(place: TraceLocation) -> bool:
@@ -59,8 +60,10 @@ def _messages(source: str) -> list[tuple[Position, Position]]:
                 messages.append(message)
             case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name), args) as call):
                 # The first argument of an assertion is its condition.
-                shown = [*args[1:], *call.keywords] if re.search("assert|check", name) else [call]
-                messages += shown if _SHOWS.search(name) else []
+                if _ASSERTS.search(name):
+                    messages += args[1:] + call.keywords
+                elif _SHOWS.search(name):
+                    messages.append(call)
     return [
         ((m.lineno, m.col_offset), (m.end_lineno or 0, m.end_col_offset or 0)) for m in messages
     ]

@@ -25,6 +25,7 @@ from crossfx.ir.canonical.op import Trait, has_trait
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY
+from crossfx.ir.specs import TensorSpec
 
 # A size times a multiple of one over this is exact in float32.
 _EXACT_IN_FLOAT32 = 256
@@ -167,7 +168,7 @@ def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return _settled(result, node.tensor_spec.dtype)
         if needs_data:
             raise NeedsData("a Python value is computed from a size that depends on the data")
-    specs = iter([used.spec for used in nest.leaves(node.args, Node)])
+    specs = iter([used.tensor_spec for used in nest.leaves(node.args, Node)])
     args = nest.map_leaves(lambda array: _fixed(array, next(specs).dtype), args, np.ndarray)
     return reference.evaluate(
         node.target, *nest.map_leaves(scalars.specialise, (args, kwargs), SymDim)
@@ -182,7 +183,7 @@ def _symbolic_numbers(arguments: nest.Nest) -> list[scalars.Number]:
 
 def _evaluate_symbolically(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     op, spec = node.target, node.spec
-    if not getattr(spec, "is_static", False):
+    if not isinstance(spec, TensorSpec) or not spec.is_static:
         return None
     if has_trait(node, Trait.MOVES_DATA) and not nest.leaves(kwargs, SymDim):
         return op.numpy(*args, **kwargs)
@@ -199,7 +200,7 @@ def _evaluate_symbolically(node: Node, args: tuple[Any, ...], kwargs: dict[str, 
     symbolic = [x.number for x in result.flat if isinstance(x, numbers.SymbolicScalar)]
     if not all(scalars.exact_ratio(number, _EXACT_IN_FLOAT32) for number in symbolic):
         return None
-    return np.broadcast_to(result, spec.shape)
+    return np.broadcast_to(result, [*map(int, spec.shape)])
 
 
 def _settled(array: np.ndarray, dtype: str) -> np.ndarray:

@@ -36,6 +36,7 @@ from crossfx.ir.canonical.op import specs_of
 from crossfx.ir.dims import SymDim
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.proxy import Proxy
+from crossfx.ir.specs import Spec
 from crossfx.ir.written.regions import Region
 
 # The functions that the evaluator must see, though they are not among Paddle's public operators.
@@ -309,7 +310,7 @@ class SymbolicEvaluator:
         kwargs = {name: value for name, value in kwargs.items() if name not in ("name", "out")}
         operands = self.read((args, kwargs))
         if type(target) is SymbolicTensor:
-            spec = target.spec
+            spec: Spec = target.spec
         else:
             try:
                 spec = inference.kernel_spec(kernel, specs_of(operands))

@@ -67,6 +67,7 @@ class SizeProxy(ModelNumber, PaddleProxy):
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.array(scalars.specialise(self.number), dtype)
 
+    __array_ufunc__: Any = ModelNumber.__array_ufunc__
     __getitem__ = __iter__ = None  # type: ignore[assignment]
 
 
@@ -80,6 +81,9 @@ class _TensorLike(PaddleProxy):
         return paddle.Tensor
 
     __hash__ = object.__hash__
+
+    def __getitem__(self, key: object) -> Any:
+        return self.apply_operator(operator.getitem, self, key)
 
     def __getattr__(self, name: str) -> Any:
         return routed_member(self, name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -200,7 +200,7 @@ class FakeDispatch(TorchDispatchMode):
 
     def _compute_by_rule(
         self, op: Any, args: Arguments, kwargs: Keywords, error: Exception
-    ) -> tuple[Any, list[Cell | None]]:
+    ) -> tuple[Any, Sequence[Cell | None]]:
         """For a call whose meta kernel needs the data, or a size that depends on it."""
         place, name = self.factory.place, self._running[0].overloadpacket
         sizes = sizes_in((args, kwargs))
@@ -288,8 +288,8 @@ class FakeDispatch(TorchDispatchMode):
             return False
         if real is None:
             kind = float if fake.is_floating_point() else bool if fake.dtype == torch.bool else int
-            value = fake.cell and fake.cell.read()
-            item = scalars.TensorItem(kind, fake.cell and (lambda: value), lambda: fake)
+            read = Cell(fake.cell.read()).read if self.factory.is_lowering else None
+            item = scalars.TensorItem(kind, read, lambda: fake)
             return numbers.to_symint(item)
         with real_tensor_mode():
             return real.item()

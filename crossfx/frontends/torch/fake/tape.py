@@ -63,7 +63,7 @@ class History:
         """Whether the tensors follow from data of those roles, whatever the sizes and the seed."""
         is_fixed = not any(
             torch.Tag.nondeterministic_seeded in getattr(step.function, "tags", ())
-            or nest.leaves((step.args, step.kwargs), numbers.SYM_TYPES)
+            or nest.leaves((step.args, step.kwargs), numbers.SymNumber)
             for step in self.steps
         )
         return is_fixed and all(s.role in roles and s.data is not None for s in self.sources)
