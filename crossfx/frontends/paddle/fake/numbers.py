@@ -18,6 +18,10 @@ class SymbolicScalar(SymbolicNumber):
     def derive(self, function: Function, operands: tuple[Any, ...], result: Number) -> Any:
         return wrap(result)
 
+    def decide(self, function: Function, operands: tuple[Any, ...], truth: Number) -> bool:
+        """Paddle's code asks about a tensor's element only where it takes that for a size."""
+        return scalars.specialise(scalars.with_sizes(truth))
+
 
 def wrap(number: Any) -> Any:
     return SymbolicScalar(number) if isinstance(number, scalars.Symbolic) else number
