@@ -14,7 +14,6 @@ def kit(request):
 SHORTFALLS = (
     "test_a_method_counts_as_its_function[torch",
     "test_set_grad_enabled_without_a_block[torch",
-    "test_a_write_to_what_one_arm_passes_through_is_refused[torch",
 )
 
 
