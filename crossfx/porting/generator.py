@@ -13,7 +13,7 @@ from crossfx.porting.emission.module import module_text, reserved_names
 from crossfx.porting.selection.selector import select
 from crossfx.porting.structure import drafts
 from crossfx.porting.structure.classes import ClassMaker
-from crossfx.porting.structure.interface import Interface
+from crossfx.porting.structure.interface import ForwardInterface
 from crossfx.porting.structure.joins import with_regular_joins
 from crossfx.porting.structure.modules import Module
 from crossfx.porting.structure.outlining import outline
@@ -40,7 +40,7 @@ def generate(
     names = Names(reserved_names(target))
     name = names.claim(_model_name(graph), "Model")
     selection = select(graph, target, attention_rates or {})
-    interface = Interface(graph, selection.values, target, names)
+    interface = ForwardInterface(graph, selection.values, target, names)
     ending = interface.ending()
     returned = reads(ending)
     stubs = Stubs(target, names)

@@ -40,11 +40,13 @@ def prove(traced: Traced, sample: Sample, generated: Generated, target: Target) 
             model = runpy.run_path(str(path))["load"]()
             report = _compare(traced, model, sample, target, gradients=True)
             other = resized(sample) if report.ok else None
-            again = _compare(traced, model, other, target, gradients=False) if other else report
+            if other is None or _gives_the_same(traced, model, other, target):
+                return report
+            again = _compare(traced, model, other, target, gradients=False)
         except Exception as error:  # Whatever goes wrong in there is the port's fault.
             message = f"the port fails: {type(error).__name__}: {error}"
             return Report(names, [Finding("structure", message)])
-    if other is None or again.ok:
+    if again.ok:
         return report
     shapes = ", ".join(str(array.shape) for array in other.arrays)
     return attrs.evolve(again, warnings=[f"they agree at the traced sizes, but not at {shapes}"])
@@ -69,6 +71,13 @@ def _imported(generated: Generated) -> Iterator[Path]:
         (scratch / folder.MODEL_FILE).write_text(generated.source, encoding="utf-8")
         folder.write_arrays(generated.weights, scratch / folder.WEIGHTS_FILE)
         yield scratch / folder.MODEL_FILE
+
+
+def _gives_the_same(traced: Traced, model: object, sample: Sample, target: Target) -> bool:
+    """Far cheaper than `compare`, which is needed only to explain or to excuse a difference."""
+    return not disagreements(
+        outputs_of(model, target.name, sample), original_outputs(traced, sample)
+    )
 
 
 def _compare(

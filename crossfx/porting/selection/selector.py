@@ -20,17 +20,17 @@ from crossfx.porting.selection.matches import IDENTITY, Match, idioms_for, op_of
 from crossfx.porting.syntax.terms import (
     NONE,
     Keyword,
-    Size,
     Statement,
     Term,
     Var,
+    VaryingSize,
     call,
     expr,
     item,
     map_leaves,
     term,
 )
-from crossfx.porting.targets.base import Effects, Layer, Target
+from crossfx.porting.targets.base import InPlace, Layer, Target
 
 _REMEDY = "Keep the layer whole with trace(..., intercept=[TheLayer]), and write its port yourself."
 # No output reads these, but one checks a size and the other gives a size its value.
@@ -202,7 +202,7 @@ class _Selector:
         """The variables that hold the results, and None if the target has no rule for `found`."""
         layer = self.target.layer(found.op, operands, found.attributes, self.weights)
         spelling = self.target.function(found.op, operands, found.attributes)
-        if isinstance(spelling, Effects):
+        if isinstance(spelling, InPlace):
             for statement in spelling.statements:
                 self._emit(statement.value, statement.targets, place)
             return (spelling.result,)
@@ -325,7 +325,7 @@ class _Selector:
         self.steps.append(Step(statement, place.scope, op, origin.grad_enabled, layer, stub))
 
     def _with_simpler_size(self, leaf: Term) -> Term:
-        return term(self._simplified(leaf.dim), "size") if isinstance(leaf, Size) else leaf
+        return term(self._simplified(leaf.dim), "size") if isinstance(leaf, VaryingSize) else leaf
 
     def _scope(self, origin: Origin, enclosing: Scope) -> Scope:
         """The frames of `origin`, after the blocks that are open. The root has no frame."""

@@ -27,9 +27,9 @@ from crossfx.porting.syntax.patterns import (
 from crossfx.porting.syntax.terms import (
     NONE,
     Argument,
+    Constant,
     Form,
     Function,
-    Literal,
     Member,
     Statement,
     Term,
@@ -272,7 +272,7 @@ def _shared_function(drafts: Sequence[Draft]) -> Function:
     added: dict[tuple[Term | None, ...], Var] = {}
 
     def hole(column: Column, argument: Argument | None) -> Term:
-        hint = column[0].hint if isinstance(column[0], Literal) else ""
+        hint = column[0].hint if isinstance(column[0], Constant) else ""
         return added.setdefault(tuple(column), Var(hint or "value"))
 
     bodies = zip(*(drafted.function.body for drafted in drafts), strict=True)

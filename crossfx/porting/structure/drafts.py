@@ -12,18 +12,18 @@ from crossfx.ir.dims import Shape
 from crossfx.porting.structure import lists
 from crossfx.porting.structure.loops import Roller
 from crossfx.porting.structure.modules import Module, Reference
-from crossfx.porting.structure.outlining import Call, Item, Nested
+from crossfx.porting.structure.outlining import Item, ModuleCall, Nested
 from crossfx.porting.structure.sizes import read_sizes
 from crossfx.porting.syntax.terms import (
     DEVICE,
     NONE,
     Function,
     Member,
-    Size,
     Statement,
     Term,
     Tree,
     Var,
+    VaryingSize,
     expr,
     item,
     leaves,
@@ -46,14 +46,14 @@ class Draft:
     `is_chain` says that the call only runs its module's children one after another.
     """
 
-    call: Call
+    call: ModuleCall
     function: Function
     arguments: list[Term]
     results: list[Var]
     is_chain: bool = False
 
 
-def draft(call: Call, references: Mapping[Var, Reference]) -> Draft:
+def draft(call: ModuleCall, references: Mapping[Var, Reference]) -> Draft:
     body = _own_statements(call, references)
     parameters = sorted(_free_variables(body), key=lambda var: var in references)
     tensors = [var for var in parameters if var.spec]
@@ -67,12 +67,12 @@ def draft(call: Call, references: Mapping[Var, Reference]) -> Draft:
     returned = results[0] if len(results) == 1 else term(tuple(results))
     body += [Statement(returned, keyword="return")] if results else []
     parameters += [*sizes, *([DEVICE] if DEVICE in reads(body) else [])]
-    arguments: list[Term] = [Size(sizes[var]) if var in sizes else var for var in parameters]
+    arguments: list[Term] = [VaryingSize(sizes[var]) if var in sizes else var for var in parameters]
     return Draft(call, Function("forward", parameters, body), arguments, results, is_chain)
 
 
 def root_body(
-    call: Call,
+    call: ModuleCall,
     references: Mapping[Var, Reference],
     inputs: Sequence[tuple[Term, Shape]],
 ) -> list[Statement]:
@@ -83,7 +83,7 @@ def root_body(
     return _rolled(call, body, [])
 
 
-def _own_statements(call: Call, references: Mapping[Var, Reference]) -> list[Statement]:
+def _own_statements(call: ModuleCall, references: Mapping[Var, Reference]) -> list[Statement]:
     """With the calls that it makes in place, and with ``self.name`` for what its module holds."""
     for callee in call.calls():
         call.renamed |= callee.renamed
@@ -132,7 +132,7 @@ def _with_device(body: list[Statement], tensors: Sequence[Term]) -> list[Stateme
     return [found, *substitute_in(body, {DEVICE: device})]
 
 
-def _rolled(call: Call, body: Sequence[Statement], outputs: Sequence[Var]) -> list[Statement]:
+def _rolled(call: ModuleCall, body: Sequence[Statement], outputs: Sequence[Var]) -> list[Statement]:
     names = [child.name for child in call.owner.children.values()] if call.owner.series else []
     places: dict[Term, Term] = {Member(name): item(_CHILDREN, at) for at, name in enumerate(names)}
     call.lengths[_CHILDREN] = len(names)
@@ -153,7 +153,7 @@ def _replaced(replacements: Mapping[Term, Term], root: Term) -> Term:
     return Tree(root.head, tuple(_replaced(replacements, child) for child in root.children))
 
 
-def _is_chain(call: Call, body: Sequence[Statement], parameters: Sequence[Var]) -> bool:
+def _is_chain(call: ModuleCall, body: Sequence[Statement], parameters: Sequence[Var]) -> bool:
     module = call.owner
     if not module.is_list or len(body) != len(module.children) or len(parameters) != 1:
         return False

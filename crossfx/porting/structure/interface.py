@@ -18,7 +18,7 @@ from crossfx.porting.selection.selector import Step
 from crossfx.porting.syntax.names import Names, identifier
 from crossfx.porting.syntax.terms import (
     NONE,
-    Literal,
+    Constant,
     Statement,
     Term,
     Var,
@@ -29,7 +29,7 @@ from crossfx.porting.syntax.terms import (
     term,
 )
 from crossfx.porting.targets.base import Target
-from crossfx.porting.targets.functions import assertion
+from crossfx.porting.targets.rules.creation import assertion
 
 _MOST_UNPACKED_AT_ONCE = 4
 # With these the code holds sizes as numbers, and at other sizes it might still run.
@@ -37,7 +37,7 @@ _FIX_SIZES = ("reshape", "broadcast_to", "full", "arange", "subscript", "assign"
 
 
 @attrs.define
-class Interface:
+class ForwardInterface:
     """`inputs` are the tensors among the arguments. `records` define the classes of the results."""
 
     graph: CanonicalGraph
@@ -198,7 +198,7 @@ def _constant(value: object) -> Term | None:
         return None if None in parts else term(type(value)(parts))
     is_plain = value is None or type(value) in (bool, int, float, str, bytes)
     return (
-        Literal(value)
+        Constant(value)
         if is_plain and not (isinstance(value, float) and math.isnan(value))
         else None
     )

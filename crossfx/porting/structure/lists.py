@@ -10,7 +10,7 @@ from crossfx.porting.syntax.terms import (
     LIST,
     TUPLE,
     Argument,
-    Literal,
+    Constant,
     Term,
     Tree,
     Var,
@@ -64,7 +64,7 @@ def _longest_run(items: Sequence[Term], lengths: Mapping[Term, int]) -> tuple[in
     first = items[0]
     if isinstance(first, Tree) and first.head == ITEM and first.children[0] in lengths:
         whole, count = first.children[0], lengths[first.children[0]]
-        if list(items[:count]) == [Tree(ITEM, (whole, Literal(at))) for at in range(count)]:
+        if list(items[:count]) == [Tree(ITEM, (whole, Constant(at))) for at in range(count)]:
             return count, expr("*{}", whole)
     alike = next((at for at, it in enumerate(items) if _form(it) != _form(first)), len(items))
     lists = [part for part in leaves(first, Var) if part in lengths]
@@ -80,7 +80,7 @@ def _longest_run(items: Sequence[Term], lengths: Mapping[Term, int]) -> tuple[in
         except _Irregular:
             continue
         whole_lists = [part for part in lists if lengths[part] == count]
-        size = call("len", whole_lists[0]) if whole_lists else Literal(count, "depth")
+        size = call("len", whole_lists[0]) if whole_lists else Constant(count, "depth")
         return count, comprehension(element, size)
     return 1, first
 
@@ -98,7 +98,7 @@ def _generalised(items: Sequence[Term], rule: Callable[[Column], Term]) -> Term:
 
 def _rule(column: Column, is_subscript: bool) -> Term:
     """A constant as a function of its position, if it counts up or alternates."""
-    values = [part.value if isinstance(part, Literal) else None for part in column]
+    values = [part.value if isinstance(part, Constant) else None for part in column]
     start, is_long = values[0], len(values) > _SHORTEST_RUN
     if isinstance(start, int) and isinstance(second := values[1], int) and second > start:
         is_regular = values == [start + at * (second - start) for at in range(len(values))]

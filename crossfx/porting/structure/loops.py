@@ -14,7 +14,7 @@ import attrs
 from crossfx.porting.syntax.patterns import same_head, statement_shape
 from crossfx.porting.syntax.terms import (
     ITEM,
-    Literal,
+    Constant,
     Member,
     Statement,
     Term,
@@ -104,7 +104,7 @@ class Roller:
             part.children[0]
             for statement in iterations[0]
             for part in subterms(statement.value)
-            if isinstance(part, Tree) and part.head == ITEM and part.children[1] == Literal(0)
+            if isinstance(part, Tree) and part.head == ITEM and part.children[1] == Constant(0)
         ]
         is_whole = any(self.lengths.get(base) == len(iterations) for base in lists)
         return is_whole or len(iterations) >= _FEWEST_ITERATIONS
@@ -171,7 +171,7 @@ class _Loop:
         """The part of a list that the subscripts in `column` run through."""
         trees = [part for part in column if isinstance(part, Tree)]
         base, start = trees[0].children
-        if base not in self._lengths or not isinstance(start, Literal):
+        if base not in self._lengths or not isinstance(start, Constant):
             return None
         first, length = start.value, self._lengths[base]
         if not isinstance(first, int) or (self.count == 1 and length > 1):
@@ -213,7 +213,7 @@ class _Loop:
         if len(sequences) > 1:
             over: Term = call("zip", *sequences, strict=True)
         else:
-            over = sequences[0] if sequences else call("range", Literal(self.count, "repeats"))
+            over = sequences[0] if sequences else call("range", Constant(self.count, "repeats"))
         targets = tuple(self._sequences.values()) or (Var(),)
         return [*ahead, Statement(over, targets, "for", (*body, *behind))]
 

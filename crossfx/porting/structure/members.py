@@ -15,7 +15,7 @@ from crossfx.porting.syntax.patterns import Column, children, generalise, same_h
 from crossfx.porting.syntax.terms import (
     LIST,
     NONE,
-    Literal,
+    Constant,
     Statement,
     Term,
     Tree,
@@ -92,7 +92,7 @@ def _merged(column: Column, name: str, parameters: Parameters) -> Term:
     if not all(same_head(first, part) for part in made):
         if not all(map(_takes_nothing, made)):
             return parameters.hole(name)([part or NONE for part in column], None)
-        classes = [Literal(part and _Class(_callee(part)), "activation") for part in column]
+        classes = [Constant(part and _Class(_callee(part)), "activation") for part in column]
         return call("{}", parameters.hole(name)(classes, None))
     held = children(column, 0) if len(first.children) == 1 else []
     rows = [[*row.children] if isinstance(row, Tree) and row.head == LIST else [] for row in held]
@@ -178,7 +178,7 @@ def _repeated(
         if passes_layers or (len(longest) < 3 and len({*map(_callee, longest)}) > 1):
             continue
         made = [_merged(column, name or "block", parameters) for column in columns]
-        lengths = [Literal(len(row), "depth") if row else None for row in rows]
+        lengths = [Constant(len(row), "depth") if row else None for row in rows]
         depth = parameters.hole(name)(lengths, None)
         if pattern == "first apart":
             return [made[0], lists.comprehension(made[1], expr("{} - 1", depth))]

@@ -11,7 +11,7 @@ import attrs
 from crossfx.ir.source import path_parts
 from crossfx.porting.syntax.names import Names, snake_case
 from crossfx.porting.syntax.terms import Member, Term, Tree, Var, expr, item
-from crossfx.porting.targets.base import Stored
+from crossfx.porting.targets.base import LayerWeight
 
 # A "computed" buffer is not in the checkpoint.
 Storage = Literal["module", "parameter", "buffer", "computed"]
@@ -36,7 +36,7 @@ class Module:
     storage: Storage = "module"
     constructor: Term | None = None
     base: Tree | None = None
-    weights: dict[str, Stored] = attrs.Factory(dict)
+    weights: dict[str, LayerWeight] = attrs.Factory(dict)
     var: Var = attrs.Factory(lambda self: Var(self.key), takes_self=True)
 
     def at(self, path: str) -> Module:

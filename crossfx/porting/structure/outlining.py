@@ -15,7 +15,7 @@ from crossfx.porting.syntax.terms import Statement, Term, Var, leaves, reads
 
 
 @attrs.define(eq=False)
-class Call:
+class ModuleCall:
     """One run of a module's forward, or of a helper. `outputs` are what is read after it.
 
     `statement` is how its caller makes it, once it is known what it calls. `renamed` says what the
@@ -30,7 +30,7 @@ class Call:
     renamed: dict[Var, Term] = attrs.Factory(dict)
     lengths: dict[Term, int] = attrs.Factory(dict)
 
-    def calls(self) -> Iterator[Call]:
+    def calls(self) -> Iterator[ModuleCall]:
         """Those that it makes itself."""
         return _calls_among(self.items)
 
@@ -41,15 +41,15 @@ class Nested:
     items: list[Item]
 
 
-Item = Statement | Call | Nested
+Item = Statement | ModuleCall | Nested
 
 
 @attrs.frozen
 class Outline:
     """`helpers` stand in for modules, so that the calls of an expanded op have an owner too."""
 
-    root: Call
-    calls: dict[Module, list[Call]]
+    root: ModuleCall
+    calls: dict[Module, list[ModuleCall]]
     helpers: list[Module]
 
 
@@ -62,7 +62,7 @@ def outline(steps: Sequence[Step], root: Module, returned: Iterable[Var], no_gra
         for var in reads(headers):
             last_read[var] = max(last_read.get(var, 0), position)
     last_read.update(dict.fromkeys(returned, len(steps)))
-    calls: dict[Module, list[Call]] = collections.defaultdict(list)
+    calls: dict[Module, list[ModuleCall]] = collections.defaultdict(list)
     helpers: dict[str, Module] = {}
 
     def nest(positions: Iterable[int], depth: int) -> Iterator[Item]:
@@ -78,13 +78,15 @@ def outline(steps: Sequence[Step], root: Module, returned: Iterable[Var], no_gra
                 case (Expansion(op, source),):
                     yield called(helpers.setdefault(op, Module(op)), inside, depth, source)
 
-    def called(owner: Module, inside: list[int], depth: int, source: Source | None) -> Call:
+    def called(owner: Module, inside: list[int], depth: int, source: Source | None) -> ModuleCall:
         defined = dict.fromkeys(var for at in inside for var in steps[at].statement.targets)
         outputs = [var for var in defined if last_read.get(var, -1) > inside[-1]]
-        calls[owner].append(made := Call(owner, list(nest(inside, depth + 1)), outputs, source))
+        calls[owner].append(
+            made := ModuleCall(owner, list(nest(inside, depth + 1)), outputs, source)
+        )
         return made
 
-    whole = Call(root, list(nest(range(len(steps)), 0)), [])
+    whole = ModuleCall(root, list(nest(range(len(steps)), 0)), [])
     return Outline(whole, calls, list(helpers.values()))
 
 
@@ -104,9 +106,9 @@ def _with_no_grad_blocks(steps: Sequence[Step], no_grad: Term) -> Iterator[Step]
             yield step if enclosing is None else attrs.evolve(step, scope=scope)
 
 
-def _calls_among(items: Iterable[Item]) -> Iterator[Call]:
+def _calls_among(items: Iterable[Item]) -> Iterator[ModuleCall]:
     for entry in items:
         if isinstance(entry, Nested):
             yield from _calls_among(entry.items)
-        elif isinstance(entry, Call):
+        elif isinstance(entry, ModuleCall):
             yield entry

@@ -14,8 +14,8 @@ from crossfx.porting.syntax.patterns import UNUSED, Column, Hole
 from crossfx.porting.syntax.terms import (
     NONE,
     Argument,
+    Constant,
     Form,
-    Literal,
     Term,
     Tree,
     Var,
@@ -45,7 +45,7 @@ class Parameter:
     @property
     def numbers(self) -> list[int | None] | None:
         """The values, if they are whole numbers."""
-        values = [part.value if isinstance(part, Literal) else part for part in self.column]
+        values = [part.value if isinstance(part, Constant) else part for part in self.column]
         whole = [value for value in values if value is None or type(value) is int]
         return whole if len(whole) == len(values) and NONE not in self.column else None
 
@@ -81,8 +81,8 @@ class Parameters:
     def flag(self, presence: tuple[bool, ...], hint: str) -> Var:
         """Says which instances have a member or a statement."""
         if presence not in self._flags:
-            column: list[Term | None] = [Literal(has) for has in presence]
-            usual = Literal(2 * sum(presence) > len(presence))
+            column: list[Term | None] = [Constant(has) for has in presence]
+            usual = Constant(2 * sum(presence) > len(presence))
             self._flags[presence] = self._add(Parameter(column, [hint], hint, usual))
         return self._flags[presence]
 
@@ -136,8 +136,8 @@ class Parameters:
             is_width = parameter.kind in ("size", "kernel_size") and position < _MOST_POSITIONAL
             is_positional &= is_width and default is None
             arguments.append(Argument("" if is_positional else parameter.var.hint, default))
-            if isinstance(value, Literal):
-                value = Literal(value.value, parameter.var.hint)
+            if isinstance(value, Constant):
+                value = Constant(value.value, parameter.var.hint)
             values.append(UNUSED if value is None else value)
         return Tree(Form(name, tuple(arguments)), tuple(values))
 
@@ -153,7 +153,7 @@ def _agree(first: Parameter, second: Parameter) -> bool:
 def _hint(value: Term) -> str:
     if isinstance(value, Tree) and is_constant(value) and value.children:
         return _hint(value.children[0])
-    return value.hint if isinstance(value, Literal) else ""
+    return value.hint if isinstance(value, Constant) else ""
 
 
 def _default(parameter: Parameter) -> Term | None:

@@ -23,15 +23,15 @@ from crossfx.porting.structure.modules import Module, Reference
 from crossfx.porting.syntax.terms import (
     DEVICE,
     NONE,
-    Size,
     Term,
     Var,
+    VaryingSize,
     call,
     expr,
     leaves,
     substitute,
 )
-from crossfx.porting.targets.base import Layer, Stored, Target
+from crossfx.porting.targets.base import Layer, LayerWeight, Target
 
 _USUAL_NAMES = re.compile(r"_?(weight|bias|scale|mean|variance)|running_(mean|var)|\w+_l\d+\w*")
 _SCALES = re.compile("weight|gamma|scale|gain")
@@ -175,7 +175,7 @@ class _Placer:
         for name, stored in layer.weights.items():
             self.references.setdefault(stored.var, self._reference(module, name, stored))
 
-    def _reference(self, module: Module, name: str, stored: Stored) -> Reference:
+    def _reference(self, module: Module, name: str, stored: LayerWeight) -> Reference:
         def read(layer: Term) -> Term:
             tensor = expr(f"{{}}.{name}{'.T' * stored.transposed}", layer)
             if stored.shape in (None, stored.var.shape):
@@ -222,7 +222,7 @@ class _Placer:
         else:
             module.storage, made = "computed", formula
         module.constructor = substitute(made, {DEVICE: NONE})
-        module.weights = {} if module.storage == "computed" else {"": Stored(var)}
+        module.weights = {} if module.storage == "computed" else {"": LayerWeight(var)}
 
     def dissolved(self, steps: Sequence[Step]) -> set[str]:
         """The paths whose calls get no class: their statements belong to their callers.
@@ -264,7 +264,7 @@ def _is_owned(scope: Scope) -> bool:
 
 
 def _is_fixed(constructor: Term) -> bool:
-    return not leaves(constructor, Size)
+    return not leaves(constructor, VaryingSize)
 
 
 def _enclosing_paths(path: str) -> list[str]:

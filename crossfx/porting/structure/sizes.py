@@ -10,11 +10,11 @@ import attrs
 from crossfx.ir import dims
 from crossfx.ir.dims import Applied, Atom, Dim, Shape, SymDim
 from crossfx.porting.syntax.terms import (
-    Literal,
-    Size,
+    Constant,
     Statement,
     Term,
     Var,
+    VaryingSize,
     call,
     expr,
     map_leaves,
@@ -35,7 +35,7 @@ class _Tensor:
 def read_sizes(
     statements: Sequence[Statement], inputs: Iterable[tuple[Term, Shape]]
 ) -> tuple[list[Statement], dict[Var, SymDim]]:
-    """`statements` without `Size`s, and the new parameters for those that the caller must pass."""
+    """`statements` with sizes resolved, and new parameters for those that the caller must pass."""
     reader = _Reader()
     tensors = [_Tensor(*given) for given in inputs]
     body = reader.resolve(statements, _axes(tensors, {}))
@@ -68,14 +68,14 @@ class _Reader:
         ]
 
     def _resolved(self, known: Known, leaf: Term) -> Term:
-        if not isinstance(leaf, Size):
+        if not isinstance(leaf, VaryingSize):
             return leaf
         formula = _formula(leaf.dim, known)
         if formula is None:
             return self.passed.setdefault(leaf.dim, Var(_hint(leaf.dim)))
 
         def variable(part: Term) -> Term:
-            if not isinstance(part, Size):
+            if not isinstance(part, VaryingSize):
                 return part
             tensor, axis = known[part.dim]
             return tensor.sizes.setdefault(axis, Var(_hint(part.dim)))
@@ -108,12 +108,12 @@ def _hint(dim: SymDim) -> str:
 def _formula(dim: Dim, known: Mapping[SymDim, object]) -> Term | None:
     """`dim` in terms of the `known` sizes, by the shortest of a few ways."""
     if isinstance(dim, int):
-        return Literal(dim, "size")
+        return Constant(dim, "size")
     if dim in known:
-        return Size(dim)
+        return VaryingSize(dim)
     for size in known:
         if isinstance(offset := dim - size, int):
-            return expr("{} + {}" if offset > 0 else "{} - {}", size, Literal(abs(offset), "size"))
+            return expr("{} + {}" if offset > 0 else "{} - {}", size, Constant(abs(offset), "size"))
     for size in known:
         quotient = dim // size
         rest = _formula(quotient, known) if quotient * size == dim else None
@@ -122,7 +122,7 @@ def _formula(dim: Dim, known: Mapping[SymDim, object]) -> Term | None:
     for size in known:
         for divisor in _DIVISORS:
             if size // divisor == dim:
-                return expr("{} // {}", size, Literal(divisor, "size"))
+                return expr("{} // {}", size, Constant(divisor, "size"))
     return _polynomial(dim, known)
 
 
@@ -131,7 +131,7 @@ def _polynomial(dim: SymDim, known: Mapping[SymDim, object]) -> Term | None:
     for monomial, coefficient in sorted(dim.terms, key=lambda entry: entry[1] < 0):
         factors = [_factor(atom, known) for atom in monomial]
         if abs(coefficient) != 1 or not factors:
-            factors.insert(0, Literal(abs(coefficient), "size"))
+            factors.insert(0, Constant(abs(coefficient), "size"))
         if None in factors:
             return None
         product = expr(" * ".join(["{}"] * len(factors)), *factors)

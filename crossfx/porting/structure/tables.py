@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from crossfx.ir import dtypes
-from crossfx.porting.syntax.terms import Optional, Term, call, expr, term
+from crossfx.porting.syntax.terms import Defaulted, Term, call, expr, term
 from crossfx.porting.targets.base import Target
 
 _MOST_NUMBERS_WRITTEN = 8
@@ -72,5 +72,5 @@ def _triangle(matrix: np.ndarray, target: Target) -> Term | None:
     for name, offset in offsets.items():
         if np.array_equal(filled, getattr(np, name)(np.ones_like(filled), offset)):
             whole = target.full(matrix.shape, _plain(value), dtype)
-            return call(f"{target.name}.{name}", whole, diagonal=Optional(offset, 0))
+            return call(f"{target.name}.{name}", whole, diagonal=Defaulted(offset, 0))
     return None

@@ -13,8 +13,8 @@ import attrs
 
 from crossfx.porting.syntax.patterns import same_head
 from crossfx.porting.syntax.terms import (
+    Constant,
     Function,
-    Literal,
     Statement,
     Term,
     Tree,
@@ -117,7 +117,7 @@ class _Matcher:
             return self._bind(long, short)
         if isinstance(long, Tree) and isinstance(short, Tree):
             return same_head(long, short) and all(map(self._terms, long.children, short.children))
-        return long == short or (isinstance(long, Literal) and isinstance(short, Literal))
+        return long == short or (isinstance(long, Constant) and isinstance(short, Constant))
 
     def _bind(self, long: Var, short: Var) -> bool:
         """Looks for the shortest way back from `long`, through statements that are left out."""

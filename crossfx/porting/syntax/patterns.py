@@ -12,8 +12,8 @@ import attrs
 
 from crossfx.porting.syntax.terms import (
     Argument,
+    Constant,
     Function,
-    Literal,
     Statement,
     Term,
     Tree,
@@ -74,7 +74,7 @@ def children(column: Column, at: int) -> list[Term | None]:
 
 def shape(term: Term, number: Callable[[Var], Hashable] = lambda var: "var") -> Hashable:
     """Equal for terms that differ only in their constants."""
-    if isinstance(term, Literal) or term == UNUSED:
+    if isinstance(term, Constant) or term == UNUSED:
         return "constant"
     if isinstance(term, Tree):
         return term.head, *(shape(child, number) for child in term.children)

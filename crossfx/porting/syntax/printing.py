@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from crossfx.porting.syntax.patterns import UNUSED
-from crossfx.porting.syntax.terms import LIST, TUPLE, Literal, Member, Statement, Term, Tree, Var
+from crossfx.porting.syntax.terms import LIST, TUPLE, Constant, Member, Statement, Term, Tree, Var
 
 NameOf = Callable[[Var], str]
 _LONG_NUMBER = 9
@@ -72,7 +72,7 @@ def show_statement(statement: Statement, name_of: NameOf) -> str:
 
 def show(term: Term, name_of: NameOf) -> str:
     match term:
-        case Literal(value):
+        case Constant(value):
             return _float(value) if isinstance(value, float) else repr(value)
         case Var():
             return name_of(term)

@@ -7,7 +7,7 @@ construct. Leaves are constants, variables, and placeholders that later passes r
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Literal as OneOf, TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 import attrs
 
@@ -17,7 +17,7 @@ from crossfx.ir.specs import TensorSpec
 
 
 @attrs.frozen
-class Literal:
+class Constant:
     """A constant. `hint` names the parameter that it becomes if it varies between layers."""
 
     value: object = attrs.field(eq=repr)
@@ -65,7 +65,7 @@ class Member:
 
 
 @attrs.frozen
-class Size:
+class VaryingSize:
     """A size that varies, until it is known which tensor's shape to read it from."""
 
     dim: SymDim
@@ -93,8 +93,8 @@ class Tree:
     children: tuple[Term, ...]
 
 
-Term: TypeAlias = Literal | Var | Member | Size | Tree
-Keyword: TypeAlias = OneOf["", "for", "while", "if", "else", "with", "return"]
+Term: TypeAlias = Constant | Var | Member | VaryingSize | Tree
+Keyword: TypeAlias = Literal["", "for", "while", "if", "else", "with", "return"]
 
 
 @attrs.frozen
@@ -128,13 +128,13 @@ class Function:
 
 
 LIST, TUPLE, ITEM = Form("[...]"), Form("(...)"), Form("{}[{}]")
-NONE = Literal(None)
+NONE = Constant(None)
 # The device that new tensors are made on. Each function that needs it finds its own.
 DEVICE = Var("device")
 
 
 @attrs.frozen
-class Optional:
+class Defaulted:
     """A keyword argument of `call` that is written only if it differs from `default`."""
 
     value: object
@@ -143,16 +143,16 @@ class Optional:
 
 def term(value: object, hint: str = "") -> Term:
     """`value` as a term. Lists and tuples may hold terms and symbolic sizes."""
-    if isinstance(value, Literal):
-        return Literal(value.value, value.hint or hint)
-    if isinstance(value, Var | Member | Size | Tree):
+    if isinstance(value, Constant):
+        return Constant(value.value, value.hint or hint)
+    if isinstance(value, Var | Member | VaryingSize | Tree):
         return value
     if isinstance(value, SymDim):
-        return Size(value)
+        return VaryingSize(value)
     if isinstance(value, list | tuple):
         items = tuple(term(item, hint) for item in value)
         return Tree(LIST if isinstance(value, list) else TUPLE, items)
-    return Literal(value, hint)
+    return Constant(value, hint)
 
 
 def expr(template: str, *holes: object) -> Tree:
@@ -164,9 +164,9 @@ def call(callee: str, /, *args: object, **keywords: object) -> Tree:
     arguments = [Argument()] * (len(args) - callee.count("{}"))
     children = list(map(term, args))
     for keyword, value in keywords.items():
-        default = term(value.default) if isinstance(value, Optional) else None
+        default = term(value.default) if isinstance(value, Defaulted) else None
         arguments.append(Argument(keyword, default))
-        children.append(term(value.value if isinstance(value, Optional) else value, keyword))
+        children.append(term(value.value if isinstance(value, Defaulted) else value, keyword))
     return Tree(Form(callee, tuple(arguments)), tuple(children))
 
 
@@ -188,7 +188,7 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
         yield from walk(statement.body)
 
 
-Leaf = TypeVar("Leaf", Literal, Var, Member, Size)
+Leaf = TypeVar("Leaf", Constant, Var, Member, VaryingSize)
 
 
 def leaves(root: Term, kind: type[Leaf]) -> list[Leaf]:
@@ -235,4 +235,4 @@ def is_constant(root: Term) -> bool:
     """Whether it is a literal, or a list or tuple of them."""
     if isinstance(root, Tree):
         return root.head in (LIST, TUPLE) and all(map(is_constant, root.children))
-    return isinstance(root, Literal)
+    return isinstance(root, Constant)

@@ -1,7 +1,7 @@
 """The frameworks that a port can be written in. They are only text here, and never imported."""
 
 from crossfx.porting.targets.base import Target
-from crossfx.porting.targets.paddle import PADDLE
-from crossfx.porting.targets.torch import TORCH
+from crossfx.porting.targets.paddle import PaddleTarget
+from crossfx.porting.targets.torch import TorchTarget
 
-TARGETS: dict[str, Target] = {target.name: target for target in (TORCH, PADDLE)}
+TARGETS: dict[str, Target] = {target.name: target for target in (TorchTarget(), PaddleTarget())}

@@ -15,24 +15,24 @@ from crossfx.ir import dtypes
 from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.canonical.op import OPS
 from crossfx.ir.dims import Dim
-from crossfx.porting.syntax.terms import Literal, Statement, Term, Tree, Var, call, expr, term
+from crossfx.porting.syntax.terms import Constant, Statement, Term, Tree, Var, call, expr, term
 
 Result = TypeVar("Result")
 
 
 @attrs.frozen
-class Effects:
+class InPlace:
     """The spelling of an op that writes into a tensor, which is then its result."""
 
     statements: Sequence[Statement]
     result: Var
 
 
-Spelling = Term | Effects
+Spelling = Term | InPlace
 
 
 @attrs.frozen
-class Stored:
+class LayerWeight:
     """How a built-in layer keeps one of the original's weights."""
 
     var: Var
@@ -54,7 +54,7 @@ class Layer:
 
     constructor: Tree
     inputs: tuple[Term, ...]
-    weights: Mapping[str, Stored] = attrs.Factory(dict)
+    weights: Mapping[str, LayerWeight] = attrs.Factory(dict)
     result: Callable[[Term], Term] = lambda value: value
     is_required: bool = False
     pattern: str = ""
@@ -62,17 +62,6 @@ class Layer:
 
 class Rules(dict[str, Callable[..., Result | None]], Generic[Result]):
     """Rules by op. Each takes the target, the operands and the attributes, and may give None."""
-
-    def rule(
-        self, *ops: str
-    ) -> Callable[[Callable[..., Result | None]], Callable[..., Result | None]]:
-        """Register the decorated function, by default under its own name."""
-
-        def register(function: Callable[..., Result | None]) -> Callable[..., Result | None]:
-            self.update(dict.fromkeys(ops or [function.__name__.strip("_")], function))
-            return function
-
-        return register
 
     def apply(
         self, op: str, target: Target, operands: Sequence[object], attributes: Mapping[str, object]
@@ -125,7 +114,7 @@ class Target(abc.ABC):
     def expression(self, op: str, *operands: object, **attributes: object) -> Term:
         """For an op that every target spells as one."""
         spelling = self.function(op, operands, attributes)
-        assert spelling is not None and not isinstance(spelling, Effects), op
+        assert spelling is not None and not isinstance(spelling, InPlace), op
         return spelling
 
     def layer(
@@ -169,7 +158,7 @@ class Target(abc.ABC):
                 if value == float(getattr(limits, name)):
                     return expr(f"{self.name}.finfo({{}}).{name}", self.dtype(dtype))
             if value.is_integer() and abs(value) < 1e6 and str(value) != "-0.0":
-                return Literal(int(value), "factor")
+                return Constant(int(value), "factor")
         return term(value, "factor")
 
     @abc.abstractmethod
@@ -216,8 +205,8 @@ class Target(abc.ABC):
             value = dtypes.coerce(value, dtype)
         fill = self.number(value, dtype)
         # Torch takes the dtype from the number.
-        is_whole = isinstance(fill, Literal) and isinstance(fill.value, int)
+        is_whole = isinstance(fill, Constant) and isinstance(fill.value, int)
         if is_whole and isinstance(value, float):
-            fill = Literal(value, "value")
+            fill = Constant(value, "value")
         default = "float32" if isinstance(value, float) else ""
         return self.create("full", sizes, fill, dtype=dtype, default=default)

@@ -1,0 +1,225 @@
+"""Ops that move elements without changing them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from crossfx.ir import dims
+from crossfx.ir.dims import Dim, Shape
+from crossfx.porting.syntax.terms import (
+    Constant,
+    Defaulted,
+    Term,
+    Var,
+    call,
+    expr,
+    term,
+)
+from crossfx.porting.targets.base import Layer, Target
+from crossfx.porting.targets.rules.operands import (
+    Widths,
+)
+from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH
+
+
+def free_sizes(shape: Sequence[Dim]) -> list[Dim]:
+    """`shape`, with -1 for its most intricate size."""
+    intricate = [size for size in shape if not isinstance(size, int) and not dims.symbol_name(size)]
+    longest = max(intricate, key=lambda size: len(str(size)), default=None)
+    if longest is None or 0 in shape or dims.bounds(dims.product(shape))[0] < 0:
+        return list(shape)
+    at = list(shape).index(longest)
+    return [*shape[:at], -1, *shape[at + 1 :]]
+
+
+def kept_sizes(x: Var, shape: Shape) -> list[Dim]:
+    """The sizes for ``expand``, with -1 for each axis that stays as it is."""
+    before = (None,) * (len(shape) - x.ndim) + x.shape
+    return [-1 if old == new else new for old, new in zip(before, shape, strict=True)]
+
+
+def _sizes(shape: Iterable[Dim]) -> list[Term]:
+    return [term(size, "size") for size in shape] or [term(())]
+
+
+@SHARED.function()
+def flatten(target: Target, x: Var, *, first: int, last: int) -> Term:
+    bounds = (first, last) if last < x.ndim - 1 else (first,) if first else ()
+    return call("{}.flatten", x, *bounds)
+
+
+@SHARED.layer()
+def flatten_layer(target: Target, x: Var, *, first: int, last: int) -> Layer | None:
+    return Layer(call("nn.Flatten"), (x,)) if (first, last) == (1, x.ndim - 1) else None
+
+
+@SHARED.function()
+def unflatten(target: Target, x: Var, *, axis: int, sizes: Shape) -> Term:
+    return call("{}.unflatten", x, target.axis(x, axis), target.integers(free_sizes(sizes), "size"))
+
+
+@SHARED.function()
+def squeeze(target: Target, x: Var, *, axes: Sequence[int]) -> Term:
+    return call("{}.squeeze", x, target.axes(x, axes))
+
+
+@SHARED.function()
+def unsqueeze(target: Target, x: Var, *, axes: Sequence[int]) -> Term:
+    if len(axes) == 1:
+        return call("{}.unsqueeze", x, -1 if axes[0] == x.ndim else axes[0])
+    entries = ["None" if axis in axes else ":" for axis in range(max(axes) + 1)]
+    return expr(f"{{}}[{', '.join(entries)}]", x)
+
+
+@SHARED.function()
+def repeat_each(target: Target, x: Var, *, count: Dim, axis: int) -> Term | None:
+    source = target.cast(x, "int32") if x.dtype == "bool" else x
+    where = target.along(target.axis(x, axis))
+    value = call("{}.repeat_interleave", source, term(count, "repeats"), **where)
+    return target.cast(value, "bool") if x.dtype == "bool" else value
+
+
+@SHARED.function()
+def stack(target: Target, pieces: Sequence[Var], *, axis: int) -> Term:
+    where = target.along(Defaulted(-1 if axis == pieces[0].ndim > 0 else axis, 0))
+    return call(f"{target.name}.stack", list(pieces), **where)
+
+
+@SHARED.function()
+def split(target: Target, x: Var, *, sizes: Sequence[Dim], axis: int) -> Term:
+    where = target.along(Defaulted(target.axis(x, axis), 0))
+    if len(set(sizes)) == 1 and sizes[0] != 0:
+        return call("{}.chunk", x, len(sizes), **where)
+    return call("{}.split", x, term(list(sizes), "size"), **where)
+
+
+@SHARED.function()
+def unbind(target: Target, x: Var, *, axis: int) -> Term:
+    return call("{}.unbind", x, target.axis(x, axis))
+
+
+@SHARED.function()
+def roll(target: Target, x: Var, *, shifts: Mapping[int, Dim]) -> Term:
+    amounts = target.integers(shifts.values(), "shift")
+    return call(f"{target.name}.roll", x, amounts, target.integers(shifts))
+
+
+@SHARED.function()
+def flip(target: Target, x: Var, *, axes: Sequence[int]) -> Term:
+    return call("{}.flip", x, target.integers(axes))
+
+
+@TORCH.function()
+def torch_reshape(target: Target, x: Var, *, shape: Shape) -> Term:
+    return call("{}.reshape", x, *_sizes(free_sizes(shape)))
+
+
+@PADDLE.function()
+def paddle_reshape(target: Target, x: Var, *, shape: Shape) -> Term:
+    return call("{}.reshape", x, target.integers(free_sizes(shape), "size"))
+
+
+@TORCH.function()
+def torch_broadcast_to(target: Target, x: Var, *, shape: Shape) -> Term:
+    return call("{}.expand", x, *_sizes(kept_sizes(x, shape)))
+
+
+@PADDLE.function()
+def paddle_broadcast_to(target: Target, x: Var, *, shape: Shape) -> Term:
+    return call("{}.expand", x, target.integers(kept_sizes(x, shape), "size"))
+
+
+@TORCH.function()
+def torch_tile(target: Target, x: Var, *, repeats: Shape) -> Term:
+    return call("{}.repeat", x, *_sizes(repeats))
+
+
+@PADDLE.function()
+def paddle_tile(target: Target, x: Var, *, repeats: Shape) -> Term:
+    return call("{}.tile", x, target.integers(repeats, "size"))
+
+
+@TORCH.function()
+def torch_transpose(target: Target, x: Var, *, permutation: Sequence[int]) -> Term:
+    moved = [axis for axis, source in enumerate(permutation) if axis != source]
+    if len(moved) > 2:
+        return call("{}.permute", x, expr("*{}", Constant(list(permutation), "order")))
+    if x.ndim == 2:
+        return expr("{}.T", x)
+    is_matrix = moved == [x.ndim - 2, x.ndim - 1] and x.ndim > 3
+    return call("{}.transpose", x, *((-2, -1) if is_matrix else moved))
+
+
+@PADDLE.function()
+def paddle_transpose(target: Target, x: Var, *, permutation: Sequence[int]) -> Term:
+    return (
+        expr("{}.T", x)
+        if x.ndim == 2
+        else call("{}.transpose", x, Constant(list(permutation), "order"))
+    )
+
+
+@TORCH.function()
+def torch_concat(target: Target, pieces: Sequence[Var], *, axis: int) -> Term:
+    return call("torch.cat", list(pieces), dim=Defaulted(target.axis(pieces[0], axis), 0))
+
+
+@PADDLE.function()
+def paddle_concat(target: Target, pieces: Sequence[Var], *, axis: int) -> Term:
+    return call("paddle.concat", list(pieces), axis=Defaulted(target.axis(pieces[0], axis), 0))
+
+
+def _last_axis_first(widths: Widths) -> Term:
+    first = next((axis for axis, pair in enumerate(widths) if tuple(pair) != (0, 0)), -1)
+    return term(tuple(width for pair in widths[first:][::-1] for width in pair), "pad")
+
+
+@TORCH.function()
+def torch_pad(target: Target, x: Var, *, widths: Widths, value: float) -> Term:
+    fill = Defaulted(target.number(value, x.dtype), 0)
+    return call("F.pad", x, _last_axis_first(widths), value=fill)
+
+
+@PADDLE.function()
+def paddle_pad(target: Target, x: Var, *, widths: Widths, value: float) -> Term:
+    flat = [width for pair in widths for width in pair]
+    if x.ndim == 4 and flat[:4] == [0] * 4:
+        flat = [*flat[6:], *flat[4:6]]
+    source = target.cast(x, "int32") if x.dtype == "bool" else x
+    fill = Defaulted(target.number(float(value), "float32"), 0)
+    result = call("F.pad", source, term(flat, "pad"), value=fill)
+    return target.cast(result, "bool") if x.dtype == "bool" else result
+
+
+@TORCH.function()
+def torch_pad_edges(target: Target, x: Var, *, widths: Widths, mode: str) -> Term | None:
+    if not 3 <= x.ndim <= 5 or any(pair != (0, 0) for pair in widths[:2]):
+        return None
+    flat = tuple(width for pair in widths[2:][::-1] for width in pair)
+    return call("F.pad", x, term(flat, "pad"), mode=mode)
+
+
+@PADDLE.function()
+def paddle_pad_edges(target: Target, x: Var, *, widths: Widths, mode: str) -> Term | None:
+    flat = [width for pair in widths[2:][::-1] for width in pair]
+    is_plain = all(dims.bounds(width)[0] >= 0 for width in flat)
+    if not 3 <= x.ndim <= 5 or not is_plain or any(pair != (0, 0) for pair in widths[:2]):
+        return None
+    return call("F.pad", x, term(flat, "pad"), mode=mode)
+
+
+@TORCH.function()
+def torch_windows(
+    target: Target, x: Var, *, axis: int, size: Dim, step: Dim, dilation: int
+) -> Term:
+    reach = term((size - 1) * dilation + 1, "size")
+    value = call("{}.unfold", x, axis, reach, term(step, "stride"))
+    return value if dilation == 1 else expr("{}[..., ::{}]", value, dilation)
+
+
+@PADDLE.function()
+def paddle_windows(
+    target: Target, x: Var, *, axis: int, size: Dim, step: Dim, dilation: int
+) -> Term:
+    settings = term(size, "size"), term(step, "stride")
+    return call("sliding_windows", x, axis, *settings, dilation=Defaulted(dilation, 1))
