@@ -1,10 +1,12 @@
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
 
 from crossfx import CrossfxWarning
+from tests.support.paddle_packages import trained_ocr
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 INTERCEPTED = [
@@ -25,6 +27,7 @@ EXPECTED = {
     "fuse_conv_batch_norm": [r"71 nodes became 51", r"off by \de-0[5-9]"],
     "time_layers": [r"\d ms  \w*conv\w* +float32\[1, "],
     "fix_a_port": [r"(?s)3 findings.*epsilon.*exclusive=False.*residual add.*the same.*the same"],
+    "generate_text": [r"one library of 3\d\d MB", r"(?s)(same 20 tokens as generate.*){2}"],
     "intercept_paddle": INTERCEPTED,
     "intercept_torch": INTERCEPTED,
     "paddle_layers": [
@@ -36,6 +39,7 @@ EXPECTED = {
         "compiled POSITIVE, eager POSITIVE: A warm",
         "compiled NEGATIVE, eager NEGATIVE",
     ],
+    "read_text": ["wide: Platform 9", "wide: The last train leaves at 23:40"],
     "side_by_side": [r"layer4\.1\.conv2 +conv +float32\[1, 512, 7, 7\] += +layer4\.1\.conv2 +conv"],
 }
 
@@ -43,6 +47,8 @@ EXPECTED = {
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.py")))
 def test_example(name, capsys, recwarn, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    arguments = map(trained_ocr, ("recogniser", "alphabet")) if name == "read_text" else ()
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     printed = capsys.readouterr().out
     for pattern in EXPECTED[name]:

@@ -88,12 +88,10 @@ class ProgramRunner:
                 self._define(variable, item, values)
         elif isinstance(declared, Variable):
             values[declared] = result
-            if isinstance(result, TensorProxy) and not _fits(
-                spec := result.node.tensor_spec, declared
-            ):
+            spec = result.node.tensor_spec if isinstance(result, TensorProxy) else None
+            if spec and not self.mismatch and not _fits(spec, declared):
                 place = TraceLocation.current()
-                found = f"a result is {spec}, where the file states {declared}\n  {place}"
-                self.mismatch = self.mismatch or found
+                self.mismatch = f"a result is {spec}, where the file states {declared}\n  {place}"
 
     def _run_operation(
         self, operation: Operation, arguments: dict[str, object], values: Values
