@@ -216,6 +216,20 @@ def test_state_that_cannot_be_seen_is_found_by_its_effect(kit, source, monkeypat
         crossfx.trace(lambda x: kit.lib.abs(x) * float(step()), kit.ones(1))
 
 
+@pytest.mark.parametrize(
+    ("make", "take"),
+    [
+        (itertools.count, lambda numbers: numbers.__next__()),
+        (lambda: itertools.cycle([0, 0, 99]), lambda numbers: sum(itertools.islice(numbers, 1))),
+        (lambda: (n for n in [0, 0, 0, 99]), lambda numbers: numbers.send(None)),
+    ],
+)
+def test_an_iterator_is_found_however_it_is_advanced(kit, make, take):
+    model = model_of(kit, lambda self, x: -x if take(self.numbers) > 50 else x, numbers=make())
+    with pytest.raises(crossfx.CrossfxError, match="affects the next, through numbers"):
+        crossfx.trace(model, kit.ones(1))
+
+
 def first_call_differs(kit, self, x):
     is_first, self.state = self.state is None, kit.zeros(1)
     return x if is_first else x * 2

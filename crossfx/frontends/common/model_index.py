@@ -189,11 +189,12 @@ class ModelIndex(abc.ABC):
     def preserved(self) -> Iterator[Snapshot]:
         """Undo what the block does to the model. The snapshot covers layers added in it too."""
         with deferring_interrupts(self.is_users_file):
-            self._snapshots.append(self.snapshot())
+            self._snapshots.append(snapshot := self.snapshot())
             try:
-                yield self._snapshots[-1]
+                yield snapshot
             finally:
-                self._snapshots.pop().restore()
+                self._snapshots.remove(snapshot)
+                snapshot.restore()
 
     @contextlib.contextmanager
     def preserving_data(self, parameters_too: bool = False) -> Iterator[None]:

@@ -7,7 +7,9 @@ import array
 import collections
 import contextlib
 import functools
+import gc
 import itertools
+import operator
 import random
 import threading
 import types
@@ -25,7 +27,7 @@ from crossfx.ir.source import is_internal
 GLOBAL_GENERATORS = {"random": vars(random)["_inst"], "numpy.random": np.random.mtrand._rand}
 _DEPTH = 6
 _MOST_ITEMS = 1000
-_LARGEST_ARRAY = 2**16
+_LARGEST_ARRAY = 2**20
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 _DICTS = (dict, collections.OrderedDict)
 _SEQUENCES = (list, set, collections.deque, bytearray, array.array)
@@ -73,6 +75,7 @@ class Snapshot:
         self._seen: dict[int, object] = {}
         self._is_own = True
         self.iterators: dict[int, str] = {}
+        self._positions: dict[str, tuple[object, object]] = {}
 
     def include(self, path: str, owner: object) -> None:
         """A layer's attributes and those of its class, or anything else that is the model's own."""
@@ -103,6 +106,9 @@ class Snapshot:
 
     def changes(self) -> list[Change]:
         return [change for saved in self._saved.values() for change in _changes(saved)]
+
+    def advanced_iterators(self) -> list[str]:
+        return [path for path, (it, was) in self._positions.items() if _position(it) != was]
 
     def restore(self) -> list[Change]:
         undone = []
@@ -182,6 +188,7 @@ class Snapshot:
             self._visit("", kind, depth)
         elif issubclass(kind, Iterator) and not hasattr(kind, "fileno"):
             self.iterators[id(value)] = path
+            self._positions[path] = value, _position(value)
 
     def _save(
         self, path: str, holder: Any, depth: int, names: tuple[str, ...] | None = None
@@ -305,6 +312,17 @@ def _slots_of(kind: type) -> tuple[str, ...]:
 def _join(path: str, key: object) -> str:
     name = key if type(key) is str else repr(key) if type(key) in PLAIN else type(key).__name__
     return path if name == "cell_contents" else f"{path}.{name}" if path else name
+
+
+def _position(value: object, depth: int = 0) -> object:
+    """What an iterator shows of how far it has come, itself or by what it holds."""
+    if type(value) in PLAIN or isinstance(value, list):
+        return len(value) if isinstance(value, list) else repr(value)
+    if not issubclass(type(value), Iterator) or depth > 2:
+        return None
+    held = [_position(item, depth + 1) for item in gc.get_referents(value)]
+    line = getattr(getattr(value, "gi_frame", None), "f_lasti", None)
+    return repr(value), operator.length_hint(value), line, held
 
 
 def _generator_state(generator: Any) -> tuple[object]:

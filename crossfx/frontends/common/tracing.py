@@ -121,6 +121,8 @@ class _CallSeries:
         """Call until the state stays as it is. Returns the state that the `first` call left."""
         model, self._calls, self._changes = self._recorder.model, [first], self._before.changes()
         refuse_draws(self._changes)
+        for path in self._before.advanced_iterators():
+            raise TraceError(f"one call of the model affects the next, through {path}. {_REMEDY}")
         state = after_first = model.snapshot() if self._changes else self._before
         while True:
             self._call_again()
