@@ -93,6 +93,26 @@ def test_a_python_value_in_the_result(kit):
         traced.module()(kit.of(1e7, 1.0))
 
 
+def test_the_structure_of_a_result_is_checked(kit):
+    def unless_negative(x):
+        return None if x.numpy().max() < 0 else x * 2
+
+    def pieces(x):
+        return tuple(x.chunk(2 if x.numpy()[0] > 1e6 else 1))
+
+    def fallback(x):
+        return x if (y := unless_negative(x)) is None else y
+
+    for model, call, unusual in [
+        (fallback, unless_negative, -1.0),
+        (lambda x: sum(piece.max() for piece in pieces(x)), pieces, 1e7),
+    ]:
+        module = crossfx.trace(model, kit.ones(2), intercept=[call]).module()
+        assert_runs_like(module, model, kit.of(1.0, 2.0))
+        with pytest.raises(CrossfxError, match="a call returned"):
+            module(kit.of(unusual, unusual))
+
+
 def same(x):
     return x
 

@@ -6,6 +6,7 @@ go through `Condition`. What cannot be proved, the ambient `ShapeEnv` decides an
 guard on the inputs, or as an assertion in the graph if it depends on data.
 """
 
+# ruff: noqa: F401
 from crossfx.ir.dims.conditions import (
     Condition,
     ShapeEnv,
@@ -37,33 +38,3 @@ from crossfx.ir.dims.expressions import (
     symbol_name,
     symbols_of,
 )
-
-__all__ = [
-    "FUNCTIONS",
-    "Applied",
-    "Atom",
-    "Condition",
-    "Dim",
-    "Shape",
-    "ShapeEnv",
-    "SymDim",
-    "Symbol",
-    "bounds",
-    "ceil_divide",
-    "data_symbol",
-    "data_symbols",
-    "equal",
-    "evaluate",
-    "expect",
-    "failure_message",
-    "is_data_dependent",
-    "maximum",
-    "minimum",
-    "product",
-    "provably_equal",
-    "renumbered",
-    "substitute",
-    "symbol",
-    "symbol_name",
-    "symbols_of",
-]

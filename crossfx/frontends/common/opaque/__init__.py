@@ -37,7 +37,8 @@ class Behaviour:
     `spec` is its result, with dims and constants beside the tensors' specs. Tensors are numbered
     through the operands and on through the results. `identical` maps a result to the operand that
     it is, and `shared` pairs those that may share memory in any other way. With `is_checked` the
-    sizes in `spec` are only expected, and each run must check them.
+    sizes in `spec` are only expected, and each run must check them. It `is_irregular` if some
+    trial gave a result of another structure.
     """
 
     operands: tuple[TensorSpec, ...]
@@ -46,6 +47,7 @@ class Behaviour:
     identical: Mapping[int, int]
     shared: frozenset[tuple[int, int]]
     is_checked: bool = False
+    is_irregular: bool = False
 
     @classmethod
     def of(

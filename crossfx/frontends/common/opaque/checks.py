@@ -15,37 +15,40 @@ from crossfx.ir.specs import TensorSpec
 
 @attrs.define
 class ResultChecks:
-    """Later nodes adapt to any shape, so a check stays only if the model goes on to read a size."""
+    """Later nodes adapt to any shape, so sizes are checked only if the model goes on to read one.
+
+    `_unread` has each check since the last such read, with what is left of it if there is no more.
+    """
 
     writer: Writer
-    _unneeded: list[Node] = attrs.Factory(list)
+    _unread: dict[Node, object] = attrs.Factory(dict)
 
     def after_intercepted(self, node: Node, behaviour: Behaviour) -> None:
-        leaves = nest.leaves(behaviour.spec)
-        # The model holds a Python value, or the length of a list, without asking for it.
-        is_held = isinstance(behaviour.spec, list) or any(
-            isinstance(x, int | float | str) for x in leaves
-        )
-        if behaviour.is_checked:
-            operands = [
-                x for x in nest.leaves(node.arguments, Node) if isinstance(x.spec, TensorSpec)
-            ]
-            self._add(node, operands, expectation(behaviour.spec, behaviour.operands), is_held)
+        if not behaviour.is_checked:
+            return
+        spec, given = behaviour.spec, behaviour.operands
+        operands = [x for x in nest.leaves(node.arguments, Node) if isinstance(x.spec, TensorSpec)]
+        check = self._add(node, operands, expectation(spec, given))
+        # The model sees a result's structure and Python values without asking for them.
+        is_plain = isinstance(spec, TensorSpec | None) and not behaviour.is_irregular
+        self._unread[check] = None if is_plain else expectation(spec, given, has_sizes=False)
 
     def after_call(self, node: Node) -> None:
         """A squeeze keeps an axis whose size depends on data, which is right unless that is 1."""
         name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
         if name.rstrip("_") == "squeeze" and data_symbols_in(node.spec):
-            self._add(node, [], expectation(node.spec, []), is_held=False)
+            self._unread[self._add(node, [], expectation(node.spec, [], has_sizes=False))] = None
 
     def note_size_read(self) -> None:
-        self._unneeded.clear()
+        self._unread.clear()
 
     def end_call(self) -> None:
-        while self._unneeded:
-            check = self._unneeded.pop()
-            check.graph.erase_node(check)
+        for check, rest in self._unread.items():
+            if rest is None:
+                check.graph.erase_node(check)
+            else:
+                check.args = check.args[0], [], rest
+        self._unread.clear()
 
-    def _add(self, node: Node, operands: list[Node], expected: object, is_held: bool) -> None:
-        check = self.writer.add("call_function", assert_result, (node, operands, expected))
-        self._unneeded += [] if is_held else [check]
+    def _add(self, node: Node, operands: list[Node], expected: object) -> Node:
+        return self.writer.add("call_function", assert_result, (node, operands, expected))

@@ -7,8 +7,12 @@ is checked at each run: by the backend, and in a rebuilt module by `assert_resul
 from __future__ import annotations
 
 import contextlib
+import re
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
+
+import numpy as np
 
 from crossfx.errors import InputError
 from crossfx.frontends.common import scalars
@@ -93,7 +97,9 @@ def symbolic_sizes(arguments: Nest) -> list[SymDim]:
     return nest.leaves((arguments, [spec.shape for spec in tensor_specs(arguments)]), SymDim)
 
 
-def expectation(spec: Nest, operands: Sequence[TensorSpec]) -> tuple[object, ...]:
+def expectation(
+    spec: Nest, operands: Sequence[TensorSpec], has_sizes: bool = True
+) -> tuple[object, ...]:
     """For `assert_result`: each leaf of a result in plain data, which a written graph can hold."""
     given = _sizes_of([operand.shape for operand in operands])
 
@@ -107,10 +113,17 @@ def expectation(spec: Nest, operands: Sequence[TensorSpec]) -> tuple[object, ...
 
     def describe(leaf: object) -> object:
         if isinstance(leaf, TensorSpec):
-            return [next(formulas(size), None) for size in leaf.shape]
-        return leaf if isinstance(leaf, int | float | str) else None
+            return [next(formulas(size), None) if has_sizes else None for size in leaf.shape]
+        return None if isinstance(leaf, SymDim) else spelling(leaf)
 
     return tuple(map(describe, nest.leaves(spec)))
+
+
+def spelling(value: object) -> str:
+    """Equal for equal Python values in a result."""
+    if isinstance(value, np.ndarray):
+        return f"array({value.dtype}, {value.shape}, {zlib.crc32(value.tobytes())})"
+    return re.sub(r" at 0x\w+", "", repr(value))
 
 
 def assert_result(result: object, operands: Sequence[Nest], expected: Sequence[Nest]) -> None:
@@ -127,7 +140,7 @@ def assert_result(result: object, operands: Sequence[Nest], expected: Sequence[N
 
     def matches(leaf: Nest, wanted: object) -> bool:
         if not isinstance(wanted, list):
-            return wanted is None or (type(leaf) is type(wanted) and leaf == wanted)
+            return wanted in (None, spelling(leaf))
         shape = getattr(leaf, "shape", None)
         return shape is not None and len(shape) == len(wanted) and all(map(holds, shape, wanted))
 

@@ -21,12 +21,13 @@ from crossfx.ir.canonical.rewrite import fix_sizes
 from crossfx.ir.nest import Nest
 from crossfx.ir.specs import TensorSpec, tensor_specs
 
-# Data of three kinds, so that a size that depends on it is likely to differ between them. Most
+# Data of four kinds, so that a size that depends on it is likely to differ between them. Most
 # layers accept the first: floats between 0 and 1, the index 0, and a mask that keeps all.
 _FILLS: tuple[Callable[[np.random.Generator, Sequence[int], str], np.ndarray], ...] = (
-    lambda rng, shape, kind: rng.uniform(0.25, 1, shape) if kind != "b" else np.ones(shape),
+    lambda rng, shape, kind: np.ones(shape) if kind == "b" else rng.uniform(0.25, 1, shape),
     lambda rng, shape, kind: rng.normal(0, 30, shape) if kind == "f" else rng.integers(0, 2, shape),
     lambda rng, shape, kind: np.full(shape, kind != "b"),
+    lambda rng, shape, kind: -rng.uniform(1, 2, shape) if kind == "f" else np.zeros(shape),
 )
 
 
@@ -60,7 +61,7 @@ class Trials:
             for size in itertools.filterfalse(dims.is_data_dependent, varying):
                 scalars.specialise(size)
         _check_numbers(runs[0][0], alike, varying)
-        return self._generalised(alike), results
+        return attrs.evolve(self._generalised(alike), is_irregular=len(alike) < len(runs)), results
 
     def _generalised(self, runs: Sequence[tuple[Sizes, Behaviour]]) -> Behaviour:
         first = runs[0][1]
@@ -85,7 +86,7 @@ class Trials:
             written,
             {j: i for j, i in first.identical.items() if i in written},
             frozenset(shared.union(*(run.shared for _, run in runs))),
-            is_checked=bool(specs or _python_values(first)),
+            is_checked=True,
         )
 
     def _made_up(self, sizes: Sizes, fill: int) -> list[np.ndarray]:
@@ -121,9 +122,9 @@ def _outline(run: Behaviour) -> list[object]:
     ]
 
 
-def _python_values(run: Behaviour) -> list[bytes]:
-    found = nest.leaves(run.spec, int | float | str | np.ndarray | np.generic)
-    return [np.asarray(value).tobytes() for value in found]
+def _python_values(run: Behaviour) -> list[str]:
+    others = [leaf for leaf in nest.leaves(run.spec) if not isinstance(leaf, TensorSpec | None)]
+    return [*map(shapes.spelling, others)]
 
 
 def _check_numbers(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from typing import Any, Self
 
 import numpy as np
@@ -138,6 +139,12 @@ class ModelNumber(SymbolicNumber):
         relation = next(name for name, known in _RELATIONS.items() if known is function)
         self.record_assertion(operands[0], relation if verdict else _NEGATED[relation], operands[1])
         return verdict
+
+    def __hash__(self) -> int:
+        # einops goes without its cache for a size that has no hash, and computes the same.
+        if sys._getframe(1).f_globals.get("__package__") == "einops":
+            raise TypeError("a size that varies has no hash")
+        return super().__hash__()
 
     def __repr__(self) -> str:
         return self.__format__("")
