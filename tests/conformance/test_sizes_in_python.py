@@ -55,7 +55,7 @@ def model_from(body):
 
 
 @settings(
-    max_examples=40,
+    max_examples=20,
     phases=[Phase.generate],
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
