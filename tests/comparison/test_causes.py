@@ -85,6 +85,20 @@ def test_one_fault_in_attention(ours, theirs, words):
     assert all(word in report.findings[0].message for word in words), str(report)
 
 
+def test_tables_whose_angles_go_round_many_times():
+    def build(kit, base):
+        angles = np.outer(np.arange(64), base ** -(np.arange(8) / 8)).astype("float32")
+
+        def forward(self, x):
+            a, b = self.a(x), self.b(x)
+            return self.out(a * kit.tensor(np.cos(angles)) + b * kit.tensor(np.sin(angles)))
+
+        return model_of(kit, forward, **{name: kit.linear(8, 8) for name in ("a", "b", "out")})
+
+    report = copied(build(TORCH, 5e5), build(PADDLE, 1e4), normal(64, 8))
+    assert_one(report, "attribute", "", "500000 in Torch and 10000 in Paddle")
+
+
 def test_rows_that_attend_to_nothing():
     pair, keep = (fused_attention(), spelled_out_attention()), KEEP[:, ::-1].copy()
     assert_one(copied(*pair, (TOKENS, keep)), "value", "", "attend to nothing")

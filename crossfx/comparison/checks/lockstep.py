@@ -152,7 +152,9 @@ class Lockstep:
 
     def _mend_tables(self, at: Checkpoint, divergence: Divergence, pair: Pair) -> bool:
         """Whether the left model's constant tables end the divergence. If so, they stay in use."""
-        tables = differing_tables(divergence, self._right.tolerance.loose / 8)
+        # Angles that were worked out in float32 are off by more than rounding at late positions.
+        bar = min(10 * self._right.tolerance.loose, 0.05)
+        tables = differing_tables(divergence, bar)
         for table in tables:
             table.substitution.apply(self._right)
         if tables and self._narrower.agree(at):

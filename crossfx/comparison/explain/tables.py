@@ -12,7 +12,7 @@ from crossfx.comparison.explain.wording import Labels, describe
 from crossfx.comparison.graph.flat import family, viewed
 from crossfx.comparison.graph.run import Run
 from crossfx.comparison.locate.divergence import Divergence, Subgraph, Substitution
-from crossfx.comparison.numerics.tolerance import is_float, relative_difference, varies
+from crossfx.comparison.numerics.tolerance import difference, is_float, relative_difference, varies
 from crossfx.comparison.report.findings import Finding, Place, listed
 from crossfx.comparison.report.sides import Both
 from crossfx.ir.node import Node
@@ -45,8 +45,9 @@ class TablePair:
     as_right: np.ndarray
 
     @property
-    def gap(self) -> float:
-        return relative_difference(*self.entries)
+    def distance(self) -> float:
+        """The mean, since at their worst two cosines are as far apart as a cosine and a sine."""
+        return float(difference(*self.entries).mean())
 
     @property
     def substitution(self) -> Substitution:
@@ -60,8 +61,8 @@ def differing_tables(divergence: Divergence, bar: float) -> list[TablePair]:
     found = []
     for table in theirs:
         pairs = filter(None, (_paired(Both(other, table)) for other in ours))
-        closest = min(pairs, key=lambda pair: pair.gap, default=None)
-        if closest and closest.gap > bar:
+        closest = min(pairs, key=lambda pair: pair.distance, default=None)
+        if closest and relative_difference(*closest.entries) > bar:
             found.append(closest)
     return found
 
