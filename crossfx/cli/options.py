@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import inspect
 import os
+import re
 from collections.abc import Mapping
+
+import attrs
 
 from crossfx.api.compiling import Compiled, Converters, interface_of
 from crossfx.api.tracing import Traced, capture_of, trace
 from crossfx.cli.importing import import_object
 from crossfx.cli.inputs import InputChoice, add_input_arguments, default_sizes, parse_inputs
 from crossfx.cli.targets import TARGET_HELP, add_target_arguments, load_target
-from crossfx.errors import InputError, TraceError
+from crossfx.errors import CrossfxError, InputError, TraceError
 from crossfx.ir.contract import CallContract
+
+_BATCH = re.compile(r"batch\w*|bs|B|N")
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -81,6 +87,12 @@ def trace_target(model: object, arguments: argparse.Namespace) -> Traced:
             raise InputError(f"{arguments.model} is traced already. Leave out --intercept.")
         return model
     intercept = parse_intercept(arguments)
+    # Checks run at the example's sizes, and `trace` would make a batch 64 large.
+    batches = {name: 2 for name in default_sizes(choice.given) if _BATCH.fullmatch(name)}
+    if batches.keys() - choice.sizes.keys():
+        small = attrs.evolve(choice, sizes={**batches, **choice.sizes})
+        with contextlib.suppress(CrossfxError):
+            return trace(model, small.examples, intercept=intercept, dynamic=choice.dynamic)
     try:
         return trace(model, choice.examples, intercept=intercept, dynamic=choice.dynamic)
     except TraceError as error:

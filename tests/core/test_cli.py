@@ -121,6 +121,15 @@ def test_each_unnamed_size_varies_on_its_own(cli, typed):
     assert "(any0, 3, any1, any2)" in cli(f"trace torch.nn:ReLU --input {typed} --size any1=5")
 
 
+def test_a_batch_is_traced_small_if_the_model_allows(cli, tmp_path):
+    (tmp_path / "clips.py").write_text(
+        "import torch\ndef f(x): return torch.reshape(x, (-1, 16, 3))"
+    )
+    for target, example in (("torch.nn:ReLU", 2), ("clips.py:f", 64)):
+        cli(f"trace {target} -i batchx3 --save g.crossfx")
+        assert crossfx.load("g.crossfx").canonical.shapes.examples == {"batch": example}
+
+
 def test_arrays_as_they_are_saved(cli):
     x = np.arange(-3, 3, dtype="float32").reshape(2, 3)
     np.save("fortran.npy", np.asfortranarray(x))
