@@ -8,7 +8,7 @@ from crossfx import CrossfxError, Graph, TensorSpec
 from crossfx.ir import ops
 from crossfx.ir.graph import subgraphs
 from crossfx.ir.proxy import Proxy
-from crossfx.ir.written.interpreter import Interpreter
+from crossfx.ir.written.interpreter import GraphWalker
 from tests.core.support import build
 
 
@@ -21,7 +21,7 @@ def record(function, count=1):
 
 
 def run(graph, *inputs):
-    return Interpreter(fetch=None).run(graph, inputs)
+    return GraphWalker(fetch=None).run(graph, inputs)
 
 
 def every_operator(x, y):

@@ -64,9 +64,6 @@ class GraphWalker:
         return self.run(then if predicate else otherwise, operands)
 
 
-Interpreter = GraphWalker
-
-
 def substitute(value: Any, values: dict[Node, Any]) -> Any:
     """Containers that are values of nodes pass through as they are, so their identity is kept."""
     container = type(value)

@@ -51,9 +51,6 @@ def export_module(graph: Graph, model: ModelIndex) -> fx.GraphModule:
     return _Exporter(module, module).export(graph, defaults_of(graph))
 
 
-Block = NestedGraphs
-
-
 class _Exporter:
     """Writes one graph or body into `module`. All of them keep their members in `root`."""
 
