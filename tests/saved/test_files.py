@@ -1,5 +1,6 @@
 """Finding and opening saved models: Paddle's two formats, Torch's .pt2, and damaged files."""
 
+import gc
 import json
 import shutil
 import zipfile
@@ -14,6 +15,7 @@ from paddle.base.proto import framework_pb2
 
 import crossfx
 from crossfx import CrossfxError
+from tests.saved import control_flow
 from tests.support import oracle, paddle_packages
 from tests.support.saving import predictor, save
 from tests.sweeps import saved_models
@@ -124,13 +126,24 @@ def test_a_cut_or_foreign_program(either):
         ('"version":', '"version":9', "newer than Paddle"),
         ("1.tanh", "1.frobnicate", "does not know: frobnicate"),
         ("1.tanh", "custom_op.mine", r"does not know: custom_op\.mine"),
-        ('"I":[{"%":', '"I":[{"%":77', "damaged|not valid"),
+        ('"I":[{"%":', '"I":[{"%":77', "damaged|Paddle cannot read"),
     ],
 )
 def test_a_program_that_paddle_would_crash_on(program, old, new, message):
     program.write_text(program.read_text().replace(old, new))
     with pytest.raises(CrossfxError, match=message):
         crossfx.load(program)
+
+
+def test_a_program_that_paddle_gives_up_on_halfway(tmp_path):
+    """Freeing what has been read of a branch aborts the process."""
+    function = control_flow.Function(control_flow.branch_on_data)
+    path = save(function, tmp_path, paddle.ones([2, 3]), paddle.ones([3]))
+    head, _, tail = path.read_text().rpartition('"D":')
+    path.write_text(f'{head}"E":{tail}')
+    with pytest.raises(CrossfxError, match="Paddle cannot read"):
+        crossfx.load(path)
+    gc.collect()
 
 
 def test_a_paddle_2_program_that_is_too_new_or_has_an_unknown_op(legacy):

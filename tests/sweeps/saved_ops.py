@@ -65,4 +65,5 @@ def check_name(name):
 
 def cases():
     names = [name for name in paddle_ops.cases() if not name.endswith("_")]
+    names.remove("linalg.matrix_exp")  # paddle.jit.load aborts on what paddle.jit.save wrote.
     return {name: functools.partial(check_name, name) for name in names}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import json
 import os
 import signal
@@ -162,9 +163,10 @@ def _too_new(path: Path, fact: str) -> FileFormatError:
 
 
 def _try_in_child(read: Callable[[], object], path: Path) -> None:
-    """Raise if reading would end the process. An exception is left to the real attempt."""
+    """Raise if reading fails. Even to free a program that is half read can end the process."""
     if not hasattr(os, "fork"):
         return
+    receiver, sender = os.pipe()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child = os.fork()
     if child == 0:
@@ -172,8 +174,20 @@ def _try_in_child(read: Callable[[], object], path: Path) -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_TIMEOUT_SECONDS)
+            gc.freeze()
             read()
+            gc.collect()
+        except FileFormatError as error:
+            os.write(sender, os.fsencode(str(error)))
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            os.write(sender, os.fsencode(f"Paddle cannot read {path}: {cause}. {_AGAIN}"))
         finally:
             os._exit(0)
+    os.close(sender)
+    with open(receiver, "rb") as pipe:
+        complaint = os.fsdecode(pipe.read())
     if os.waitpid(child, 0)[1] != 0:
-        raise FileFormatError(f"{path} is damaged: Paddle's reader crashes on it. {_AGAIN}")
+        complaint = f"{path} is damaged: Paddle's reader crashes on it. {_AGAIN}"
+    if complaint:
+        raise FileFormatError(complaint)
