@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import dis
 import enum
 import functools
 import types
@@ -49,12 +50,22 @@ class Record:
         return str(self.kind) if isinstance(self.kind, str) else self.kind.__name__
 
     @property
-    def unset(self) -> Mapping[str, Nest]:
-        """The fields of a dataclass that it leaves out of its mapping, such as a loss of None."""
-        if not dataclasses.is_dataclass(self.kind):
-            return getattr(self.kind, "unset", {}) if isinstance(self.kind, str) else {}
-        absent = (f for f in dataclasses.fields(self.kind) if f.name not in self.fields)
-        return {field.name: None for field in absent if field.default is None}
+    def aliases(self) -> Mapping[str, str | None]:
+        """Further attributes of the class: each reads the field that it names, or is None.
+
+        They are the properties that only return a field, and the fields that a dataclass leaves
+        out of its mapping, such as a loss of None.
+        """
+        kind = self.kind
+        if isinstance(kind, str):
+            return getattr(kind, "aliases", {})
+        declared = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+        unset = {f.name: None for f in declared if f.default is None and f.name not in self.fields}
+        members = {name: x for base in kind.__mro__[::-1] for name, x in vars(base).items()}
+        read = {name: _field_returned(x) for name, x in members.items() if type(x) is property}
+        return unset | {
+            name: field for name, field in read.items() if field and field in self.fields
+        }
 
     def build(self) -> Nest:
         kind: Any = self.kind
@@ -87,9 +98,9 @@ class Record:
 
 
 class ClassName(str):
-    """The `kind` of a Record from a file, with what was `Record.unset` in its class."""
+    """The `kind` of a Record from a file, with what was `Record.aliases` in its class."""
 
-    unset: Mapping[str, Nest] = types.MappingProxyType({})
+    aliases: Mapping[str, str | None] = types.MappingProxyType({})
 
 
 @attrs.frozen(repr=False, eq=False)
@@ -123,10 +134,13 @@ class Fields(dict[Any, Any]):
     def __init__(self, record: Record) -> None:
         super().__init__(record.fields)
         # An object's attributes hide the dict's methods: a cache has `keys` and `values`.
-        vars(self).update(record.fields if record.form == "object" else record.unset)
+        vars(self).update(record.fields if record.form == "object" else {})
         vars(self)["<class>"] = record.kind, record.form
 
     def __getattr__(self, name: str) -> Nest:
+        aliases = _record_of(self, {}).aliases
+        if name in aliases and name not in self:
+            return dict.get(self, aliases[name])
         if name not in self:
             raise AttributeError(f"a loaded model's result has {list(self)}, and no {name!r}")
         return self[name]
@@ -149,6 +163,17 @@ class Fields(dict[Any, Any]):
 
     def to_tuple(self) -> tuple[Nest, ...]:
         return tuple(dict.values(self))
+
+
+def _field_returned(member: property) -> str | None:
+    """Read from the bytecode, since calling the getter would run the user's code on no data."""
+    code = getattr(member.fget, "__code__", None)
+    steps = list(dis.get_instructions(code)) if code else []
+    ends = [steps[i - 2 : i] for i, step in enumerate(steps) if step.opname.startswith("RETURN")]
+    match [[(step.opname, step.argval) for step in end] for end in ends]:
+        case [[("LOAD_FAST", "self"), ("LOAD_ATTR", str(field))]]:
+            return field
+    return None
 
 
 def _record_of(stand_in: Fields, fields: dict[Any, Any]) -> Record:

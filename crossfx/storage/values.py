@@ -83,8 +83,8 @@ class Codec:
             case slice():
                 return {"slice": self.encode([value.start, value.stop, value.step])}
             case nest.Record():
-                unset = [dict(value.unset)] if value.unset else []
-                return {"record": self.encode([value.name, value.form, value.fields, *unset])}
+                extra = [dict(value.aliases)] if value.form != "tuple" and value.aliases else []
+                return {"record": self.encode([value.name, value.form, value.fields, *extra])}
             case bytes():
                 return {"bytes": value.hex()}
             case complex():
@@ -128,9 +128,9 @@ class Codec:
                 return slice(start, stop, step)
             case "record", [str(name), "tuple" | "mapping" | "object" as form, dict(fields)]:
                 return nest.Record(name, form, fields)
-            case "record", [str(name), "mapping" | "object" as form, dict(fields), dict(unset)]:
+            case "record", [str(name), "mapping" | "object" as form, dict(fields), dict(extra)]:
                 kind = nest.ClassName(name)
-                kind.unset = unset
+                kind.aliases = extra
                 return nest.Record(kind, form, fields)
             case "bytes", str(digits):
                 return bytes.fromhex(digits)

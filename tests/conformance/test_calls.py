@@ -220,6 +220,10 @@ class Output(collections.OrderedDict):
     logits: object = None
     cache: object = None
 
+    @property
+    def past(self):
+        return self.cache
+
     def __post_init__(self):
         self.update({name: value for name, value in vars(self).items() if value is not None})
 
@@ -253,7 +257,7 @@ def test_an_exported_library_keeps_the_contract_and_its_results_read_alike(kit, 
         assert (output.loss, list(output.keys())) == (None, ["logits", "cache"])
         assert (type(pair).__name__, pair.second, notes.stride) == ("Pair", x.dtype, 4)
         assert (mode, text) == (Mode.DOUBLE, b"x")
-        again = run(x, output.cache, Config(2), 1)[0].cache
+        again = run(x, output.past, Config(2), 1)[0].cache
         assert_same([again.keys, again.values], [cache.keys + x * 4, cache.values + 2])
         assert_refused("does not hold the values|holds only for", run, x, cache, Config(3), 1)
         assert_refused("'shift' is left out", run, x, cache, Config(2))
