@@ -30,39 +30,41 @@ from crossfx.ir.specs import TensorSpec
 # A size times a multiple of one over this is exact in float32.
 _EXACT_IN_FLOAT32 = 256
 _MOST_ITEMS = 4096
+_READABLE_ROLES = ("constant", "buffer")
 
 
 class NeedsData(CrossfxError):
     """A Python value, or a shape, depends on a tensor's data. The evaluator adds the place."""
 
-    def __init__(self, cause: str, remedy: str = VALUE_REMEDY) -> None:
-        super().__init__(cause)
+    def __init__(self, purpose: str, remedy: str = VALUE_REMEDY) -> None:
+        super().__init__(f"{purpose} needs the data of a tensor, which a trace does not have")
         self.remedy = remedy
 
 
 def elements(value: Value, purpose: str, remedy: str = VALUE_REMEDY) -> np.ndarray:
     """The tensor's elements: an array of objects if any of them depends on a symbolic dim."""
-    ancestors = _ancestors(value.node, ("constant", "buffer"))
+    ancestors = _ancestors(value.node, _READABLE_ROLES)
     if ancestors is None:
-        raise NeedsData(
-            f"{purpose} needs the data of a tensor, which a trace does not have", remedy
-        )
+        raise NeedsData(purpose, remedy)
     found: dict[Node, Any] = {}
     for node in ancestors:
         found[node] = _evaluate(node, *nest.map_leaves(found.__getitem__, node.arguments, Node))
     return found[value.node]
 
 
-def fixed_elements(value: Value, purpose: str, remedy: str = VALUE_REMEDY) -> np.ndarray:
-    return _fixed(elements(value, purpose, remedy), value.dtype)
+def fixed_elements(value: Value, purpose: str) -> np.ndarray:
+    return _fixed(elements(value, purpose), value.dtype)
+
+
+def is_literal(value: Value, roles: tuple[str, ...] = ("constant",)) -> bool:
+    """Whether the elements follow from weights of those roles alone, at any sizes."""
+    ancestors = _ancestors(value.node, roles)
+    return ancestors is not None and not nest.leaves([n.arguments for n in ancestors], SymDim)
 
 
 def constant_elements(value: Value) -> np.ndarray | None:
     """The elements, if they are the same in every call."""
-    ancestors = _ancestors(value.node, ("constant", "buffer"))
-    if ancestors is None or nest.leaves([node.arguments for node in ancestors], SymDim):
-        return None
-    return elements(value, "")
+    return elements(value, "") if is_literal(value, _READABLE_ROLES) else None
 
 
 def items(value: Value, purpose: str) -> np.ndarray:
@@ -71,7 +73,7 @@ def items(value: Value, purpose: str) -> np.ndarray:
         return elements(value, purpose)
     shape = [scalars.specialise(size) for size in value.shape]
     if value.dtype == "bool" or math.prod(shape) > _MOST_ITEMS:
-        raise NeedsData(f"{purpose} needs the data of a tensor, which a trace does not have")
+        raise NeedsData(purpose)
     node = value.node
     operands = [Value(used) for used in node.all_input_nodes]
     # A shape may be joined from parts of which only some depend on data.
@@ -87,12 +89,6 @@ def items(value: Value, purpose: str) -> np.ndarray:
 
     found = Builder.current().once((items, node), lambda: [*map(item, range(math.prod(shape)))])
     return np.array(found, object).reshape(shape)
-
-
-def is_literal(value: Value) -> bool:
-    """Whether the elements can be had without a guard, and without reading the model's state."""
-    ancestors = _ancestors(value.node, ("constant",))
-    return ancestors is not None and not nest.leaves([n.arguments for n in ancestors], SymDim)
 
 
 def as_dim(size: Any) -> Dim:
@@ -167,7 +163,7 @@ def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if result is not None:
             return _settled(result, node.tensor_spec.dtype)
         if needs_data:
-            raise NeedsData("a Python value is computed from a size that depends on the data")
+            raise NeedsData("a Python value that follows from the size of a selection")
     specs = iter([used.tensor_spec for used in nest.leaves(node.args, Node)])
     args = nest.map_leaves(lambda array: _fixed(array, next(specs).dtype), args, np.ndarray)
     return reference.evaluate(

@@ -44,7 +44,7 @@ class CallCanonicalizer:
         refusal: Unsupported | ShapeError = cause or Unsupported("only its first result lowers")
         try:
             if cause is None:
-                cells = _verified(self._lowered_cells(op, args, kwargs, results), results)
+                cells = _verified(self._by_rule_or_fallback(op, args, kwargs, results), results)
         except (Unsupported, ShapeError) as error:
             refusal = error
         if results and all(cell is not None for cell in cells):
@@ -67,7 +67,7 @@ class CallCanonicalizer:
         results = tuple(Result(Layout.dense(cell.initial.spec), op.is_view) for cell in cells)
         return results if len(op._schema.returns) > 1 else results[0], cells
 
-    def _lowered_cells(
+    def _by_rule_or_fallback(
         self, op: Any, args: Arguments, kwargs: Keywords, results: list[Result]
     ) -> Any:
         if rule := rule_for(op):

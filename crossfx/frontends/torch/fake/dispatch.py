@@ -152,16 +152,12 @@ class FakeDispatch(TorchDispatchMode):
             returned = original.alias() if returned is original else returned
             returned.alias_set = original.alias_set.branch(original.example, original.dims, is_copy)
         written = nest.leaves([arguments.get(n) for n in variants.written_arguments(op)], Fake)
-        self._note(op, args, kwargs, returned, written)
-        if self.factory.is_lowering:
-            for fake in written:
-                self._store(
-                    op,
-                    fake,
-                    self._canonicalizer.stand_in(
-                        op, cause or Unsupported(), fake.cell.initial.spec, args
-                    ),
-                )
+        self.factory.note(op, args, kwargs, returned, written)
+        for fake in written if self.factory.is_lowering else ():
+            spec = fake.cell.initial.spec
+            self._store(
+                op, fake, self._canonicalizer.stand_in(op, cause or Unsupported(), spec, args)
+            )
         return returned
 
     def _make(self, args: Arguments, kwargs: Keywords, result: Result, cell: Cell | None) -> Fake:
@@ -181,14 +177,6 @@ class FakeDispatch(TorchDispatchMode):
             fake.alias_set = args[0].alias_set
         return fake
 
-    def _note(
-        self, op: Any, args: Arguments, kwargs: Keywords, result: Any, written: list[Fake]
-    ) -> None:
-        for fake in written:
-            fake.storage.writes += 1
-            fake.alias_set.note_write()
-        self.factory.tape.note(op, args, kwargs, result, [fake.storage for fake in written])
-
     def _fold(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         """The call's real result, if its operands are the same in every call."""
         constants = self.factory.constant_value((args, kwargs))
@@ -206,20 +194,16 @@ class FakeDispatch(TorchDispatchMode):
         sizes = sizes_in((args, kwargs))
         if not _needs_data(op, error) and not any(map(dims.is_data_dependent, sizes)):
             raise error
-        rule = rule_for(op)
-        if rule is None and torch.Tag.data_dependent_output in op.tags:
-            cause = f"the model needs the result of {name}, which a trace does not have"
-            place.refuse(cause, BRANCH_REMEDY)
-        if rule is None:
-            place.refuse(
-                f"Torch cannot tell the result of {name} without running it", INTERCEPT_REMEDY
-            )
+        if (rule := rule_for(op)) is None:
+            is_value = torch.Tag.data_dependent_output in op.tags
+            cause = f"Torch cannot tell the result of {name} without the data"
+            place.refuse(cause, BRANCH_REMEDY if is_value else INTERCEPT_REMEDY)
         if not self.factory.is_lowering:
             raise scalars.NeedsSymbolicShapes
         try:
             return self._canonicalizer.without_layouts(op, rule, args, kwargs)
-        except (Unsupported, ShapeError) as cause:
-            place.refuse(f"{name} cannot be traced with these operands: {cause}", INTERCEPT_REMEDY)
+        except (Unsupported, ShapeError) as fault:
+            place.refuse(f"{name} cannot be traced with these operands: {fault}", INTERCEPT_REMEDY)
 
     def _run_in_place(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         arguments = binding.bind(op, args, kwargs)

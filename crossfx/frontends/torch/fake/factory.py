@@ -27,6 +27,7 @@ from crossfx.ir import dtypes
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.canonical.mutation import Cell
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.specs import TensorSpec
 
 CPU = torch.device("cpu")
@@ -104,10 +105,17 @@ class FakeTensorFactory:
         real = outlived_value(tensor) if isinstance(tensor, Fake) else tensor
         return self.model.named(real)
 
+    def note(
+        self, op: Any, args: Arguments, kwargs: Keywords, result: object, written: list[Fake]
+    ) -> None:
+        """Log a call on the tape, and count its writes."""
+        for fake in written:
+            fake.storage.writes += 1
+            fake.alias_set.note_write()
+        self.tape.note(op, args, kwargs, result, [fake.storage for fake in written])
+
     def note_write(self, target: Fake, source: Fake) -> None:
-        target.storage.writes += 1
-        target.alias_set.note_write()
-        self.tape.note(torch.ops.aten.copy_.default, (target, source), {}, None, [target.storage])
+        self.note(torch.ops.aten.copy_.default, (target, source), {}, None, [target])
 
     def constant_value(self, wanted: Any) -> Any:
         """The nest `wanted` with real tensors, or None unless they are the same in every call."""
