@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from types import ModuleType
@@ -34,7 +35,7 @@ def _homes(package: str, module: str) -> Iterator[str]:
     ]
     for name in sorted(children, key=lambda name: (name.startswith("_"), name)):
         yield f"{package}.{name}"
-    yield module
+    yield from itertools.accumulate(module.split("."), "{}.{}".format)
 
 
 def _members(module: str) -> Mapping[str, object]:
