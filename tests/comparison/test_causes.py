@@ -199,6 +199,13 @@ def test_statistics_of_the_batch_against_running_ones():
     assert_one(copied(*pair, normal(5, 4)), "attribute", "norm", "use_global_stats=False")
 
 
+def test_a_layer_whose_rows_depend_on_the_data():
+    def build(kit):
+        return model_of(kit, lambda self, x: self.fc(x[x[:, 0] > 0])[:3], fc=kit.linear(4, 4))
+
+    assert_same(copied(*map(build, KITS), normal(9, 4)))
+
+
 def test_a_loss_over_a_selection():
     def build(kit, threshold):
         def forward(self, x):

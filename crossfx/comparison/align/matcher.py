@@ -150,7 +150,11 @@ class _Matcher:
             self._later(_Stage.NEARBY, 0, self._sort_crowd, origin, direction)
             return
         scores = {
-            (a, b): (a.key == b.key, self._support(a, b) + self._resemblance(a, b))
+            (a, b): (
+                _have_one_part(a, b),
+                a.key == b.key,
+                self._support(a, b) + self._resemblance(a, b),
+            )
             for a, b in itertools.product(ours, theirs)
             if (a.kind, a.hint_group) == (b.kind, b.hint_group)
             and (a.key == b.key or (a.is_learned and b.is_learned))
@@ -165,7 +169,7 @@ class _Matcher:
                 if any(self._shared_surroundings(*pair) > width for pair in tied):
                     continue
                 tied = [pair for pair in tied if self._shared_surroundings(*pair) == width]
-            if a.key != b.key:
+            if a.key != b.key and not _have_one_part(a, b):
                 stage = _Stage.RESIZED
             elif our_links[a].rank or their_links[b].rank:
                 stage = _Stage.NEARBY
@@ -299,10 +303,22 @@ def _kinship(ours: Anchor, theirs: Anchor) -> float:
     return 4 * are_equal + len(names & other_names) / max(len(names | other_names), 1)
 
 
+def _operand_roles(link: Link) -> set[str]:
+    return {word for word in link.ops if word.startswith(f"{ops.matmul.name} ")}
+
+
+def _have_one_part(ours: Anchor, theirs: Anchor) -> bool:
+    """Whether dataflow and names agree that both give, say, the keys. Then sizes do not decide."""
+    if ours.head.module_path.rpartition(".")[2] != theirs.head.module_path.rpartition(".")[2]:
+        return False
+    roles = [[_operand_roles(link) for _, link in x.nearest(AFTER)] for x in (ours, theirs)]
+    return any(roles[0]) and roles[0] == roles[1]
+
+
 def _similarity(ours: Link, theirs: Link) -> float:
     overlap = (1 + len(ours.ops & theirs.ops)) / (1 + len(ours.ops | theirs.ops))
     # Which operand of a product a value is, query or key, says more than the ops on its way.
-    overlap /= 1 + any(word.startswith(f"{ops.matmul.name} ") for word in ours.ops ^ theirs.ops)
+    overlap /= 1 + (_operand_roles(ours) != _operand_roles(theirs))
     return overlap / (1 + abs(ours.rank - theirs.rank))
 
 

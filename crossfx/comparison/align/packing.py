@@ -12,6 +12,7 @@ import numpy as np
 from crossfx.comparison.align.anchors import Anchor
 from crossfx.comparison.graph.flat import FlatGraph, is_view, shape_of
 from crossfx.ir import ops
+from crossfx.ir.canonical.graph import data_symbols_in
 from crossfx.ir.node import Node
 
 _DEEPEST = 2
@@ -98,6 +99,8 @@ def _choices(flat: FlatGraph, layer: Anchor) -> Choices:
 
 
 def _passes_rows_on(node: Node, user: Node) -> bool:
+    if data_symbols_in((user.spec, node.spec)):
+        return False
     if user.target is ops.add:
         return shape_of(user) == shape_of(node)
     return is_view(user) or user.target is ops.slice

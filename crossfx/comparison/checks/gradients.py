@@ -228,7 +228,11 @@ def _nudged(example: Example, seed: int) -> Example:
 
 
 def _size(array: np.ndarray) -> float:
-    return float(np.linalg.norm(np.nan_to_num(array.astype(float)))) / math.sqrt(array.size or 1)
+    """The root mean square. Most arrays are finite, and are spared the cost of cleaning."""
+    values = array.astype(float, copy=False).ravel(order="K")
+    norm = np.linalg.norm(values)
+    norm = norm if math.isfinite(norm) else np.linalg.norm(np.nan_to_num(values))
+    return float(norm) / math.sqrt(array.size or 1)
 
 
 def _floor(run: Backward) -> float:
@@ -236,10 +240,10 @@ def _floor(run: Backward) -> float:
 
 
 def _error(ours: np.ndarray, theirs: np.ndarray, floor: float = 0.0) -> float:
-    ours, theirs = ours.astype(float), theirs.astype(float)
     if not np.array_equal(np.isfinite(ours), np.isfinite(theirs)):
         return math.inf
-    gap = _size(np.nan_to_num(ours) - np.nan_to_num(theirs))
+    with np.errstate(invalid="ignore"):
+        gap = _size(np.subtract(ours, theirs, dtype=float))
     return gap and gap / max(_size(ours), _size(theirs), floor)
 
 

@@ -80,7 +80,7 @@ class Lockstep:
         self.effects = Effects(right.left, settings.tolerance)
         self._lone_modules = lone_modules(alignment)
         self._examined: set[Node] = set()
-        self._has_other_shapes = False
+        self._resized: set[Node] = set()
         self._right, self._narrower, self._settings = right, Narrower(right), settings
         self._checkpoints = checkpoints(alignment)
         if settings.outputs_uninformative:
@@ -132,6 +132,10 @@ class Lockstep:
             if self._narrower.agree(at):
                 return
             divergence = self._narrower.whole(at)
+            if divergence.right.has_products and self._follows_a_resize(divergence):
+                # Keys or values of another width have been reported, and cannot be followed.
+                divergence.substitution.apply(self._right)
+                return
             if divergence.is_known and self._mend_tables(at, divergence, pair):
                 return
             attentions = self._unexamined_attentions(divergence)
@@ -205,7 +209,7 @@ class Lockstep:
         others = [x.right for x in self._checkpoints if x.is_output]
         found = self.explainer.wiring.other_output(checkpoint.left, checkpoint.right, others)
         # After a fault that changes shapes, the layout that was traced says nothing.
-        self.findings += [] if self._has_other_shapes else found or []
+        self.findings += [] if self._resized else found or []
         return found is not None
 
     def _next_divergence(self, at: Checkpoint, made: Collection[Substitution] = ()) -> Divergence:
@@ -231,14 +235,17 @@ class Lockstep:
         if explanation.findings:
             self.faulty[pair] = self.faulty.get(pair, True) and explanation.is_proved
             shapes = {np.shape(x.run[x.end]) for x in divergence.subgraphs}
-            self._has_other_shapes |= len(shapes) > 1
+            self._resized.update([viewed(divergence.right.end)] * (len(shapes) > 1))
             self.effects.note(explanation.findings, divergence)
         self._narrower.settled.update(nodes)
 
+    def _follows_a_resize(self, divergence: Divergence) -> bool:
+        starts = {viewed(node) for node in divergence.right.boundary} & self._resized
+        return any(np.size(self._right[node]) != size_of(node) for node in starts)
+
     def _is_accounted_for(self, divergence: Divergence) -> bool:
         """Whether this is an earlier fault again, reaching another of its consumers."""
-        if self._has_other_shapes and not divergence.is_known and divergence.right.has_products:
-            return True
+
         if divergence.left.steps or divergence.right.steps:
             return False
         ends = [viewed(divergence.left.end), viewed(divergence.right.end)]
