@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -90,22 +90,20 @@ def _freezing(
     root: Module, module: Module, weights: Mapping[Var, Weight], target: Target
 ) -> Iterator[Statement]:
     """Freezes the largest parts in which nothing is trained."""
-
-    def parameters(modules: Sequence[Module]) -> dict[str, Weight]:
-        stored = ((m, name, weights[it.var]) for m in modules for name, it in m.weights.items())
-        return {
-            f"{id(m)}.{name}": weight for m, name, weight in stored if weight.role == "parameter"
-        }
-
-    inside = parameters(list(module.walk())).values()
-    if all(weight.trainable for weight in inside):
-        return
-    if not any(weight.trainable for weight in inside):
+    trained = {is_trained for it in module.walk() for _, is_trained in _parameters(it, weights)}
+    if trained == {False}:
         yield target.freeze(root.access(module), module.storage == "module")
-        return
+    elif False in trained:
+        for name, is_trained in _parameters(module, weights):
+            if not is_trained and name.isidentifier():
+                yield target.freeze(expr(f"{{}}.{name}", root.access(module)), is_module=False)
+        for child in module.children.values():
+            yield from _freezing(root, child, weights, target)
+
+
+def _parameters(module: Module, weights: Mapping[Var, Weight]) -> Iterator[tuple[str, bool]]:
+    """Each of the port's parameters, and whether the original trains it."""
     for name, stored in module.weights.items():
         weight = weights[stored.var]
-        if weight.role == "parameter" and not weight.trainable and name.isidentifier():
-            yield target.freeze(expr(f"{{}}.{name}", root.access(module)), is_module=False)
-    for child in module.children.values():
-        yield from _freezing(root, child, weights, target)
+        if weight.role == "parameter" or name in ("weight", "bias"):
+            yield name, weight.trainable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import runpy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,6 +26,10 @@ from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import disagreements, largest_error
 from crossfx.storage.files import scratch_folder
 
+_MISSING_HALF_KERNEL = re.compile(
+    r"b?float16(?=\) of kernel)|(?<=implemented for ')(Half|BFloat16)"
+)
+
 
 def prove(traced: Traced, sample: Sample, generated: Generated, target: Target) -> Report:
     """With gradients on `sample`, and by value at another size."""
@@ -44,6 +49,11 @@ def prove(traced: Traced, sample: Sample, generated: Generated, target: Target) 
                 return report
             again = _compare(traced, model, other, target, gradients=False)
         except Exception as error:  # Whatever goes wrong in there is the port's fault.
+            if lacking := _MISSING_HALF_KERNEL.search(str(error)):
+                warning = (
+                    f"the check was not run: {target.title} has no kernel here for {lacking[0]}"
+                )
+                return Report(names, warnings=[warning], conclusive=False)
             message = f"the port fails: {type(error).__name__}: {error}"
             return Report(names, [Finding("structure", message)])
     if again.ok:

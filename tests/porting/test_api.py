@@ -88,6 +88,14 @@ def test_without_the_target_the_check_is_said_not_to_have_run(monkeypatch, tmp_p
     runpy.run_path(str(tmp_path / "test_model.py"), run_name="__main__")
 
 
+def test_without_a_kernel_for_half_precision_the_check_is_said_not_to_have_run():
+    model = KITS[0].nn.LayerNorm(4).bfloat16()
+    report = crossfx.port(
+        crossfx.trace(model, crossfx.TensorSpec((2, 4), "bfloat16")), "paddle"
+    ).report
+    assert not report and "Paddle has no kernel here for bfloat16" in str(report)
+
+
 def test_an_intercepted_layer_is_left_to_the_user(kit, tmp_path):
     class Spectral(kit.Module):
         def forward(self, x):

@@ -114,6 +114,18 @@ def test_a_recurrent_layer_stays_one(kit, ported, cell, layers, bidirectional, b
     assert source.count(f"nn.{cell}(") == 1
 
 
+def test_a_cell_that_is_run_step_by_step(kit, ported):
+    def forward(self, x):
+        state = kit.zeros(2, 4), kit.zeros(2, 4)
+        for time in range(3):
+            state = self.cell(x[time], state)
+            state = state if kit.name == "torch" else state[1]
+        return state
+
+    source, _ = ported(model_of(kit, forward, cell=kit.nn.LSTMCell(3, 4)), normal(3, 2, 3))
+    assert "for step in range(3):" in source and "clone" not in source
+
+
 def test_an_op_without_a_spelling_becomes_one_named_helper(ported, kit):
     if kit.name == "torch":
         op, name = (lambda x: kit.F.max_pool2d(x, 2, 1, dilation=2)), "max_pool"

@@ -85,7 +85,7 @@ def _definition(
     if isinstance(definition, Function):
         return _function(definition, [], taken, known, is_public=False)
     constructor, *methods = definition.methods
-    parts = [repr(definition.docstring)] if definition.docstring else []
+    parts = []
     if constructor.body != [Statement(call("super().__init__"))]:
         parts.append(_function(constructor, ["self"], taken, {}, is_public=True))
     parts += [_function(method, ["self"], taken, known, is_root) for method in methods]

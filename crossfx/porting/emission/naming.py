@@ -51,7 +51,9 @@ def name_variables(
     for position, statement in enumerate(namer.statements):
         for at, var in enumerate(statement.targets):
             if var not in namer.names:
-                namer.give(var, _telling(namer.wanted(position, at), var), position, reserved)
+                wanted = namer.wanted(position, at)
+                is_copy = isinstance(statement.value, Var)
+                namer.give(var, wanted if is_copy else _telling(wanted, var), position, reserved)
     return namer.names
 
 
@@ -84,7 +86,9 @@ class _Namer:
         stem = identifier(wanted, "x")
         stem = f"{stem}_" if stem in reserved else stem
         separator = "_" if stem[-1].isdigit() else ""
-        spare = ["out", "y", "z"] if _VAGUE.fullmatch(stem) and position >= 0 else []
+        spare = (
+            ["out", "y", "z"] if _VAGUE.fullmatch(stem) and stem != "part" and position >= 0 else []
+        )
         numbered = (f"{stem}{separator}{count}" for count in itertools.count(2))
         options = itertools.chain([stem], spare, numbered)
         name = next(it for it in options if it not in reserved and self._is_free(it, position))

@@ -17,6 +17,7 @@ from crossfx.porting.selection.matches import (
     inner,
     op_of,
     same_call,
+    same_layer,
     shape_of,
 )
 
@@ -129,7 +130,8 @@ def _number(operand: object, user: Node, is_spanned: bool) -> object:
     If the result's shape `is_spanned` by another operand, this one's shape does not matter.
     """
     if isinstance(operand, Node):
-        value = fill_of(operand) if is_spanned or shape_of(operand) == () else None
+        is_number = shape_of(operand) == () or (is_spanned and same_layer(operand, user))
+        value = fill_of(operand) if is_number else None
         if value is None:
             return operand
         operand = value

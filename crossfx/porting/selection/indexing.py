@@ -9,6 +9,7 @@ from crossfx.ir.node import Node
 from crossfx.porting.selection.matches import (
     Match,
     fill_of,
+    identity,
     idiom,
     inner,
     op_of,
@@ -18,6 +19,30 @@ from crossfx.porting.selection.matches import (
 
 # A position or a range for each axis that is not taken whole.
 Subscripts = dict[int, Dim | slice]
+
+
+@idiom("slice")
+def read_after_write(node: Node) -> Match | None:
+    """Torch's recurrent cells write each gate in place, and then read it back."""
+    source, axis, ours = node.args[0], node.kwargs["axis"], _span(node, node.kwargs["size"])
+    while ours and op_of(source) == "slice_update" and same_call(source, node):
+        whole, values = source.args
+        theirs = source.kwargs["axis"] == axis and _span(source, shape_of(values)[axis])
+        if theirs == ours:
+            return identity(values)
+        if not theirs or not (theirs.stop <= ours.start or ours.stop <= theirs.start):
+            break
+        source = whole
+    if source is node.args[0]:
+        return None
+    entry = _range(node, node.kwargs["size"], shape_of(source)[axis])
+    return Match("subscript", (source,), {"subscripts": {axis: entry}})
+
+
+def _span(node: Node, size: Dim) -> range | None:
+    start = node.kwargs["start"]
+    is_plain = isinstance(start, int) and node.kwargs["step"] == 1
+    return range(start, start + size) if is_plain and isinstance(size, int) else None
 
 
 @idiom("slice")
@@ -113,7 +138,12 @@ def _subscripts(node: Node) -> tuple[Node, Subscripts]:
     piece = node.args[0] if selects else node
     source, axis, start = piece.args[0], piece.kwargs["axis"], piece.kwargs["start"]
     length = shape_of(source)[axis]
-    entry = _position(start, length) if selects else _range(piece, piece.kwargs["size"], length)
+    entry: Dim | slice = _range(piece, piece.kwargs["size"], length)
+    if selects:
+        # The last of many rows that are picked one by one is counted like the others.
+        entry = (
+            start if len(source.users) > 2 and isinstance(start, int) else _position(start, length)
+        )
     if inner(piece, source, "slice", "reshape") and same_call(source, piece):
         whole, earlier = _subscripts(source)
         kept = [a for a in range(len(shape_of(whole))) if isinstance(earlier.get(a, _ALL), slice)]

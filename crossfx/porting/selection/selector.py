@@ -39,6 +39,7 @@ _ALWAYS_NEEDED = ("assert_size", "dynamic_iota")
 _HINTS = {
     **dict.fromkeys(("arange", "dynamic_iota"), "positions"),
     **dict.fromkeys(("argmax", "argmin", "argsort", "checked_index"), "index"),
+    "recurrent": "outputs",
     "softmax": "weights",
     "attention": "context",
     "mean": "mean",
@@ -147,7 +148,9 @@ class _Selector:
         self._shapes = graph.shapes.copy()
         self._simplified = Simplifier(graph.shapes.guards)
         self._by_name: dict[str, Var] = {}
-        self._has_scopes = any(origin.scope for node in graph.walk() for origin in node.origins)
+        self._has_scopes = any(
+            len(origin.scope) > 1 for node in graph.walk() for origin in node.origins
+        )
 
     def add_graph(
         self, graph: CanonicalGraph, inputs: Sequence[Var], place: _Place | None = None
@@ -176,6 +179,8 @@ class _Selector:
         results = found.results or (node,)
         targets = tuple(_variable(found.op, result) for result in results if node.spec is not None)
         if found.op == "attention":
+            for operand, hint in zip(operands, ("query", "key", "value"), strict=False):
+                operand.hint = operand.hint or hint
             rate = self._attention_rates.get(node.module_path, 0.0)
             found = attrs.evolve(found, attributes={**found.attributes, "dropout": rate})
         self.matches.append(found)
@@ -357,8 +362,10 @@ def _variable(op: str, node: Node | None) -> Var:
 
 
 def _frames_from_path(origin: Origin) -> Iterator[Frame]:
-    """For graphs that know only each node's module path. A list of layers is never called."""
+    """For graphs that know at most the innermost call. A list of layers is never called."""
+    known = {frame.path: frame for frame in origin.scope}
     parts = path_parts(origin.module_path)
     for depth in range(1, len(parts) + 1):
+        path = ".".join(parts[:depth])
         if depth == len(parts) or not parts[depth].isdigit():
-            yield Frame(".".join(parts[:depth]), "")
+            yield known.get(path, Frame(path, ""))

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import attrs
 
+from crossfx.errors import InputError
 from crossfx.porting.structure import lists, members, variants
 from crossfx.porting.structure.drafts import Draft, draft
 from crossfx.porting.structure.modules import Module, Reference
@@ -57,7 +58,6 @@ class Class:
     name: str
     base: str
     methods: list[Function]
-    docstring: str = ""
 
 
 @attrs.define(eq=False)
@@ -114,16 +114,13 @@ class ClassMaker:
             for module in batch:
                 del needs[module]
 
-    def define_root(self, name: str, forward: Function | None, ending: Sequence[Statement]) -> None:
-        """Without a `forward`, the root runs its children one after another."""
+    def define_root(self, name: str, forward: Function, ending: Sequence[Statement]) -> None:
+        """`ending` goes at the end of its constructor."""
         root = self._outline.root.owner
-        base = members.container(root, not forward, self._target) if root.is_list else root.base
-        instance = _Instance(root, [_Method(forward, [])] if forward else [], base)
+        base = members.container(root, False, self._target) if root.is_list else root.base
+        instance = _Instance(root, [_Method(forward, [])], base)
         _join([], instance)
-        self._define_class(name, [instance])
-        made = self.definitions[-1]
-        assert isinstance(made, Class)
-        made.methods[0].body += ending
+        self._define_class(name, [instance]).methods[0].body += ending
 
     def _methods(self, module: Module) -> list[_Method]:
         """Calls that differ only in constants share a method, which takes those as arguments."""
@@ -163,7 +160,7 @@ class ClassMaker:
         for family in sorted(families, key=len, reverse=True):
             self._define_class(self._names.claim(_class_name(family[0].module), "Layer"), family)
 
-    def _define_class(self, name: str, family: Sequence[_Instance]) -> None:
+    def _define_class(self, name: str, family: Sequence[_Instance]) -> Class:
         first, parameters = family[0], Parameters()
         base, construction = self._construction(family, parameters)
         methods = [
@@ -183,9 +180,10 @@ class ClassMaker:
         body = [map_values(lambda value: lists.compressed(value, {}), s) for s in body]
         free = [parameter.var for parameter in parameters.free]
         constructor = Function("__init__", free, body, parameters.defaults)
-        self.definitions.append(Class(name, base, [constructor, *methods]))
+        self.definitions.append(made := Class(name, base, [constructor, *methods]))
         for position, instance in enumerate(family):
             instance.module.constructor = parameters.constructor(name, position)
+        return made
 
     def _construction(
         self, family: Sequence[_Instance], parameters: Parameters
@@ -249,6 +247,9 @@ class ClassMaker:
 def _next_batch(needs: Mapping[Module, set[Module]]) -> list[Module]:
     """Modules of one class that are ready: all of that class, unless it is nested in itself."""
     ready = [module for module, needed in needs.items() if needed.isdisjoint(needs)]
+    if not ready:
+        names = ", ".join(module.original_path for module in needs)
+        raise InputError(f"some of {names} call each other. Intercept one, and port it by hand.")
     for module in ready:
         if module.parent is None or (module.is_list and module.kind in _CONTAINERS):
             return [module]

@@ -98,7 +98,8 @@ def _own_statements(call: ModuleCall, references: Mapping[Var, Reference]) -> li
     for module in {
         holder for home in homes.values() for holder in _holders(call.owner, home.module)
     }:
-        if module.is_list:
+        # Paddle cannot slice a list of parameters.
+        if module.is_list and all(it.storage == "module" for it in module.children.values()):
             call.lengths[call.owner.access(module)] = module.length
     return substitute_in(body, members)
 

@@ -163,6 +163,10 @@ class _Loop:
             return Tree(first.head, tuple(map(self._merged, columns)))
         if all(part == first for part in column):
             return first
+        if isinstance(first, Constant) and type(start := first.value) is int:
+            bounds = (start, start + self.count)
+            if first.hint == "index" and list(column) == [*map(Constant, range(*bounds))]:
+                return self._sequences.setdefault(call("range", *bounds[not start :]), Var("step"))
         if all(isinstance(part, Var) for part in column) and not any(places):
             return self._sequences.setdefault(term(tuple(column)), Var("feature"))
         raise _Irregular
@@ -179,6 +183,8 @@ class _Loop:
         if trees != [item(base, first + turn) for turn in range(self.count)]:
             return None
         end = first + self.count
+        if base == Member("") and self.count < length:
+            base = call("list", base)  # A slice of a subclass would call its constructor.
         if end < length:
             return expr("{}[{}:{}]", base, first, end) if first else expr("{}[:{}]", base, end)
         return expr("{}[{}:]", base, first) if first else base

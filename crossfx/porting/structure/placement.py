@@ -8,6 +8,7 @@ buffer, which functions read.
 from __future__ import annotations
 
 import collections
+import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -98,6 +99,11 @@ class _Placer:
         for var, weight in weights.items():
             for path in _enclosing_paths(weight.name):
                 self._weights_under[path].add(var)
+        self._compound = {
+            _path(first.scope[-1])
+            for first, second in itertools.pairwise(steps)
+            if first.scope and first.scope == second.scope
+        }
         self._holders = {path for called in self._steps_at for path in _enclosing_paths(called)}
 
     def with_layer(self, step: Step) -> Step:
@@ -149,7 +155,7 @@ class _Placer:
         if path is None or path in self._holders:
             return None
         steps = self._steps_at[path]
-        is_alone = len({other.scope[-1] for other in steps}) == len(steps) and all(
+        is_alone = path not in self._compound and all(
             _path(other.scope[-1]) == path
             and other.layer
             and (other.layer.constructor, other.layer.weights) == (layer.constructor, layer.weights)

@@ -27,6 +27,8 @@ def full(target: Target, *, shape: Shape, value: Operand, dtype: str) -> Term:
 def arange(target: Target, *, start: Dim, stop: Dim, step: Dim, dtype: str) -> Term:
     bounds = (start, stop, step) if step != 1 else (start, stop) if start != 0 else (stop,)
     sizes = (term(bound, "size") for bound in bounds)
+    if dtype not in ("int32", "int64", "float32", "float64"):
+        return target.cast(target.create("arange", *sizes, dtype="int64", default="int64"), dtype)
     return target.create("arange", *sizes, dtype=dtype, default="int64")
 
 
