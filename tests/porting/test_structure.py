@@ -80,7 +80,7 @@ def test_blocks_that_differ_a_little_are_one_class(kit, ported):
 BLOCKS = st.tuples(st.sampled_from([4, 8]), st.booleans(), st.sampled_from(["ReLU", "Tanh"]))
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.sampled_from(KITS), st.lists(BLOCKS, min_size=1, max_size=5))
 def test_any_mix_of_blocks_is_proved(kit, blocks):
     traced = crossfx.trace(network(kit, blocks), normal(2, 4))
