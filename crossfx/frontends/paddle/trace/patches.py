@@ -128,7 +128,7 @@ def tensor_member(name: str) -> Any:
     return None if member is MISSING else member
 
 
-def entry_points(functions: Iterable[Function]) -> Iterator[Patch]:
+def entry_points(functions: Iterable[object]) -> Iterator[Patch]:
     """The patches of every way into Paddle, and of `functions`."""
     yield from _discovered_patches()
     yield from (ROUTER.patch_code(f, _call_function, f) for f in plain_functions(functions))

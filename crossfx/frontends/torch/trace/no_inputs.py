@@ -63,7 +63,7 @@ class Unknown(Proxy):
         length = unpacked_length(sys._getframe(1))
         if length is None:
             self.refuse("a loop", VALUE_REMEDY)
-        return iter([self[index] for index in range(length)])
+        return iter([self.apply_operator(operator.getitem, self, n) for n in range(length)])
 
     @classmethod
     def __torch_function__(

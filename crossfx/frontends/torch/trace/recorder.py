@@ -206,7 +206,7 @@ class Recorder(Session):
         **facts: Any,
     ) -> Any:
         """Add a node for a call that `run` makes."""
-        arguments = self.as_argument((args, kwargs))
+        node_args, node_kwargs = self.as_argument((args, kwargs))
         operands = [(fake, fake.storage.writes) for fake in nest.leaves((args, kwargs), Fake)]
         steps = len(self.factory.tape.steps)
         with (
@@ -221,7 +221,7 @@ class Recorder(Session):
         has_run = len(self.factory.tape.steps) > steps or op == "call_module" or facts
         if not (has_run or is_query or name in _EFFECTS or target is setattr or _is_traced(result)):
             return result
-        node = self.writer.add(op, target, *arguments, optional=_is_shape(target, args), **facts)
+        node = self.writer.add(op, target, node_args, node_kwargs, _is_shape(target, args), **facts)
         written = {id(fake) for fake, writes in operands if fake.storage.writes != writes}
         if isinstance(target, str) and target.endswith("_"):
             written.add(id(args[0]))
@@ -392,5 +392,5 @@ def _is_shape(target: object, args: Arguments) -> bool:
 
 
 def _is_traced(value: Any) -> bool:
-    packed = nest.pack(value, _is_atom)
-    return bool(nest.leaves(packed, (torch.Tensor, *numbers.SYM_TYPES)))
+    leaves = nest.leaves(nest.pack(value, _is_atom))
+    return any(isinstance(leaf, (torch.Tensor, *numbers.SYM_TYPES)) for leaf in leaves)

@@ -363,7 +363,9 @@ def _with_array(function: Any, *operands: Any) -> Fake:
 
 
 def _holds_traced(data: Any) -> bool:
-    return not isinstance(data, Fake) and bool(nest.leaves(data, (Fake, *numbers.SYM_TYPES)))
+    return not isinstance(data, Fake) and any(
+        isinstance(leaf, (Fake, *numbers.SYM_TYPES)) for leaf in nest.leaves(data)
+    )
 
 
 def _assemble(function: Any, args: Arguments, kwargs: Keywords) -> Fake:
