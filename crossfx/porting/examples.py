@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Mapping
 
 import attrs
 import numpy as np
 
 from crossfx.api.inputs import random_arrays
 from crossfx.api.tracing import Traced, capture_of
+from crossfx.errors import InputError
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.graph import CanonicalGraph
@@ -17,7 +19,7 @@ from crossfx.ir.node import Node
 from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import as_arrays
 
-_MOST_ADDED = 64
+_LARGEST_STEP = 64
 
 
 @attrs.frozen
@@ -66,44 +68,42 @@ def traced_sample(traced: Traced, graph: CanonicalGraph) -> Sample:
     return Sample(graph, [*map(chosen, map(given.get, places), drawn)])
 
 
-def resized(sample: Sample) -> Sample | None:
-    """The sample at other sizes, as many of them as the guards allow. None if all are fixed.
+def resized(sample: Sample, direction: int) -> Sample | None:
+    """The sample at larger (1) or smaller (-1) sizes, as many of them as the guards allow.
 
-    Its values are repeated, so that ids and masks stay valid.
+    Its values are repeated, so that ids and masks stay valid. None if no size can change.
     """
-    shapes = sample.graph.shapes
+    shapes, specs = sample.graph.shapes, [node.tensor_spec for node in sample.graph.inputs]
     names = sorted(
-        {
-            name
-            for node in sample.graph.inputs
-            for size in node.tensor_spec.shape
-            for name in dims.symbols_of(size)
-        }
+        {name for spec in specs for size in spec.shape for name in dims.symbols_of(size)}
     )
     sizes = dict(shapes.examples)
-    for together in ([[name] for name in names], [names]):
-        for group in together if sizes == shapes.examples else ():
-            trials = (sizes | change for change in _changes(sizes, group))
+    for groups in ([[name] for name in names], [names]):
+        for group in groups if sizes == shapes.examples else ():
+            steps = range(direction, direction * _LARGEST_STEP + direction, direction)
+            trials = (sizes | {name: sizes[name] + step for name in group} for step in steps)
             sizes = next((trial for trial in trials if _holds(shapes, trial)), sizes)
-    if sizes == shapes.examples:
+    if sizes == shapes.examples or any(array.size == 0 for array in sample.arrays):
         return None
     arrays = []
-    for node, array in zip(sample.graph.inputs, sample.arrays, strict=True):
-        shape = [dims.evaluate(size, sizes) for size in node.tensor_spec.shape]
+    for spec, array in zip(specs, sample.arrays, strict=True):
+        shape = [dims.evaluate(size, sizes) for size in spec.shape]
         picks = np.ix_(*(np.arange(new) % old for new, old in zip(shape, array.shape, strict=True)))
         arrays.append(np.array(array[picks], order="C"))
     return Sample(sample.graph, arrays)
 
 
-def _changes(sizes: Mapping[str, int], names: list[str]) -> Iterator[dict[str, int]]:
-    for step in (*range(1, _MOST_ADDED + 1), *range(-1, -_MOST_ADDED - 1, -1)):
-        if all(sizes[name] + step > 0 for name in names):
-            yield {name: sizes[name] + step for name in names}
+def at_another_size(traced: Traced, sample: Sample) -> tuple[Sample, list[np.ndarray]] | None:
+    """With the original's outputs. It may take no larger inputs, as at the end of its positions."""
+    for other in filter(None, (resized(sample, direction) for direction in (1, -1))):
+        with contextlib.suppress(InputError):
+            return other, original_outputs(traced, other)
+    return None
 
 
 def _holds(shapes: dims.ShapeEnv, sizes: Mapping[str, int]) -> bool:
     try:
-        return all(guard.holds(sizes) for guard in shapes.guards)
+        return min(sizes.values(), default=1) > 0 and all(it.holds(sizes) for it in shapes.guards)
     except ZeroDivisionError:
         return False
 
@@ -114,8 +114,14 @@ def original_outputs(traced: Traced, sample: Sample) -> list[np.ndarray]:
     if capture is None:
         count = len(nest.leaves(sample.graph.result, Node))
         return [np.array(output) for output in reference.run(sample.graph, sample.arrays)[:count]]
-    with capture.preserved():
-        return outputs_of(capture.eager(), capture.framework.name, sample)
+    try:
+        with capture.preserved():
+            return outputs_of(capture.eager(), capture.framework.name, sample)
+    except Exception as error:
+        raise InputError(
+            f"the original fails on the example: {type(error).__name__}: {error}\n"
+            "Trace it with real tensors that it accepts."
+        ) from error
 
 
 def outputs_of(model: object, framework_name: str, sample: Sample) -> list[np.ndarray]:

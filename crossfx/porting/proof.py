@@ -19,7 +19,7 @@ from crossfx.ir import ops
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.node import Node
 from crossfx.porting import folder
-from crossfx.porting.examples import Sample, original_outputs, outputs_of, resized
+from crossfx.porting.examples import Sample, at_another_size, original_outputs, outputs_of
 from crossfx.porting.generator import Generated
 from crossfx.porting.targets import Target
 from crossfx.runtime import frameworks
@@ -42,24 +42,32 @@ def prove(traced: Traced, sample: Sample, generated: Generated, target: Target) 
         return Report(names, warnings=[f"the check was not run: {error}"], conclusive=False)
     with framework.preserving_random_state(), _imported(generated) as path:
         try:
-            model = runpy.run_path(str(path))["load"]()
-            report = _compare(traced, model, sample, target, gradients=True)
-            other = resized(sample) if report.ok else None
-            if other is None or _gives_the_same(traced, model, other, target):
-                return report
-            again = _compare(traced, model, other, target, gradients=False)
-        except Exception as error:  # Whatever goes wrong in there is the port's fault.
-            if lacking := _MISSING_HALF_KERNEL.search(str(error)):
-                warning = (
-                    f"the check was not run: {target.title} has no kernel here for {lacking[0]}"
-                )
-                return Report(names, warnings=[warning], conclusive=False)
-            message = f"the port fails: {type(error).__name__}: {error}"
-            return Report(names, [Finding("structure", message)])
-    if again.ok:
+            return _at_two_sizes(traced, runpy.run_path(str(path))["load"](), sample, target)
+        except Exception as error:  # The original has run already, so the fault is the port's.
+            lacking = _MISSING_HALF_KERNEL.search(str(error))
+            if lacking is None:
+                message = f"the port fails: {type(error).__name__}: {error}"
+                return Report(names, [Finding("structure", message)])
+    warning = f"the check was not run: {target.title} has no kernel here for {lacking[0]}"
+    return Report(names, warnings=[warning], conclusive=False)
+
+
+def _at_two_sizes(traced: Traced, model: object, sample: Sample, target: Target) -> Report:
+    report = _compare(traced, model, sample, target, gradients=True)
+    if not report.ok or all(node.tensor_spec.is_static for node in sample.graph.inputs):
         return report
+    found = at_another_size(traced, sample)
+    if found is None:
+        warning = "only the traced sizes were compared, since the original takes none near them"
+        return attrs.evolve(report, warnings=[*report.warnings, warning])
+    other, expected = found
+    # `compare` costs far more than a run, and is needed only to explain or excuse a difference.
+    if not disagreements(outputs_of(model, target.name, other), expected):
+        return report
+    again = _compare(traced, model, other, target, gradients=False)
     shapes = ", ".join(str(array.shape) for array in other.arrays)
-    return attrs.evolve(again, warnings=[f"they agree at the traced sizes, but not at {shapes}"])
+    warning = f"they agree at the traced sizes, but not at {shapes}"
+    return report if again.ok else attrs.evolve(again, warnings=[warning])
 
 
 def _names(graph: CanonicalGraph, target: Target) -> tuple[str, str]:
@@ -81,13 +89,6 @@ def _imported(generated: Generated) -> Iterator[Path]:
         (scratch / folder.MODEL_FILE).write_text(generated.source, encoding="utf-8")
         folder.write_arrays(generated.weights, scratch / folder.WEIGHTS_FILE)
         yield scratch / folder.MODEL_FILE
-
-
-def _gives_the_same(traced: Traced, model: object, sample: Sample, target: Target) -> bool:
-    """Far cheaper than `compare`, which is needed only to explain or to excuse a difference."""
-    return not disagreements(
-        outputs_of(model, target.name, sample), original_outputs(traced, sample)
-    )
 
 
 def _compare(

@@ -38,6 +38,14 @@ def test_a_guard_becomes_an_assertion(kit, ported):
         support.run(port, normal(2, 6))
 
 
+def test_a_trace_at_the_longest_length_is_proved_at_a_shorter_one(kit, ported):
+    def forward(self, x):
+        return x + self.positions(kit.lib.arange(x.shape[0]))
+
+    model = model_of(kit, forward, positions=kit.nn.Embedding(5, 3))
+    ported(model, normal(5, 3), normal(2, 3), dynamic={0: {0: "length"}})
+
+
 def test_a_size_that_is_written_as_a_number_is_asserted(kit, ported):
     _, port = ported(
         model_of(kit, lambda self, x: x.reshape([x.shape[1], x.shape[0]])), normal(4, 6)
