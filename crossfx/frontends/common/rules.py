@@ -57,7 +57,7 @@ class Rule:
 
     def admits(self, argument: str, kind: type) -> bool:
         """Whether the type of that argument's parameter allows a `kind`, alone or in a list."""
-        return kind in self._types.get(self.parameters.get(argument, ""), ())
+        return kind in self._types.get(self._parameter_for(argument), ())
 
     def bind(
         self,
@@ -84,7 +84,7 @@ class Rule:
             args = args[:-1]
         taken = {own[name]: defaults[name] for name in list(own)[len(args) :] if name in defaults}
         for name, value in kwargs.items():
-            if parameter := own.get(name) or own.get(self.synonyms.get(name, "")):
+            if parameter := self._parameter_for(name):
                 taken[parameter] = value
             elif name not in self.ignores and not _is_default(value, defaults.get(name)):
                 shown = "a tensor" if nest.leaves(value, Value) else repr(value)
@@ -110,6 +110,10 @@ class Rule:
             return Complex(*(self.function(**arguments | {first: part}) for part in parts))
 
         return attrs.evolve(self, function=function)
+
+    def _parameter_for(self, argument: str) -> str:
+        own = self.parameters
+        return own.get(argument) or own.get(self.synonyms.get(argument, ""), "")
 
     @functools.cached_property
     def _types(self) -> dict[str, set[object]]:

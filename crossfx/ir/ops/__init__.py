@@ -154,10 +154,13 @@ from crossfx.ir.ops.reduction import (
     cumsum,
     logcumsumexp,
     logsumexp,
+    masked_scatter,
     max_ as max,
     mean,
+    median_ranks,
     min_ as min,
     mode,
+    order_statistic,
     prod,
     running_extreme,
     sort,
@@ -214,16 +217,6 @@ from crossfx.ir.ops.solvers import (
     solve,
     solve_triangular,
 )
-from crossfx.ir.ops.special import (
-    bessel_i,
-    digamma,
-    erfc,
-    erfcx,
-    erfinv,
-    hypot,
-    lgamma,
-    ndtri,
-    polygamma,
-)
+from crossfx.ir.ops.special import erfc, erfcx, erfinv, hypot, lgamma, ndtri, polygamma
 from crossfx.ir.ops.suppression import nms, nms_mask
 from crossfx.ir.ops.training import detach, dropout, maybe_dropout, stop_gradient

@@ -14,19 +14,21 @@ import numpy as np
 
 from crossfx.ir import dims, dtypes
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.canonical.op import (
-    P,
-    Primitive,
-    composite,
-    in_float32,
-    primitive,
-    require,
-)
+from crossfx.ir.canonical.op import P, Primitive, composite, in_float32, primitive, require
 from crossfx.ir.dims import Dim
 from crossfx.ir.ops import elementwise as el
 from crossfx.ir.ops.creation import positions, scalar
-from crossfx.ir.ops.indexing import take_along
-from crossfx.ir.ops.shape import pad_or_crop, replaced, reshape, roll, slice_, stack
+from crossfx.ir.ops.indexing import check, index_select, take_along
+from crossfx.ir.ops.shape import (
+    broadcast_to,
+    flatten,
+    pad_or_crop,
+    replaced,
+    reshape,
+    roll,
+    slice_,
+    stack,
+)
 from crossfx.ir.specs import Shaped, TensorSpec
 
 Axes = Sequence[int]
@@ -212,12 +214,42 @@ def running_extreme(x: Value, axis: int, largest: bool) -> tuple[Value, Value]:
 def mode(x: Value, axis: int, keepdims: bool) -> tuple[Value, Value]:
     """The least of the commonest values, and where it last occurs."""
     axis, places = axis % x.ndim, positions(x.shape, axis)
-    values, indices = sort(x, axis=axis)
+    values, _ = sort(x, axis=axis)
     starts = cummax(el.where(values != roll(values, 1, axis), places, 0), axis=axis)
-    end = argmax(places - starts, axis=axis, keepdims=True)
-    shape = end.shape if keepdims else replaced(x.shape, axis)
-    value, index = (reshape(take_along(part, end, axis), shape=shape) for part in (values, indices))
-    return value, index
+    return order_statistic(x, argmax(places - starts, axis=axis, keepdims=True), axis, keepdims)
+
+
+def order_statistic(x: Value, rank: Value | Dim, axis: int, keepdims: bool) -> tuple[Value, Value]:
+    """The element that sorts to position `rank` along `axis`, and its index."""
+    axis %= x.ndim
+    order = argsort(x, axis=axis)
+    if isinstance(rank, Value):
+        index = take_along(order, rank, axis)
+    else:
+        index = slice_(order, axis=axis, start=rank, size=1)
+    shape = index.shape if keepdims else replaced(x.shape, axis)
+    return reshape(take_along(x, index, axis), shape=shape), reshape(index, shape=shape)
+
+
+def median_ranks(x: Value, axis: int, skips_nan: bool) -> tuple[Value, Value]:
+    """Where the two middle values sort to, or the first NaN if there is one that counts."""
+    count = sum_(el.cast(~el.isnan(x), dtype="int64"), axes=[axis], keepdims=True)
+    lower, upper = el.maximum(count - 1, 0) >> 1, count >> 1
+    if skips_nan:
+        return lower, upper
+    has_nan = count < x.shape[axis]
+    return el.where(has_nan, count, lower), el.where(has_nan, count, upper)
+
+
+def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
+    """`x` with the elements of `source`, in turn, wherever `mask` holds."""
+    mask = broadcast_to(mask, shape=el.broadcast_shapes(x.shape, mask.shape))
+    if source.size == 0:
+        message = "masked_scatter has nothing to write. Check the mask."
+        return check(broadcast_to(x, shape=mask.shape), ~mask, message=message)
+    taken = cumsum(el.cast(flatten(mask), dtype="int64"), axis=0)
+    picked = index_select(flatten(source), el.maximum(taken - 1, 0), axis=0)
+    return el.where(mask, reshape(picked, shape=mask.shape), x)
 
 
 @in_float32

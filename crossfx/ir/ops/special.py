@@ -147,3 +147,23 @@ def bessel_i(x: Value, order: int, scaled: bool) -> Value:
     result = el.where(size > _BESSEL_FAR, far, near)
     result = result * el.sign(x) if order else result
     return result if scaled else result * el.exp(size)
+
+
+# The functions of one float, elementary and special, that both frameworks have under these names.
+FLOAT_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+    name: getattr(el, name)
+    for name in (
+        *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf", "angle", "sin", "cos", "tan"),
+        *("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    )
+} | {
+    "log2": lambda x: el.logarithm(x, 2),
+    "log10": lambda x: el.logarithm(x, 10),
+    "reciprocal": lambda x: 1 / x,
+    "lgamma": lgamma,
+    "digamma": digamma,
+    "i0": lambda x: bessel_i(x, 0, scaled=False),
+    "i0e": lambda x: bessel_i(x, 0, scaled=True),
+    "i1": lambda x: bessel_i(x, 1, scaled=False),
+    "i1e": lambda x: bessel_i(x, 1, scaled=True),
+}

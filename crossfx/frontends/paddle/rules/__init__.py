@@ -20,7 +20,6 @@ from crossfx.frontends.paddle.rules import (  # noqa: F401
     shape,
     signal,
     solvers,
-    special,
     suppression,
 )
 from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, METHODS

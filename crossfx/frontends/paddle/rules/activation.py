@@ -24,34 +24,15 @@ from crossfx.ir.canonical.op import require
 SOFTMAX_FLOOR = -64.0
 
 
-@KERNELS.rule("relu", "legacy.relu")
-def relu(x: Value) -> Value:
-    return ops.relu(x, keeps_nan=False)
-
-
-@KERNELS.rule("relu6", "legacy.relu6")
-def relu6(x: Value) -> Value:
-    return ops.clip(x, low=0.0, high=6.0)
-
-
-@KERNELS.rule("sigmoid", "legacy.sigmoid")
-def sigmoid(x: Value) -> Value:
-    return ops.sigmoid(as_float(x))
-
-
-@KERNELS.rule("silu", "swish", "legacy.silu", "legacy.swish")
-def silu(x: Value) -> Value:
-    return ops.silu(x)
-
-
-@KERNELS.rule("hardswish", "legacy.hard_swish")
-def hardswish(x: Value) -> Value:
-    return ops.hardswish(x)
-
-
-@KERNELS.rule("legacy.tanh")
-def _tanh(x: Value) -> Value:
-    return ops.tanh(x)
+KERNELS.rule("relu", "legacy.relu")(lambda x: ops.relu(x, keeps_nan=False))
+KERNELS.rule("relu6", "legacy.relu6")(lambda x: ops.clip(x, low=0.0, high=6.0))
+KERNELS.rule("sigmoid", "legacy.sigmoid")(lambda x: ops.sigmoid(as_float(x)))
+KERNELS.rule("silu", "swish", "legacy.silu", "legacy.swish")(lambda x: ops.silu(x))
+KERNELS.rule("hardswish", "legacy.hard_swish")(lambda x: ops.hardswish(x))
+KERNELS.rule("legacy.tanh")(lambda x: ops.tanh(x))
+KERNELS.rule("logsigmoid")(lambda x: ops.log_sigmoid(x))
+KERNELS.rule("softsign")(lambda x: x / (abs(x) + 1))
+KERNELS.rule("tanh_shrink")(lambda x: x - ops.tanh(x))
 
 
 @KERNELS.rule()
@@ -116,21 +97,6 @@ def softplus(x: Value, beta: float = 1.0, threshold: float = 20.0) -> Value:
 @KERNELS.rule()
 def mish(x: Value, threshold: float) -> Value:
     return ops.mish(x) if threshold == 20 else x * ops.tanh(softplus(x, threshold=threshold))
-
-
-@KERNELS.rule()
-def logsigmoid(x: Value) -> Value:
-    return ops.log_sigmoid(x)
-
-
-@KERNELS.rule()
-def softsign(x: Value) -> Value:
-    return x / (abs(x) + 1)
-
-
-@KERNELS.rule()
-def tanh_shrink(x: Value) -> Value:
-    return x - ops.tanh(x)
 
 
 @KERNELS.rule()

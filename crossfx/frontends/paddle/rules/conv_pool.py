@@ -12,12 +12,7 @@ from paddle.nn.functional import conv as paddle_conv
 
 from crossfx.errors import Unsupported
 from crossfx.frontends.paddle.fake.const_eval import as_dims, as_ints
-from crossfx.frontends.paddle.rules.table import (
-    FUNCTIONS,
-    KERNELS,
-    Integers,
-    channels_first,
-)
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, Integers, channels_first
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
@@ -25,6 +20,7 @@ from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.ops.conv_pool import Steps
 
 Widths = list[tuple[Dim, Dim]]
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 class _Window(TypedDict):
@@ -198,7 +194,7 @@ def _conv_transpose(
     return conv_transpose(x, weight, *geometry, data_format, bias)
 
 
-@KERNELS.rule("pool2d", "pool3d")
+@KERNELS.rule("pool2d", "pool3d", "lp_pool2d")
 def pool(
     x: Value,
     kernel_size: Integers,
@@ -211,20 +207,24 @@ def pool(
     global_pooling: bool,
     adaptive: bool,
     padding_algorithm: str,
+    norm_type: float | None = None,
 ) -> Value:
     def apply(x: Value) -> Value:
         if adaptive or global_pooling:
+            if norm_type is not None:
+                raise Unsupported("only fixed windows are supported")
             size = [1] * (x.ndim - 2) if global_pooling else as_dims(kernel_size)
             op = ops.adaptive_max_pool if pooling_type == "max" else ops.adaptive_avg_pool
             return op(x, size=size)
         geometry = _geometry(x, kernel_size, strides, paddings, padding_algorithm, ceil_mode)
-        if pooling_type == "max":
-            pooled = ops.max_pool(x, **geometry, dilations=[1] * len(geometry["kernel"]))
-        else:
-            pooled = _avg_pool(x, geometry, exclusive)
-        return _with_idle_windows(
-            x, pooled, geometry, pooling_type == "max" or exclusive, pooling_type
-        )
+        if pooling_type == "max" or math.isinf(norm_type or 0):
+            peaks = ops.max_pool(x, **geometry, dilations=[1] * len(geometry["kernel"]))
+            return _with_idle_windows(x, peaks, geometry, _LOWEST)
+        if norm_type is not None:
+            sums = ops.avg_pool(x**norm_type, **geometry, divisor=1)
+            return _with_idle_windows(x, sums, geometry, 0.0) ** (1 / norm_type)
+        means = _avg_pool(x, geometry, exclusive)
+        return _with_idle_windows(x, means, geometry, math.nan if exclusive else 0.0)
 
     return channels_first(x, data_format, apply)
 
@@ -265,9 +265,7 @@ def _geometry(
     )
 
 
-def _with_idle_windows(
-    x: Value, pooled: Value, geometry: _Window, is_undefined: bool, pooling_type: str
-) -> Value:
+def _with_idle_windows(x: Value, pooled: Value, geometry: _Window, fill: float) -> Value:
     """In ceil_mode Paddle also keeps a last window that lies wholly in the padding."""
     if not geometry["ceil_mode"]:
         return pooled
@@ -279,8 +277,6 @@ def _with_idle_windows(
         dims.ceil_divide(size + sum(pair) - window, step) + 1 for size, window, step, pair in axes
     ]
     widths = [(0, count - size) for count, size in zip(counts, pooled.shape[-rank:], strict=True)]
-    lowest = float(np.finfo(np.float32).min)
-    fill = lowest if pooling_type == "max" else math.nan if is_undefined else 0.0
     return ops.pad(pooled, widths=[*[(0, 0)] * (x.ndim - rank), *widths], value=fill)
 
 
@@ -301,7 +297,7 @@ def max_pool_with_index(
     geometry = _geometry(x, kernel_size, strides, paddings, "EXPLICIT", ceil_mode)
     ones = [1] * len(geometry["kernel"])
     pooled = ops.max_pool(x, **geometry, dilations=ones)
-    if _with_idle_windows(x, pooled, geometry, True, "max") is not pooled:
+    if _with_idle_windows(x, pooled, geometry, _LOWEST) is not pooled:
         raise Unsupported("a window lies wholly in the padding", "Use less padding.")
     return pooled, ops.cast(ops.max_pool_indices(x, **geometry, dilations=ones), dtype="int32")
 
@@ -358,32 +354,3 @@ def unpool(
     zeros = ops.flatten(ops.full(shape=shape, value=0, dtype=x.dtype), 2)
     filled = ops.scatter_elements(zeros, ops.flatten(indices, 2), ops.flatten(x, 2), axis=2)
     return ops.reshape(filled, shape=shape)
-
-
-@KERNELS.rule()
-def lp_pool2d(
-    x: Value,
-    kernel_size: Integers,
-    strides: Integers,
-    paddings: Integers,
-    ceil_mode: bool,
-    _exclusive: bool,
-    data_format: str,
-    _pooling_type: str,
-    global_pooling: bool,
-    adaptive: bool,
-    padding_algorithm: str,
-    norm_type: float,
-) -> Value:
-    if global_pooling or adaptive:
-        raise Unsupported("only fixed windows are supported")
-
-    def apply(x: Value) -> Value:
-        geometry = _geometry(x, kernel_size, strides, paddings, padding_algorithm, ceil_mode)
-        if math.isinf(norm_type):
-            peaks = ops.max_pool(x, **geometry, dilations=[1] * len(geometry["kernel"]))
-            return _with_idle_windows(x, peaks, geometry, True, "max")
-        sums = ops.avg_pool(x**norm_type, **geometry, divisor=1)
-        return _with_idle_windows(x, sums, geometry, False, "lp") ** (1 / norm_type)
-
-    return channels_first(x, data_format, apply)

@@ -26,12 +26,13 @@ from crossfx.frontends.paddle.rules.table import (
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
+from crossfx.ir.ops.special import FLOAT_FUNCTIONS
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
 
 
-def unary(name: str, function: Unary, prepare: Unary = lambda x: x) -> None:
+def _unary(name: str, function: Unary, prepare: Unary = lambda x: x) -> None:
     KERNELS.rule(name)(lambda x: function(prepare(x)))
 
 
@@ -63,18 +64,9 @@ def _divide(x: Value, y: Value) -> Value:
     return as_float(x) / as_float(y)
 
 
-_FLOAT_FUNCTIONS: dict[str, Unary] = {
-    **{
-        name: getattr(ops, name)
-        for name in (
-            *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf", "sin", "cos", "tan"),
-            *("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-        )
-    },
-    "log2": lambda x: ops.logarithm(x, 2),
-    "log10": lambda x: ops.logarithm(x, 10),
-    "angle": ops.angle,
-    "reciprocal": lambda x: 1 / x,
+_FLOAT_FUNCTIONS = FLOAT_FUNCTIONS | {
+    "gammaln": ops.lgamma,
+    "erfinv": lambda x: ops.where(abs(x) >= 1, x * math.inf, ops.erfinv(x)),
 }
 _UNARY: dict[str, Unary] = {
     "abs": ops.abs,
@@ -122,9 +114,9 @@ BINARY: dict[str, Binary] = {
 }
 
 for _name, _function in _FLOAT_FUNCTIONS.items():
-    unary(_name, _function, as_float)
+    _unary(_name, _function, as_float)
 for _name, _function in _UNARY.items():
-    unary(_name, _function)
+    _unary(_name, _function)
 for _name, _pairwise in BINARY.items():
     _binary(_name, _pairwise)
 
@@ -139,6 +131,11 @@ def cast(x: Value, dtype: DType) -> Value:
 @METHODS.rule("clone", "_copy_to", "__deepcopy__")
 def _copy(x: Value, _place_or_memo: object = None, _blocking: bool = True) -> Value:
     return x
+
+
+@KERNELS.rule()
+def polygamma(x: Value, n: int) -> Value:
+    return ops.where(x == math.inf, math.nan, ops.polygamma(as_float(x), n))
 
 
 @KERNELS.rule()

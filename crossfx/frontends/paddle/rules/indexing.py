@@ -254,10 +254,7 @@ def gather_tree(ids: Value, parents: Value) -> Value:
 @FUNCTIONS.rule(paddle.masked_scatter)
 def _masked_scatter(x: Value, mask: Value, value: Value) -> Value:
     """Paddle's code branches on whether there are enough values."""
-    mask = ops.broadcast_to(mask, shape=ops.broadcast_shapes(x.shape, mask.shape))
-    taken = ops.cumsum(ops.cast(ops.flatten(mask), dtype="int64"), axis=0)
-    picked = ops.index_select(ops.flatten(value), ops.maximum(taken - 1, 0), axis=0)
-    return ops.where(mask, ops.reshape(picked, shape=mask.shape), x)
+    return ops.masked_scatter(x, mask, value)
 
 
 @KERNELS.rule()

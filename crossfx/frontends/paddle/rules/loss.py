@@ -10,11 +10,7 @@ import paddle.nn.functional as F
 
 from crossfx.frontends.paddle.rules.activation import SOFTMAX_FLOOR
 from crossfx.frontends.paddle.rules.promotion import promote
-from crossfx.frontends.paddle.rules.table import (
-    FUNCTIONS,
-    KERNELS,
-    axis_of,
-)
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, axis_of
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require

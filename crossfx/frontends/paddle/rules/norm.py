@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 from crossfx.frontends.paddle.fake.const_eval import as_dims
-from crossfx.frontends.paddle.rules.table import (
-    KERNELS,
-    Integers,
-    axis_of,
-    channels_first,
-)
+from crossfx.frontends.paddle.rules.table import KERNELS, Integers, axis_of, channels_first
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 

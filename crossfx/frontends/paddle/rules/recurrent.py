@@ -6,9 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from crossfx.errors import EVAL_REMEDY, Unsupported
-from crossfx.frontends.paddle.rules.table import (
-    KERNELS,
-)
+from crossfx.frontends.paddle.rules.table import KERNELS
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 

@@ -195,27 +195,32 @@ def topk(
 
 @KERNELS.rule()
 def kthvalue(x: Value, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
-    def pick(x: Value, axis: int) -> tuple[Value, ...]:
-        picked = [ops.slice(p, axis=axis, start=k - 1, size=1) for p in ops.sort(x, axis=axis)]
-        return tuple(p if keepdim else ops.squeeze(p, [axis]) for p in picked)
-
-    return along_axis(x, axis, pick)
+    return along_axis(x, axis, lambda x, axis: ops.order_statistic(x, k - 1, axis, keepdim))
 
 
-@KERNELS.rule()
-def median(x: Value, axis: Integers, keepdim: bool, mode: str) -> tuple[Value, Value]:
-    """Of an even count, the mean of the middle two, or in mode "min" the lower. NaN wins."""
-    axes = _axes(x, axis)
-    rows = ops.move_axis(x, axes[0], -1) if axes else ops.flatten(x)
-    count = rows.shape[-1]
-    ordered, order = ops.sort(rows, axis=-1)
-    low, high, last = (ops.select(ordered, -1, at) for at in ((count - 1) // 2, count // 2, -1))
-    middle = low if mode == "min" or count % 2 == 1 else (low + high) / 2
-    first_nan = ops.argmax(ops.cast(ops.isnan(rows), dtype="int32"), axis=-1)
-    index = ops.where(ops.isnan(last), first_nan, ops.select(order, -1, (count - 1) // 2))
-    shape = ops.max(x, axes=axes, keepdims=keepdim).shape
-    value = ops.where(ops.isnan(last), last, middle)
-    return ops.reshape(value, shape=shape), ops.reshape(index, shape=shape)
+def _median(name: str, skips_nan: bool) -> None:
+    @KERNELS.rule(name)
+    def apply(x: Value, axis: Integers, keepdim: bool, mode: str) -> tuple[Value, Value]:
+        """The index is of the lower median, or -1 where all is NaN and that is skipped."""
+        axes = _axes(x, axis) or range(x.ndim)
+        kept = [each for each in range(x.ndim) if each not in axes]
+        sizes = [x.shape[each] for each in kept]
+        rows = ops.transpose(x, permutation=[*kept, *axes])
+        rows = ops.reshape(rows, shape=(*sizes, dims.product(x.shape[each] for each in axes)))
+        lower, upper = ops.median_ranks(rows, -1, skips_nan)
+        median, index = ops.order_statistic(rows, lower, -1, keepdims=True)
+        if skips_nan:
+            index = ops.where(ops.isnan(median), -1, index)
+        if mode == "avg":
+            total = median + ops.order_statistic(rows, upper, -1, keepdims=True)[0]
+            mean = total / 2 if x.dtype in dtypes.FLOATS else ops.trunc_divide(total, 2)
+            median = ops.where(lower == upper, median, mean)
+        shape = [1 if each in axes else n for each, n in enumerate(x.shape)] if keepdim else sizes
+        return ops.reshape(median, shape=shape), ops.reshape(index, shape=shape)
+
+
+_median("median", skips_nan=False)
+_median("nanmedian", skips_nan=True)
 
 
 @KERNELS.rule()
@@ -235,24 +240,3 @@ def logcumsumexp(x: Value, axis: Integers, flatten: bool, exclusive: bool, rever
 @KERNELS.rule()
 def mode(x: Value, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
     return along_axis(x, axis, lambda x, axis: ops.mode(x, axis, keepdim))
-
-
-@KERNELS.rule()
-def nanmedian(x: Value, axis: Integers, keepdim: bool, mode: str) -> tuple[Value, Value]:
-    """The index is of the lower median, and -1 where all is NaN."""
-    axes = _axes(x, axis) or range(x.ndim)
-    kept = [each for each in range(x.ndim) if each not in axes]
-    sizes = [x.shape[each] for each in kept]
-    rows = ops.transpose(x, permutation=[*kept, *axes])
-    rows = ops.reshape(rows, shape=(*sizes, dims.product(x.shape[each] for each in axes)))
-    values, indices = ops.sort(rows, axis=-1)
-    count = ops.sum(ops.cast(~ops.isnan(rows), dtype="int64"), axes=[-1], keepdims=True)
-    lower, upper = ops.maximum(count - 1, 0) >> 1, count >> 1
-    median = ops.take_along(values, lower, -1)
-    if mode == "avg":
-        total = median + ops.take_along(values, upper, -1)
-        mean = total / 2 if x.dtype in dtypes.FLOATS else ops.trunc_divide(total, 2)
-        median = ops.where(lower == upper, median, mean)
-    index = ops.where(count == 0, -1, ops.take_along(indices, lower, -1))
-    shape = [1 if each in axes else size for each, size in enumerate(x.shape)] if keepdim else sizes
-    return ops.reshape(median, shape=shape), ops.reshape(index, shape=shape)

@@ -18,5 +18,4 @@ from crossfx.frontends.torch.rules import (  # noqa: F401 (importing a family fi
     selection,
     shape,
     solvers,
-    special,
 )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from crossfx.errors import EVAL_REMEDY, Unsupported
-from crossfx.frontends.torch.rules.operands import as_operand, on_scalars_too
+from crossfx.frontends.torch.rules.operands import along_axis, as_operand, unary
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
@@ -15,31 +15,18 @@ from crossfx.ir.ops.training import DropoutKind
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _plain(name: str, function: Callable[[Value], Value]) -> None:
-    @rule(name)
-    def apply(self: Value, result_dtype: str) -> Value:
-        return function(ops.cast(self, dtype=result_dtype))
-
-
-def _along_axis(names: list[str], function: Callable[..., Value]) -> None:
-    @rule(*names, ignores=("dtype", "half_to_float"))
-    @on_scalars_too
-    def apply(self: Value, dim: int, result_dtype: str) -> Value:
-        return function(ops.cast(self, dtype=result_dtype), axis=dim)
-
-
 def _safe_softmax(x: Value, axis: int) -> Value:
     is_masked = ops.all(x == -math.inf, axes=[axis], keepdims=True)
     return ops.where(is_masked, 0, ops.softmax(x, axis=axis))
 
 
 for _name in ("relu", "sigmoid", "log_sigmoid", "silu", "mish", "hardsigmoid", "hardswish"):
-    _plain(_name, getattr(ops, _name))
-_plain("selu", lambda x: ops.elu(x, alpha=_SELU_ALPHA, scale=_SELU_SCALE))
+    unary(_name, getattr(ops, _name), "activation")
+unary("selu", lambda x: ops.elu(x, alpha=_SELU_ALPHA, scale=_SELU_SCALE), "activation")
 
-_along_axis(["softmax", "_softmax"], ops.softmax)
-_along_axis(["log_softmax", "_log_softmax"], ops.log_softmax)
-_along_axis(["_safe_softmax"], _safe_softmax)
+along_axis(["softmax", "_softmax"], ops.softmax, "activation")
+along_axis(["log_softmax", "_log_softmax"], ops.log_softmax, "activation")
+along_axis(["_safe_softmax"], _safe_softmax, "activation")
 
 
 @rule("gelu")

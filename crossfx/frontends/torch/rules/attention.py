@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from crossfx.errors import Unsupported
-from crossfx.frontends.torch.rules.table import rule
+from crossfx.frontends.torch.rules.table import rule, with_more_results
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 
@@ -32,14 +31,4 @@ def attention(
     return ops.attention(query, key, value, attn_mask, scale=scale, causal=is_causal)
 
 
-@rule("_scaled_dot_product_flash_attention_for_cpu")
-def flash_attention(
-    query: Value,
-    key: Value,
-    value: Value,
-    attn_mask: Value | None,
-    dropout_p: float,
-    is_causal: bool,
-    scale: float | None,
-) -> tuple[Any, ...]:
-    return attention(query, key, value, attn_mask, dropout_p, is_causal, scale), None
+rule("_scaled_dot_product_flash_attention_for_cpu")(with_more_results(attention, 1))

@@ -25,7 +25,7 @@ from crossfx.ir.ops import Complex
 
 Number: TypeAlias = Complex | complex | Operand
 
-_ON_COMPLEX: RuleTable[str] = RuleTable(RULES.ignores)
+_ON_COMPLEX: RuleTable[str] = RuleTable(RULES.ignores, RULES.synonyms)
 _LINEAR = {
     *("alias", "detach", "clone", "view", "_unsafe_view", "_reshape_alias", "expand", "permute"),
     *("transpose", "t", "squeeze", "unsqueeze", "slice", "select", "cat", "stack", "flip", "roll"),
@@ -57,9 +57,7 @@ _ON_COMPLEX.rule("abs")(Complex.__abs__)
 _ON_COMPLEX.rule("angle")(Complex.angle)
 _ON_COMPLEX.rule("exp")(Complex.exp)
 _ON_COMPLEX.rule("reciprocal")(lambda self: Complex.of(1, self.real.dtype) / self)
-_ON_COMPLEX.rule("mm", "bmm")(lambda self, mat2: self @ mat2)
-_ON_COMPLEX.rule("mv")(lambda self, vec: self @ vec)
-_ON_COMPLEX.rule("dot")(lambda self, tensor: self @ tensor)
+_ON_COMPLEX.rule("mm", "bmm", "mv", "dot")(Complex.__matmul__)
 
 
 def _arithmetic(name: str, function: Callable[[Complex, Complex], Complex]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from crossfx.frontends.torch.rules.operands import per_axis
@@ -62,15 +63,9 @@ def _pools(rank: int) -> None:
         return ops.max_pool(self, dilations=per_axis(dilation, rank), **settings)
 
     @rule(f"max_pool{rank}d_with_indices")
-    def max_pool_with_indices(
-        self: Value,
-        kernel_size: Steps,
-        stride: Steps,
-        padding: Steps,
-        dilation: Steps,
-        ceil_mode: bool,
-    ) -> tuple[Value, Value]:
-        values = max_pool(self, kernel_size, stride, padding, dilation, ceil_mode)
+    @functools.wraps(max_pool)
+    def max_pool_with_indices(self: Value, **settings: Any) -> tuple[Value, Value]:
+        values = max_pool(self, **settings)
         return values, ops.max_pool_indices(self, **values.node.kwargs)
 
     @rule(f"avg_pool{rank}d")
@@ -95,9 +90,8 @@ def _pools(rank: int) -> None:
     @rule(f"adaptive_max_pool{rank}d")
     def adaptive_max_pool(self: Value, output_size: Shape) -> tuple[Value, Value]:
         size = per_axis(output_size, rank)
-        return ops.adaptive_max_pool(self, size=size), ops.adaptive_max_pool_indices(
-            self, size=size
-        )
+        values = ops.adaptive_max_pool(self, size=size)
+        return values, ops.adaptive_max_pool_indices(self, size=size)
 
 
 for _rank in (1, 2, 3):

@@ -14,18 +14,14 @@ from crossfx.frontends.torch.rules.operands import (
     as_operands,
     as_tensor,
     promoted_dtype,
+    unary,
 )
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
+from crossfx.ir.ops.special import FLOAT_FUNCTIONS
 
 Function = Callable[..., Value]
-
-
-def unary(name: str, function: Function) -> None:
-    @rule(name)
-    def apply(self: Value, result_dtype: str) -> Value:
-        return function(ops.cast(self, dtype=result_dtype))
 
 
 def _rounding(name: str, function: Function) -> None:
@@ -44,7 +40,7 @@ def _binary(name: str, function: Function) -> None:
         return function(*as_operands(result_dtype, self, other))
 
 
-def on_tensors(name: str, function: Function) -> None:
+def _on_tensors(name: str, function: Function) -> None:
     @rule(name)
     def apply(self: Operand, other: Operand, result_dtype: str) -> Value:
         return function(as_tensor(self, result_dtype), as_tensor(other, result_dtype))
@@ -63,19 +59,15 @@ def _floor_divide(x: Value, y: Value) -> Value:
     return ops.floor_divide(x, ops.nonzero_divisor(y))
 
 
-for _name in (
-    *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf", "abs", "sign", "bitwise_not"),
-    *("sin", "cos", "tan", "asin", "acos", "atan"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-):
+for _name, _function in FLOAT_FUNCTIONS.items():
+    unary(f"special_{_name}" if _name in ("i0e", "i1", "i1e") else _name, _function)
+for _name in ("abs", "sign", "bitwise_not", "erfc", "erfinv"):
     unary(_name, getattr(ops, _name))
+unary("special_erfcx", ops.erfcx)
+unary("special_ndtri", ops.ndtri)
 unary("sgn", ops.sign)
 unary("neg", ops.negative)
-unary("reciprocal", lambda x: 1 / x)
 unary("exp2", lambda x: ops.power(2, x))
-unary("log2", lambda x: ops.logarithm(x, 2))
-unary("log10", lambda x: ops.logarithm(x, 10))
-unary("angle", ops.angle)
 unary("logical_not", ops.bitwise_not)
 
 _rounding("floor", ops.floor)
@@ -98,12 +90,13 @@ _binary("bitwise_right_shift", ops.shift_right)
 _binary("__lshift__", ops.shift_left)
 _binary("__rshift__", ops.shift_right)
 
-on_tensors("floor_divide", _floor_divide)
-on_tensors("remainder", lambda x, y: ops.remainder(x, ops.nonzero_divisor(y)))
-on_tensors("fmod", lambda x, y: ops.fmod(x, ops.nonzero_divisor(y)))
-on_tensors("copysign", ops.copysign)
-on_tensors("fmax", ops.fmax)
-on_tensors("fmin", ops.fmin)
+_on_tensors("floor_divide", _floor_divide)
+_on_tensors("remainder", lambda x, y: ops.remainder(x, ops.nonzero_divisor(y)))
+_on_tensors("fmod", lambda x, y: ops.fmod(x, ops.nonzero_divisor(y)))
+_on_tensors("copysign", ops.copysign)
+_on_tensors("hypot", ops.hypot)
+_on_tensors("fmax", ops.fmax)
+_on_tensors("fmin", ops.fmin)
 
 _comparison("eq", ops.equal)
 _comparison("ne", ops.not_equal)

@@ -146,16 +146,7 @@ def index_put(
     return ops.index_put(self, indices, as_tensor(values, self.dtype), combine=combine)
 
 
-@rule("masked_scatter")
-def masked_scatter(self: Value, mask: Value, source: Value) -> Value:
-    shape = ops.broadcast_shapes(self.shape, mask.shape)
-    chosen = ops.flatten(ops.broadcast_to(mask, shape=shape))
-    order = ops.maximum(ops.cumsum(ops.cast(chosen, dtype="int64"), axis=0) - 1, 0)
-    if source.size == 0:
-        message = "masked_scatter has nothing to write. Check the mask."
-        return ops.check(ops.broadcast_to(self, shape=shape), ~mask, message=message)
-    values = ops.index_select(ops.flatten(source), order, axis=0)
-    return ops.where(mask, ops.reshape(values, shape=shape), self)
+rule("masked_scatter")(lambda self, mask, source: ops.masked_scatter(self, mask, source))
 
 
 @decomposition("index")

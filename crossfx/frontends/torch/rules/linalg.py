@@ -16,24 +16,9 @@ from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import in_float32
 
 
-@rule("matmul", "vdot")
+@rule("matmul", "mm.default", "bmm.default", "mv", "dot", "vdot")
 def matmul(self: Value, other: Value) -> Value:
     return self @ other
-
-
-@rule("mm.default", "bmm.default")
-def mm(self: Value, mat2: Value) -> Value:
-    return self @ mat2
-
-
-@rule("mv")
-def mv(self: Value, vec: Value) -> Value:
-    return self @ vec
-
-
-@rule("dot")
-def dot(self: Value, tensor: Value) -> Value:
-    return self @ tensor
 
 
 @rule("linear")
@@ -44,14 +29,9 @@ def linear(input_: Value, weight: Value, bias: Value | None) -> Value:
     return product if bias is None else product + bias
 
 
-@rule("addmm.default")
+@rule("addmm.default", "baddbmm.default")
 def addmm(self: Value, mat1: Value, mat2: Value, beta: float, alpha: float) -> Value:
     return _add_product(self, mat1, mat2, beta=beta, alpha=alpha)
-
-
-@rule("baddbmm.default")
-def baddbmm(self: Value, batch1: Value, batch2: Value, beta: float, alpha: float) -> Value:
-    return _add_product(self, batch1, batch2, beta=beta, alpha=alpha)
 
 
 @in_float32

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from crossfx.frontends.torch.rules.table import decomposition, rule
+from crossfx.frontends.torch.rules.table import decomposition, rule, with_more_results
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Shape
-
-Results = tuple[Value | None, ...]
 
 
 @rule("batch_norm", ignores=("cudnn_enabled",))
@@ -34,12 +29,8 @@ def batch_norm(
     return ops.batch_norm(input_, *statistics, weight, bias, epsilon=eps, momentum=momentum)
 
 
-@rule(
-    "native_batch_norm", "_native_batch_norm_legit.no_stats", "_native_batch_norm_legit_no_training"
-)
-@functools.wraps(batch_norm)
-def native_batch_norm(**arguments: Any) -> Results:
-    return batch_norm(**arguments), None, None
+_NATIVE = ("_native_batch_norm_legit.no_stats", "_native_batch_norm_legit_no_training")
+rule("native_batch_norm", *_NATIVE)(with_more_results(batch_norm, 2))
 
 
 @rule("instance_norm", ignores=("momentum", "cudnn_enabled"))
@@ -73,14 +64,10 @@ def _with_updates(name: str, first_axes: list[int]) -> None:
     ) -> object:
         if not training or (mean is None and variance is None):
             return NotImplemented
-        axes, wide = (
-            [*first_axes, *range(2, x.ndim)],
-            x.to(torch.promote_types(x.dtype, torch.float32)),
-        )
-        for running, found in (
-            (mean, wide.mean(axes, True)),
-            (variance, wide.var(axes, keepdim=True)),
-        ):
+        axes = [*first_axes, *range(2, x.ndim)]
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        statistics = wide.mean(axes, keepdim=True), wide.var(axes, keepdim=True)
+        for running, found in zip((mean, variance), statistics, strict=True):
             if running is not None and x.numel() != 0:
                 running.copy_(running * (1 - momentum) + found.mean(0).flatten() * momentum)
         return getattr(torch.ops.aten, name)(x, weight, bias, None, None, True, momentum, *others)
@@ -101,7 +88,7 @@ def layer_norm(
 @rule("native_layer_norm")
 def native_layer_norm(
     input_: Value, normalized_shape: Shape, weight: Value | None, bias: Value | None, eps: float
-) -> Results:
+) -> tuple[Value, Value | None, Value | None]:
     result = layer_norm(input_, normalized_shape, weight, bias, eps)
     if input_.dtype in dtypes.HALVES or 0 in normalized_shape:
         return result, None, None
@@ -117,11 +104,7 @@ def group_norm(
     return ops.group_norm(input_, weight, bias, groups=num_groups, epsilon=eps)
 
 
-@rule("native_group_norm", ignores=("N", "C", "HxW"))
-def native_group_norm(
-    input_: Value, weight: Value | None, bias: Value | None, group: int, eps: float
-) -> Results:
-    return group_norm(input_, group, weight, bias, eps), None, None
+rule("native_group_norm", ignores=("N", "C", "HxW"))(with_more_results(group_norm, 2))
 
 
 @rule("rms_norm")

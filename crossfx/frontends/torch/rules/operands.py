@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import torch
 
 from crossfx.errors import Unsupported
+from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, SymDim
@@ -69,13 +70,26 @@ def on_scalars_too(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let a rule along one axis take a 0-d tensor, which Torch treats as one element."""
 
     @functools.wraps(function)
-    def rule(self: Value, **arguments: Any) -> Any:
+    def apply(self: Value, **arguments: Any) -> Any:
         if self.ndim:
             return function(self, **arguments)
         result = function(ops.flatten(self), **arguments)
         return nest.map_leaves(lambda x: ops.reshape(x, shape=()), result, Value)
 
-    return rule
+    return apply
+
+
+def unary(name: str, function: Callable[[Value], Value], family: str = "elementwise") -> None:
+    @rule(name, family=family)
+    def apply(self: Value, result_dtype: str) -> Value:
+        return function(ops.cast(self, dtype=result_dtype))
+
+
+def along_axis(names: list[str], function: Callable[..., Value], family: str) -> None:
+    @rule(*names, ignores=("dtype", "half_to_float"), family=family)
+    @on_scalars_too
+    def apply(self: Value, dim: int, result_dtype: str) -> Value:
+        return function(ops.cast(self, dtype=result_dtype), axis=dim)
 
 
 def _dtype_of_number(number: Operand) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from crossfx.frontends.torch.rules.operands import on_scalars_too
+from crossfx.frontends.torch.rules.operands import along_axis, on_scalars_too
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
@@ -53,13 +53,6 @@ def _extreme(name: str, value: Function, position: Function) -> None:
         return ops.reshape(position(ops.flatten(self), axis=0), shape=[1] * self.ndim * keepdim)
 
 
-def _scan(name: str, function: Function) -> None:
-    @rule(name, ignores=("dtype",))
-    @on_scalars_too
-    def apply(self: Value, dim: int, result_dtype: str) -> Value:
-        return function(ops.cast(self, dtype=result_dtype), axis=dim)
-
-
 def _running_extreme(name: str, largest: bool) -> None:
     @rule(name)
     @on_scalars_too
@@ -77,9 +70,8 @@ _quantifier("any", ops.any)
 _quantifier("all", ops.all)
 _extreme("max", ops.max, ops.argmax)
 _extreme("min", ops.min, ops.argmin)
-_scan("cumsum", ops.cumsum)
-_scan("cumprod", ops.cumprod)
-_scan("logcumsumexp", ops.logcumsumexp)
+for _name in ("cumsum", "cumprod", "logcumsumexp"):
+    along_axis([_name], getattr(ops, _name), "reduction")
 _running_extreme("cummax", largest=True)
 _running_extreme("cummin", largest=False)
 
@@ -108,43 +100,27 @@ def topk(self: Value, k: Dim, dim: int, largest: bool) -> tuple[Value, Value]:
     return ops.topk(self, k=k, axis=dim, largest=largest)
 
 
-def _ranked(x: Tensor, dim: int, keepdim: bool, rank: Callable[[Tensor], Any]) -> Any:
-    """The element that sorts to position ``rank(x)`` along `dim`, and its index."""
-    if x.ndim == 0:
-        return x.clone(), torch.zeros_like(x, dtype=torch.int64)
-    position = torch.zeros_like(x.narrow(dim, 0, 1), dtype=torch.int64) + rank(x)
-    picked = [part.gather(dim, position) for part in x.sort(dim=dim, stable=True)]
-    return tuple(part if keepdim else part.squeeze(dim) for part in picked)
+@rule("kthvalue")
+@on_scalars_too
+def kthvalue(self: Value, k: Dim, dim: int, keepdim: bool) -> tuple[Value, Value]:
+    return ops.order_statistic(self, k - 1, dim, keepdim)
 
 
-@decomposition("kthvalue")
-def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
-    return _ranked(x, dim, keepdim, lambda x: k - 1)
+def _median(name: str, skips_nan: bool) -> None:
+    @rule(f"{name}.dim")
+    @on_scalars_too
+    def with_index(self: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
+        return ops.order_statistic(self, ops.median_ranks(self, dim, skips_nan)[0], dim, keepdim)
+
+    @rule(f"{name}.default")
+    def apply(self: Value) -> Value:
+        if self.size == 0:
+            return ops.scalar(math.nan, self.dtype)
+        return with_index(ops.flatten(self), dim=0, keepdim=False)[0]
 
 
-def _median(x: Tensor, dim: int | None, keepdim: bool, skip_nan: bool) -> Any:
-    """The lower of the two middle values. NaN sorts last."""
-    if dim is None:
-        if x.numel() == 0:
-            return x.new_full((), math.nan)
-        return _median(x.flatten(), 0, False, skip_nan)[0]
-
-    def rank(x: Tensor) -> Tensor:
-        count = (~x.isnan()).sum(dim, keepdim=True)
-        middle = (count - 1).clamp(min=0) // 2
-        return middle if skip_nan else torch.where(count < x.shape[dim], count, middle)
-
-    return _ranked(x, dim, keepdim, rank)
-
-
-@decomposition("median")
-def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    return _median(x, dim, keepdim, skip_nan=False)
-
-
-@decomposition("nanmedian")
-def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    return _median(x, dim, keepdim, skip_nan=True)
+_median("median", skips_nan=False)
+_median("nanmedian", skips_nan=True)
 
 
 @decomposition("histc")

@@ -29,14 +29,9 @@ def identity(self: Value) -> Value:
     return self
 
 
-@rule("view", "_unsafe_view", "_reshape_alias", ignores=("stride",))
+@rule("view", "reshape", "_unsafe_view", "_reshape_alias", ignores=("stride",))
 def view(self: Value, size: Shape) -> Value:
     return ops.reshape(self, shape=ops.resolve_shape(self, size))
-
-
-@rule("reshape")
-def reshape(self: Value, shape: Shape) -> Value:
-    return view(self, shape)
 
 
 @rule("flatten")

@@ -18,19 +18,9 @@ def solve(A: Value, B: Value, left: bool) -> Value:
     return ops.solve(A, B) if left else _transposed(ops.solve(_transposed(A), _transposed(B)))
 
 
-@rule("linalg_inv")
-def inverse(A: Value) -> Value:
-    return ops.inverse(A)
-
-
-@rule("linalg_det")
-def determinant(A: Value) -> Value:
-    return ops.determinant(A)
-
-
-@rule("linalg_slogdet")
-def signed_log_determinant(A: Value) -> tuple[Value, Value]:
-    return ops.signed_log_determinant(A)
+rule("linalg_inv")(lambda self: ops.inverse(self))
+rule("linalg_det")(lambda self: ops.determinant(self))
+rule("linalg_slogdet")(lambda self: ops.signed_log_determinant(self))
 
 
 @rule("logdet")

@@ -21,9 +21,12 @@ from crossfx.frontends.common.rules import Function, Rule, RuleTable
 
 Entry = TypeVar("Entry")
 
-RULES: RuleTable[str] = RuleTable(
-    ("device", "layout", "memory_format", "non_blocking", "pin_memory")
-)
+_PLACEMENT = ("device", "layout", "memory_format", "non_blocking", "pin_memory")
+# Ops that differ only in what they call an operand share a rule.
+_SYNONYMS = {"A": "self", "mat2": "other", "vec": "other", "tensor": "other", "shape": "size"}
+_SYNONYMS |= {"batch1": "mat1", "batch2": "mat2", "group": "num_groups"}
+
+RULES: RuleTable[str] = RuleTable(_PLACEMENT, _SYNONYMS)
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 
 rule = RULES.rule
@@ -37,6 +40,11 @@ def decomposition(*names: str) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def with_more_results(function: Callable[..., object], count: int) -> Callable[..., object]:
+    """The rule of a twin op that also returns `count` results for the backward pass."""
+    return functools.wraps(function)(lambda **arguments: (function(**arguments), *[None] * count))
 
 
 @functools.cache
