@@ -186,3 +186,12 @@ def test_proposals(pixel_offset, route):
         return scores(rng, 2, 3, 3, 4), deltas, sizes, boxes(rng, 3, 4, 3), variances
 
     check(PADDLE, model, make_inputs, route)
+
+
+@pytest.mark.parametrize("pool", [torchvision.ops.roi_align, torchvision.ops.roi_pool])
+def test_a_box_that_is_not_finite_cannot_be_pooled(pool):
+    x, regions = TORCH.randn(1, 2, 4, 4), TORCH.tensor(np.float32([[0, 0, 0, 2, 3]]))
+    traced = crossfx.trace(lambda x, regions: pool(x, regions, 2), (x, regions))
+    regions[0, 3] = np.inf
+    with pytest.raises(crossfx.CrossfxError, match="not finite"):
+        runner(traced, "reference")(x, regions)

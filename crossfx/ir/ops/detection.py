@@ -16,7 +16,7 @@ from crossfx.ir.dims import Dim
 from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.control import loop_while
 from crossfx.ir.ops.creation import arange, full, full_like, positions, scalar
-from crossfx.ir.ops.indexing import checked_index, take
+from crossfx.ir.ops.indexing import check, checked_index, take
 from crossfx.ir.ops.linalg import matmul
 from crossfx.ir.ops.reduction import max_
 from crossfx.ir.ops.resize import grid_sample
@@ -140,6 +140,8 @@ def deform_conv(
 
 def _corners(boxes: Value) -> tuple[list[Value], list[Value]]:
     """The first and the last (y, x) of each box, shaped to broadcast against its bins."""
+    # The frameworks cast them to integers, which C leaves undefined for these.
+    boxes = check(boxes, el.isfinite(boxes), message="a box is not finite. Check the inputs.")
     require(boxes.ndim == 2 and boxes.shape[1] == 4, "a box needs four coordinates")
     left, top, right, bottom = sh.split(sh.unsqueeze(boxes, 1), [1] * 4, 2)
     return [top, left], [bottom, right]

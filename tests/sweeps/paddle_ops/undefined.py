@@ -24,6 +24,8 @@ UNDEFINED = [
     ("interpolate", NON_FINITE),
     # Where infinities cancel to NaN depends on the order in which a transform adds them.
     ("*fft *fft[2n]", ["infinity"]),
+    # The corners of a box are cast to integers. crossfx raises for one that is not finite.
+    ("roi_pool roipool roi_align roialign", NON_FINITE),
     # Paddle never returns from an integer to a negative power.
     ("pow ldexp", dtypes.BITS),
 ]
