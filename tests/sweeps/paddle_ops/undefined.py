@@ -26,6 +26,8 @@ UNDEFINED = [
     ("*fft *fft[2n]", ["infinity"]),
     # The corners of a box are cast to integers. crossfx raises for one that is not finite.
     ("roi_pool roipool roi_align roialign", NON_FINITE),
+    # Paddle aborts or never returns for a box whose corners are the wrong way round.
+    ("roi_align roialign", ["ties"]),
     # Paddle never returns from an integer to a negative power.
     ("pow ldexp", dtypes.BITS),
 ]
