@@ -2,7 +2,7 @@
 
 Each builder takes changes to the Torch side's and the Paddle side's configuration, and returns the
 two models, which take the same inputs and return one tensor, and a maker of those inputs. Some
-pairs differ as they were written, and `MENDS` has the edits that make them equal.
+pairs differ as they were written, and mends.py has the edits that make them equal.
 """
 
 import contextlib
@@ -12,7 +12,6 @@ import sys
 
 import numpy as np
 import paddle
-import torch
 
 from tests.support import paddle_packages, paddle_zoo
 from tests.support.kits import PADDLE, TORCH
@@ -89,7 +88,7 @@ def _first(result):
     return result if isinstance(result, paddle.Tensor) else result[0]
 
 
-def _encode(model, ids, mask):
+def encode(model, ids, mask):
     return _first(model(ids, attention_mask=mask))
 
 
@@ -97,7 +96,7 @@ def _translate(model, ids, mask):
     return _first(model(ids, attention_mask=mask, decoder_input_ids=ids[:, 2:7]))
 
 
-def text(package, name, shared, ours=None, theirs=None, call=_encode, torch_name=None):
+def text(package, name, shared, ours=None, theirs=None, call=encode, torch_name=None):
     def build(in_torch, in_paddle):
         import transformers
 
@@ -360,73 +359,6 @@ DENSE = {
 }
 
 PAIRS = TEXT | VISION | DENSE
-
-
-def _no_first_shortcut(original, port):
-    port.blocks[0].shortcut = True
-    del port.blocks[0].short
-
-
-def _no_first_expansion(original, port):
-    class Nothing(paddle.nn.Layer):
-        def forward(self, x, if_act):
-            return x
-
-    port.conv2._first_block._expand_conv = Nothing()
-
-
-def _plain_dropout(original, port):
-    for layer in port.sublayers():
-        if isinstance(layer, paddle.nn.Dropout):
-            layer.mode = "upscale_in_train"
-
-
-def _padded_stem(original, port):
-    original.features[0].padding = (1, 1)
-
-
-def _no_ceil_mode(original, port):
-    for layer in original.features:
-        layer.ceil_mode = False
-
-
-def _no_head_bias(original, port):
-    original.conv_head.bias = None
-
-
-def _one_epsilon(original, port):
-    ours = [x for x in original.modules() if isinstance(x, torch.nn.LayerNorm)]
-    for layer in (*ours, *(x for x in port.sublayers() if isinstance(x, paddle.nn.LayerNorm))):
-        layer.eps = layer._epsilon = 1e-5
-
-
-def _no_last_shift(original, port):
-    block = port.layers[-1].blocks[1]
-    block.shift_size, block.attn_mask = 0, None
-
-
-def _additive_mask(original, port):
-    port.function = lambda model, ids, mask: _encode(model, ids, (mask.astype("float32") - 1) * 1e4)
-
-
-def _paddles_positions(original, port):
-    original.function = lambda model, ids, mask: model(
-        ids, attention_mask=mask, position_ids=mask.cumsum(1) - 1
-    )[0]
-
-
-MENDS = {
-    "resnet": {"shortcut": _no_first_shortcut},
-    "resnet_d": {"shortcut": _no_first_shortcut},
-    "mobilenet_v2": {"expansion": _no_first_expansion},
-    "squeezenet": {"dropout": _plain_dropout, "padding": _padded_stem, "ceil_mode": _no_ceil_mode},
-    "lcnet": {"dropout": _plain_dropout, "bias": _no_head_bias},
-    "mobilevit": {"epsilon": _one_epsilon},
-    "pvt": {"epsilon": _one_epsilon},
-    "swin": {"shift": _no_last_shift},
-    "megatronbert": {"mask": _additive_mask},
-    "opt": {"positions": _paddles_positions},
-}
 
 
 def import_the_packages():

@@ -18,7 +18,8 @@ import torch
 
 import crossfx
 from tests.comparison import real_pairs
-from tests.comparison.real_pairs import MENDS, PAIRS, tokens
+from tests.comparison.mends import MENDS
+from tests.comparison.real_pairs import PAIRS, tokens
 from tests.support.kits import change, eager, kit_of, load_state, state_of
 from tests.support.oracle import randomise_weights
 
