@@ -96,7 +96,11 @@ def _with_nms(parts, threshold, kind="MultiClassNMS", **options):
 
 
 def picodet():
-    return _ppdet("architectures.picodet").PicoDet(*_with_nms("picodet", 0.01)), _samples(128)
+    *parts, head = _with_nms("picodet", 0.01)
+    # Otherwise the logits run into the hundreds, and the best scores are all 1.
+    for layer in (*head.head_cls_list, *head.head_reg_list):
+        layer.weight.set_value(layer.weight * 0.03)
+    return _ppdet("architectures.picodet").PicoDet(*parts, head), _samples(128)
 
 
 def ppyoloe():
