@@ -228,7 +228,7 @@ class ClassMaker:
             for var in (var for var in reads(run) if var in function.parameters):
                 if presence == tuple(var in embedding.variables for embedding in embeddings):
                     return expr("{} is not None", var)
-            return parameters.flag(presence, f"use_{_purpose(run)}")
+            return parameters.flag(presence, f"use_{_purpose(run).strip('_')}")
 
         name = "forward" if position == 0 else f"forward_{position + 1}"
         for instance, embedding in zip(family, embeddings, strict=True):
@@ -347,10 +347,11 @@ def _make_chain_call(drafted: Draft) -> None:
 def _purpose(run: Sequence[Statement]) -> str:
     """A word for what some optional statements do."""
     last = run[-1].value
-    if isinstance(last, Tree) and last.head.template == "{} + {}":
+    template = last.head.template if isinstance(last, Tree) else ""
+    if template == "{} + {}":
         return "residual"
     names = (word for statement in walk(run[::-1]) for word in _words(statement.value))
-    return next(names, "step")
+    return next(names, "crop" if "[" in template else "scale" if "*" in template else "step")
 
 
 def _words(value: Term) -> Iterator[str]:

@@ -83,7 +83,7 @@ def _condition(made: Term, presence: tuple[bool, ...], name: str, parameters: Pa
     given = made.children[0] if isinstance(made, Tree) and made.head.template == "{}" else made
     if isinstance(given, Var):
         return expr("{} is not None", given)
-    return parameters.flag(presence, f"use_{name}")
+    return parameters.flag(presence, f"use_{name.strip('_')}")
 
 
 def _merged(column: Column, name: str, parameters: Parameters) -> Term:

@@ -121,7 +121,7 @@ class Parameters:
             wanted = main.get(parameter) or _WIDTH.sub(r"hidden_\2", parameter.hints[0])
             if wanted in names.taken and parameter.member not in ("", wanted):
                 wanted = f"{parameter.member}_{parameter.hints[0].removeprefix('hidden_')}"
-            parameter.var.hint = names.claim(wanted, "setting")
+            parameter.var.hint = names.claim(wanted.lstrip("_"), "setting")
         return formulas
 
     @property

@@ -162,5 +162,5 @@ def prelu_function(target: Target, x: Var, slope: Var) -> Term:
 
 @SHARED.layer("channel_prelu")
 def prelu_layer(target: Target, x: Var, slope: Var) -> Layer:
-    constructor = call("nn.PReLU", term(slope.shape[0], "channels"))
+    constructor = call("nn.PReLU", num_parameters=Defaulted(term(slope.shape[0], "channels"), 1))
     return Layer(constructor, (x,), {target.prelu_weight: LayerWeight(slope)})
