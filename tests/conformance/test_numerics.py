@@ -72,3 +72,15 @@ def test_a_short_permutation_leaves_the_last_axes():
 
     x = paddle.randn([2, 3, 4, 5])
     assert_runs_like(runner(crossfx.trace(model, x), "reference"), model, x + 1)
+
+
+def test_a_factory_takes_its_dtype_from_out():
+    import torch
+
+    def model(x):
+        torch.arange(1, 7, 2, out=x[0])
+        torch.full((3,), 2.5, out=x[1])
+        return x + torch.eye(3, out=x.new_empty(0)), torch.ones(2, out=torch.empty(2).long())
+
+    x = torch.randn(3, 3)
+    assert_runs_like(runner(crossfx.trace(model, x.clone()), "reference"), model, x + 1)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import operator
 
+import torch
+
 from crossfx.frontends.common import scalars
 from crossfx.frontends.torch.rules.operands import Operand, as_operand, as_tensor
-from crossfx.frontends.torch.rules.table import rule
+from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
@@ -72,3 +74,18 @@ def linspace(start: float, end: float, steps: int, result_dtype: str) -> Value:
 @rule("eye", ignores=("dtype",))
 def eye(n: Dim, result_dtype: str, m: Dim | None = None) -> Value:
     return ops.eye(n, n if m is None else m, result_dtype)
+
+
+def _into_out(name: str, *overloads: str) -> None:
+    """These match no functional overload, since they take their dtype from `out`."""
+
+    @decomposition(*(f"{name}.{overload}" for overload in ("out", *overloads)))
+    def apply(*args: object, out: torch.Tensor) -> torch.Tensor:
+        made = getattr(torch.ops.aten, name)(*args, dtype=out.dtype, device=out.device)
+        return torch.ops.aten.clone.out(made, out=out)
+
+
+for _name in ("zeros", "ones", "full", "linspace", "logspace"):
+    _into_out(_name)
+_into_out("arange", "start_out")
+_into_out("eye", "m_out")

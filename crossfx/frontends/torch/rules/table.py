@@ -58,7 +58,7 @@ def decomposition_for(op: Any) -> Callable[..., Any] | None:
 
 
 def _look_up(table: Mapping[str, Entry], op: Any) -> Entry | None:
-    if any(argument.is_out for argument in op._schema.arguments):
-        return None
     prefix = "" if op.namespace == "aten" else f"{op.namespace}::"
-    return table.get(prefix + op.__name__) or table.get(prefix + op.overloadpacket.__name__)
+    is_out = any(argument.is_out for argument in op._schema.arguments)
+    shared = None if is_out else table.get(prefix + op.overloadpacket.__name__)
+    return table.get(prefix + op.__name__, shared)
