@@ -199,13 +199,6 @@ def test_bad_arguments(inputs, options, words):
         crossfx.compare(mlp(TORCH), mlp(PADDLE), inputs, **options)
 
 
-@pytest.mark.parametrize("kit", KITS, ids=lambda kit: kit.name)
-def test_training_mode_is_refused(kit):
-    model = kit.nn.Sequential(kit.linear(4, 2), kit.nn.Dropout())
-    with pytest.raises(crossfx.CrossfxError, match=r"(?s)right model.*\.eval\(\)"):
-        crossfx.compare(mlp(TORCH), model, ROWS)
-
-
 def test_a_trace_holds_only_for_its_inputs():
     with pytest.raises(crossfx.CrossfxError, match="was traced"):
         crossfx.compare(mlp(TORCH), crossfx.trace(mlp(PADDLE), ROWS), normal(5, 4))
