@@ -8,9 +8,7 @@ import functools
 import tempfile
 
 import paddle
-import timm  # noqa: F401 (imported once here, and not again by each case)
 import torch
-import transformers.modeling_utils
 
 import crossfx
 from crossfx.porting import port
@@ -41,6 +39,8 @@ def check_model(make, to):
 
 def check_pretrained_text():
     """distilgpt2 continues a prompt with the same tokens in Paddle."""
+    import transformers  # Not at the top: PaddleNLP's cases need another huggingface_hub.
+
     name = "distilbert/distilgpt2"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
