@@ -12,6 +12,7 @@ from crossfx.errors import InputError
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import as_arrays
+from crossfx.runtime.collector import without_full_collections
 from crossfx.runtime.extras import load_part
 from crossfx.runtime.interface import Interface
 from crossfx.storage import files
@@ -104,7 +105,9 @@ def to_relax(
     if params not in ("constants", "inputs"):
         raise InputError(f'params is {params!r}. Choose "constants" or "inputs".')
     graph = _canonical_of(traced, "to_relax")
-    return load_part("tvm").to_relax(graph, converters=converters, params=params)
+    backend = load_part("tvm")
+    with without_full_collections():
+        return backend.to_relax(graph, converters=converters, params=params)
 
 
 def compile(

@@ -26,6 +26,7 @@ from crossfx.ir.passes.flops import count_flops
 from crossfx.ir.tables import Flops, total_flops
 from crossfx.ir.written.code import write_code
 from crossfx.runtime import frameworks
+from crossfx.runtime.collector import without_full_collections
 from crossfx.storage.graph_file import save_graph
 
 # In lines of DOT. Graphviz can take minutes over a large graph that has no modules to fold.
@@ -219,7 +220,8 @@ def canonicalize(traced: Traced) -> CanonicalGraph:
             "Pass example tensors or TensorSpecs: trace(model, inputs)."
         )
     capture.graph.lint()
-    graph = capture.canonicalize()
+    with without_full_collections():
+        graph = capture.canonicalize()
     _attach_replay(graph)
     traced._canonical = (capture.graph.version, graph)
     return graph
@@ -253,7 +255,8 @@ def trace(
         raise InputError("dynamic= names axes of the inputs. Pass inputs as well.")
 
     bound = call and bind_inputs(framework.signature(model), call, dynamic)
-    traced = Traced(framework.capture(model, bound, interception))
+    with without_full_collections():
+        traced = Traced(framework.capture(model, bound, interception))
     traced._origin = (model, interception.rules, traced.graph.version)
     try_variations_on_demand(written_capture(traced, "trace()"))
     interception.warn_about_unused_rules()

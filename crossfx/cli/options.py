@@ -7,6 +7,7 @@ import contextlib
 import inspect
 import os
 import re
+import warnings
 from collections.abc import Mapping
 
 import attrs
@@ -16,7 +17,7 @@ from crossfx.api.tracing import Traced, capture_of, trace
 from crossfx.cli.importing import import_object
 from crossfx.cli.inputs import InputChoice, add_input_arguments, default_sizes, parse_inputs
 from crossfx.cli.targets import TARGET_HELP, add_target_arguments, load_target
-from crossfx.errors import CrossfxError, InputError, TraceError
+from crossfx.errors import CrossfxError, CrossfxWarning, InputError, TraceError
 from crossfx.ir.contract import CallContract
 
 _BATCH = re.compile(r"batch\w*|bs|B|N")
@@ -102,6 +103,17 @@ def trace_target(model: object, arguments: argparse.Namespace) -> Traced:
             f"{error}\n{arguments.model} was taken for the model itself. If it builds one, give "
             "its arguments with --arg NAME=VALUE."
         ) from error
+
+
+def warn_about_unused_inputs(model: object, arguments: argparse.Namespace) -> None:
+    """For the commands that use inputs only to trace."""
+    if isinstance(model, Traced) and arguments.input:
+        warnings.warn(
+            f"{arguments.model} keeps the inputs that it was traced with, so --input has no "
+            "effect. To change them, trace the model again.",
+            CrossfxWarning,
+            stacklevel=2,
+        )
 
 
 def require_inputs(traced: Traced, purpose: str) -> None:

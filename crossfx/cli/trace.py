@@ -39,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     if isinstance(model, Compiled) and is_plain:
         print(describe_interface(model))
         return 0
+    options.warn_about_unused_inputs(model, arguments)
     traced = options.trace_target(model, arguments)
     if lowers:
         options.require_inputs(traced, "lowering")

@@ -1,5 +1,6 @@
 """However a trace ends, and whatever runs beside it, the process goes on as it was."""
 
+import gc
 import multiprocessing
 import random
 import signal
@@ -27,6 +28,7 @@ def process_state():
         (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
         str(torch._C._dispatch_tls_local_exclude_set()),
         signal.getsignal(signal.SIGINT),
+        gc.get_threshold(),
     )
 
 

@@ -70,6 +70,7 @@ def test_trace_prints_each_level(cli):
 def test_from_a_model_to_a_saved_graph_to_a_library(cli):
     cli("trace models.py:build -i batchx4 --size batch=3 --save model.crossfx")
     assert "0.weight" in cli("trace model.crossfx")
+    assert "--input has no effect" in cli("trace model.crossfx -i 5x4")
     printed = cli("compile model.crossfx --profile -o model.so")
     assert "matches the NumPy reference" in printed
     assert re.search(r"% +0\b", printed)

@@ -1,8 +1,8 @@
 """The Paddle frontend.
 
-`patches` reroutes Paddle's entry points. The `tracer` records the model's calls as written, and
-hands each to the `symbolic` machine, which runs Paddle's own eager code on tensors without data
-down to the kernel-level ops. Those are mapped to canonical ops by the `rules`.
+`trace` patches Paddle's entry points and records the model's calls as written. `fake` runs each on
+tensors without data, through Paddle's own eager code down to the kernel-level ops, which the
+`rules` map to canonical ops. `saved` reads inference programs.
 """
 
 from crossfx.frontends.paddle.framework import PaddleFramework
