@@ -11,8 +11,9 @@ from crossfx.comparison.numerics.layouts import Shape
 from crossfx.comparison.numerics.tolerance import epsilon
 from crossfx.comparison.report.findings import Place
 from crossfx.ir import dtypes, nest, ops
+from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
-from crossfx.ir.canonical.op import Op, Trait, has_trait
+from crossfx.ir.canonical.op import Body, Op, Trait, has_trait
 from crossfx.ir.canonical.rewrite import inline, rewrite
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
@@ -171,6 +172,23 @@ def spelled_out_in(left: CanonicalGraph, right: CanonicalGraph) -> Collection[Op
     return (*_SPELLED_OUT, *RECURRENT) if len(recurs) > 1 else _SPELLED_OUT
 
 
+def _unrolled(
+    *operands: Value, body: Body[Value], carried: int, scanned: int, reverse: bool
+) -> Nest:
+    """A recurrent layer projects all of its input ahead of the scan, and a port step by step."""
+    projection = operands[carried].node
+    if projection.target is ops.linear:
+        rows, *weights = nest.map_leaves(Value, projection.args, Node)
+        operands, step = (*operands[:carried], rows, *operands[carried + 1 :]), body
+
+        def body(*given: Value) -> tuple[Value, ...]:
+            return step(
+                *given[:carried], ops.linear(given[carried], *weights), *given[carried + 1 :]
+            )
+
+    return ops.unroll_scan(*operands, body=body, carried=carried, scanned=scanned, reverse=reverse)
+
+
 def flatten(
     graph: CanonicalGraph, spelled_out: Collection[Op], constants: Collection[str]
 ) -> FlatGraph:
@@ -185,7 +203,7 @@ def flatten(
             arms = [body(*args[1:]) for body in kwargs.values()]
             return [ops.where(args[0], *pair) for pair in zip(*arms, strict=True)]
         if node.target is ops.scan and isinstance(args[kwargs["carried"]].shape[0], int):
-            return ops.unroll_scan(*args, **kwargs) if args[kwargs["carried"]].size else None
+            return _unrolled(*args, **kwargs) if args[kwargs["carried"]].size else None
         if node.target is ops.dropout:
             dropouts[viewed(args[0].node)] = node
         return inline(node.target, args, kwargs, visit) if node.target in spelled_out else None
