@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output is not None:
         check_is_free(arguments.output, arguments.overwrite)
-    traced = options.trace_target(options.load_model(arguments), arguments)
+    model = options.load_model(arguments)
+    options.warn_about_unused_inputs(model, arguments)
+    traced = options.trace_target(model, arguments)
     options.require_inputs(traced, "porting")
     try:
         ported = port(traced, arguments.to)
