@@ -383,6 +383,17 @@ def records_what_it_saw(kit, self, x):
     return self.state["result"]
 
 
+def converted_at_each_call(kit, self, x):
+    self.state = [table.to(x.dtype) for table in self.state or [kit.ones(3)]]
+    return x + self.state[0]
+
+
+def cached_beside_many_selections(kit, self, x):
+    pieces = [x[x > -n] for n in range(1, 8)]
+    joined = kit.lib.concat(pieces)
+    return cached_on_the_layer(kit, self, x) + (joined.sum() / len(joined))
+
+
 def switches_and_switches_back(kit, self, x):
     self.state = 2.0
     x, self.state = x * self.state, None
@@ -395,6 +406,8 @@ def switches_and_switches_back(kit, self, x):
     [
         cached_on_the_layer,
         cached_under_no_grad,
+        converted_at_each_call,
+        cached_beside_many_selections,
         records_what_it_saw,
         switches_and_switches_back,
         lambda kit, self, x: x * random.Random(0).random() * np.random.default_rng(0).random(),

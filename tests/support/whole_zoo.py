@@ -20,9 +20,9 @@ def torchvision_detector(name, size, **options):
     model = torchvision.models.get_model(
         name, num_classes=CLASSES, weights_backbone=None, **options
     )
-    # A trained model moves its boxes a little. Random leaps magnify rounding errors, eager's too.
+    # A trained model has modest offsets and logits. Large ones magnify rounding, eager's too.
     for path, parameter in model.named_parameters():
-        if path.endswith("bbox_pred.weight"):
+        if path.endswith(("bbox_pred.weight", "cls_score.weight")):
             parameter.data *= 0.1
 
     # These need no padding once resized. Boxes in the padding have scores that all but tie.

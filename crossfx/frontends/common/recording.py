@@ -18,9 +18,7 @@ from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.no_inputs import is_number
 from crossfx.frontends.common.patching import Router
-from crossfx.frontends.common.randomness import (
-    refuse_draws,
-)
+from crossfx.frontends.common.randomness import refuse_draws
 from crossfx.frontends.common.replay import Canonicalizer
 from crossfx.frontends.common.state import Snapshot
 from crossfx.frontends.common.writer import Writer
@@ -61,6 +59,9 @@ class Recording(Protocol):
 
     def node_of(self, value: object) -> Node | None:
         """The node of a traced tensor."""
+
+    def is_same_tensor(self, one: object, other: object) -> bool:
+        """Whether two traced values would be one object in eager, as `x` and ``x.to(x.dtype)``."""
 
     def as_result(self, value: object) -> Nest:
         """What the model returned, in terms of nodes."""

@@ -176,7 +176,13 @@ class _CallSeries:
         values = change.before, change.after
         old, new = (nest.leaves(nest.map_leaves(self._recorder.node_of, x), Node) for x in values)
         sources = ancestors([node.arguments for node in new], (), {}) if old else []
-        return state.is_material(change) or not set(old).isdisjoint(sources)
+        if state.is_material(change):
+            return True
+        pairs = zip(*map(nest.leaves, values), strict=False)
+        is_handed_on = all(a is b or self._recorder.is_same_tensor(a, b) for a, b in pairs)
+        if is_handed_on and not any(map(has_side_effect, [*new, *sources])):
+            return False
+        return not set(old).isdisjoint(sources)
 
     def _hides_users_code(self, node: Node) -> bool:
         if node.op == "call_module":

@@ -222,9 +222,15 @@ def _terms(dim: Dim) -> dict[Monomial, int]:
 
 
 @functools.lru_cache(maxsize=4096)
+def _sort_key(part: Atom | Dim) -> str:
+    """#9 comes before #10, so that an expression keeps its order when its sizes are renumbered."""
+    text = str(part)
+    return re.sub(r"(?<=#)\d+", lambda n: n[0].zfill(9), text) if _DATA_PREFIX in text else text
+
+
 def _order(monomial: Monomial) -> tuple[int, tuple[str, ...]]:
     """Graded lexicographic order, leading term first, as polynomial division needs."""
-    return -len(monomial), tuple(map(str, monomial))
+    return -len(monomial), tuple(map(_sort_key, monomial))
 
 
 def _normalise(terms: Mapping[Monomial, int]) -> Dim:
@@ -262,7 +268,8 @@ def _multiply(a: Dim, b: Dim) -> Dim:
     terms: Counter[Monomial] = Counter()
     for left, left_coefficient in _terms(a).items():
         for right, right_coefficient in _terms(b).items():
-            terms[tuple(sorted(left + right, key=str))] += left_coefficient * right_coefficient
+            monomial = tuple(sorted(left + right, key=_sort_key))
+            terms[monomial] += left_coefficient * right_coefficient
     return _normalise(terms)
 
 
@@ -307,7 +314,7 @@ def _extreme(function: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
     for small, large in ((a, b), (b, a)):
         if bounds(small - large)[1] <= 0:
             return small if function == "min" else large
-    left, right = sorted((a, b), key=str)
+    left, right = sorted((a, b), key=_sort_key)
     return _of(Applied(function, left, right))
 
 

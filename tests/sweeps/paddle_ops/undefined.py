@@ -28,6 +28,8 @@ UNDEFINED = [
     ("roi_pool roipool roi_align roialign", NON_FINITE),
     # Paddle aborts or never returns for a box whose corners are the wrong way round.
     ("roi_align roialign", ["ties"]),
+    # The matrix comes out nearly singular, and Paddle's float32 inverse is 1e-4 from the true one.
+    ("cholesky_inverse", ["ties"]),
     # Paddle never returns from an integer to a negative power.
     ("pow ldexp", dtypes.BITS),
 ]

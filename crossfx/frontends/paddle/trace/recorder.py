@@ -116,6 +116,10 @@ class Recorder:
     def node_of(self, value: object) -> Node | None:
         return value.node if isinstance(value, TensorProxy | UnknownProxy) else None
 
+    def is_same_tensor(self, one: object, other: object) -> bool:
+        are_tensors = isinstance(one, TensorProxy) and isinstance(other, TensorProxy)
+        return are_tensors and vars(one)["symbolic"] is vars(other)["symbolic"]
+
     def as_result(self, value: object) -> Nest:
         self._checks.end_call()
         return self._nodes(value)

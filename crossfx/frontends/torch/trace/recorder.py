@@ -91,6 +91,9 @@ class Recorder(Session):
     def node_of(self, value: object) -> Node | None:
         return self._nodes[id(value)][1] if id(value) in self._nodes else None
 
+    def is_same_tensor(self, one: object, other: object) -> bool:
+        return isinstance(one, Fake) and any(alias is other for alias in one.aliases)
+
     def as_result(self, value: object) -> Nest:
         self.checks.end_call()
         return self.as_argument(value)
