@@ -40,11 +40,12 @@ def test_nested_inputs_and_outputs_keep_their_form(framework):
     bad_calls = {
         "factor is 4, but the trace holds only for 3": (batch(2), 4),
         "factor is 3.0": (batch(2), 3.0),
-        "rows is 2 elsewhere": ({**batch(2), "b": framework.randn([1, 3])},),
-        r"batch\['b'\] is float32\[2, 4\]": ({**batch(2), "b": framework.randn([2, 4])},),
-        "holds only for {'a'": ({"b": framework.randn([2, 3])},),
-        "Pass a NumPy array": ({**batch(2), "b": [1.0]},),
+        "rows is 2 elsewhere": ({**batch(2), "b": framework.randn([1, 3])}, 3),
+        r"batch\['b'\] is float32\[2, 4\]": ({**batch(2), "b": framework.randn([2, 4])}, 3),
+        "holds only for {'a'": ({"b": framework.randn([2, 3])}, 3),
+        "Pass a NumPy array": ({**batch(2), "b": [1.0]}, 3),
         "'batch' is missing": (),
+        "'factor' is left out": (batch(2),),
         "got 3 arguments": (batch(2), 3, 0),
     }
     for message, args in bad_calls.items():
@@ -73,8 +74,10 @@ def test_a_write_to_an_input_is_carried_out(framework):
     x = framework.randn([2, 3])
     run = crossfx.compile(crossfx.trace(model, (x, x + 1)))
     assert_runs_like(run, model, x, x + 2)
-    with pytest.raises(CrossfxError, match="shares memory"):
+    with pytest.raises(CrossfxError, match="are one tensor"):
         run(x, x)
+    with pytest.raises(CrossfxError, match="shares memory"):
+        run(array := x.numpy(), array[:])
     with pytest.raises(CrossfxError, match="read-only"):
         run(np.broadcast_to(np.float32(0), (2, 3)), x)
 

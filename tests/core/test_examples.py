@@ -26,7 +26,7 @@ EXPECTED = {
     "extract_features": [r"layer1 \[1, 64, 16, 16\]\nlayer2 \[1, 128, 8, 8\]\n50 of 102"],
     "fuse_conv_batch_norm": [r"71 nodes became 51", r"off by \de-0[5-9]"],
     "time_layers": [r"\d ms  \w*conv\w* +float32\[1, "],
-    "fix_a_port": [r"(?s)3 findings.*epsilon.*exclusive=False.*residual add.*the same.*the same"],
+    "fix_a_port": [r"(?s)3 findings.*residual add.*epsilon.*exclusive=False.*the same.*the same"],
     "generate_text": [r"one library of 3\d\d MB", r"(?s)(same 20 tokens as generate.*){2}"],
     "intercept_paddle": INTERCEPTED,
     "intercept_torch": INTERCEPTED,

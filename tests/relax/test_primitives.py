@@ -46,7 +46,7 @@ def movements(x):
 def test_every_primitive_has_a_rule(route):
     primitives = {op for op in OPS.values() if isinstance(op, Primitive)}
     ours = {op for op in primitives if op.rule.__module__.startswith("crossfx.ir.ops")}
-    assert ours <= set(RULES)
+    assert ours - set(RULES) == {ops.scan, ops.while_loop}  # The lowering itself writes loops.
 
 
 @pytest.mark.parametrize("dtype", KINDS)

@@ -1,5 +1,8 @@
 """Programs from `paddle.jit.save`, as models like any other."""
 
+import functools
+import re
+
 import numpy as np
 import paddle
 import pytest
@@ -78,10 +81,12 @@ def test_sizes_can_be_fixed_or_renamed(saved):
 
 def test_layers_keep_their_paths_and_their_biases(saved):
     traced = crossfx.load(saved[1])
-    calls = {(node.module_path, node.target) for node in traced.canonical.nodes}
+    # Paddle numbers the top-level layers through all the programs that a process saves.
+    unnumbered = functools.partial(re.sub, r"^([A-Za-z]+)_\d+", r"\1")
+    calls = {(unnumbered(node.module_path), node.target) for node in traced.canonical.nodes}
     assert calls >= {("Sequential.Stage_1.Conv2D", ops.conv), ("Linear", ops.linear)}
     assert not calls & {("Sequential.Stage_1.Conv2D", ops.add), ("Linear", ops.add)}
-    roles = {name: weight.role for name, weight in traced.canonical.weights.items()}
+    roles = {unnumbered(name): w.role for name, w in traced.canonical.weights.items()}
     assert roles["Sequential.Stage.BatchNorm2D.weight"] == "parameter"
     assert roles["Sequential.Stage.BatchNorm2D._variance"] == "buffer"
     assert "inference.json:" in traced.canonical.nodes[-2].place

@@ -22,13 +22,23 @@ _CONFIG = {"tirx.disable_assert": True}
 _KERNELS_PER_JOB = 4
 
 
+class _GEMVWhereItFits(dlight.gpu.GEMV):
+    """TVM's rule asserts, where it should decline, on some reductions that only look like one."""
+
+    def apply(self, func: object, target: Target, tunable: bool) -> object:
+        try:
+            return super().apply(func, target, tunable)
+        except AssertionError:
+            return None
+
+
 def legalize(module: tvm.IRModule, target: Target) -> tvm.IRModule:
     """Turn each remaining Relax op into a kernel that `target` can run."""
     if "gpu" in target.keys:
         gpu = dlight.gpu
         schedules = (
             gpu.Matmul(),
-            gpu.GEMV(),
+            _GEMVWhereItFits(),
             gpu.Reduction(),
             gpu.GeneralReduction(),
             gpu.Fallback(),

@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 from tvm import relax, te, tirx
+from tvm.sym import Analyzer
 from tvm.te import Tensor
 
 from crossfx.backends.relax import scalar
@@ -110,7 +111,11 @@ class Emitter:
         if size not in self._dims:
             for name in sorted(dims.symbols_of(size) - self._symbols.keys()):
                 self._symbols[name] = tirx.Var(name, "int64")
-            self._dims[size] = _int64(dims.evaluate(size, self._symbols, _DIM_FUNCTIONS))
+            expression = _int64(dims.evaluate(size, self._symbols, _DIM_FUNCTIONS))
+            # Relax checks a type against its own simplified one, and cannot prove that a form
+            # such as n - min(1, n) equals that.
+            is_piecewise = "min(" in str(size) or "max(" in str(size)
+            self._dims[size] = Analyzer().simplify(expression) if is_piecewise else expression
         return self._dims[size]
 
     def shape(self, sizes: Sequence[Dim]) -> list[tirx.Expr]:

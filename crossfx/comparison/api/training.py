@@ -138,7 +138,7 @@ def _report(start: Report, run: TrainingRun, models: Both[BoundModel]) -> Report
         findings=findings,
         notes=notes,
         warnings=[*start.warnings, *warnings],
-        losses=list(run.losses),
+        losses=[(left, right) for left, right in run.losses],
     )
 
 

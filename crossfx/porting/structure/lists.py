@@ -25,7 +25,7 @@ INDEX = expr("i")
 _SHORTEST_RUN = 3
 
 
-class _Irregular(Exception):
+class _NoRuleFits(Exception):
     """The items follow no simple rule."""
 
 
@@ -77,7 +77,7 @@ def _longest_run(items: Sequence[Term], lengths: Mapping[Term, int]) -> tuple[in
     for count in range(alike, fewest - 1, -1):
         try:
             element = _generalised(items[:count], lambda column: _rule(column, bool(lists)))
-        except _Irregular:
+        except _NoRuleFits:
             continue
         whole_lists = [part for part in lists if lengths[part] == count]
         size = call("len", whole_lists[0]) if whole_lists else Constant(count, "depth")
@@ -107,4 +107,4 @@ def _rule(column: Column, is_subscript: bool) -> Term:
             return expr("{} + {}", start, steps) if start else steps
     if is_long and all(part == column[at % 2] for at, part in enumerate(column)):
         return expr("{} if {} % 2 else {}", column[1], INDEX, column[0])
-    raise _Irregular
+    raise _NoRuleFits

@@ -66,7 +66,7 @@ def embed(short: Function, long: Function) -> Embedding | None:
         if position - matched < spare and _is_optional(position, long, found):
             attempts.append(attrs.evolve(found, statements=(*found.statements, None)))
         if matched < len(short.body):
-            matcher = _Matcher(short, long, found)
+            matcher = _Unifier(short, long, found)
             if matcher.statements(long.body[position], short.body[matched]):
                 statements = (*found.statements, short.body[matched])
                 attempts.append(Embedding(statements, matcher.variables, matcher.bypasses))
@@ -83,7 +83,7 @@ def _is_optional(position: int, function: Function, found: Embedding) -> bool:
     return statement.is_assignment and all(made.count(var) == 1 for var in statement.targets)
 
 
-class _Matcher:
+class _Unifier:
     """Extends an embedding by one pair of statements."""
 
     def __init__(self, short: Function, long: Function, found: Embedding) -> None:
