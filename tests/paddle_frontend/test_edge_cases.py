@@ -11,7 +11,7 @@ import crossfx
 from crossfx.frontends.paddle.rules import FUNCTIONS, KERNELS, METHODS
 from tests.paddle_frontend.edge_cases import CASES, FAMILIES
 from tests.paddle_frontend.tensors import of, rand
-from tests.support.oracle import assert_matches_eager, runner
+from tests.support.oracle import assert_matches_eager, assert_runs_like, runner
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -49,3 +49,11 @@ def test_gather_out_of_range_raises_at_run_time():
     run = runner(crossfx.trace(paddle.gather, (rand(3, 2), of(0))), "reference")
     with pytest.raises(crossfx.CrossfxError, match="index is outside"):
         run(rand(3, 2), of(-4))
+
+
+@pytest.mark.parametrize("exclusive", [True, False])
+def test_a_pool_in_ceil_mode_takes_a_varying_size_below_its_window(exclusive):
+    pool = paddle.nn.AvgPool2D(2, 2, ceil_mode=True, exclusive=exclusive)
+    traced = crossfx.trace(pool, paddle.randn([1, 2, 6, 5]), dynamic={0: {2: "height"}})
+    for height in (1, 2, 7):
+        assert_runs_like(runner(traced, "reference"), pool, paddle.randn([1, 2, height, 5]))

@@ -255,8 +255,10 @@ def _geometry(
     widths = _widths(x.shape[2:], tuple(kernel), steps, paddings, algorithm)
     for axis, (size, pair, step) in enumerate(zip(x.shape[2:], widths, steps, strict=True)):
         # Paddle rounds the count toward 0, which leaves one window that is cut to the input.
+        # In ceil_mode the pool itself keeps one that overhangs by less than a step.
         overhang = kernel[axis] - size - sum(pair)
-        if overhang > 0 and overhang < (2 * step - 1 if ceil_mode else step):
+        least, limit = (step, 2 * step - 1) if ceil_mode else (1, step)
+        if least <= overhang < limit:
             kernel[axis] -= overhang
     # Paddle runs a pool over one axis as one over two.
     first = int(x.ndim == 4 and (x.shape[2], kernel[0], widths[0]) == (1, 1, (0, 0)))
