@@ -31,13 +31,20 @@ def replace_leftovers(leftovers: list[object], real: Callable[[object], object])
     rounds = [leftovers]
     while rounds[-1]:
         ours = {*map(id, rounds), *map(id, made.values())}
-        holders = [holder for holder in gc.get_referrers(*rounds[-1]) if id(holder) not in ours]
+        holders = [holder for holder in _referrers(rounds[-1]) if id(holder) not in ours]
         # A tuple cannot be changed, so its own holders get another.
         rounds.append([holder for holder in holders if issubclass(type(holder), tuple)])
         wanted.update(map(id, rounds[-1]))
         for holder in holders:
             _replace_in(holder, replaced)
         holders.clear()
+
+
+def _referrers(objects: list[object]) -> list[object]:
+    """Python 3.13 also reports the tuple of the query's own arguments, which a marker tells."""
+    marker = object()
+    found = gc.get_referrers(marker, *objects)
+    return [x for x in found if not (type(x) is tuple and x and x[0] is marker)]
 
 
 def _replace_in(holder: Any, replaced: Callable[[object], object]) -> None:
