@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from crossfx.frontends.common.model_index import UNNAMED
-from crossfx.ir import nest
+from crossfx.ir import dims, nest
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node
 
 _ADDRESS = re.compile(r" at 0x\w+")
-_DATA_SIZE = re.compile(r"#\d+")
 
 
 def fingerprint(
@@ -32,11 +31,8 @@ def fingerprint(
     positions = {node: position for position, node in enumerate(nodes)}
     positions |= {node: positions.get(other, -1) for node, other in (aliases or {}).items()}
 
+    # Each call has its own symbols for the sizes that depend on data.
     numbers: dict[str, int] = {}
-
-    def renumber(size: re.Match[str]) -> str:
-        """Each call has its own symbols for the sizes that depend on data."""
-        return f"#{numbers.setdefault(size[0], len(numbers))}"
 
     def describe(leaf: object) -> object:
         if isinstance(leaf, Node):
@@ -46,7 +42,7 @@ def fingerprint(
         if isinstance(leaf, np.ndarray):
             return leaf.shape, str(leaf.dtype), zlib.crc32(leaf.tobytes())
         # An intercepted layer is one object for all calls, and other constants may be made anew.
-        text = _DATA_SIZE.sub(renumber, _ADDRESS.sub("", repr(leaf)))
+        text = dims.renumbered(_ADDRESS.sub("", repr(leaf)), numbers)
         return id(getattr(leaf, "subject", None)), text
 
     def target_of(node: Node) -> object:

@@ -185,9 +185,11 @@ def data_symbols(dim: Dim | Condition) -> set[str]:
     return {name for name in symbols_of(dim) if name.startswith(_DATA_PREFIX)}
 
 
-def renumbered(text: str) -> str:
-    """`text` with its data-dependent symbols numbered in the order in which they occur."""
-    numbers: dict[str, int] = {}
+def renumbered(text: str, numbers: dict[str, int]) -> str:
+    """`text` with its data-dependent symbols numbered in the order in which they occur.
+
+    `numbers` holds those met so far, so that several texts can share one numbering.
+    """
     return re.sub(r"#\d+", lambda found: f"#{numbers.setdefault(found[0], len(numbers) + 1)}", text)
 
 

@@ -113,7 +113,7 @@ class CallKey:
     """Equal for calls of one subject with like arguments, whatever their symbols' numbers."""
 
     subject: object = attrs.field(eq=id)
-    arguments: Nest = attrs.field(eq=lambda arguments: dims.renumbered(repr(arguments)))
+    arguments: Nest = attrs.field(eq=lambda arguments: dims.renumbered(repr(arguments), {}))
 
 
 @attrs.define
