@@ -13,7 +13,7 @@ from crossfx.ir import nest
 from crossfx.ir.graph import Graph, subgraphs
 from crossfx.ir.interception import Interception
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.written import interpreter
 from crossfx.ir.written.parameters import bind_call, defaults_of, signature_of
 from crossfx.ir.written.patterns import PatternMatch, replace_matches
@@ -145,8 +145,11 @@ def replace_pattern(
         assert substitute.resolve is not None
         member, stem = substitute.resolve(own), own.replace(".", "_")
         for node in traced.graph.walk():
-            if node.op in ("get_attr", "call_module") and capture.fetch(node.target) is member:
-                return node.target
+            if (
+                node.op in ("get_attr", "call_module")
+                and capture.fetch(target_of(node, str)) is member
+            ):
+                return target_of(node, str)
         names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
         path = next(name for name in names if not _exists(capture.fetch, name))
         capture.add(path, member)

@@ -12,7 +12,7 @@ import attrs
 
 from crossfx.errors import InputError, MissingExtraError
 from crossfx.ir import nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.source import path_parts
 from crossfx.ir.specs import DimSpec, TensorSpec, tensor_specs
 from crossfx.ir.tables import Flops, Row, describe_target, total_flops
@@ -185,7 +185,7 @@ class _Picture:
         first = box.nodes[0]
         weights = [x for node in box.nodes for x in node.all_input_nodes if x.op == "get_attr"]
         if box.is_folded or first.op == "call_module":
-            path = box.levels[-1].module_path if box.is_folded else first.target
+            path = box.levels[-1].module_path if box.is_folded else target_of(first, str)
             title, kind, notes = path, _class_at(first, path), []
         elif len(box.nodes) > 1:
             calls = dict.fromkeys(map(_call_name, box.nodes))
@@ -193,7 +193,8 @@ class _Picture:
             notes = [", ".join([*calls][:4]) + ", ..." * (len(calls) > 4)]
         else:
             title, kind = first.name, _call_name(first) if first.op.startswith("call") else ""
-            kind, notes = "" if first.name.startswith(kind) else kind, [x.target for x in weights]
+            kind = "" if first.name.startswith(kind) else kind
+            notes = [target_of(weight, str) for weight in weights]
         held = {x.target: x.parameter_count for x in (*box.nodes, *weights) if x.parameter_count}
         flops, is_whole = total_flops(self._flops.get(node, 0) for node in box.nodes)
         costs = [f"{_abbreviated(sum(held.values()))} params"] if held else []

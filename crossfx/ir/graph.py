@@ -81,7 +81,7 @@ class Graph:
 
     def __init__(self, parent: Graph | None = None) -> None:
         self.namespace: Namespace = parent.namespace if parent else Namespace()
-        self._root = Node(self, "", "root", None)
+        self._root = Node(self, "", "root", "")
         self._cursor: Node | None = None
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import attrs
 
@@ -16,7 +16,10 @@ from crossfx.ir.specs import Spec, TensorSpec
 if TYPE_CHECKING:
     from crossfx.ir.graph import Graph
 
+T = TypeVar("T")
 OPCODES = ("placeholder", "get_attr", "call_function", "call_method", "call_module", "output")
+# A path, or the name of an input or a method; or else what a call_function node calls.
+Target: TypeAlias = str | Callable[..., object]
 
 
 def _edit(node: Node, attribute: object, value: Any) -> Any:
@@ -171,6 +174,18 @@ class Node:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def target_of(node: Node, kind: type[T]) -> T:
+    """`node.target`, for a node whose target is known to be a `kind`."""
+    if not isinstance(node.target, kind):
+        raise GraphError(f"{node} has the target {node.target!r}, which is no {kind.__name__}.")
+    return node.target
+
+
+def target_name(target: object) -> str:
+    """A target that is a string, or else its ``__name__``, if it has one."""
+    return target if isinstance(target, str) else getattr(target, "__name__", "")
 
 
 # All that ties a node to others, which is no argument of its constructor.

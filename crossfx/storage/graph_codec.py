@@ -12,7 +12,7 @@ from crossfx.errors import FileFormatError
 from crossfx.ir import dims, nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Signature, Weight, sizes_bound_by
-from crossfx.ir.canonical.op import OPS, Body, HigherOrder
+from crossfx.ir.canonical.op import OPS, Body, HigherOrder, Op
 from crossfx.ir.node import Node
 from crossfx.ir.source import Frame, Origin, Source
 from crossfx.ir.specs import TensorSpec
@@ -154,9 +154,9 @@ def _encode_target(node: Node) -> dict[str, Any]:
             "target": [*node.target.names],
             "checked": node.target.is_checked,
         }
-    if node.op == "call_function":
-        return {"op": "getitem" if node.target is operator.getitem else node.target.name}
-    return {"op": node.op}
+    if isinstance(node.target, Op):
+        return {"op": node.target.name}
+    return {"op": "getitem" if node.target is operator.getitem else node.op}
 
 
 def _encode_origin(origin: Origin) -> list[Any]:

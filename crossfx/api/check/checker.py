@@ -22,7 +22,7 @@ from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
 from crossfx.ir.convention import label
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.runtime import agreement, frameworks
 from crossfx.runtime.interface import Interface, Run
 
@@ -141,7 +141,9 @@ class Checker:
         args, kwargs = nest.unpack(nest.map_leaves(convert, (args, kwargs), np.ndarray))
         try:
             with capture.preserved():
-                result = capture.framework.runnable(node.target.subject)(*args, **kwargs)
+                result = capture.framework.runnable(target_of(node, Opaque).subject)(
+                    *args, **kwargs
+                )
                 return nest.map_leaves(np.array, agreement.as_arrays(result), np.ndarray)
         except Exception as error:
             raise EagerError(f"{node.target} raised {error!r}") from error

@@ -15,11 +15,11 @@ import numpy as np
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
-from crossfx.ir.canonical.op import HigherOrder, Trait, has_trait
+from crossfx.ir.canonical.op import HigherOrder, Op, Trait, has_trait
 from crossfx.ir.canonical.reference import RunOpaque
 from crossfx.ir.canonical.rewrite import rewrite
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
 from crossfx.runtime.agreement import TOLERANCES
 
@@ -65,7 +65,9 @@ def _rounded(x: Value) -> Value:
 
 def _sorted_with_ties_shuffled(node: Node, args: Arguments, kwargs: Keywords) -> Nest:
     wide = ops.cast(args[0], dtype="float64")
-    result = node.target(Builder.current().emit(_SHUFFLE_TIES, (wide,), {}, wide.spec), **kwargs)
+    result = target_of(node, Op)(
+        Builder.current().emit(_SHUFFLE_TIES, (wide,), {}, wide.spec), **kwargs
+    )
 
     def narrowed(x: Value) -> Value:
         if x.dtype != "float64":

@@ -15,7 +15,7 @@ from crossfx.frontends.common.no_inputs import NEEDS_INPUTS
 from crossfx.frontends.common.replay import Canonicalizer
 from crossfx.frontends.common.tracing import Trace, quietly
 from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 
 if TYPE_CHECKING:
     from crossfx.frontends.common.protocol import Framework
@@ -121,7 +121,7 @@ def _mutates(index: ModelIndex, call_mutates: Callable[[Node], bool], node: Node
     if node.op != "call_module":
         return call_mutates(node)
     try:
-        top = index.fetch(node.target)
+        top = index.fetch(target_of(node, str))
     except AttributeError:
         return False
     return bool(getattr(top, "inplace", False)) or any(

@@ -12,7 +12,7 @@ import numpy as np
 from crossfx.frontends.common.model_index import UNNAMED
 from crossfx.ir import dims, nest
 from crossfx.ir.graph import Graph
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 
 _ADDRESS = re.compile(r" at 0x\w+")
 
@@ -45,11 +45,12 @@ def fingerprint(
         text = dims.renumbered(_ADDRESS.sub("", repr(leaf)), numbers)
         return id(getattr(leaf, "subject", None)), text
 
-    def target_of(node: Node) -> object:
-        is_unnamed = node.op == "get_attr" and node.target.startswith(UNNAMED)
-        return data_of(node.target) if is_unnamed else node.op != "placeholder" and node.target
+    def called(node: Node) -> object:
+        if node.op == "get_attr" and (path := target_of(node, str)).startswith(UNNAMED):
+            return data_of(path)
+        return node.op != "placeholder" and node.target
 
-    calls = [(node.op, target_of(node), node.arguments) for node in nodes]
+    calls = [(node.op, called(node), node.arguments) for node in nodes]
     return nest.map_leaves(describe, [*calls, result])
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import attrs
 
 from crossfx.ir.graph import Graph
+from crossfx.ir.node import target_of
 from crossfx.ir.source import path_parts
 
 
@@ -66,7 +67,8 @@ def install_members(
         names = [_member_names(owner, tables) for owner in owners]
         return [[*known, name].index(name) for known, name in zip(names, parts, strict=True)]
 
-    paths = {node.target: None for node in graph.walk() if node.op in ("get_attr", "call_module")}
+    uses = (node for node in graph.walk() if node.op in ("get_attr", "call_module"))
+    paths = dict.fromkeys(target_of(node, str) for node in uses)
     for parts in sorted(map(path_parts, paths), key=position):
         if any(".".join(parts[:length]) in paths for length in range(1, len(parts))):
             continue

@@ -19,10 +19,11 @@ from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.graph import Graph
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_name, target_of
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import Spec
 from crossfx.ir.written.interpreter import GraphWalker
+from crossfx.ir.written.regions import Region
 
 REPLAY_REMEDY = "Check the node at that place, and any edit that leads to it."
 _GRAD_MODES = {"no_grad": False, "inference_mode": False, "enable_grad": True}
@@ -86,7 +87,7 @@ class Canonicalizer(GraphWalker, abc.ABC):
         with self.model.preserved(), self.running():
             self.run(graph, by_placeholder(graph, self.declare()))
             for node in graph.placeholders:
-                node.spec = self.inputs.specs.get(node.target)
+                node.spec = self.inputs.specs.get(target_of(node, str))
             return Builder.current().graph
 
     def fingerprints(self, graph: Graph, count: int) -> list[list[object]]:
@@ -127,7 +128,7 @@ class Canonicalizer(GraphWalker, abc.ABC):
 
     def run_region(self, node: Node, body: Graph, operands: Sequence[object]) -> object:
         outer = self._grad_enabled
-        self._grad_enabled = _GRAD_MODES.get(node.target.name, outer)
+        self._grad_enabled = _GRAD_MODES.get(target_of(node, Region).name, outer)
         result = super().run_region(node, body, operands)
         self._grad_enabled = outer
         return result
@@ -147,9 +148,9 @@ class Canonicalizer(GraphWalker, abc.ABC):
             ).with_traceback(error.__traceback__) from error.__cause__
 
     def _origin(self, node: Node) -> Origin:
-        called = type(self.fetch(node.target)) if node.op == "call_module" else node.target
-        name = called if isinstance(called, str) else getattr(called, "__name__", "")
-        label = name if node.op == "call_module" else name.partition(".")[0].lstrip("_")
+        label = target_name(node.target).partition(".")[0].lstrip("_")
+        if node.op == "call_module":
+            label = type(self.fetch(target_of(node, str))).__name__
         scope, grad_enabled = node.scope, self._grad_enabled
         return Origin(node.name, node.module_path, node.source, label, scope, grad_enabled)
 
@@ -158,7 +159,7 @@ class Canonicalizer(GraphWalker, abc.ABC):
             return
         node.spec = self.spec_of(result)
         if node.op in ("get_attr", "call_module"):
-            member = self.model.fetch(node.target)
+            member = self.model.fetch(target_of(node, str))
             node.parameter_count = self.model.parameter_count(member)
             node.role = self.model.named(member).role if self.model.is_tensor(member) else ""
 
@@ -170,7 +171,7 @@ class Canonicalizer(GraphWalker, abc.ABC):
 def by_placeholder(graph: Graph, arguments: dict[str, Nest]) -> list[object]:
     """A placeholder that `arguments` does not name takes its default."""
     given = nest.unpack(arguments)
-    return [given.get(node.target, *node.args) for node in graph.placeholders]
+    return [given.get(target_of(node, str), *node.args) for node in graph.placeholders]
 
 
 @contextlib.contextmanager

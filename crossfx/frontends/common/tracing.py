@@ -36,7 +36,7 @@ from crossfx.frontends.common.state import Change, Snapshot
 from crossfx.ir import nest
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.written.effects import has_side_effect
 
 _MOST_CALLS = 4
@@ -186,7 +186,9 @@ class _CallSeries:
 
     def _hides_users_code(self, node: Node) -> bool:
         if node.op == "call_module":
-            layers = self._recorder.model.layers_in(self._recorder.model.fetch(node.target))
+            layers = self._recorder.model.layers_in(
+                self._recorder.model.fetch(target_of(node, str))
+            )
             hooks = (hook for layer in layers for hook in vars(layer).items() if "hooks" in hook[0])
             return not node.intercepted and any(table for _, table in hooks)
         is_custom = hasattr(node.target, "subject") or hasattr(node.target, "py_layer")

@@ -14,7 +14,7 @@ from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, subgraphs
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import Spec
 from crossfx.ir.written import regions
 from crossfx.ir.written.regions import BRANCH, Branch, Loop, Region
@@ -215,7 +215,8 @@ class Writer:
         live = set(self.graph.walk())
         for node in filter(live.__contains__, self._nodes):
             is_path = node.op in ("placeholder", "get_attr", "call_module")
-            node.name = names.claim(node.target if is_path else re.sub(r"_\d+$", "", node.name))
+            stem = target_of(node, str) if is_path else re.sub(r"_\d+$", "", node.name)
+            node.name = names.claim(stem)
             for arm in subgraphs(node).values():
                 # A body's last placeholders stand for the outer values, the node's last operands.
                 outer = (

@@ -15,7 +15,7 @@ from crossfx.frontends.paddle.module import GraphLayer
 from crossfx.frontends.paddle.trace.constants import realise_constants
 from crossfx.frontends.paddle.trace.recorder import Recorder
 from crossfx.ir.interception import Interception
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_name
 
 
 class PaddleCapture(Capture):
@@ -36,7 +36,7 @@ class PaddleCapture(Capture):
 
     @staticmethod
     def mutates(node: Node) -> bool:
-        name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
+        name = target_name(node.target)
         has_output = len(node.args) > 1 or node.kwargs.get("output") is not None
         always = ("set_value", "increment", "contiguous", "seed", "while_loop")
         return name in always or (name == "assign" and has_output)

@@ -6,7 +6,7 @@ import inspect
 import itertools
 import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import attrs
 import paddle
@@ -23,7 +23,7 @@ from crossfx.frontends.paddle.trace.calls import PyLayerCall, callee_of
 from crossfx.ir import dims, nest
 from crossfx.ir.contract import CallContract
 from crossfx.ir.graph import Graph, subgraphs
-from crossfx.ir.nest import Arguments, Keywords
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
 from crossfx.ir.written.code import Code, write_code
@@ -66,16 +66,9 @@ class GraphRunner(GraphWalker):
             return callee_of(node.op, node.target, self.fetch)(*args, **kwargs)
         return super().run_node(node, args, kwargs)
 
-    def run_branch(
-        self,
-        node: Node,
-        predicate: object,
-        then: Graph,
-        otherwise: Graph,
-        operands: Sequence[object],
-    ) -> object:
+    def run_branch(self, predicate: Nest, then: Graph, otherwise: Graph, inputs: Arguments) -> Nest:
         return paddle.static.nn.cond(
-            predicate, lambda: self.run(then, operands), lambda: self.run(otherwise, operands)
+            predicate, lambda: self.run(then, inputs), lambda: self.run(otherwise, inputs)
         )
 
 

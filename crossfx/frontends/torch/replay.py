@@ -23,7 +23,7 @@ from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.written.interpreter import GraphWalker
 
 
@@ -32,18 +32,16 @@ class Replay(GraphWalker):
 
     session: Session
 
-    def run_branch(
-        self, node: Node, predicate: Any, then: Graph, otherwise: Graph, operands: Sequence[Any]
-    ) -> Any:
-        arms = (functools.partial(self.run, arm, operands) for arm in (then, otherwise))
+    def run_branch(self, predicate: Nest, then: Graph, otherwise: Graph, inputs: Arguments) -> Nest:
+        arms = (functools.partial(self.run, arm, inputs) for arm in (then, otherwise))
         return self.session.cond(predicate, *arms)
 
     def subject_of(self, node: Node) -> Any:
         """The layer, function or autograd Function that a node calls."""
         if node.op == "call_module":
-            return self.fetch(node.target)
+            return self.fetch(target_of(node, str))
         if node.op == "call_method":
-            return getattr(torch.Tensor, node.target, None)
+            return getattr(torch.Tensor, target_of(node, str), None)
         return getattr(node.target, "subject", node.target)
 
 
@@ -60,7 +58,7 @@ class SpecPropagation(Replay):
             self.run(graph, by_placeholder(graph, self.session.declare(inputs)))
             shapes = ShapeEnv.current().copy()
         for node in graph.placeholders:
-            node.spec = inputs.specs.get(node.target)
+            node.spec = inputs.specs.get(target_of(node, str))
         return attrs.evolve(inputs, shapes=shapes)
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> Any:
@@ -88,7 +86,7 @@ class SpecPropagation(Replay):
 
     def _is_users_own(self, node: Node) -> bool:
         if node.op == "call_module":
-            return not is_built_in(self.fetch(node.target))
+            return not is_built_in(self.fetch(target_of(node, str)))
         package = str(getattr(node.target, "__module__", None)).partition(".")[0]
         standard = ("torch", "_operator", "builtins", "math", "crossfx", "None")
         return node.op == "call_function" and package not in standard

@@ -46,7 +46,7 @@ class Evaluator(abc.ABC, Generic[T]):
 
         for node in nodes:
             if node.op == "get_attr":
-                values[node] = self.weight(node, graph.weights[node.target])
+                values[node] = self.weight(node, graph.weight_of(node))
             elif node.op == "call_function":
                 args, kwargs = nest.map_leaves(resolve, node.arguments, Node | CanonicalGraph)
                 is_item = node.target is operator.getitem

@@ -16,7 +16,7 @@ from crossfx.ir.contract import CallContract
 from crossfx.ir.convention import Convention
 from crossfx.ir.dims import Condition, ShapeEnv, SymDim
 from crossfx.ir.graph import Graph
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec, tensor_specs
 
 Role = Literal["parameter", "buffer", "constant"]
@@ -129,6 +129,10 @@ class CanonicalGraph(Graph):
         """The tensors of the result, followed by the writes."""
         return nest.leaves(self.output_node.arguments, Node)
 
+    def weight_of(self, node: Node) -> Weight:
+        """What a get_attr node names."""
+        return self.weights[target_of(node, str)]
+
     def touch(self) -> None:
         if self.frozen:
             raise GraphError("a canonical graph is immutable. Edit Traced.graph instead.")
@@ -160,7 +164,7 @@ class CanonicalGraph(Graph):
 
     def _expected_spec(self, node: Node) -> Any:
         if node.op == "get_attr" and node.target in self.weights:
-            return self.weights[node.target].spec
+            return self.weight_of(node).spec
         operands = nest.map_leaves(lambda used: used.spec, node.args, Node)
         if node.target is operator.getitem:
             return (nest.children(operands[0]) or {}).get(operands[1])

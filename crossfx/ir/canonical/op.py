@@ -32,6 +32,34 @@ AnyOp = TypeVar("AnyOp", bound="Op")
 OPS: dict[str, Op] = {}
 
 
+class Family(enum.StrEnum):
+    """The module of `ir.ops` that defines an op. Rules for the op are in modules of that name."""
+
+    ACTIVATION = enum.auto()
+    ATTENTION = enum.auto()
+    CONTROL = enum.auto()
+    CONV_POOL = enum.auto()
+    CREATION = enum.auto()
+    DETECTION = enum.auto()
+    ELEMENTWISE = enum.auto()
+    INDEXING = enum.auto()
+    LINALG = enum.auto()
+    LOSS = enum.auto()
+    NORM = enum.auto()
+    RECURRENT = enum.auto()
+    REDUCTION = enum.auto()
+    RESIZE = enum.auto()
+    SELECTION = enum.auto()
+    SHAPE = enum.auto()
+    SUPPRESSION = enum.auto()
+    TRAINING = enum.auto()
+    OTHER = enum.auto()  # Such as a backend's own op.
+
+    @classmethod
+    def _missing_(cls, value: object) -> Family:
+        return cls.OTHER
+
+
 class Trait(enum.Flag):
     """What passes and tools may assume of an op without knowing it by name."""
 
@@ -49,7 +77,7 @@ class Op(Generic[P, R]):
     """Calling an op checks its arguments and adds a node to the ambient Builder."""
 
     name: str
-    family: str
+    family: Family = attrs.field(converter=Family)
     signature: inspect.Signature
     traits: Trait = attrs.field(default=Trait.NONE, kw_only=True)
 

@@ -14,7 +14,7 @@ from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight, sizes_bou
 from crossfx.ir.canonical.op import Composite, HigherOrder, Op, Primitive
 from crossfx.ir.canonical.rewrite import fix_sizes, specialise
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec, tensor_specs
 
 RunOpaque = Callable[[Node, Arguments, Keywords], Nest]
@@ -76,7 +76,7 @@ class _Reference(Evaluator[np.ndarray]):
                 raise UnsupportedOpError([refusal])
             return self.run_opaque(node, args, kwargs)
         try:
-            return evaluate(node.target, args, kwargs)
+            return evaluate(target_of(node, Op), args, kwargs)
         except InputError as error:
             raise InputError(f"{error}\n  {node.place}") if node.origins else error from None
 

@@ -10,10 +10,10 @@ from crossfx.ir import dims, nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.evaluate import Evaluator, look_up
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight
-from crossfx.ir.canonical.op import Composite, HigherOrder, specs_of
+from crossfx.ir.canonical.op import Composite, HigherOrder, Op, specs_of
 from crossfx.ir.contract import check_guards
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
 
 # Given a call and its arguments in the new graph: what replaces it, or None to keep it.
@@ -118,4 +118,4 @@ class _Rewriter(Evaluator[Value]):
         old_specs = nest.map_leaves(lambda used: used.spec, node.args, Node)
         if isinstance(op, Opaque) or (not self.sizes and specs_of(args) == old_specs):
             return Builder.current().emit(op, args, kwargs, fix_sizes(node.spec, self.sizes))
-        return op(*args, **kwargs)
+        return target_of(node, Op)(*args, **kwargs)

@@ -15,7 +15,7 @@ import attrs
 
 from crossfx.ir.graph import Graph, Namespace, subgraphs
 from crossfx.ir.nest import Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import DimSpec
 from crossfx.ir.written import operators
 from crossfx.ir.written.expressions import Dialect, ExpressionWriter
@@ -72,7 +72,9 @@ class _CodeWriter:
     def __init__(self, graph: Graph, dialect: Dialect, reserved: Collection[str]) -> None:
         self._graph, self._dialect = graph, dialect
         self._names = Namespace({"self", "forward"})
-        self._parameters = {node: self._names.claim(node.target) for node in graph.placeholders}
+        self._parameters = {
+            node: self._names.claim(target_of(node, str)) for node in graph.placeholders
+        }
         self._names.taken.update(reserved)
         # What stands for each node in the code: a variable, or a nest of other nodes.
         self._variables: dict[Node, str] = dict(self._parameters)
@@ -111,18 +113,18 @@ class _CodeWriter:
         self._aliases |= {node: operand for node, operand in pairs if node is not operand}
         for node in graph.nodes:
             if isinstance(node.target, Region):
-                self._region(node)
+                self._region(node, node.target)
             elif isinstance(node.target, Branch):
                 self._branch(node)
             elif isinstance(node.target, Loop):
-                self._loop(node)
+                self._loop(node, node.target)
             elif node.op not in ("placeholder", "output"):
                 self._statement(node)
         return graph.output_node.args[0]
 
-    def _region(self, node: Node) -> None:
-        enter = self._spell.value(node.target.enter)
-        self._add(f"with {self._spell.call(enter, (), node.target.settings)}:")
+    def _region(self, node: Node, region: Region) -> None:
+        enter = self._spell.value(region.enter)
+        self._add(f"with {self._spell.call(enter, (), region.settings)}:")
         self._depth, start = self._depth + 1, len(self._lines)
         self._aliases[node] = self._block(node.kwargs["body"], node.args)
         if len(self._lines) == start:
@@ -142,10 +144,10 @@ class _CodeWriter:
         test = self._spell.value(predicate)
         self._assign(node, f"{cond}({test}, {', '.join(arms)})")
 
-    def _loop(self, node: Node) -> None:
-        tuples, outer = node.target.split(node.args)
+    def _loop(self, node: Node, loop: Loop) -> None:
+        tuples, outer = loop.split(node.args)
         bodies = [self._function(role, body, outer) for role, body in subgraphs(node).items()]
-        callee = self._spell.value(self._dialect.callee(node.target.function))
+        callee = self._spell.value(self._dialect.callee(loop.function))
         self._assign(node, f"{callee}({', '.join([*bodies, *map(self._spell.value, tuples)])})")
 
     def _function(self, role: str, body: Graph, outer: Sequence[Nest]) -> str:

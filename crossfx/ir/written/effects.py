@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_name
 
 BINARY_OPERATORS = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
@@ -20,9 +20,8 @@ def has_side_effect(node: Node) -> bool:
         return False
     if node.kwargs.get("inplace") or node.kwargs.get("out") is not None:
         return True
-    target = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
     # An overload is spelled "add_.Tensor".
-    name = target.partition(".")[0]
+    name = target_name(node.target).partition(".")[0]
     if name.strip("_") in _WRITING_OPERATORS or "assert" in name:
         return True
     return name.endswith("_") and not name.endswith("__") and name not in _PURE_OPERATORS

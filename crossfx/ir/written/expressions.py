@@ -75,14 +75,13 @@ class ExpressionWriter:
         return symbol and symbol + self._operand(args[0])
 
     def expression(self, node: Node) -> str:
-        if node.op == "get_attr":
-            return self._member(node.target)
-        if node.op == "call_module":
-            return self.call(self._member(node.target), node.args, node.kwargs)
+        target, args, kwargs = node.target, node.args, node.kwargs
+        if not isinstance(target, str):
+            return self.call(self.value(self._dialect.callee(target)), args, kwargs)
         if node.op == "call_method":
-            method = self._attribute(self._operand(node.args[0]), node.target)
-            return self.call(method, node.args[1:], node.kwargs)
-        return self.call(self.value(self._dialect.callee(node.target)), node.args, node.kwargs)
+            return self.call(self._attribute(self._operand(args[0]), target), args[1:], kwargs)
+        member = self._member(target)
+        return member if node.op == "get_attr" else self.call(member, args, kwargs)
 
     def call(self, callee: str, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> str:
         named = [

@@ -8,7 +8,8 @@ from typing import Any
 from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph
-from crossfx.ir.node import Node
+from crossfx.ir.nest import Arguments, Nest
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.written.regions import Branch, Loop, Region
 
 
@@ -39,29 +40,29 @@ class GraphWalker:
         return None
 
     def run_node(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if node.op == "get_attr":
-            return self.fetch(node.target)
-        if node.op == "call_module":
-            return self.fetch(node.target)(*args, **kwargs)
-        if node.op == "call_method":
-            return getattr(args[0], node.target)(*args[1:], **kwargs)
-        if isinstance(node.target, Region):
-            return self.run_region(node, kwargs["body"], args)
-        if isinstance(node.target, Branch):
-            return self.run_branch(node, args[0], kwargs["then"], kwargs["otherwise"], args[1:])
-        if isinstance(node.target, Loop):
-            bodies = [lambda *x, body=body: self.run(body, x) for body in kwargs.values()]
-            return node.target.run(bodies, args)
+        match node.op, node.target:
+            case "get_attr", str(path):
+                return self.fetch(path)
+            case "call_module", str(path):
+                return self.fetch(path)(*args, **kwargs)
+            case _, str(method):
+                return getattr(args[0], method)(*args[1:], **kwargs)
+            case _, Region():
+                return self.run_region(node, kwargs["body"], args)
+            case _, Branch():
+                return self.run_branch(args[0], kwargs["then"], kwargs["otherwise"], args[1:])
+            case _, Loop() as loop:
+                bodies = [lambda *x, body=body: self.run(body, x) for body in kwargs.values()]
+                return loop.run(bodies, args)
+        assert callable(node.target)
         return node.target(*args, **kwargs)
 
     def run_region(self, node: Node, body: Graph, operands: Sequence[Any]) -> Any:
-        with node.target.context():
+        with target_of(node, Region).context():
             return self.run(body, operands)
 
-    def run_branch(
-        self, node: Node, predicate: Any, then: Graph, otherwise: Graph, operands: Sequence[Any]
-    ) -> Any:
-        return self.run(then if predicate else otherwise, operands)
+    def run_branch(self, predicate: Nest, then: Graph, otherwise: Graph, inputs: Arguments) -> Nest:
+        return self.run(then if predicate else otherwise, inputs)
 
 
 def substitute(value: Any, values: dict[Node, Any]) -> Any:

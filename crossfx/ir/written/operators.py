@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Mapping
 
 from crossfx.ir.nest import Arguments
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_name
 
 _ARITHMETIC = {
     "add": "+",
@@ -39,11 +39,11 @@ def as_operator(node: Node) -> tuple[Callable[..., object], Arguments] | None:
     """The `operator` function that a node calls, and its operands: ``x.__rsub__(1)`` is 1 - x."""
     if node.kwargs:
         return None
-    if node.op == "call_function" and getattr(node.target, "__module__", "") == "_operator":
+    if callable(node.target) and getattr(node.target, "__module__", "") == "_operator":
         return node.target, node.args
-    if node.op != "call_method" or not node.target.startswith("__"):
+    if node.op != "call_method" or not target_name(node.target).startswith("__"):
         return None
-    name = node.target.strip("_")
+    name = target_name(node.target).strip("_")
     if name.removeprefix("r") == "div":
         name = name.replace("div", "truediv")
     if name.removeprefix("r") in _ARITHMETIC and name not in _ARITHMETIC:

@@ -8,7 +8,7 @@ from inspect import Parameter, Signature
 from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, Namespace
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import tensor_specs
 from crossfx.ir.written.expressions import LITERALS
 
@@ -29,7 +29,9 @@ def signature_of(placeholders: Sequence[Node], defaults: Mapping[Node, object]) 
     names, kind = Namespace({"self"}), Parameter.POSITIONAL_OR_KEYWORD
     return Signature(
         [
-            Parameter(names.claim(node.target), kind, default=defaults.get(node, Parameter.empty))
+            Parameter(
+                names.claim(target_of(node, str)), kind, default=defaults.get(node, Parameter.empty)
+            )
             for node in placeholders
         ]
     )

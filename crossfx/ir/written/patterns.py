@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ from crossfx.errors import CrossfxWarning, InputError
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, facts_of, subgraphs, writes
 from crossfx.ir.nest import Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_name, target_of
 from crossfx.ir.written.operators import as_operator
 
 # Spellings of one operation, as a method, a function of either framework, or an operator.
@@ -125,21 +126,20 @@ def _alike(left: Nest, right: Nest, same_node: Callable[[Node, Nest], bool]) -> 
 def _call_of(node: Node) -> tuple[object, Nest]:
     """What a node calls and with what, in one form however the call was spelled."""
     if node.op in ("get_attr", "call_module"):
-        member = node.graph.resolve(node.target) if node.graph.resolve else None
+        member = node.graph.resolve(target_of(node, str)) if node.graph.resolve else None
         return (node.op, id(member)), (node.args, dict(node.kwargs))
     function, args = as_operator(node) or (node.target, node.args)
-    name = function if isinstance(function, str) else getattr(function, "__name__", "")
-    name = _SYNONYMS.get(name, name)
+    name = _SYNONYMS.get(target_name(function), target_name(function))
     package = str(getattr(function, "__module__", "")).partition(".")[0]
     is_standard = node.op == "call_method" or package in ("_operator", "torch", "paddle")
     if name in _OPERATIONS and is_standard and not node.kwargs and not node.intercepted:
         return name, args
-    try:
-        bound = inspect.signature(function).bind(*args, **node.kwargs)
-    except (TypeError, ValueError):
-        return function, (args, dict(node.kwargs))
-    bound.apply_defaults()
-    return function, (bound.args, bound.kwargs)
+    if callable(function):
+        with contextlib.suppress(TypeError, ValueError):  # It has no signature, or another.
+            bound = inspect.signature(function).bind(*args, **node.kwargs)
+            bound.apply_defaults()
+            return function, (bound.args, bound.kwargs)
+    return function, (args, dict(node.kwargs))
 
 
 def _place(found: list[Node], inputs: list[Nest], outputs: list[Node]) -> Node | None:
@@ -197,8 +197,10 @@ def _substitute(
             for role, body in subgraphs(node).items():
                 kwargs[role] = Graph(destination)
                 copy_into(kwargs[role], body.nodes)
-            target = path_of(node.target) if node.op in ("get_attr", "call_module") else node.target
-            facts = facts_of(node) | {"module_path": target if node.op == "call_module" else home}
+            is_member = node.op in ("get_attr", "call_module")
+            target = path_of(target_of(node, str)) if is_member else node.target
+            facts = facts_of(node)
+            facts["module_path"] = target if node.op == "call_module" else home
             facts["scope"] = anchor.scope
             values[node] = destination.create_node(node.op, target, args, kwargs, **facts)
         return [values[node] for node in nodes]

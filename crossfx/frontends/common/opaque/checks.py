@@ -9,7 +9,7 @@ from crossfx.frontends.common.opaque.shapes import assert_result, expectation
 from crossfx.frontends.common.writer import Writer
 from crossfx.ir import nest
 from crossfx.ir.canonical.graph import data_symbols_in
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_name
 from crossfx.ir.specs import TensorSpec
 
 
@@ -35,8 +35,7 @@ class ResultChecks:
 
     def after_call(self, node: Node) -> None:
         """A squeeze keeps an axis whose size depends on data, which is right unless that is 1."""
-        name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
-        if name.rstrip("_") == "squeeze" and data_symbols_in(node.spec):
+        if target_name(node.target).rstrip("_") == "squeeze" and data_symbols_in(node.spec):
             self._unread[self._add(node, [], expectation(node.spec, [], has_sizes=False))] = None
 
     def note_size_read(self) -> None:

@@ -21,9 +21,9 @@ from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Opaque
-from crossfx.ir.canonical.op import Trait, has_trait
+from crossfx.ir.canonical.op import Op, Primitive, Trait, has_trait
 from crossfx.ir.dims import Dim, SymDim
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.proxy import VALUE_REMEDY
 from crossfx.ir.specs import TensorSpec
 
@@ -80,7 +80,7 @@ def items(value: Value, purpose: str) -> np.ndarray:
     is_joined = all(x.spec.is_static and x.size <= len(operands) * value.size for x in operands)
     if is_joined and has_trait(node, Trait.MOVES_DATA) and not nest.leaves(node.arguments, SymDim):
         parts = nest.map_leaves(lambda used: items(Value(used), purpose), node.args, Node)
-        return node.target.numpy(*parts, **node.kwargs)
+        return target_of(node, Primitive).numpy(*parts, **node.kwargs)
 
     def item(position: int) -> Any:
         kind = float if value.dtype in dtypes.FLOATS else int
@@ -152,7 +152,7 @@ def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
                 CrossfxWarning,
                 stacklevel=2,
             )
-        return Builder.current().graph.weights[node.target].array()
+        return Builder.current().graph.weight_of(node).array()
     if node.target is operator.getitem:
         return args[0][args[1]]
     if symbolic := _symbolic_numbers((args, kwargs)):
@@ -167,7 +167,7 @@ def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     specs = iter([used.tensor_spec for used in nest.leaves(node.args, Node)])
     args = nest.map_leaves(lambda array: _fixed(array, next(specs).dtype), args, np.ndarray)
     return reference.evaluate(
-        node.target, *nest.map_leaves(scalars.specialise, (args, kwargs), SymDim)
+        target_of(node, Op), *nest.map_leaves(scalars.specialise, (args, kwargs), SymDim)
     )
 
 
@@ -178,11 +178,11 @@ def _symbolic_numbers(arguments: nest.Nest) -> list[scalars.Number]:
 
 
 def _evaluate_symbolically(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    op, spec = node.target, node.spec
+    op, spec = target_of(node, Op), node.spec
     if not isinstance(spec, TensorSpec) or not spec.is_static:
         return None
     if has_trait(node, Trait.MOVES_DATA) and not nest.leaves(kwargs, SymDim):
-        return op.numpy(*args, **kwargs)
+        return target_of(node, Primitive).numpy(*args, **kwargs)
     if op is ops.stop_gradient or (op is ops.check and args[1].all()):
         return args[0]
     if op is ops.full:

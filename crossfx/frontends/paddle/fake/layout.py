@@ -9,8 +9,8 @@ import numpy as np
 
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.canonical.op import Trait, has_trait
-from crossfx.ir.node import Node
+from crossfx.ir.canonical.op import Primitive, Trait, has_trait
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
 
 _ANCHOR = np.empty(1, np.int8)
@@ -35,7 +35,7 @@ def after(layout: np.ndarray | None, whole: Value, part: Value) -> np.ndarray | 
             if step.target is ops.reshape:
                 layout = np.reshape(layout, attributes["shape"], copy=False)
             else:
-                layout = step.target.numpy(layout, **attributes)
+                layout = target_of(step, Primitive).numpy(layout, **attributes)
         except ValueError:
             return None
     return layout

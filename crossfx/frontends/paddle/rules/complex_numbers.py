@@ -30,9 +30,10 @@ from crossfx.frontends.paddle.rules.table import (
 from crossfx.ir import nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Opaque
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.dims import Dim
 from crossfx.ir.nest import Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.ops import Complex
 from crossfx.ir.specs import TensorSpec
 
@@ -94,7 +95,7 @@ def _unpacked(value: Value) -> Value | Complex:
     if isinstance(node.target, Opaque) and node.target.name == _STAND_IN:
         return Complex(*map(Value, nest.leaves(node.args, Node)))
     if node.op == "get_attr":
-        array = Builder.current().root.graph.weights[node.target].array()
+        array = Builder.current().root.graph.weight_of(node).array()
         return Complex(ops.constant(array.real), ops.constant(array.imag))
     if node.target not in _MOVES:
         raise Unsupported("its complex operand is not made from real tensors", _PASS_REAL)
@@ -102,7 +103,7 @@ def _unpacked(value: Value) -> Value | Complex:
 
     def move(part: str) -> Value:
         parts = nest.map_leaves(operator.attrgetter(part), operands, Complex)
-        return node.target(*parts, **node.kwargs)
+        return target_of(node, Op)(*parts, **node.kwargs)
 
     return Complex(move("real"), move("imag"))
 

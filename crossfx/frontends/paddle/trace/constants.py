@@ -17,10 +17,11 @@ from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.evaluate import Evaluator
 from crossfx.ir.canonical.graph import Opaque, Weight, sizes_bound_by
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.canonical.rewrite import fix_sizes
 from crossfx.ir.graph import subgraphs
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 
 
 def realise_constants(survivors: Mapping[int, TensorProxy], builder: Builder) -> None:
@@ -36,7 +37,7 @@ def realise_constants(survivors: Mapping[int, TensorProxy], builder: Builder) ->
 
     def is_known(node: Node) -> bool:
         if node.op == "get_attr":
-            return graph.weights[node.target].load is not None
+            return graph.weight_of(node).load is not None
         is_call = node.op == "call_function" and not isinstance(node.target, Opaque)
         return is_call and node.graph is graph and not subgraphs(node) and not sizes_bound_by(node)
 
@@ -63,4 +64,4 @@ class _Ancestors(Evaluator[np.ndarray]):
     def call(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
         if node not in self.needed:
             return node.spec
-        return reference.evaluate(node.target, *fix_sizes((args, kwargs), self.sizes))
+        return reference.evaluate(target_of(node, Op), *fix_sizes((args, kwargs), self.sizes))

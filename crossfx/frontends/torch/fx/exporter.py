@@ -28,6 +28,7 @@ from crossfx.ir.specs import DimSpec
 from crossfx.ir.written.expressions import takes_its_fields
 from crossfx.ir.written.operators import as_operator
 from crossfx.ir.written.parameters import defaults_of
+from crossfx.ir.written.regions import Branch, Loop, Region
 
 # What fx can spell in the code that it generates.
 _LITERALS = (
@@ -73,13 +74,13 @@ class _Exporter:
             args, kind = (defaults[node],), None if node.users else type(defaults[node])
         elif op == "placeholder" and isinstance(node.spec, DimSpec):
             kind = int
-        elif subgraphs(node):
+        elif isinstance(target, Region | Branch | Loop):
             bodies = {name: self._body(body) for name, body in subgraphs(node).items()}
             block = NestedGraphs(target, bodies, node.module_path)
             op, target, kwargs = "call_module", self._add(node.name, block), {}
         elif called := as_operator(node):  # TorchScript knows 1 - x, and not x.__rsub__(1).
             op, (target, args) = "call_function", called
-        elif op == "call_function":
+        elif callable(target):
             target = _spellable(target)
         args, kwargs = self._argument((args, kwargs))
         kind = kind if kind in (bool, int, float, str) else None
