@@ -188,7 +188,7 @@ OTHERS = {
 
 
 def _trained_ocr(name: str, *shape: int) -> Model:
-    return Model({"paddle": functools.partial(paddle_packages.trained_ocr, name)}, shape)
+    return Model({"paddle": lambda: paddle_packages.trained_ocr(name) / "inference.pdmodel"}, shape)
 
 
 # Other kinds of work.

@@ -73,12 +73,16 @@ def onnx_runtime(path: Path, threads: int) -> Runner:
     return lambda x: run(x)[0]
 
 
-def openvino(path: Path, threads: int) -> Runner:
+def openvino(path: Path, example: np.ndarray, threads: int) -> Runner:
+    """`path` is an ONNX file or a .pdmodel. It is compiled for the example's size alone."""
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It sends usage reports.
     import openvino
 
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape(list(example.shape))
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda x: request.infer([x], share_inputs=True)[0]
 
 

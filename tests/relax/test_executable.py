@@ -122,7 +122,7 @@ def test_threads_are_used_and_affinity_and_environment_are_left_alone(product):
             np.testing.assert_allclose(
                 build(graph, threads=threads).run([x])[0], expected, atol=1e-3
             )
-            assert thread_pool.run(threads, tvm.runtime.num_threads) == threads
+            assert thread_pool.run(threads, lambda _: tvm.runtime.num_threads(), None) == threads
         assert (os.sched_getaffinity(0), dict(os.environ)) == before
 
     run()

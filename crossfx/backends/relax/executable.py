@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -20,6 +22,8 @@ from crossfx.errors import CrossfxError, InputError
 _PROFILED_RUNS = 3
 # In bytes. A smaller result is copied, since it may lie in a large block that it would keep alive.
 _WORTH_KEEPING = 2**16
+# The methods of TVM's array wrap these, at a cost that shows in a call of a tiny model.
+_length, _item = map(tvm.get_global_func, ("ffi.ArraySize", "ffi.ArrayGetItem"))
 
 
 class Executable:
@@ -100,7 +104,7 @@ class Executable:
             _release_pooled_memory()
         self._last_shapes = shapes
         try:
-            outputs = thread_pool.run(self.threads, lambda: session.run(arrays))
+            outputs = thread_pool.run(self.threads, session.run, arrays)
         except AssertionError as error:  # A requirement on a size that depends on the data.
             raise InputError(str(error)) from None
         except (RuntimeError, ValueError, TypeError, MemoryError) as error:
@@ -139,15 +143,25 @@ class _Session:
     main: Callable[..., Sequence[tvm.runtime.Tensor]]
     device: tvm.runtime.Device
     kept: frozenset[int] | None
+    slots: dict[int, tensors.InputSlot] = attrs.field(init=False)
+
+    @slots.default
+    def _make_slots(self) -> dict[int, tensors.InputSlot]:
+        return collections.defaultdict(functools.partial(tensors.InputSlot, self.device))
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        inputs = [tensors.borrow(array, self.device) for array in arrays]
-        outputs, taken = [], {tensor.data_ptr() for tensor in inputs}
-        for result in self.main(*inputs):
-            array, address = tensors.to_array(result), result.data_ptr()
+        inputs = [self.slots[i].tensor_for(array) for i, array in enumerate(arrays)]
+        results, outputs = self.main(*inputs), []
+        taken: set[int] = set()
+        for position in range(_length(results)):
+            result = _item(results, position)
+            array = tensors.to_array(result, self.device)
+            if array.nbytes < _WORTH_KEEPING or self.kept is None:
+                outputs.append(array.copy())
+                continue
             # A result may be an input, a weight or another result. A view starts where they do.
-            is_fresh = self.kept is not None and address not in self.kept and address not in taken
-            outputs.append(array if is_fresh and array.nbytes >= _WORTH_KEEPING else array.copy())
+            taken, address = taken or {tensor.data_ptr() for tensor in inputs}, result.data_ptr()
+            outputs.append(array.copy() if address in self.kept or address in taken else array)
             taken.add(address)
         return outputs
 

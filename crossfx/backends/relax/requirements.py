@@ -7,6 +7,7 @@ import attrs
 import tvm
 from tvm.target import Target, codegen
 
+from crossfx.backends.relax import tensors
 from crossfx.errors import CrossfxError
 
 _ARCHITECTURE_ALIASES = {"arm64": "aarch64", "amd64": "x86_64"}
@@ -72,7 +73,7 @@ class Requirements:
                 f"This model was compiled for {self.target_kind}, and this machine has no such "
                 "device. Export it and run it where there is one, or compile with target=None."
             )
-        return device
+        return tensors.CPU if device == tensors.CPU else device
 
 
 def _architecture(name: str) -> str:

@@ -5,10 +5,13 @@ import tvm
 import tvm_ffi
 from tvm.runtime import Device, Tensor
 
+# It is compared by identity, since comparing devices takes as long as a tiny model does.
 CPU = tvm.cpu()
 # Kernels assume this alignment of every buffer, and TVM crashes if asked to require it of an array
 # that lacks it.
 _ALIGNMENT = 64
+# Copying this much takes about as long as finding out whether an array can be borrowed.
+_SMALL_BYTES = 2**15
 
 
 def copy(array: np.ndarray, device: Device = CPU) -> Tensor:
@@ -34,12 +37,33 @@ def borrow(array: np.ndarray, device: Device = CPU) -> Tensor:
     return copy(array, device)
 
 
-def to_array(tensor: Tensor) -> np.ndarray:
+def to_array(tensor: Tensor, device: Device = CPU) -> np.ndarray:
     """It shares the tensor's memory if it can."""
-    if tensor.device != CPU or tensor.dtype == "bfloat16" or 0 in tensor.shape:
+    try:
+        return np.from_dlpack(tensor) if device is CPU else tensor.numpy()
+    except (BufferError, RuntimeError):  # NumPy takes no bfloat16 that way.
         return tensor.numpy()
-    return np.from_dlpack(tensor)
+
+
+class InputSlot:
+    """Passes one input, call after call. A small one goes through a tensor that is used again."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._tensor: Tensor | None = None
+        self._memory = np.empty(0, "V1")
+
+    def tensor_for(self, array: np.ndarray) -> Tensor:
+        memory = self._memory
+        if array.shape == memory.shape and array.dtype == memory.dtype:
+            memory[...] = array
+        elif array.nbytes <= _SMALL_BYTES and _suits_dlpack(array, self._device):
+            self._tensor = copy(array)
+            self._memory = to_array(self._tensor)
+        else:
+            return borrow(array, self._device)
+        return self._tensor
 
 
 def _suits_dlpack(array: np.ndarray, device: Device) -> bool:
-    return device == CPU and array.dtype.kind in "fiu" and array.ndim > 0 and array.size > 0
+    return device is CPU and array.dtype.kind in "fiu" and array.ndim > 0 and array.size > 0

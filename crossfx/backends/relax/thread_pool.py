@@ -23,6 +23,7 @@ import tvm
 from crossfx.errors import InputError
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _SHARE_ALL_CORES = -3  # TVM's ThreadGroup::kSpecifyThreadShareAllCore
 _BINDING_VARIABLE = "TVM_BIND_THREADS"
@@ -76,25 +77,25 @@ def resolve(threads: int | None) -> int:
     return min(threads, len(_usable_cpus()))
 
 
-def run(threads: int, task: Callable[[], T]) -> T:
-    """The result of `task`, whose kernels run on `threads` threads."""
+def run(threads: int, task: Callable[[U], T], argument: U) -> T:
+    """``task(argument)``, whose kernels run on `threads` threads."""
     with fork_guard:
         if not _pool.capacity:
             is_main = threading.current_thread() is threading.main_thread()
             _make_pool(len(_usable_cpus()) if is_main else 1)
         if threads <= _pool.capacity:
-            return _run_here(threads, task)
+            return _run_here(threads, task, argument)
         try:
-            pending = _runners.submit(_run_here, threads, task)
+            pending = _runners.submit(_run_here, threads, task, argument)
         except RuntimeError:  # No thread may start once the main thread has ended.
-            return _run_here(_pool.capacity, task)
+            return _run_here(_pool.capacity, task, argument)
         return pending.result()
 
 
-def _run_here(threads: int, task: Callable[[], T]) -> T:
+def _run_here(threads: int, task: Callable[[U], T], argument: U) -> T:
     if _pool.workers != threads:
         _configure(threads)
-    return task()
+    return task(argument)
 
 
 def _make_pool(capacity: int) -> None:
