@@ -1,5 +1,7 @@
 """Every schedule for convolution, at sizes that leave remainders, against eager Torch."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,6 +14,7 @@ from tests.cpu.support import (
     assert_right_at_all_sizes,
     few_examples,
     kernel_names,
+    kernels_of,
     noise,
 )
 from tests.support.oracle import randomise_weights
@@ -59,18 +62,38 @@ def test_transposed_convolution(case):
 
 
 @pytest.mark.parametrize(
-    ("shape", "filters", "padding"),
-    [((2, 17, 11, 13), 20, 1), ((1, 16, 14, 16), 280, 0), ((33, 24, 1, 2), 16, (1, 2))],
+    ("shape", "filters", "kernel", "options"),
+    [
+        ((2, 17, 11, 13), 20, (3, 3), {"padding": 1}),
+        ((1, 16, 14, 16), 280, (3, 3), {}),
+        ((33, 24, 2, 2), 16, (3, 3), {"padding": (1, 2)}),
+        ((1, 16, 17, 23), 16, (3, 3), {"padding": 3, "dilation": (3, 2)}),
+        ((2, 18, 5, 8, 9), 19, (3, 3, 3), {"padding": 1, "stride": (2, 1, 1)}),
+        ((1, 16, 8, 9, 5), 16, (3, 3, 2), {"padding": (1, 0, 2), "dilation": (1, 1, 2)}),
+        ((1, 65, 7, 3, 4), 66, (3, 1, 1), {"padding": (2, 0, 0)}),
+        ((2, 64, 61), 70, (3,), {"padding": 4, "dilation": 4}),
+    ],
 )
-def test_winograd(shape, filters, padding):
-    weight, x = noise(filters, shape[1], 3, 3), noise(*shape)
-    residual = F.conv2d(x, weight, padding=padding).flip(1)
+def test_winograd(shape, filters, kernel, options):
+    weight, x = noise(filters, shape[1], *kernel), noise(*shape)
+    convolve = functools.partial(getattr(F, f"conv{len(kernel)}d"), weight=weight, **options)
+    residual = convolve(x).flip(1)
+    x.view(-1)[[3, 500]], x.view(-1)[-7] = torch.inf, torch.nan
 
     def model(x, residual):
-        return F.silu(F.conv2d(x, weight, padding=padding) + residual)
+        return (convolve(x) + residual).clamp(max=20)
 
     assert "winograd" in kernel_names(model, x, residual)
     assert_compiles_right(model, x, residual)
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+def test_taps_that_read_only_padding_are_not_stored(groups):
+    layer = nn.Conv2d(8, 16, (3, 7), (1, 2), (6, 3), (6, 1), groups).eval()
+    (kernel,) = kernels_of(lambda x: layer(x.permute(0, 3, 1, 2)).movedim(1, 3), noise(1, 5, 1, 8))
+    assert max(used.spec.size for used in kernel.args) <= 8 * 16
+    for plane in [(5, 1), (7, 2), (1, 3)]:
+        assert_compiles_right(layer, noise(2, 8, *plane))
 
 
 @pytest.mark.parametrize(("groups", "stride"), [(1, 1), (1, 2), (16, 1)])

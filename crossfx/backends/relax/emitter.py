@@ -19,7 +19,7 @@ from crossfx.ir.dtypes import Scalar
 from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.source import Origin
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import TensorSpec, tensor_specs
 
 
 def _floor_divide(left: Any, right: Any) -> Any:
@@ -168,13 +168,14 @@ class Emitter:
         *,
         name: str = "",
     ) -> relax.Var:
-        """Call ``function(*tensors, *sizes, result)``, where the result has the node's spec."""
+        """Call ``function(*tensors, *sizes, *results)``, whose results have the node's specs."""
         if id(function) not in self._functions:
             added = self.builder.add_func(function, name or self.node.target.name)
             self._functions[id(function)] = function, added
         arguments = relax.Tuple([*tensors, *self.shape(sizes)])
         callee = self._functions[id(function)][1]
-        return self(relax.call_tir(callee, arguments, self.type_of(self.spec)))
+        types = [*map(self.type_of, tensor_specs(self.node.spec))]
+        return self(relax.call_tir(callee, arguments, types if len(types) > 1 else types[0]))
 
     def _define(
         self, compute: Callable[..., Tensor], values: Sequence[relax.Var], name: str

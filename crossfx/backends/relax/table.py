@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import attrs
 
 from crossfx.ir.canonical.op import Op
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import Spec
 
 Rule = Callable[..., Any]
 Function = TypeVar("Function", bound=Rule)
@@ -28,7 +28,7 @@ class PrivateOp(Op):
     def from_signature(cls, function: Callable[..., Any]) -> PrivateOp:
         return cls(function.__name__, "relax", inspect.signature(function))
 
-    def infer(self, *operands: Any, **attributes: Any) -> TensorSpec:
+    def infer(self, *operands: Any, **attributes: Any) -> Spec:
         return attributes["spec"]
 
 

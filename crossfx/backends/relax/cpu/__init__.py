@@ -3,7 +3,7 @@
 from tvm.target import Target
 
 from crossfx.backends.relax import loops
-from crossfx.backends.relax.cpu import attention, definitions, tied
+from crossfx.backends.relax.cpu import attention, definitions, repeats, tied
 from crossfx.backends.relax.cpu.launch import RULES
 from crossfx.backends.relax.cpu.memory import LayoutCache
 from crossfx.backends.relax.cpu.planner import plan
@@ -19,4 +19,5 @@ def prepare(graph: CanonicalGraph, target: Target) -> CanonicalGraph:
     graph = attention.share_heads(graph)
     graph = passes.fold_scales(passes.simplify(graph, definitions.redefine))
     memory = LayoutCache(Processor.of(target))
-    return plan(tied.look_up_in_panels(loops.normalise(graph), memory), memory)
+    graph = tied.look_up_in_panels(loops.normalise(graph), memory)
+    return repeats.inline_loops(plan(graph, memory))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+
 import attrs
 import numpy as np
 
 from crossfx.backends.relax.cpu import nests, products
 from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.kernels.depthwise import Depthwise, FilterRow
-from crossfx.backends.relax.cpu.kernels.template import Bound
-from crossfx.backends.relax.cpu.kernels.winograd import FILTER_TRANSFORM, Winograd
+from crossfx.backends.relax.cpu.kernels.template import Axis, Bound
+from crossfx.backends.relax.cpu.kernels.winograd import FILTER_TRANSFORM, TransformedAxis, Winograd
 from crossfx.backends.relax.cpu.launch import (
     DimAxis,
     KernelCall,
@@ -26,10 +28,12 @@ from crossfx.ir.passes.constants import weight_of
 
 # A longer row of taps is not unrolled.
 _MOST_ROW_TAPS = 32
-# With fewer channels the transforms cost what they save. With fewer patches the filters, which
-# grow by 16/9, are most of a layer's memory and time.
-_WINOGRAD_CHANNELS = 16
-_WINOGRAD_PATCHES = 32
+# With fewer channels the transforms cost what they save, by the number of axes that they are along.
+_WINOGRAD_CHANNELS = {1: 64, 2: 16}
+# With fewer patches the filters, which grow by 4/3 along each, are most of a layer's time.
+_WINOGRAD_PATCHES = 16
+# Patches that overhang the image leave more than this share of the multiplications.
+_WINOGRAD_SHARE = 0.75
 _SHORT_RUN = 4
 _RUNS = (7, 8, _SHORT_RUN)
 
@@ -51,14 +55,15 @@ class Geometry:
 def convolve(
     image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: LayoutCache
 ) -> View:
+    weight, geometry = _without_idle_taps(image, weight, geometry, epilogue.shape)
     channels, taps = image.shape[1], weight.shape[-1]
     lanes = nests.fitting_lanes(channels, memory.processor.lanes(dtype_of(image)))
     is_depthwise = geometry.groups == channels == weight.shape[0] and lanes > 1
     is_short = isinstance(taps, int) and taps <= _MOST_ROW_TAPS
     if is_depthwise and is_short:
         return _depthwise(image, weight, geometry, epilogue, memory, lanes)
-    if _suits_winograd(weight, geometry, epilogue.shape, memory.processor):
-        return _winograd(image, weight, geometry, epilogue, memory)
+    if axes := _winograd_axes(weight, geometry, epilogue.shape, memory.processor):
+        return _winograd(image, weight, geometry, epilogue, memory, axes)
     return _as_product(image, weight, geometry, epilogue, memory)
 
 
@@ -82,6 +87,31 @@ def overlap_add(patches: View, epilogue: Expression, memory: LayoutCache) -> Vie
     reduction = nests.Reduction(ops.sum, Expression.copy_of(terms, dtype_of(patches)), bounds)
     order = (0, *range(3, 3 + 2 * rank), 1, 2)
     return nests.compute(epilogue, order, memory.processor, reduction)
+
+
+def _without_idle_taps(
+    image: View, weight: View, geometry: Geometry, shape: Shape
+) -> tuple[View, Geometry]:
+    """Drops the taps at either end that read only padding, as on an image below their reach."""
+    kept, padding = weight, list(geometry.padding)
+    for axis, (before, after) in enumerate(padding):
+        sizes = (before, after, image.shape[axis + 2], shape[axis + 2], weight.shape[axis + 2])
+        if not all(isinstance(size, int) for size in sizes):
+            continue
+        before, after, length, count, taps = map(int, sizes)
+        gap, travel = geometry.dilations[axis], (count - 1) * geometry.strides[axis]
+        first = min(max(-((travel - before) // gap), 0), before // gap)
+        spare = min(max(taps - 1 - (before + length - 1) // gap, 0), after // gap)
+        if first + spare < taps:
+            kept = kept.sliced(axis + 2, first, taps - first - spare)
+            padding[axis] = before - first * gap, after - spare * gap
+    if kept.shape == weight.shape or not (is_constant(weight) and _is_finite(weight)):
+        return weight, geometry  # Padding times an infinity is NaN.
+    return kept, attrs.evolve(geometry, padding=tuple(padding))
+
+
+def _is_finite(weight: View) -> bool:
+    return bool(np.isfinite(array_of(weight)).all())
 
 
 def _as_product(
@@ -112,59 +142,88 @@ def _as_product(
     return products.multiply(products.Contraction(left, right, views), epilogue, result, memory)
 
 
-def _suits_winograd(weight: View, geometry: Geometry, shape: Shape, processor: Processor) -> bool:
-    is_plain = {*geometry.strides, *geometry.dilations, geometry.groups} == {1}
-    if not (is_plain and weight.shape[2:] == (3, 3) and is_constant(weight)):
-        return False
-    is_deep = min(weight.shape[:2]) >= max(_WINOGRAD_CHANNELS, processor.lanes(dtype_of(weight)))
-    is_large = typical(_patch_count(shape)) >= _WINOGRAD_PATCHES
-    return is_deep and is_large and _survives_transform(array_of(weight))
+def _winograd_axes(
+    weight: View, geometry: Geometry, shape: Shape, processor: Processor
+) -> dict[int, int]:
+    """The axes that are worth transforming, if any, each with its dilation."""
+    if geometry.groups != 1 or not is_constant(weight):
+        return {}
+    steps = zip(weight.shape[2:], geometry.strides, geometry.dilations, strict=True)
+    fit = [(axis, gap) for axis, (*step, gap) in enumerate(steps, 2) if step == [3, 1]]
+    axes = dict([(axis, gap) for axis, gap in fit if shape[axis] != 1][-2:])
+    if not axes:
+        return {}
+    patches, outputs = typical(_patch_count(shape, axes)), typical(dims.product(shape) // shape[1])
+    fewest = max(_WINOGRAD_CHANNELS[len(axes)], processor.lanes(dtype_of(weight)))
+    pays = (
+        min(weight.shape[:2]) >= fewest
+        and patches >= _WINOGRAD_PATCHES
+        and patches * 4 ** len(axes) <= _WINOGRAD_SHARE * outputs * 3 ** len(axes)
+    )
+    return axes if pays and _survives_transform(weight, tuple(axes)) else {}
 
 
-def _survives_transform(filters: np.ndarray) -> bool:
+def _survives_transform(weight: View, axes: tuple[int, ...]) -> bool:
     """The transform mixes a filter's taps, so an input would leak past a tap that masks it."""
-    taps_in_use = np.count_nonzero(filters, axis=(2, 3))
-    return bool(np.isfinite(filters).all() and np.isin(taps_in_use, (0, 9)).all())
+    taps_in_use = np.count_nonzero(array_of(weight), axis=axes)
+    return _is_finite(weight) and bool(np.isin(taps_in_use, (0, 3 ** len(axes))).all())
 
 
-def _patch_count(shape: Shape) -> Dim:
-    return shape[0] * dims.product(dims.ceil_divide(size, 2) for size in shape[2:])
+def _patch_count(shape: Shape, axes: dict[int, int]) -> Dim:
+    return dims.product(
+        dims.ceil_divide(size, 2 * axes[axis]) * axes[axis] if axis in axes else size
+        for axis, size in enumerate(shape)
+        if axis != 1
+    )
 
 
 def _winograd(
-    image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: LayoutCache
+    image: View,
+    weight: View,
+    geometry: Geometry,
+    epilogue: Expression,
+    memory: LayoutCache,
+    axes: dict[int, int],
 ) -> View:
-    shape, channels = epilogue.shape, weight.shape[1]
-    sizes = _patch_count(shape), shape[1], 16 * channels
+    ndim, (_, width, *plane), channels = len(image.shape), epilogue.shape, weight.shape[1]
+    others = [axis for axis in range(2, ndim) if axis not in axes]
+    filters = array_of(weight).transpose(*axes, *others, 1, 0).reshape(3 ** len(axes), -1)
+    transform = functools.reduce(np.kron, [np.array(FILTER_TRANSFORM)] * len(axes))
+    spectra = (transform.astype(filters.dtype) @ filters).reshape(len(transform), -1, int(width))
+    sizes = _patch_count(epilogue.shape, axes), width, spectra.size // width
     tile = products.choose_tile(*sizes, dtype_of(image), memory.processor)
-    filters = array_of(weight).transpose(2, 3, 1, 0).reshape(9, -1)
-    transform = np.kron(FILTER_TRANSFORM, FILTER_TRANSFORM).astype(filters.dtype)
-    spectra = memory.view_of(weight_of((transform @ filters).reshape(16, int(channels), -1)))
-    signs = weight_of(np.sign(filters).astype("int8").ravel())
-    image, bounds = _with_overhang(image, geometry, memory)
-    result = View.dense(None, shape, channels_last(4))
+    image, counters = _with_overhang(image, geometry, memory)
+    windows, *positions = (
+        geometry.windows(view, tuple(plane), weight.shape[2:])
+        for view in (image.sliced(1, 0, width, step=0), *(counter for counter, _ in counters))
+    )
+    result = View.dense(None, epilogue.shape, channels_last(ndim))
     views = [
         result,
-        image.sliced(1, 0, shape[1], step=0),
-        View(memory.packed(spectra, 0, tile.columns).storage, (), ()),
-        View(signs, shape, (0, 1, 0, 0)),
-        *(counter for counter, _ in bounds),
+        windows,
+        View(memory.packed(memory.view_of(weight_of(spectra)), 0, tile.columns).storage, (), ()),
+        View(weight_of(np.sign(filters).astype("int8").ravel()), result.shape[:2], (0, 1)),
+        *positions,
         *epilogue.views,
     ]
-    call = KernelCall()
-    images, across, rows, columns = (
-        call.axis(DimAxis(shape[axis], tuple(view.stride_along(axis) for view in views)))
-        for axis in range(4)
-    )
+    call, shape = KernelCall(), windows.shape
+    bounds = {a: Bound(a + 2, call.size(length)) for a, (_, length) in enumerate(counters, 2)}
+
+    def along(axis: int) -> Axis:
+        return call.axis(DimAxis(shape[axis], tuple(view.stride_along(axis) for view in views)))
+
     template = Winograd(
         accesses=call.accesses(views),
-        images=images,
-        rows=rows,
-        columns=columns,
-        filters=across,
+        images=call.axes(loops_over(views, shape, [0, *others])),
+        plane=tuple(
+            TransformedAxis(along(axis), call.size(gap, fixed=[1]), bounds[axis])
+            for axis, gap in axes.items()
+        ),
+        taps=call.axes(loops_over(views, shape, [ndim - 2 + axis for axis in others])),
+        bounds=tuple(bounds[axis] for axis in others),
+        filters=along(1),
         channels=call.extent(channels),
-        bounds=tuple(Bound(i, call.size(length)) for i, (_, length) in enumerate(bounds, 4)),
-        epilogue=epilogue.formula(call, 6),
+        epilogue=epilogue.formula(call, 4 + len(counters)),
         tile=tile,
     )
     return call.launch(template, result, epilogue.dtype)

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import attrs
-from tvm import tirx
+from tvm import relax, tirx
 
 from crossfx.backends.relax.codegen import SCHEDULED
 from crossfx.backends.relax.cpu.kernels.code import KernelWriter
 from crossfx.backends.relax.cpu.kernels.template import Access, Axis, Extent, Size, Template
 from crossfx.backends.relax.cpu.views import View, typical
+from crossfx.backends.relax.emitter import Emitter
 from crossfx.backends.relax.table import PrivateOp, RuleSet
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim, Shape
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import TensorSpec, tensor_specs
 
 RULES = RuleSet()
 
@@ -33,14 +33,27 @@ def kernel(*tensors: Value, template: Template, sizes: Shape, spec: TensorSpec) 
 
 
 @RULES.rule(kernel)
-def _call(emit: Any, *tensors: Any, template: Template, sizes: Shape, spec: TensorSpec) -> Any:
-    dtypes = (*(used.spec.dtype for used in emit.node.args), spec.dtype)
-    return emit.call(_function(template, dtypes, len(sizes)), tensors, sizes, name=template.name)
+def _call(
+    emit: Emitter, *tensors: relax.Expr, template: Template, sizes: Shape, spec: TensorSpec
+) -> relax.Expr:
+    return call_template(emit, template, tensors, sizes)
+
+
+def call_template(
+    emit: Emitter, template: Template, tensors: Sequence[relax.Expr], sizes: Shape
+) -> relax.Expr:
+    """The kernel's results are those of the node that is being lowered."""
+    results = tensor_specs(emit.node.spec)
+    dtypes = tuple(spec.dtype for spec in (*emit.operands, *results))
+    function = _function(template, dtypes, len(sizes), len(results))
+    return emit.call(function, tensors, sizes, name=template.name)
 
 
 @functools.lru_cache(maxsize=1024)
-def _function(template: Template, dtypes: tuple[str, ...], size_count: int) -> tirx.PrimFunc:
-    code = KernelWriter(dtypes, size_count)
+def _function(
+    template: Template, dtypes: tuple[str, ...], size_count: int, result_count: int
+) -> tirx.PrimFunc:
+    code = KernelWriter(dtypes, size_count, result_count)
     template.write(code)
     return code.finish().with_attr({SCHEDULED: True, "tirx.noalias": True})
 

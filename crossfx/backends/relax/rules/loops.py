@@ -21,13 +21,13 @@ from crossfx.ir.specs import TensorSpec
 
 _CALLS_PER_LEVEL = 8
 _LEVELS = 9
+MOST_STEPS = _CALLS_PER_LEVEL**_LEVELS
 
 
 @RULES.rule(loops.repeat)
 def repeat(
     emit: Emitter, *operands: relax.Expr, body: Subroutine, carried: int
 ) -> list[relax.Expr]:
-    steps = _CALLS_PER_LEVEL**_LEVELS
     for _ in range(_LEVELS):
         body = _repeated(emit.builder, body, carried)
     state = emit(body.call(emit, operands))
@@ -35,9 +35,13 @@ def repeat(
     for flag, message in zip(results[carried:], body.messages, strict=True):
         emit.require(flag, message)
     # A failed check ends the loop early, and is reported first.
-    endless = f"a loop did not end in {steps} steps. Check its condition.\n  {emit.subject.place}"
-    emit.require(relax.op.logical_not(results[0]), endless)
+    require_an_end(emit, results[0])
     return results[:carried]
+
+
+def require_an_end(emit: Emitter, goes_on: relax.Expr) -> None:
+    endless = f"a loop did not end in {MOST_STEPS} steps. Check its condition."
+    emit.require(relax.op.logical_not(goes_on), f"{endless}\n  {emit.subject.place}")
 
 
 def _repeated(builder: relax.BlockBuilder, inner: Subroutine, carried: int) -> Subroutine:

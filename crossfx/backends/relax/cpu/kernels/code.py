@@ -62,9 +62,10 @@ def cast(value: Expr, dtype: str) -> Expr:
 
 
 class KernelWriter:
-    """The body of a kernel whose parameters are flat tensors, integer sizes and the result."""
+    """The body of a kernel whose parameters are flat tensors, integer sizes and the results."""
 
-    def __init__(self, dtypes: Sequence[str], size_count: int) -> None:
+    def __init__(self, dtypes: Sequence[str], size_count: int, result_count: int) -> None:
+        self._result_count = result_count
         self._parameters = [_buffer(tirx.Var("length", "int64"), dtype) for dtype in dtypes]
         self._prologue: list[tirx.Stmt] = []
         self.tensors = [
@@ -78,14 +79,28 @@ class KernelWriter:
         self._frame = self._prologue
 
     def finish(self) -> tirx.PrimFunc:
-        *operands, result = self._parameters
-        return tirx.PrimFunc([*operands, *self._sizes, result], self._close_block())
+        count, tensors = self._result_count, self._parameters
+        parameters = [*tensors[:-count], *self._sizes, *tensors[-count:]]
+        return tirx.PrimFunc(parameters, self._close_block())
+
+    def add_temporary(self, length: Expr, dtype: str) -> None:
+        """One more of `tensors`, which lasts for this call."""
+        self.tensors.append(self.workspace(length, _STORED_TRUTH if dtype == "bool" else dtype))
+        self._truths += self.tensors[-1:] * (dtype == "bool")
+
+    @contextlib.contextmanager
+    def with_arguments(self, tensors: Sequence[int], sizes: Sequence[Extent]) -> Iterator[None]:
+        """For writing another kernel inline, whose arguments are some of this one's."""
+        own = self.tensors, self._sizes
+        self.tensors, self._sizes = [self.tensors[i] for i in tensors], [*map(self.size, sizes)]
+        yield
+        self.tensors, self._sizes = own
 
     def size(self, extent: Extent) -> Expr:
         if not isinstance(extent, Size):
             return index(extent)
         size = self._sizes[extent.position]
-        return tirx.Max(size, index(1)) if extent.positive else size
+        return tirx.Max(size, index(1)) if extent.positive and isinstance(size, tirx.Var) else size
 
     def count(self, axes: Sequence[Axis]) -> Expr:
         """The number of points in a loop nest."""
@@ -186,6 +201,13 @@ class KernelWriter:
         yield
         body = self._close_block()
         self._blocks[-1].append(tirx.IfThenElse(tirx.all(*conditions), body, None))
+
+    @contextlib.contextmanager
+    def while_(self, condition: Expr) -> Iterator[None]:
+        self._blocks.append([])
+        yield
+        body = self._close_block()
+        self._blocks[-1].append(tirx.While(condition, body))
 
     def _as_bytes(self, tensor: Buffer) -> Buffer:
         alias = _buffer(tensor.ty.shape[0], _STORED_TRUTH)
