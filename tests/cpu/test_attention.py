@@ -1,10 +1,14 @@
 import numpy as np
+import paddle
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 import crossfx
 from crossfx.api.compiling import profile
+from crossfx.backends.relax import cpu
+from crossfx.backends.relax.cpu import launch
+from crossfx.ir import dims
 from tests.support.oracle import assert_matches_eager, assert_runs_like
 
 
@@ -53,3 +57,34 @@ def test_repeated_heads_are_not_copied():
 
     inputs = operands(70, 75, shared=2)
     assert kernels(assert_matches_eager(model, *inputs), *inputs) == ["attention"]
+
+
+@pytest.mark.parametrize("framework", [torch, paddle], ids=lambda module: module.__name__)
+def test_attention_that_is_spelled_out_stores_no_scores(framework):
+    def model(query, key, value, bias):
+        scores = framework.tanh(query @ key / 20) * 20 + bias
+        scores = framework.where(bias > -1, scores, framework.full_like(bias, -1e9))
+        return framework.nn.functional.softmax(scores, -1) @ value
+
+    def inputs(length):
+        shapes = [(2, 3, length, 5), (2, 1, 5, length), (1, 3, length, 9), (2, 1, 1, length)]
+        return [framework.randn(shape) for shape in shapes]
+
+    dynamic = {0: {2: "n"}, 1: {3: "n"}, 2: {2: "n"}, 3: {3: "n"}}
+    traced = crossfx.trace(model, tuple(inputs(7)), dynamic=dynamic)
+    length = dims.symbol("n")
+    planned = cpu.prepare(traced.canonical, cpu.host_target())
+    assert {node.spec.size for node in planned.nodes if node.target is launch.kernel} <= {
+        2 * length,
+        2 * 3 * 9 * length,
+    }
+    compiled = crossfx.compile(traced)
+    for size in (1, 17, 300):
+        assert_runs_like(compiled, model, *inputs(size))
+
+
+def test_a_softmax_of_stored_scores_keeps_its_nans():
+    scores, value = torch.randn(2, 40, 50) * 40, torch.randn(2, 50, 8)
+    scores[0, 0], scores[0, 1, :49], scores[1, 2, 3] = -np.inf, -np.inf, np.inf
+    traced = assert_matches_eager(lambda s, v: s.softmax(-1) @ v.exp(), scores, value)
+    assert kernels(traced, scores, value)[-1] == "attention"

@@ -16,7 +16,7 @@ __all__ = ["RULES", "host_target", "prepare"]
 
 def prepare(graph: CanonicalGraph, target: Target) -> CanonicalGraph:
     """An equivalent graph of fused kernels, which `RULES` lowers, and of what they do not cover."""
-    graph = attention.share_heads(graph)
+    graph = attention.recognise(graph)
     graph = passes.fold_scales(passes.simplify(graph, definitions.redefine))
     memory = LayoutCache(Processor.of(target))
     graph = tied.look_up_in_panels(loops.normalise(graph), memory)

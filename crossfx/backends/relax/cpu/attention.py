@@ -1,17 +1,17 @@
-"""The schedule for attention, and the rewriting that hands it each head's keys only once."""
+"""The schedule for attention, and the rewriting that finds it in what a model spells out."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from crossfx.backends.relax.cpu import products
+from crossfx.backends.relax.cpu import definitions, products
 from crossfx.backends.relax.cpu.expressions import Expression
-from crossfx.backends.relax.cpu.kernels.attention import EPILOGUE, TiledAttention
+from crossfx.backends.relax.cpu.kernels.attention import FORMULAS, Softmax, TiledAttention
 from crossfx.backends.relax.cpu.launch import KernelCall, loop_over, loops_over
 from crossfx.backends.relax.cpu.memory import LayoutCache
 from crossfx.backends.relax.cpu.views import View
 from crossfx.ir import dims, ops
-from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.canonical.rewrite import rewrite
 from crossfx.ir.nest import Arguments, Keywords
@@ -19,18 +19,21 @@ from crossfx.ir.node import Node
 
 
 def attend(
-    operands: Sequence[View], scale: float, causal: bool, epilogue: Expression, memory: LayoutCache
+    scores: Expression,
+    factors: Sequence[View],
+    softmax: Softmax,
+    value: View,
+    epilogue: Expression,
+    memory: LayoutCache,
 ) -> View:
-    """The operands are the query, key and value, and perhaps a mask to add to the scores."""
-    query, key, value, *masks = operands
+    """`factors` are the queries and the transposed keys, if `scores` starts from their product."""
     *batch, length, columns = epilogue.shape
-    rank, keys, depth = len(batch), key.shape[-2], key.shape[-1]
+    rank, keys = len(batch), scores.shape[-1]
+    query, key = factors or [View.counter((1, 1), {})] * 2
+    depth = query.shape[-1]
     # Laid out as the query is, the result needs no copy to have its heads merged.
-    order = (
-        *(axis for axis in query.broadcast((*batch, length, depth)).order if axis <= rank),
-        rank + 1,
-    )
-    result = View.dense(None, epilogue.shape, order)
+    layout = query.broadcast((*batch, length, depth)).order
+    result = View.dense(None, epilogue.shape, (*(a for a in layout if a <= rank), rank + 1))
     shape = (*batch, length, keys, depth, columns)
 
     def spread(view: View, first: int, second: int) -> View:
@@ -40,14 +43,14 @@ def attend(
         strides = (*view.strides[:rank], *(steps.get(axis, 0) for axis in range(4)))
         return View(view.storage, shape, strides, view.offset)
 
-    key, value = spread(key, 1, 2), spread(value, 1, 3)
+    key, value = spread(key, 2, 1), spread(value, 1, 3)
     views = [
         spread(result, 0, 3),
         spread(query, 0, 2),
         key,
         value,
-        spread(masks[0], 0, 1) if masks else View.counter(shape, {}),
-        View.counter(shape, {rank: 1}) if causal else View.counter(shape, {}, keys),
+        View.counter(shape, {rank: 1}) if softmax.is_causal else View.counter(shape, {}, keys),
+        *(spread(view, 0, 1) for view in scores.views),
         *(spread(view, 0, 3) for view in epilogue.views),
     ]
     rows = [axis for axis in range(rank + 1) if key.strides[axis] == value.strides[axis] == 0]
@@ -58,31 +61,53 @@ def attend(
         batch=call.axes(loops_over(views, shape, [a for a in range(rank) if a not in rows])),
         queries=call.axes(loops_over(views, shape, rows)),
         keys=call.axis(loop_over(views, shape, rank + 1)),
-        depth=call.axis(loop_over(views, shape, rank + 2)),
+        depth=call.axis(loop_over(views, shape, rank + 2)) if factors else None,
         columns=call.axis(loop_over(views, shape, rank + 3)),
-        scale=scale,
-        is_masked=bool(masks),
-        epilogue=epilogue.formula(call, EPILOGUE),
-        tile=products.choose_tile(height, columns, depth, "float32", memory.processor),
+        score=scores.formula(call, FORMULAS),
+        softmax=softmax,
+        epilogue=epilogue.formula(call, FORMULAS + len(scores.views)),
+        tile=products.choose_tile(height, columns, keys, "float32", memory.processor),
     )
     return call.launch(template, result, epilogue.dtype)
 
 
-def share_heads(graph: CanonicalGraph) -> CanonicalGraph:
-    """Attention reads keys and values with fewer heads directly, so drop the model's repeats."""
-
-    def applies(node: Node) -> bool:
-        if node.target is not ops.attention:
-            return False
-        return all(map(_repeated_heads, node.args[1:3]))
+def recognise(graph: CanonicalGraph) -> CanonicalGraph:
+    """Joins a softmax to the product after it, and drops the repeats of grouped keys and values."""
 
     def visit(node: Node, args: Arguments, kwargs: Keywords) -> Value | None:
-        if not applies(node):
+        if _repeats_heads(node):
+            query, key, value, mask = args
+            key, value = _without_repeats(key), _without_repeats(value)
+            return ops.attention(query, key, value, mask, **kwargs)
+        if not _weighs_by_softmax(node):
             return None
-        query, key, value, mask = args
-        return ops.attention(query, _without_repeats(key), _without_repeats(value), mask, **kwargs)
+        softmax, builder = args[0].node, Builder.current()
+        with builder.at(*dict.fromkeys(builder.origins + softmax.origins)):
+            options = {"floor": softmax.kwargs["floor"], "causal": False, "masks": False}
+            return definitions.attend(Value(softmax.args[0]), args[1], spec=node.spec, **options)
 
-    return rewrite(graph, visit) if any(map(applies, graph.walk())) else graph
+    applies = any(_repeats_heads(node) or _weighs_by_softmax(node) for node in graph.walk())
+    return rewrite(graph, visit) if applies else graph
+
+
+def _weighs_by_softmax(node: Node) -> bool:
+    if node.target is not ops.matmul or node.args[0].target is not ops.softmax:
+        return False
+    softmax, value = node.args
+    scores = softmax.tensor_spec
+    return (
+        softmax.kwargs["axis"] == scores.ndim - 1
+        and len(softmax.users) == 1
+        and value is not softmax
+        and value.op != "get_attr"  # A weight is better packed ahead of time.
+        and scores.dtype == "float32"
+        and 0 not in (*scores.shape, *node.tensor_spec.shape)
+        and definitions.suits_tiles(scores.shape, value.tensor_spec)
+    )
+
+
+def _repeats_heads(node: Node) -> bool:
+    return node.target is ops.attention and all(map(_repeated_heads, node.args[1:3]))
 
 
 def _repeated_heads(node: Node) -> Node | None:

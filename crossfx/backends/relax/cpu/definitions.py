@@ -30,7 +30,7 @@ class _Definition(Composite):
 
 def redefine(node: Node) -> Op | None:
     """The definition to use for `node`, if there is a faster one than its own."""
-    if node.target is ops.attention and _suits_tiles(node):
+    if node.target is ops.attention and _attends_in_tiles(node):
         return _tiled_attention
     if node.target in _WIDENED and node.tensor_spec.dtype in dtypes.HALVES:
         return _WIDENED[node.target]
@@ -46,17 +46,20 @@ def redefine(node: Node) -> Op | None:
     return None
 
 
-def _suits_tiles(attention: Node) -> bool:
+def suits_tiles(scores: Shape, value: TensorSpec) -> bool:
     """Few scores are made quicker by plain products, which pack less."""
-    query, key, value = (used.tensor_spec for used in attention.args[:3])
-    features = (query.shape[-1], value.shape[-1])
-    if query.dtype == "float64" or not all(isinstance(n, int) and n >= 8 for n in features):
+    columns = value.shape[-1]
+    if value.dtype == "float64" or not (isinstance(columns, int) and columns >= 8):
         return False
+    return typical(dims.product(scores[-2:])) >= _FEWEST_TILED_SCORES
+
+
+def _attends_in_tiles(attention: Node) -> bool:
+    query, key, value = (used.tensor_spec for used in attention.args[:3])
     heads = {spec.shape[-3] for spec in (query, key, value) if spec.ndim > 2}
     if not all(isinstance(n, int) for n in heads) or len(heads - {1}) > 2:
         return False
-    scores = typical(query.shape[-2] * key.shape[-2])
-    return scores >= _FEWEST_TILED_SCORES and attention.tensor_spec.size != 0
+    return suits_tiles((query.shape[-2], key.shape[-2]), value) and attention.tensor_spec.size != 0
 
 
 # ``1 + exp(-x)`` in float32. Unlike exp, it need not care for results near 0.
@@ -75,8 +78,13 @@ def overlap_add(patches: Value, *, spec: TensorSpec) -> None:
 
 
 @PrivateOp.from_signature
-def attend(*operands: Value, scale: float, causal: bool, spec: TensorSpec) -> None:
-    """`attention`, with leading axes that all broadcast, and no boolean mask."""
+def attend(
+    scores: Value, value: Value, *, floor: float | None, causal: bool, masks: bool, spec: TensorSpec
+) -> None:
+    """``softmax(scores, floor) @ value``. `causal` is as for `attention`.
+
+    If it `masks`, a row whose scores are all minus infinity gives zeros, and not NaN.
+    """
 
 
 @_Definition.of
@@ -90,9 +98,11 @@ def _tiled_attention(
     heads = {x.shape[-3] for x in operands if x.ndim > 2} - {1}
     if len(heads) > 1:  # Grouped queries: heads become [key head, query head within it].
         operands = [_split_heads(x, min(heads)) if x.ndim > 2 else x for x in operands]
-    batch = ops.broadcast_shapes(*(x.shape[:-2] for x in operands))
-    spec = TensorSpec((*batch, *shape[-2:]), query.dtype)
-    return ops.reshape(attend(*operands, scale=scale, causal=causal, spec=spec), shape=shape)
+    query, key, value, *masks = operands
+    scores = sum(masks, ops.matmul(query, ops.swap_axes(key, -1, -2)) * scale)
+    spec = ops.matmul(scores, value).spec
+    result = attend(scores, value, floor=None, causal=causal, masks=bool(masks), spec=spec)
+    return ops.reshape(result, shape=shape)
 
 
 def _split_heads(x: Value, groups: Dim) -> Value:

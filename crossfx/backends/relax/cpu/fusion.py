@@ -21,7 +21,7 @@ _DTYPES = tuple(dtype for dtype in dtypes.ALL if dtype not in dtypes.HALVES)
 class Role(enum.Enum):
     VIEW = "moves no data"
     POINT = "computes each element by itself, so it fuses with its neighbours"
-    PRODUCT = "a kernel that takes pointwise nodes after it"
+    PRODUCT = "a kernel that takes pointwise nodes after it, and for attention its scores too"
     REDUCTION = "a kernel that takes pointwise nodes before and after it"
     ASSEMBLY = "a kernel that takes pointwise nodes before it"
     OTHER = "left to the plain Relax rules"
@@ -48,7 +48,11 @@ class _Formula:
     """The nodes that one kernel evaluates together. One of them may be the kernel's anchor."""
 
     takes_anchor: bool
+    only_anchor: Op | None = None
     length: int = 0
+
+    def takes(self, anchor: Op) -> bool:
+        return self.takes_anchor and (self.only_anchor is None or self.only_anchor is anchor)
 
 
 class Fusion:
@@ -76,7 +80,7 @@ class Fusion:
             return
         if role is not Role.ASSEMBLY:
             formula = self._shared_intake(node)
-            if formula is not None and (role is Role.POINT or formula.takes_anchor):
+            if formula is not None and (role is Role.POINT or formula.takes(node.target)):
                 self.inlined.add(node)
             else:
                 formula = _Formula(takes_anchor=True)
@@ -86,15 +90,19 @@ class Fusion:
             self._intakes[node] = formula  # type: ignore[assignment]
         elif role in (Role.REDUCTION, Role.ASSEMBLY):
             self._intakes[node] = _Formula(takes_anchor=False)
+        elif node.target is attend:
+            self._intakes[node] = _Formula(takes_anchor=True, only_anchor=ops.matmul)
 
     def _shared_intake(self, node: Node) -> _Formula | None:
         """The formula that holds every use of `node`. A broadcast would repeat its work."""
-        found = {
-            None
-            if self.roles[user] is Role.POINT and user.tensor_spec.shape != node.tensor_spec.shape
-            else self._intakes.get(user)
-            for user in node.users
-        }
+
+        def intake(user: Node) -> _Formula | None:
+            if self.roles[user] is Role.POINT and user.tensor_spec.shape != node.tensor_spec.shape:
+                return None
+            is_weighed = user.target is attend and node is user.args[1]
+            return None if is_weighed else self._intakes.get(user)
+
+        found = set(map(intake, node.users))
         formula = found.pop() if len(found) == 1 else None
         return formula if formula is not None and formula.length < _MOST_FUSED else None
 

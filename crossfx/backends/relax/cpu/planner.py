@@ -18,6 +18,7 @@ from crossfx.backends.relax.cpu import (
 )
 from crossfx.backends.relax.cpu.expressions import Expression, preferred_order
 from crossfx.backends.relax.cpu.fusion import Fusion, Role
+from crossfx.backends.relax.cpu.kernels.attention import Softmax
 from crossfx.backends.relax.cpu.memory import LayoutCache
 from crossfx.backends.relax.cpu.views import Order, View, replaced
 from crossfx.ir import dtypes, nest, ops
@@ -157,16 +158,21 @@ class _Planner:
             return nests.compute(expression, self._order(node, expression.guides), memory.processor)
         if self.fusion.roles[anchor] is Role.REDUCTION:
             return self._reduce(anchor, expression)
+        if anchor.target is definitions.attend:
+            return self._attend(anchor, expression)
         operands = [self.views[used] for used in anchor.args if used is not None]
         if anchor.target is ops.matmul:
             return products.matmul(operands[0], operands[1], expression, memory)
-        if anchor.target is definitions.attend:
-            scale, causal = anchor.kwargs["scale"], anchor.kwargs["causal"]
-            return attention.attend(operands, scale, causal, expression, memory)
         if anchor.target is not ops.conv:
             return convolutions.overlap_add(operands[0], expression, memory)
         geometry = convolutions.Geometry(**anchor.kwargs)
         return convolutions.convolve(operands[0], operands[1], geometry, expression, memory)
+
+    def _attend(self, anchor: Node, epilogue: Expression) -> View:
+        scores, value = self._gather(anchor.args[0]), self.views[anchor.args[1]]
+        factors = [self.views[used] for used in scores.anchor.args] if scores.anchor else []
+        softmax = Softmax(*(anchor.kwargs[key] for key in ("floor", "causal", "masks")))
+        return attention.attend(scores, factors, softmax, value, epilogue, self.memory)
 
     def _reduce(self, anchor: Node, epilogue: Expression) -> View:
         source, axes = anchor.args[0], anchor.kwargs["axes"]

@@ -27,8 +27,9 @@ from crossfx.backends.relax.cpu.kernels.code import (
 from crossfx.backends.relax.cpu.kernels.template import Access, Axis, Formula
 from crossfx.backends.relax.cpu.kernels.tile import Tile
 
-# LAST_KEY is a counter: the position of the last key that a query may see.
-QUERY, KEY, VALUE, MASK, LAST_KEY, EPILOGUE = range(1, 7)
+# LAST_KEY is a counter: the position of the last key that a query may see. What the formulas read
+# comes after it.
+QUERY, KEY, VALUE, LAST_KEY, FORMULAS = range(1, 6)
 
 _TILES_PER_BLOCK = 4
 _ENOUGH_TASKS = 8
@@ -37,11 +38,21 @@ _FEWEST_QUERIES = 192
 
 
 @attrs.frozen
+class Softmax:
+    """The attributes of the op `attend`."""
+
+    floor: float | None
+    is_causal: bool
+    masks: bool
+
+
+@attrs.frozen
 class TiledAttention:
     """A task is a run of the `queries` of one `batch` entry.
 
     `depth` walks the features of queries and keys, and `columns` those of values and results.
-    There are at least as many columns as a tile is wide.
+    There are at least as many columns as a tile is wide. `score` is applied to the product of a
+    query and a key. Without a `depth` there is no such product, and it reads stored scores.
     """
 
     name: ClassVar[str] = "attention"
@@ -49,10 +60,10 @@ class TiledAttention:
     batch: tuple[Axis, ...]
     queries: tuple[Axis, ...]
     keys: Axis
-    depth: Axis
+    depth: Axis | None
     columns: Axis
-    scale: float
-    is_masked: bool
+    score: Formula
+    softmax: Softmax
     epilogue: Formula
     tile: Tile
 
@@ -68,13 +79,15 @@ class TiledAttention:
         with code.tasks(batches * runs, parallel=True) as task:
             entry, run = code.divmod(task, runs)
             head = Cursor.start(code, self.accesses).moved_to(self.batch, entry)
-            keys, values = self._pack_keys(head, panels), self._pack_values(head)
+            keys = self.depth and self._pack_keys(head, panels, self.depth)
+            values = self._pack_values(head)
             begin, end = (code.let(tirx.truncdiv(r * queries, runs)) for r in (run, run + 1))
             scores = code.workspace(pitch * height, tile.dtype)
             with code.loop(ceil_divide(end - begin, height)) as step:
                 top = code.let(begin + step * height)
                 block = _Block(head, top, code.let(tirx.min(end - top, index(height))), pitch)
-                self._score(block, keys, scores)
+                if self.depth:
+                    self._multiply(block, keys, scores, self.depth)
                 factors = code.scratch(height, tile.dtype)
                 with code.loop(block.count) as row:
                     start = code.let(row * pitch)
@@ -89,16 +102,16 @@ class TiledAttention:
         keys = query.code.size(self.keys.extent)
         return query.code.let(tirx.min(query.offsets[LAST_KEY] + 1, keys))
 
-    def _pack_keys(self, head: Cursor, panels: Expr) -> Buffer:
+    def _pack_keys(self, head: Cursor, panels: Expr, features: Axis) -> Buffer:
         """As [panel, depth, key]. The last key is repeated to fill its panel."""
-        code, width, depth = head.code, self.tile.columns, head.code.size(self.depth.extent)
-        packed = code.workspace(tirx.max(panels, index(1)) * depth * width, self.tile.dtype)
+        code, width, depth = head.code, self.tile.columns, head.code.size(features.extent)
+        packed = code.workspace(tirx.max(panels * depth, index(1)) * width, self.tile.dtype)
         last = code.size(self.keys.extent) - 1
         with code.loop(panels) as panel, code.loop(width) as member:
             key = head.moved(self.keys, code.let(tirx.min(panel * width + member, last)))
             start = code.let(panel * depth * width + member)
             with code.loop(depth) as feature:
-                element = key.moved(self.depth, feature).read(KEY, self.depth, 1)
+                element = key.moved(features, feature).read(KEY, features, 1)
                 code.store(packed, start + feature * width, element)
         return packed
 
@@ -115,14 +128,14 @@ class TiledAttention:
             code.store(packed, (panel * keys + key) * width, vector)
         return packed
 
-    def _score(self, block: _Block, keys: Buffer, scores: Buffer) -> None:
+    def _multiply(self, block: _Block, keys: Buffer, scores: Buffer, features: Axis) -> None:
         code, tile = block.head.code, self.tile
         starts, reach = code.scratch(_TILES_PER_BLOCK * tile.rows, "int64"), code.spill(index(0))
         with code.loop(block.count) as row:
             query = self._query(block, row)
             code.store(starts, row, query.offsets[QUERY])
             code.store(reach, 0, tirx.max(reach[0], self._visible(query)))
-        depth = Axis(self.depth.extent, (self.depth.strides[QUERY],))
+        depth = Axis(features.extent, (features.strides[QUERY],))
         with (
             code.loop(code.let(ceil_divide(reach[0], tile.columns))) as panel,
             code.loop(ceil_divide(block.count, tile.rows)) as step,
@@ -146,17 +159,15 @@ class TiledAttention:
         for (count, first, width), peak in zip(spans, peaks, strict=True):
             with code.loop(count) as step:
                 key = code.let(first + step * width)
-                score = code.load(scores, start + key, width)
-                score = score * number(self.scale, score)
-                if self.is_masked:
-                    score += splat(query.moved(self.keys, key).read(MASK, self.keys, width), width)
-                score = code.let(score)
+                at_key, product = query.moved(self.keys, key), code.load(scores, start + key, width)
+                score = formula.evaluate(self.score, at_key, self.keys, width, product)
+                score = code.let(splat(score, width))
                 code.store(scores, start + key, score)
                 code.store(peak, 0, _larger(code.let(code.load(peak, 0, width)), score))
         shift = code.let(
             _larger(code.fold_lanes(code.load(peaks[0], 0, lanes), _larger), peaks[1][0])
         )
-        if self.is_masked:  # A query that sees no key gives zeros.
+        if self.softmax.masks:
             shift = code.let(tirx.Select(shift > number(-math.inf, zero), shift, zero))
         # Scores of minus infinity fill up the last vector.
         with code.loop(lanes) as step, code.when(remainder > 0, step >= remainder):
@@ -165,7 +176,7 @@ class TiledAttention:
         with code.loop(ceil_divide(visible, lanes)) as step:
             at = code.let(start + step * lanes)
             shifted = code.let(code.load(scores, at, lanes) - splat(shift, lanes))
-            power = code.let(vector_math.exp(code, shifted))
+            power = code.let(vector_math.exp_below_zero(code, shifted, self.softmax.floor))
             code.store(scores, at, power)
             code.store(totals, 0, code.load(totals, 0, lanes) + power)
         with code.loop(code.size(self.keys.extent) - visible) as step:

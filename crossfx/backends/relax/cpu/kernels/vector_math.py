@@ -42,6 +42,8 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
+# The nearest power of two to its exponential has the bits of 0.
+_LN_ZERO = -_EXPONENT_BIAS * math.log(2)
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 
 
@@ -53,6 +55,14 @@ def exp(code: KernelWriter, x: Expr) -> Expr:
     count, root = _nearest_power(code, x, 0.5 / math.log(2))
     rest = count * number(-2 * _LN2_LOW, x) + (count * number(-2 * _LN2_HIGH, x) + x)
     return tirx.Select(vanishes, zero, _polynomial(code, _WIDE_EXP, code.let(rest)) * root * root)
+
+
+def exp_below_zero(code: KernelWriter, x: Expr, floor: float | None) -> Expr:
+    """A softmax's power, of at least `floor`. Beside its 1, what would be subnormal is 0."""
+    x = _at_least(code, x, max(-math.inf if floor is None else floor, _LN_ZERO))
+    count, power = _nearest_power(code, x, 1 / math.log(2))
+    rest = count * number(_LN2_LOW, x) + (count * number(_LN2_HIGH, x) - x)
+    return _polynomial(code, _NEGATED_EXP, code.let(rest)) * power
 
 
 def expm1(code: KernelWriter, x: Expr) -> Expr:
