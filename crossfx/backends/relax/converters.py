@@ -17,7 +17,7 @@ from crossfx.errors import CrossfxError, CrossfxWarning, InputError, Refusal, Un
 from crossfx.ir import dims, nest
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, sizes_bound_by
 from crossfx.ir.dims import SymDim
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
 
 
@@ -81,9 +81,9 @@ class Converters:
         """Lower `emit.node`. Returns a nest of Relax values shaped like its spec."""
         node = emit.node
         args, kwargs = nest.unpack(nest.map_leaves(emit.dim, (args, kwargs), SymDim))
-        call = Call(node.target.subject, args, kwargs, nest.unpack(node.spec), emit)
+        call = Call(target_of(node, Opaque).subject, args, kwargs, nest.unpack(node.spec), emit)
         try:
-            return _fit(emit, self._find(node.target)(call), node.spec, [node])
+            return _fit(emit, self._find(target_of(node, Opaque))(call), node.spec, [node])
         except CrossfxError:
             raise
         except Exception as error:
@@ -162,7 +162,8 @@ def _fit_tensor(emit: Emitter, result: Any, spec: TensorSpec, holders: list[Node
     if not all(_only_returned(holder, emit.graph) for holder in holders):
         raise _fault(node, f"{complaint}, and later operations rely on that")
     warnings.warn(
-        f"the converter for {node.target.name} {complaint}. The model's output changes with it.\n"
+        f"the converter for {target_of(node, Opaque).name} {complaint}. "
+        "The model's output changes with it.\n"
         f"  {node.place}",
         CrossfxWarning,
         stacklevel=2,
@@ -224,6 +225,6 @@ def _only_returned(node: Node, graph: CanonicalGraph) -> bool:
 
 def _fault(node: Node, complaint: str) -> CrossfxError:
     return CrossfxError(
-        f"the converter for {node.target.name} {complaint}\n  {node.place}\n"
+        f"the converter for {target_of(node, Opaque).name} {complaint}\n  {node.place}\n"
         "A converter takes one `call` and returns Relax expressions shaped like `call.spec`."
     )

@@ -13,7 +13,8 @@ from tvm.te import Tensor
 
 from crossfx.backends.relax import scalar
 from crossfx.ir import dims, nest
-from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.dims import Condition, Dim, SymDim
 from crossfx.ir.dtypes import Scalar
 from crossfx.ir.nest import Nest
@@ -69,6 +70,11 @@ class Emitter:
     def begin(self, node: Node, subject: Node) -> None:
         self.node, self.subject, self._kernels_of_node = node, subject, 0
         self._operands = None
+
+    @property
+    def _name(self) -> str:
+        assert isinstance(self.node.target, Op | Opaque)
+        return self.node.target.name
 
     def __call__(self, expr: relax.Expr) -> relax.Var:
         if isinstance(expr, relax.Var):
@@ -148,12 +154,12 @@ class Emitter:
         node = self.node
         key = (node.target, repr((self.operands, node.arguments[1])), self._kernels_of_node)
         if key not in self._kernels:
-            self._kernels[key] = self._define(compute, values, name or node.target.name)
+            self._kernels[key] = self._define(compute, values, name or self._name)
         return self(self._kernels[key](values))
 
     def compute(self, element: Callable[..., tirx.Expr], *tensors: relax.Expr) -> relax.Var:
         """A kernel whose result, of the node's shape, is ``element(index, *tensors)``."""
-        name = self.node.target.name
+        name = self._name
 
         def kernel(*inputs: Tensor) -> Tensor:
             return te.compute(self.shape(self.spec.shape), lambda *i: element(i, *inputs), name)
@@ -170,7 +176,7 @@ class Emitter:
     ) -> relax.Var:
         """Call ``function(*tensors, *sizes, *results)``, whose results have the node's specs."""
         if id(function) not in self._functions:
-            added = self.builder.add_func(function, name or self.node.target.name)
+            added = self.builder.add_func(function, name or self._name)
             self._functions[id(function)] = function, added
         arguments = relax.Tuple([*tensors, *self.shape(sizes)])
         callee = self._functions[id(function)][1]

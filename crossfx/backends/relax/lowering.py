@@ -21,10 +21,10 @@ from crossfx.errors import Refusal, Unsupported, UnsupportedOpError
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.evaluate import Evaluator
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight
-from crossfx.ir.canonical.op import Composite
+from crossfx.ir.canonical.op import Composite, Op
 from crossfx.ir.dims import Shape
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.ops import selection
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import TensorSpec, tensor_specs
@@ -194,7 +194,7 @@ class _Function(Evaluator[relax.Expr]):
         for table in self.program.tables:
             if node.target in table:
                 try:
-                    result = table[node.target](self.emit, *args, **kwargs)
+                    result = table[target_of(node, Op)](self.emit, *args, **kwargs)
                 except Unsupported as cause:
                     raise self.refusal(cause) from None
                 if result is not None:
@@ -202,7 +202,7 @@ class _Function(Evaluator[relax.Expr]):
         return None
 
     def refusal(self, cause: Unsupported) -> UnsupportedOpError:
-        op, place = self.emit.node.target.name, self.emit.subject
+        op, place = target_of(self.emit.node, Op).name, self.emit.subject
         return UnsupportedOpError(
             [Refusal(op, cause.reason, place.module_path, place.source, cause.remedy)]
         )

@@ -13,8 +13,9 @@ from crossfx.ir import nest
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Weight
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.dims import SymDim
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
 
 # A result may outgrow its operands up to this many elements. Beyond, it is cheaper made than kept.
@@ -33,7 +34,9 @@ def fold(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Value | N
     if node.spec.size > _MOST_GROWTH + sum(operand.size for operand in operands):
         return None
     try:
-        array = reference.evaluate(node.target, nest.map_leaves(array_of, args, Value), kwargs)
+        array = reference.evaluate(
+            target_of(node, Op), nest.map_leaves(array_of, args, Value), kwargs
+        )
     except InputError:
         return None  # A failing check is an error of the run, and only if that run reaches it.
     return weight_of(array)
@@ -41,12 +44,12 @@ def fold(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Value | N
 
 def is_known(value: Value) -> bool:
     node = value.node
-    return node.op == "get_attr" and node.graph.weights[node.target].load is not None  # type: ignore[attr-defined]
+    return node.op == "get_attr" and node.graph.weight_of(node).load is not None  # type: ignore[attr-defined]
 
 
 def array_of(value: Value) -> np.ndarray:
     """The data of a value that `is_known`. It may be the model's own memory."""
-    return Builder.current().graph.weights[value.node.target].array()
+    return Builder.current().graph.weight_of(value.node).array()
 
 
 def weight_of(array: np.ndarray) -> Value:

@@ -20,8 +20,9 @@ from crossfx.backends.relax.cpu.kernels.template import (
 from crossfx.backends.relax.cpu.launch import KernelCall
 from crossfx.backends.relax.cpu.views import Order, View, replaced
 from crossfx.ir import dtypes, ops
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.dims import Dim, Shape, SymDim
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 
 
 @attrs.define
@@ -156,4 +157,4 @@ def _applied(node: Node, expression: Expression, step_for: Callable[[Node], int]
         return expression.scalar(used, dtype)
 
     operands = tuple(map(operand, node.args))
-    return Apply(node.target, operands, tuple(node.kwargs.items()))
+    return Apply(target_of(node, Op), operands, tuple(node.kwargs.items()))

@@ -10,7 +10,7 @@ from crossfx.backends.relax.cpu.definitions import attend, overlap_add
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.op import Op
 from crossfx.ir.graph import Graph
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 
 # A longer formula would gain nothing, spill registers and compile slowly.
 _MOST_FUSED = 48
@@ -27,7 +27,7 @@ class Role(enum.Enum):
     OTHER = "left to the plain Relax rules"
 
 
-_ROLES: dict[Op, Role] = {
+_ROLES: dict[object, Role] = {
     **dict.fromkeys([ops.reshape, ops.transpose, ops.broadcast_to, ops.slice], Role.VIEW),
     **dict.fromkeys([ops.flip, ops.windows, ops.iota, ops.full], Role.VIEW),
     **dict.fromkeys([ops.cast, ops.bitcast, ops.take], Role.POINT),
@@ -112,7 +112,7 @@ class Fusion:
         while len(node.users) == 1:
             (node,) = node.users
             if self.roles[node] is Role.REDUCTION:
-                identity = identity_of(node.target, pad.tensor_spec.dtype)
+                identity = identity_of(target_of(node, Op), pad.tensor_spec.dtype)
                 return window_axes > 0 and pad.kwargs["value"] == identity
             if node.target is not ops.windows or self.roles[node] is Role.OTHER:
                 break

@@ -16,6 +16,7 @@ from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.dims import Shape
+from crossfx.ir.node import target_of
 from crossfx.ir.passes import constants
 from crossfx.ir.specs import TensorSpec
 
@@ -116,8 +117,8 @@ class LayoutCache:
                 return result
 
             made = constants.lazy_weight(TensorSpec([dims.product(shape)], dtype), load)
-            self._rearranged[key] = builder.graph.weights[made.node.target]
-            self._names.add(made.node.target)
+            self._rearranged[key] = builder.graph.weight_of(made.node)
+            self._names.add(target_of(made.node, str))
         return builder.weight(self._rearranged[key])
 
 

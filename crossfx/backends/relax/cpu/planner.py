@@ -24,10 +24,11 @@ from crossfx.backends.relax.cpu.views import Order, View, replaced
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.canonical.rewrite import rewrite
 from crossfx.ir.dims import Dim, SymDim
 from crossfx.ir.graph import Graph
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 
 # What a node becomes when no ordinary tensor is made for it.
 _NOT_STORED = object()
@@ -193,7 +194,7 @@ class _Planner:
         bounds = [(folded_last(counter), length) for counter, length in self.bounds.get(source, [])]
         guide_order = term.guides[0].order if term.guides else range(len(term.shape))
         order = tuple(axis for axis in guide_order if axis < len(epilogue.shape))
-        reduction = nests.Reduction(anchor.target, term, bounds)
+        reduction = nests.Reduction(target_of(anchor, Op), term, bounds)
         return nests.compute(epilogue, order, self.memory.processor, reduction)
 
 

@@ -23,7 +23,7 @@ def look_up_in_panels(graph: CanonicalGraph, memory: LayoutCache) -> CanonicalGr
         spec = node.tensor_spec
         if not (is_known(Value(node)) and spec.ndim == 2 and spec.size >= _FEWEST_ELEMENTS):
             return None
-        array = graph.weights[node.target].array()
+        array = graph.weight_of(node).array()
         return identity_of_array(array.T if transposed else array)
 
     lookups = [node for node in graph.walk() if node.target is ops.take and not node.kwargs["axis"]]

@@ -7,8 +7,10 @@ from tvm import relax, te, tirx
 from crossfx.backends.relax import scalar
 from crossfx.backends.relax.emitter import Emitter
 from crossfx.ir import dims, dtypes
+from crossfx.ir.canonical.op import Op
 from crossfx.ir.dims import Dim
 from crossfx.ir.dtypes import Scalar
+from crossfx.ir.node import target_of
 from crossfx.ir.specs import TensorSpec
 
 Index = Sequence[tirx.Expr]
@@ -134,7 +136,7 @@ def loop_kernel(
             [inputs[0].shape],
             list(inputs),
             lambda sources, results: body(sources, results[0]),
-            name=emit.node.target.name,
+            name=target_of(emit.node, Op).name,
             in_buffers=[declare(tensor, tensor.op.name) for tensor in inputs],
             out_buffers=[declare(inputs[0], "result")],
         )

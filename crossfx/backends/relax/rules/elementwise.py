@@ -23,6 +23,7 @@ from crossfx.backends.relax.rules.common import (
 from crossfx.backends.relax.table import RULES, RuleSet
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.op import Op
+from crossfx.ir.node import target_of
 from crossfx.ir.specs import TensorSpec
 
 R = relax.op
@@ -76,7 +77,7 @@ FUSION_SAFE = RuleSet()
 
 @FUSION_SAFE.rule(*scalar.ELEMENTWISE)
 def kernel(emit: Emitter, *operands: Any, **attributes: Any) -> relax.Expr:
-    op = emit.node.target
+    op = target_of(emit.node, Op)
     tensors = [x for x in operands if isinstance(x, relax.Expr)]
     if op is ops.power and emit.spec.dtype in _INTEGERS:
         return _integer_power(emit, tensors)
@@ -91,7 +92,7 @@ def kernel(emit: Emitter, *operands: Any, **attributes: Any) -> relax.Expr:
 def elementwise(emit: Emitter, *operands: Any, **attributes: Any) -> relax.Expr:
     specs = emit.operands
     dtype = _common_dtype(specs)
-    operator, right_for = _NATIVE.get(emit.node.target, (None, ()))
+    operator, right_for = _NATIVE.get(target_of(emit.node, Op), (None, ()))
     if operator and dtype in right_for and all(_suits_relax(x, emit.spec, dtype) for x in specs):
         return operator(
             *(x if isinstance(x, relax.Expr) else _constant(x, dtype) for x in operands)

@@ -22,6 +22,8 @@ from crossfx.backends.relax.rules.common import (
 )
 from crossfx.backends.relax.table import RULES
 from crossfx.ir import dims, dtypes, ops
+from crossfx.ir.canonical.op import Primitive
+from crossfx.ir.node import target_of
 from crossfx.ir.ops.reduction import scan_dtype
 
 Axes = tuple[int, ...]
@@ -45,7 +47,7 @@ def prod(emit: Emitter, x: relax.Expr, *, axes: Axes, keepdims: bool) -> relax.E
 
 @RULES.rule(ops.max, ops.min)
 def extreme(emit: Emitter, x: relax.Expr, *, axes: Axes, keepdims: bool) -> relax.Expr:
-    is_min = emit.node.target is ops.min
+    is_min = target_of(emit.node, Primitive) is ops.min
 
     def kernel(source: te.Tensor) -> te.Tensor:
         def key(index: Index, kept: Index) -> tirx.Expr:
@@ -59,7 +61,7 @@ def extreme(emit: Emitter, x: relax.Expr, *, axes: Axes, keepdims: bool) -> rela
 
 @RULES.rule(ops.argmax, ops.argmin)
 def position_of_extreme(emit: Emitter, x: relax.Expr, *, axis: int, keepdims: bool) -> relax.Expr:
-    is_min = emit.node.target is ops.argmin
+    is_min = target_of(emit.node, Primitive) is ops.argmin
 
     def kernel(source: te.Tensor) -> te.Tensor:
         def key(index: Index, kept: Index) -> tirx.Expr:
@@ -77,7 +79,7 @@ def position_of_extreme(emit: Emitter, x: relax.Expr, *, axis: int, keepdims: bo
 
 @RULES.rule(*_SCAN_STEPS)
 def scan(emit: Emitter, x: relax.Expr, *, axis: int) -> relax.Expr:
-    op, spec = emit.node.target, emit.spec
+    op, spec = target_of(emit.node, Primitive), emit.spec
     length = spec.shape[axis]
     x = convert(emit, x, dtypes.widened(spec.dtype) if op is ops.cummax else scan_dtype(spec.dtype))
     # Relax's scans write their first element whether or not there is one.
