@@ -32,6 +32,8 @@ _FLOOR = 1e-2
 _MARGIN = 20
 _MOST_NOISE = 0.05
 _NUDGES = 2
+# Below this, squares underflow in float32.
+_SMALLEST_NORM = 1e-12
 
 
 def gradient_findings(
@@ -94,15 +96,20 @@ class _Gradients:
         by far more than rounding. But that comes and goes when the inputs are nudged.
         """
         first = self._first
-        errors = self._errors(*first)
+        errors = self._beyond_the_bar(self._errors(*first, self._diff.alignment.pairs))
         for seed in range(_NUDGES):
-            if max(errors.values(), default=0) <= self._bar:
+            if not errors:
                 break
-            nudged = self._run_both([_nudged(example, seed) for example in self._examples])
-            errors = {pair: min(errors[pair], x) for pair, x in self._errors(*nudged).items()}
-            floor, weights = _floor(first[0]), first[0].weights.items()
-            noise = [_error(gradient, nudged[0].weights[name], floor) for name, gradient in weights]
-            self._bar = max(self._bar, min(2 * max(noise, default=0), _MOST_NOISE))
+            examples = [_nudged(example, seed) for example in self._examples]
+            ours = backward(self._sides.left, self._weights.left, examples[0])
+            self._bar = max(self._bar, min(2 * _noise(first[0], ours), _MOST_NOISE))
+            if errors := self._beyond_the_bar(errors):
+                theirs = backward(self._sides.right, self._weights.right, examples[1])
+                again = self._errors(ours, theirs, errors)
+                errors = self._beyond_the_bar({x: min(errors[x], again[x]) for x in errors})
+        return errors
+
+    def _beyond_the_bar(self, errors: dict[Pair, float]) -> dict[Pair, float]:
         return {pair: error for pair, error in errors.items() if error > self._bar}
 
     def padding_rows(self, parted: Iterable[Pair]) -> Iterator[tuple[Pair, Finding]]:
@@ -196,9 +203,9 @@ class _Gradients:
             twins.setdefault(viewed(right), []).append(viewed(left))
         return twins
 
-    def _errors(self, ours: Backward, theirs: Backward) -> dict[Pair, float]:
+    def _errors(self, ours: Backward, theirs: Backward, pairs: Iterable[Pair]) -> dict[Pair, float]:
         errors, floor, sets = {}, _floor(ours), self._sets((ours, theirs))
-        for pair in self._diff.alignment.pairs:
+        for pair in pairs:
             left, right = pair[0].node, pair[1].node
             if pair[0].kind == "input" and left in ours.nodes and right in theirs.nodes:
                 if layout := self._diff.right.layout_between(left, right):
@@ -228,22 +235,32 @@ def _nudged(example: Example, seed: int) -> Example:
 
 
 def _size(array: np.ndarray) -> float:
-    """The root mean square. Most arrays are finite, and are spared the cost of cleaning."""
-    values = array.astype(float, copy=False).ravel(order="K")
-    norm = np.linalg.norm(values)
-    norm = norm if math.isfinite(norm) else np.linalg.norm(np.nan_to_num(values))
-    return float(norm) / math.sqrt(array.size or 1)
+    """The root mean square. Most arrays are spared a copy in float64, and cleaning."""
+    values = array.ravel(order="K")
+    with np.errstate(over="ignore", invalid="ignore"):
+        norm = float(np.linalg.norm(values)) if values.dtype in (np.float32, np.float64) else 0.0
+        if not _SMALLEST_NORM < norm < math.inf:
+            norm = float(np.linalg.norm(np.nan_to_num(values.astype(float))))
+    return norm / math.sqrt(array.size or 1)
 
 
 def _floor(run: Backward) -> float:
     return _FLOOR * max(map(_size, run.weights.values()), default=0.0)
 
 
+def _noise(first: Backward, nudged: Backward) -> float:
+    """How far a nudge of the inputs moves one model's own gradients."""
+    floor = _floor(first)
+    errors = (_error(x, nudged.weights[name], floor) for name, x in first.weights.items())
+    return max(errors, default=0.0)
+
+
 def _error(ours: np.ndarray, theirs: np.ndarray, floor: float = 0.0) -> float:
-    if not np.array_equal(np.isfinite(ours), np.isfinite(theirs)):
+    with np.errstate(invalid="ignore", over="ignore"):
+        gaps = np.subtract(ours, theirs, dtype=None if ours.itemsize > 2 else np.float32)
+    if not np.isfinite(gaps).all() and not np.array_equal(np.isfinite(ours), np.isfinite(theirs)):
         return math.inf
-    with np.errstate(invalid="ignore"):
-        gap = _size(np.subtract(ours, theirs, dtype=float))
+    gap = _size(gaps)
     return gap and gap / max(_size(ours), _size(theirs), floor)
 
 

@@ -76,7 +76,6 @@ def changes(
 ) -> list[SettingChange]:
     """How two ops of one kind differ. An axis counts only where both have one layout."""
     ours, theirs = settings(runs[0], left), settings(runs[1], right)
-    is_comparable = any_layout or _have_one_layout(runs, left, right)
     return [
         SettingChange(name, (left, right), (value, theirs[name]))
         for name, value in ours.items()
@@ -84,7 +83,7 @@ def changes(
         and not is_same(value, theirs[name])
         and name != "keepdims"
         and not (name == "momentum" and None in (value, theirs[name]))
-        and (is_comparable or name not in _BY_LAYOUT)
+        and (any_layout or name not in _BY_LAYOUT or _have_one_layout(runs, left, right))
     ]
 
 

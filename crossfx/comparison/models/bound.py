@@ -65,7 +65,7 @@ class BoundModel:
         self.weights = dict(self.graph.weights)
         self._hidden: dict[str, Any] = {}
 
-    @property
+    @functools.cached_property
     def has_data(self) -> bool:
         return all(weight.load for weight in self.weights.values())
 
