@@ -19,12 +19,7 @@ from crossfx.porting.structure.outlining import Outline
 from crossfx.porting.structure.parameters import Parameters
 from crossfx.porting.structure.variants import Embedding, Presence
 from crossfx.porting.syntax.names import Names, camel_case
-from crossfx.porting.syntax.patterns import (
-    Column,
-    function_shape,
-    generalise_statements,
-    same_head,
-)
+from crossfx.porting.syntax.patterns import Column, function_shape, generalise_statements, same_head
 from crossfx.porting.syntax.terms import (
     NONE,
     Argument,
@@ -189,7 +184,7 @@ class ClassMaker:
         self, family: Sequence[_Instance], parameters: Parameters
     ) -> tuple[str, list[Statement]]:
         """The base class, and the statements of the constructor."""
-        first, base = family[0], self._target.module
+        first, base = family[0], self._target.word("nn.Module")
         body = [Statement(call("super().__init__"))]
         if first.base is not None:
             made = members.member([instance.base for instance in family], "", parameters)
@@ -204,7 +199,7 @@ class ClassMaker:
                 body.append(Statement(expr("{} = {}", Member(name), made)))
             else:
                 kept = (
-                    {self._target.persistent_keyword: False} if child.storage == "computed" else {}
+                    {self._target.word("persistent"): False} if child.storage == "computed" else {}
                 )
                 body.append(Statement(call("self.register_buffer", name, made, **kept)))
         return base, body

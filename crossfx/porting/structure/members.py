@@ -46,7 +46,7 @@ def container(module: Module, is_chain: bool, target: Target) -> Tree:
     if is_chain:
         return expr(_SEQUENTIAL, items)
     holds_parameters = any(child and child.storage == "parameter" for child in held)
-    return call("nn.ParameterList" if holds_parameters else target.module_list, items)
+    return call("nn.ParameterList" if holds_parameters else target.word("nn.ModuleList"), items)
 
 
 def series(modules: Sequence[Module], parameters: Parameters, target: Target) -> Statement:
@@ -56,7 +56,7 @@ def series(modules: Sequence[Module], parameters: Parameters, target: Target) ->
     held = ([child.constructor for child in module.children.values()] for module in modules)
     numbered = _merged([expr(template, layers) for layers in held], "layer", parameters)
     number, layer = Var("number"), Var("layer")
-    add = call(f"self.{target.add_module}", expr(f"f'{stem}{{{{{{}}}}}}'", number), layer)
+    add = call(f"self.{target.word('add_module')}", expr(f"f'{stem}{{{{{{}}}}}}'", number), layer)
     return Statement(numbered, (number, layer), "for", (Statement(add),))
 
 

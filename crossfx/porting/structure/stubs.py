@@ -70,7 +70,7 @@ class Stubs:
             line = f":\n    {node.source.text}" if node.source else ""
             text = (_CLASS if is_layer else _FUNCTION).format(
                 name=name,
-                base=self.target.module,
+                base=self.target.word("nn.Module"),
                 docstring=f"TODO: write this. The original calls it{where}{line}\n    ",
                 message=f"{key[0]} was intercepted{where}, and is not ported",
             )

@@ -87,15 +87,10 @@ def _keywords_of(rule: Callable[..., object]) -> Collection[str] | None:
 class Target(abc.ABC):
     name: ClassVar[str]
     title: ClassVar[str]
-    # The base class of a module, the list of modules, and the "d" of Conv2d.
-    module: ClassVar[str]
-    module_list: ClassVar[str]
+    # The "d" of Conv2d.
     suffix: ClassVar[str]
-    add_module: ClassVar[str]
-    axis_keyword: ClassVar[str]
-    # The keyword that keeps a buffer out of checkpoints.
-    persistent_keyword: ClassVar[str]
-    prelu_weight: ClassVar[str]
+    # Torch's names for things, where the target has others.
+    synonyms: ClassVar[Mapping[str, str]] = {}
     # The attributes of a module, which a member must not hide.
     reserved: ClassVar[frozenset[str]]
     # For each name that code may use, its import or its definition.
@@ -105,6 +100,10 @@ class Target(abc.ABC):
     load_weights: ClassVar[str]
     functions: ClassVar[Rules[Spelling]]
     layers: ClassVar[Rules[Layer]]
+
+    def word(self, torch_name: str) -> str:
+        """The target's name for a class, a function or a keyword of Torch's."""
+        return self.synonyms.get(torch_name, torch_name)
 
     def function(
         self, op: str, operands: Sequence[object], attributes: Mapping[str, object]
@@ -148,7 +147,7 @@ class Target(abc.ABC):
         return self.axis(x, chosen[0]) if len(chosen) == 1 else self.integers(chosen)
 
     def along(self, axis: object) -> dict[str, object]:
-        return {self.axis_keyword: axis}
+        return {self.word("dim"): axis}
 
     def number(self, value: object, dtype: str) -> Term:
         """A scalar operand beside a tensor of `dtype`."""
@@ -169,6 +168,10 @@ class Target(abc.ABC):
         """A shape or several axes, in the container that the target's users write."""
 
     @abc.abstractmethod
+    def sizes(self, shape: Sequence[Dim]) -> Sequence[Term]:
+        """The arguments of a method such as ``reshape``."""
+
+    @abc.abstractmethod
     def cast(self, x: Term, dtype: str) -> Term: ...
 
     @abc.abstractmethod
@@ -180,12 +183,15 @@ class Target(abc.ABC):
         """The keyword that tells a layer whether it has a bias."""
 
     @abc.abstractmethod
-    def conv_transpose(self, rank: int) -> tuple[str, str]:
-        """The function and the layer."""
+    def affine(
+        self, weight: Var | None, bias: Var | None, default: bool = True
+    ) -> dict[str, object] | None:
+        """The keywords that tell a norm which of the two it has. `default` is Torch's."""
 
-    @abc.abstractmethod
     def tensor(self, values: object, dtype: str) -> Term:
         """A tensor with the numbers in some nested lists."""
+        default = dtype if dtype in ("float32", "int64", "bool") else ""
+        return self.create(self.word("tensor"), values, dtype=dtype, default=default)
 
     @abc.abstractmethod
     def parameter(self, shape: Sequence[Dim], dtype: str, fill: int | None) -> Term:

@@ -26,60 +26,18 @@ def channel_dropout(x, rate, training):
     """Drops whole channels, whatever the number of axes."""
     return torch.feature_dropout(x, rate, training)
 '''
+_MODULE_ATTRIBUTES = """
+add_module apply bfloat16 buffers children compile cpu cuda double eval extra_repr float forward
+get_buffer get_parameter get_submodule half ipu load_state_dict modules mtia named_buffers
+named_children named_modules named_parameters parameters register_buffer register_module
+register_parameter requires_grad_ state_dict to to_empty train training type xpu zero_grad _apply
+_buffers _modules _parameters _version
+"""
 
 
 class TorchTarget(Target):
-    name, title = "torch", "Torch"
-    module, module_list, suffix = "nn.Module", "nn.ModuleList", "d"
-    add_module = "add_module"
-    axis_keyword, persistent_keyword, prelu_weight = "dim", "persistent", "weight"
-    reserved = frozenset(
-        [
-            "add_module",
-            "apply",
-            "bfloat16",
-            "buffers",
-            "children",
-            "compile",
-            "cpu",
-            "cuda",
-            "double",
-            "eval",
-            "extra_repr",
-            "float",
-            "forward",
-            "get_buffer",
-            "get_parameter",
-            "get_submodule",
-            "half",
-            "ipu",
-            "load_state_dict",
-            "modules",
-            "mtia",
-            "named_buffers",
-            "named_children",
-            "named_modules",
-            "named_parameters",
-            "parameters",
-            "register_buffer",
-            "register_module",
-            "register_parameter",
-            "requires_grad_",
-            "state_dict",
-            "to",
-            "to_empty",
-            "train",
-            "training",
-            "type",
-            "xpu",
-            "zero_grad",
-            "_apply",
-            "_buffers",
-            "_modules",
-            "_parameters",
-            "_version",
-        ]
-    )
+    name, title, suffix = "torch", "Torch", "d"
+    reserved = frozenset(_MODULE_ATTRIBUTES.split())
     imports = {  # noqa: RUF012
         "torch": "import torch",
         "F": "import torch.nn.functional as F",
@@ -97,6 +55,9 @@ class TorchTarget(Target):
     def integers(self, values: Iterable[object], hint: str = "") -> Term:
         return term(tuple(values), hint)
 
+    def sizes(self, shape: Sequence[Dim]) -> Sequence[Term]:
+        return [term(size, "size") for size in shape] or [term(())]
+
     def cast(self, x: Term, dtype: str) -> Term:
         if dtype in _CASTS:
             return call(f"{{}}.{_CASTS[dtype]}", x)
@@ -112,12 +73,11 @@ class TorchTarget(Target):
     def has_bias(self, bias: Var | None) -> dict[str, object]:
         return {"bias": Defaulted(bias is not None, True)}
 
-    def conv_transpose(self, rank: int) -> tuple[str, str]:
-        return f"F.conv_transpose{rank}d", f"nn.ConvTranspose{rank}d"
-
-    def tensor(self, values: object, dtype: str) -> Term:
-        default = dtype if dtype in ("float32", "int64", "bool") else ""
-        return self.create("tensor", values, dtype=dtype, default=default)
+    def affine(
+        self, weight: Var | None, bias: Var | None, default: bool = True
+    ) -> dict[str, object] | None:
+        has_both_or_neither = (weight is None) == (bias is None)
+        return {"affine": Defaulted(weight is not None, default)} if has_both_or_neither else None
 
     def parameter(self, shape: Sequence[Dim], dtype: str, fill: int | None) -> Term:
         if dtype not in dtypes.FLOATS:

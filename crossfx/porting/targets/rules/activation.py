@@ -2,20 +2,10 @@
 
 from __future__ import annotations
 
-from crossfx.porting.syntax.terms import (
-    Defaulted,
-    Term,
-    Var,
-    call,
-    term,
-)
+from crossfx.porting.syntax.terms import Defaulted, Term, Var, call, term
 from crossfx.porting.targets.base import Layer, LayerWeight, Target
-from crossfx.porting.targets.rules.operands import (
-    TRAINING,
-    ranked,
-    rounded,
-)
-from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH, FunctionOrLayer
+from crossfx.porting.targets.rules.operands import TRAINING, ranked, rounded
+from crossfx.porting.targets.rules.table import SHARED, FunctionOrLayer
 
 _SELU = (1.6732632423543772, 1.0507009873554805)
 
@@ -43,19 +33,18 @@ def elu(
     return None
 
 
-@SHARED.both
-def sigmoid(target: Target, x: Var) -> FunctionOrLayer:
-    return FunctionOrLayer("F.sigmoid", "nn.Sigmoid", x)
+def _define_plain(op: str, function: str, layer: str) -> None:
+    def spell(target: Target, x: Var) -> FunctionOrLayer:
+        return FunctionOrLayer(target.word(function), target.word(layer), x)
+
+    SHARED.both(spell, op)
 
 
-@SHARED.both
-def mish(target: Target, x: Var) -> FunctionOrLayer:
-    return FunctionOrLayer("F.mish", "nn.Mish", x)
-
-
-@SHARED.both
-def hardswish(target: Target, x: Var) -> FunctionOrLayer:
-    return FunctionOrLayer("F.hardswish", "nn.Hardswish", x)
+_define_plain("sigmoid", "F.sigmoid", "nn.Sigmoid")
+_define_plain("log_sigmoid", "F.logsigmoid", "nn.LogSigmoid")
+_define_plain("silu", "F.silu", "nn.SiLU")
+_define_plain("mish", "F.mish", "nn.Mish")
+_define_plain("hardswish", "F.hardswish", "nn.Hardswish")
 
 
 @SHARED.both
@@ -87,10 +76,6 @@ def clip_layer(target: Target, x: Var, *, low: float | None, high: float | None)
     return Layer(call("nn.ReLU6"), (x,)) if (low, high) == (0, 6) else None
 
 
-def is_plain_hardsigmoid(slope: float, offset: float) -> bool:
-    return abs(slope - 1 / 6) < 1e-7 and offset == 0.5
-
-
 @SHARED.both
 def dropout(target: Target, x: Var, *, rate: float, kind: str) -> FunctionOrLayer:
     function, layer = "F.dropout", "nn.Dropout"
@@ -107,52 +92,20 @@ def dropout(target: Target, x: Var, *, rate: float, kind: str) -> FunctionOrLaye
     )
 
 
-@TORCH.both
-def torch_gelu(target: Target, x: Var, *, approximate: bool) -> FunctionOrLayer:
-    how = Defaulted("tanh" if approximate else "none", "none")
+@SHARED.both
+def gelu(target: Target, x: Var, *, approximate: bool) -> FunctionOrLayer:
+    exact, tanh = ("none", "tanh") if target.name == "torch" else (False, True)
+    how = Defaulted(tanh if approximate else exact, exact)
     return FunctionOrLayer("F.gelu", "nn.GELU", x, keywords={"approximate": how})
 
 
-@PADDLE.both
-def paddle_gelu(target: Target, x: Var, *, approximate: bool) -> FunctionOrLayer:
-    return FunctionOrLayer(
-        "F.gelu", "nn.GELU", x, keywords={"approximate": Defaulted(approximate, False)}
-    )
-
-
-@TORCH.both
-def torch_silu(target: Target, x: Var) -> FunctionOrLayer:
-    return FunctionOrLayer("F.silu", "nn.SiLU", x)
-
-
-@PADDLE.both
-def paddle_silu(target: Target, x: Var) -> FunctionOrLayer:
-    return FunctionOrLayer("F.silu", "nn.Silu", x)
-
-
-@TORCH.both
-def torch_log_sigmoid(target: Target, x: Var) -> FunctionOrLayer:
-    return FunctionOrLayer("F.logsigmoid", "nn.LogSigmoid", x)
-
-
-@PADDLE.both
-def paddle_log_sigmoid(target: Target, x: Var) -> FunctionOrLayer:
-    return FunctionOrLayer("F.log_sigmoid", "nn.LogSigmoid", x)
-
-
-@TORCH.both
-def torch_hardsigmoid(
-    target: Target, x: Var, *, slope: float, offset: float
-) -> FunctionOrLayer | None:
-    is_plain = is_plain_hardsigmoid(slope, offset)
-    return FunctionOrLayer("F.hardsigmoid", "nn.Hardsigmoid", x) if is_plain else None
-
-
-@PADDLE.both
-def paddle_hardsigmoid(target: Target, x: Var, *, slope: float, offset: float) -> FunctionOrLayer:
-    if is_plain_hardsigmoid(slope, offset):
+@SHARED.both
+def hardsigmoid(target: Target, x: Var, *, slope: float, offset: float) -> FunctionOrLayer | None:
+    if abs(slope - 1 / 6) < 1e-7 and offset == 0.5:
         return FunctionOrLayer("F.hardsigmoid", "nn.Hardsigmoid", x)
-    return FunctionOrLayer("F.hardsigmoid", "", x, keywords={"slope": slope, "offset": offset})
+    if target.name == "paddle":
+        return FunctionOrLayer("F.hardsigmoid", "", x, keywords={"slope": slope, "offset": offset})
+    return None
 
 
 @SHARED.function("channel_prelu")
@@ -163,4 +116,5 @@ def prelu_function(target: Target, x: Var, slope: Var) -> Term:
 @SHARED.layer("channel_prelu")
 def prelu_layer(target: Target, x: Var, slope: Var) -> Layer:
     constructor = call("nn.PReLU", num_parameters=Defaulted(term(slope.shape[0], "channels"), 1))
-    return Layer(constructor, (x,), {target.prelu_weight: LayerWeight(slope)})
+    name = "weight" if target.name == "torch" else "_weight"
+    return Layer(constructor, (x,), {name: LayerWeight(slope)})

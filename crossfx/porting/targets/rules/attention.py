@@ -4,35 +4,14 @@ from __future__ import annotations
 
 import math
 
-from crossfx.porting.syntax.terms import (
-    Defaulted,
-    Term,
-    Var,
-    call,
-    expr,
-    term,
-)
+from crossfx.porting.syntax.terms import Defaulted, Term, Var, call, expr, term
 from crossfx.porting.targets.base import Target
-from crossfx.porting.targets.rules.operands import (
-    TRAINING,
-)
-from crossfx.porting.targets.rules.table import PADDLE, TORCH
+from crossfx.porting.targets.rules.operands import TRAINING
+from crossfx.porting.targets.rules.table import SHARED
 
 
-def attention_dropout(rate: float) -> Defaulted:
-    return Defaulted(
-        expr("{} if {} else 0.0", term(rate, "dropout"), TRAINING) if rate else 0.0, 0.0
-    )
-
-
-def attention_scale(query: Var, scale: float) -> Defaulted:
-    depth = query.shape[-1]
-    is_usual = isinstance(depth, int) and math.isclose(scale * math.sqrt(depth), 1, rel_tol=1e-7)
-    return Defaulted(None if is_usual else scale, None)
-
-
-@TORCH.function()
-def torch_attention(
+@SHARED.function()
+def attention(
     target: Target,
     query: Var,
     key: Var,
@@ -45,37 +24,22 @@ def torch_attention(
 ) -> Term | None:
     if causal and mask is not None:
         return None
-    is_grouped = query.ndim > 2 and key.ndim > 2 and key.shape[-3] not in (1, query.shape[-3])
-    return call(
-        "F.scaled_dot_product_attention",
-        *(query, key, value),
-        attn_mask=Defaulted(mask, None),
-        dropout_p=attention_dropout(dropout),
-        is_causal=Defaulted(causal, False),
-        scale=attention_scale(query, scale),
-        enable_gqa=Defaulted(is_grouped, False),
-    )
-
-
-@PADDLE.function()
-def paddle_attention(
-    target: Target,
-    query: Var,
-    key: Var,
-    value: Var,
-    mask: Var | None,
-    *,
-    scale: float,
-    causal: bool,
-    dropout: float,
-) -> Term | None:
-    is_plain = {x.ndim for x in (query, key, value)} == {4} and query.shape[0] == key.shape[0]
-    if not is_plain or (causal and (mask is not None or query.shape[2] != key.shape[2])):
-        return None
+    depth, operands = query.shape[-1], (query, key, value)
+    is_usual = isinstance(depth, int) and math.isclose(scale * math.sqrt(depth), 1, rel_tol=1e-7)
+    rate = expr("{} if {} else 0.0", term(dropout, "dropout"), TRAINING) if dropout else 0.0
     settings = {
-        "scale": attention_scale(query, scale),
-        "dropout_p": attention_dropout(dropout),
+        "dropout_p": Defaulted(rate, 0.0),
+        "is_causal": Defaulted(causal, False),
+        "scale": Defaulted(None if is_usual else scale, None),
     }
-    if mask is not None:
-        return call("masked_attention", query, key, value, mask, **settings)
-    return call("attention", query, key, value, **settings, is_causal=Defaulted(causal, False))
+    if target.name == "torch":
+        is_grouped = query.ndim > 2 and key.ndim > 2 and key.shape[-3] not in (1, query.shape[-3])
+        settings["enable_gqa"] = Defaulted(is_grouped, False)
+        masks = Defaulted(mask, None)
+        return call("F.scaled_dot_product_attention", *operands, attn_mask=masks, **settings)
+    is_plain = {x.ndim for x in operands} == {4} and query.shape[0] == key.shape[0]
+    if not is_plain or (causal and query.shape[2] != key.shape[2]):
+        return None
+    if mask is None:
+        return call("attention", *operands, **settings)
+    return call("masked_attention", *operands, mask, **settings)

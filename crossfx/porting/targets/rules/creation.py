@@ -3,18 +3,9 @@
 from __future__ import annotations
 
 from crossfx.ir.dims import Condition, Dim, Shape
-from crossfx.porting.syntax.terms import (
-    Defaulted,
-    Term,
-    Var,
-    call,
-    expr,
-    term,
-)
+from crossfx.porting.syntax.terms import Defaulted, Term, Var, call, expr, term
 from crossfx.porting.targets.base import Target
-from crossfx.porting.targets.rules.operands import (
-    Operand,
-)
+from crossfx.porting.targets.rules.operands import Operand
 from crossfx.porting.targets.rules.table import SHARED
 
 

@@ -3,20 +3,9 @@
 from __future__ import annotations
 
 from crossfx.ir import dims, dtypes
-from crossfx.porting.syntax.terms import (
-    Term,
-    Var,
-    call,
-    expr,
-    term,
-)
+from crossfx.porting.syntax.terms import Term, Var, call, expr, term
 from crossfx.porting.targets.base import Spelling, Target
-from crossfx.porting.targets.rules.operands import (
-    Operand,
-    as_tensor,
-    dtype_among,
-    operand,
-)
+from crossfx.porting.targets.rules.operands import Operand, as_tensor, dtype_among, operand
 from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH
 
 _OPERATORS = {
@@ -34,34 +23,8 @@ _BITWISE = {
 }  # fmt: skip
 
 
-_UNARY = [
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "sqrt",
-    "rsqrt",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asinh",
-    "acosh",
-    "atanh",
-    "erf",
-    "floor",
-    "ceil",
-    "trunc",
-    "round",
-    "abs",
-    "sign",
-    "isnan",
-]
+_FUNCTIONS = """exp expm1 log log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh
+atanh erf floor ceil trunc round abs sign isnan atan2 copysign"""
 
 
 def _define_operator(op: str, template: str, takes_numbers: bool) -> None:
@@ -92,7 +55,7 @@ def _define_extreme(op: str, bound: str, logical: str) -> None:
 
 for _op, _template in (_OPERATORS | _BITWISE).items():
     _define_operator(_op, _template, _op in _OPERATORS)
-for _op in (*_UNARY, "atan2", "copysign"):
+for _op in _FUNCTIONS.split():
     _define_function(_op)
 _define_extreme("maximum", "low", "{} | {}")
 _define_extreme("minimum", "high", "{} & {}")
@@ -135,25 +98,13 @@ def stop_gradient(target: Target, x: Var) -> Term:
     return call("{}.detach", x)
 
 
-def bounds(target: Target, x: Var, low: Operand | None, high: Operand | None) -> dict[str, Term]:
+@SHARED.function()
+def clip(target: Target, x: Var, *, low: Operand | None, high: Operand | None) -> Term:
+    if (low, high) == (0, 6) and x.dtype in dtypes.FLOATS:
+        return call("F.relu6", x)
     given = {"min": low, "max": high}
-    return {
-        name: operand(target, bound, x.dtype) for name, bound in given.items() if bound is not None
-    }
-
-
-@TORCH.function()
-def torch_clip(target: Target, x: Var, *, low: Operand | None, high: Operand | None) -> Term:
-    if (low, high) == (0, 6) and x.dtype in dtypes.FLOATS:
-        return call("F.relu6", x)
-    return call("{}.clamp", x, **bounds(target, x, low, high))
-
-
-@PADDLE.function()
-def paddle_clip(target: Target, x: Var, *, low: Operand | None, high: Operand | None) -> Term:
-    if (low, high) == (0, 6) and x.dtype in dtypes.FLOATS:
-        return call("F.relu6", x)
-    return call("{}.clip", x, **bounds(target, x, low, high))
+    bounds = {name: operand(target, it, x.dtype) for name, it in given.items() if it is not None}
+    return call(f"{{}}.{target.word('clamp')}", x, **bounds)
 
 
 @TORCH.function()

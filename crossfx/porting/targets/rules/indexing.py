@@ -5,36 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from crossfx.ir.dims import Dim
-from crossfx.porting.syntax.terms import (
-    Defaulted,
-    Statement,
-    Term,
-    Var,
-    call,
-    expr,
-    term,
-)
+from crossfx.porting.syntax.terms import Defaulted, Statement, Term, Var, call, expr, term
 from crossfx.porting.targets.base import InPlace, Target
-from crossfx.porting.targets.rules.operands import (
-    Operand,
-    as_index,
-    operand,
-)
+from crossfx.porting.targets.rules.operands import Operand, as_index, operand
 from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH
 
 Subscripts = Mapping[int, Dim | slice]
-
-
 _TORCH_REDUCTIONS = {"multiply": "prod", "max": "amax", "min": "amin"}
-
-
-_PADDLE_REDUCTIONS = {
-    "replace": "assign",
-    "add": "add",
-    "multiply": "mul",
-    "max": "amax",
-    "min": "amin",
-}
+_PADDLE_REDUCTIONS = _TORCH_REDUCTIONS | {"replace": "assign", "add": "add", "multiply": "mul"}
 
 
 def subscripted(

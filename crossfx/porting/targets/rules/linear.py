@@ -2,25 +2,12 @@
 
 from __future__ import annotations
 
-from crossfx.porting.syntax.terms import (
-    Defaulted,
-    Term,
-    Var,
-    call,
-    expr,
-    term,
-)
+import functools
+
+from crossfx.porting.syntax.terms import Defaulted, Term, Var, call, expr, term
 from crossfx.porting.targets.base import Layer, LayerWeight, Target
-from crossfx.porting.targets.rules.operands import (
-    as_index,
-    stored,
-)
-from crossfx.porting.targets.rules.table import PADDLE, TORCH
-
-
-def features(weight: Var, input_first: bool) -> tuple[Term, Term]:
-    inputs, outputs = weight.shape if input_first else reversed(weight.shape)
-    return term(inputs, "in_features"), term(outputs, "out_features")
+from crossfx.porting.targets.rules.operands import as_index, stored
+from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH
 
 
 @TORCH.function()
@@ -42,73 +29,57 @@ def paddle_linear_function(
     return expr("{} + {}", product, bias) if bias else product
 
 
-@TORCH.layer()
-def torch_linear_layer(
+@SHARED.layer()
+def linear_layer(
     target: Target, x: Var, weight: Var, bias: Var | None, *, input_first: bool
 ) -> Layer:
-    sizes = features(weight, input_first)
-    weights = stored(weight=LayerWeight(weight, transposed=input_first), bias=bias)
-    return Layer(call("nn.Linear", *sizes, **target.has_bias(bias)), (x,), weights)
+    """Paddle stores the matrix with its inputs first, and Torch with its outputs."""
+    inputs, outputs = weight.shape if input_first else reversed(weight.shape)
+    sizes = term(inputs, "in_features"), term(outputs, "out_features")
+    matrix = LayerWeight(weight, transposed=input_first != (target.name == "paddle"))
+    constructor = call("nn.Linear", *sizes, **target.has_bias(bias))
+    return Layer(constructor, (x,), stored(weight=matrix, bias=bias))
 
 
-@PADDLE.layer()
-def paddle_linear_layer(
-    target: Target, x: Var, weight: Var, bias: Var | None, *, input_first: bool
-) -> Layer:
-    sizes = features(weight, input_first)
-    weights = stored(weight=LayerWeight(weight, transposed=not input_first), bias=bias)
-    return Layer(call("nn.Linear", *sizes, **target.has_bias(bias)), (x,), weights)
-
-
-def _zeroed(rows: Term, index: Var, padding_idx: int | None) -> Term:
-    return expr("{} * ({} != {}).unsqueeze(-1)", rows, index, term(padding_idx, "padding_idx"))
-
-
-def _embedding_index(target: Target, index: Var) -> Term:
+def _ids(target: Target, index: Var) -> Term:
     return index if index.dtype == "int32" else as_index(target, index)
 
 
-@TORCH.function()
-def torch_embedding_function(
-    target: Target, table: Var, index: Var, *, padding_idx: int | None, zeroes_padding: bool
-) -> Term:
-    at = as_index(target, index)
-    rows = call("F.embedding", at, table, padding_idx=Defaulted(padding_idx, None))
-    return rows if not zeroes_padding else _zeroed(rows, index, padding_idx)
+def _zeroed(target: Target, index: Var, row: int | None, zeroes: bool | None, rows: Term) -> Term:
+    """Paddle's embedding gives zeros for padding, and Torch's has to be made to."""
+    if zeroes and target.name == "torch":
+        return expr("{} * ({} != {}).unsqueeze(-1)", rows, index, term(row, "padding_idx"))
+    return rows
 
 
-@PADDLE.function()
-def paddle_embedding_function(
+def _needs_its_row_kept(target: Target, row: int | None, zeroes: bool | None) -> bool:
+    return target.name == "paddle" and row is not None and zeroes is False
+
+
+@SHARED.function()
+def embedding_function(
     target: Target, table: Var, index: Var, *, padding_idx: int | None, zeroes_padding: bool | None
 ) -> Term:
-    at = _embedding_index(target, index)
-    if padding_idx is not None and zeroes_padding is False:
-        return call("with_fixed_padding", call("F.embedding", at, table), index, padding_idx)
-    return call("F.embedding", at, table, padding_idx=Defaulted(padding_idx, None))
+    operands = _ids(target, index), table
+    if _needs_its_row_kept(target, padding_idx, zeroes_padding):
+        return call("with_fixed_padding", call("F.embedding", *operands), index, padding_idx)
+    rows = call("F.embedding", *operands, padding_idx=Defaulted(padding_idx, None))
+    return _zeroed(target, index, padding_idx, zeroes_padding, rows)
 
 
-@TORCH.layer()
-def torch_embedding_layer(
+@SHARED.layer()
+def embedding_layer(
     target: Target, table: Var, index: Var, *, padding_idx: int | None, zeroes_padding: bool | None
 ) -> Layer:
     sizes = term(table.shape[0], "num_embeddings"), term(table.shape[1], "embedding_dim")
+    is_kept = _needs_its_row_kept(target, padding_idx, zeroes_padding)
+    kind = "PaddedEmbedding" if is_kept else "nn.Embedding"
     return Layer(
-        call("nn.Embedding", *sizes, padding_idx=Defaulted(padding_idx, None)),
-        (index if index.dtype == "int32" else as_index(target, index),),
+        call(kind, *sizes, padding_idx=Defaulted(padding_idx, None)),
+        (_ids(target, index),),
         stored(weight=table),
-        lambda rows: _zeroed(rows, index, padding_idx) if zeroes_padding else rows,
+        functools.partial(_zeroed, target, index, padding_idx, zeroes_padding),
     )
-
-
-@PADDLE.layer()
-def paddle_embedding_layer(
-    target: Target, table: Var, index: Var, *, padding_idx: int | None, zeroes_padding: bool | None
-) -> Layer:
-    sizes = term(table.shape[0], "num_embeddings"), term(table.shape[1], "embedding_dim")
-    keeps_row = padding_idx is not None and zeroes_padding is False
-    kind = "PaddedEmbedding" if keeps_row else "nn.Embedding"
-    constructor = call(kind, *sizes, padding_idx=Defaulted(padding_idx, None))
-    return Layer(constructor, (_embedding_index(target, index),), stored(weight=table))
 
 
 @TORCH.function()

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 
 from crossfx.ir import dims, dtypes
 from crossfx.ir.dims import Dim
-from crossfx.porting.syntax.terms import (
-    Defaulted,
-    Term,
-    Var,
-    expr,
-    term,
-)
+from crossfx.porting.syntax.terms import Defaulted, Term, Var, expr, term
 from crossfx.porting.targets.base import LayerWeight, Target
+
+Operand = Var | dtypes.Scalar | dims.SymDim
+Widths = Sequence[tuple[Dim, Dim]]
+TRAINING = expr("self.training")
 
 
 def dtype_among(*operands: Operand) -> str:
@@ -32,15 +30,6 @@ def as_index(target: Target, index: Var) -> Term:
     return index if index.dtype == "int64" else target.cast(index, "int64")
 
 
-Operand = Var | dtypes.Scalar | dims.SymDim
-
-
-Widths = Sequence[tuple[Dim, Dim]]
-
-
-TRAINING = expr("self.training")
-
-
 def per_axis(values: Sequence[object], hint: str = "") -> Term:
     """One number if all the axes have the same."""
     return term(values[0], hint) if len(set(values)) == 1 else term(tuple(values), hint)
@@ -53,10 +42,6 @@ def ranked(target: Target, function: str, layer: str, rank: int) -> tuple[str, s
 def rounded(number: float) -> float:
     """Without the digits that a trip through float32 has added."""
     return float(f"{number:.7g}")
-
-
-def epsilon_of(epsilon: float, default: float | None = 1e-5) -> Defaulted:
-    return Defaulted(rounded(epsilon), default)
 
 
 def stored(**weights: Var | LayerWeight | None) -> dict[str, LayerWeight]:

@@ -7,18 +7,9 @@ from collections.abc import Sequence
 
 from crossfx.ir import dtypes
 from crossfx.ir.dims import Dim
-from crossfx.porting.syntax.terms import (
-    Defaulted,
-    Term,
-    Var,
-    call,
-    expr,
-    term,
-)
+from crossfx.porting.syntax.terms import Defaulted, Term, Var, call, expr, term
 from crossfx.porting.targets.base import Spelling, Target
-from crossfx.porting.targets.rules.operands import (
-    narrowed,
-)
+from crossfx.porting.targets.rules.operands import narrowed
 from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH
 
 

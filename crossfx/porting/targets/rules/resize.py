@@ -5,18 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from crossfx.ir.dims import Shape
-from crossfx.porting.syntax.terms import (
-    Defaulted,
-    Term,
-    Var,
-    call,
-)
+from crossfx.porting.syntax.terms import Defaulted, Term, Var, call
 from crossfx.porting.targets.base import Target
-from crossfx.porting.targets.rules.operands import (
-    per_axis,
-    rounded,
-)
-from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH, FunctionOrLayer
+from crossfx.porting.targets.rules.operands import per_axis, rounded
+from crossfx.porting.targets.rules.table import SHARED, FunctionOrLayer
 
 
 def resize_amount(
@@ -62,8 +54,8 @@ def grid_sample(
     )
 
 
-@TORCH.both
-def torch_resize(
+@SHARED.both
+def resize(
     target: Target,
     x: Var,
     *,
@@ -74,44 +66,30 @@ def torch_resize(
     antialias: bool,
 ) -> FunctionOrLayer | None:
     amount = resize_amount(target, x, size, ratios)
-    if amount is None or coordinates == ("align_corners" if mode == "nearest" else "asymmetric"):
+    if amount is None:
         return None
     name = interpolation(mode, len(size))
-    name = "nearest-exact" if (mode, coordinates) == ("nearest", "half_pixel") else name
-    keywords = amount | {
-        "mode": Defaulted(name, "nearest"),
-        "align_corners": Defaulted(coordinates == "align_corners", False),
-    }
-    if antialias:
-        return FunctionOrLayer("F.interpolate", "", x, keywords=keywords | {"antialias": True})
-    return FunctionOrLayer("F.interpolate", "nn.Upsample", x, keywords=keywords)
+    if target.name == "torch":
+        has_kernel = coordinates != ("align_corners" if mode == "nearest" else "asymmetric")
+        name = "nearest-exact" if (mode, coordinates) == ("nearest", "half_pixel") else name
+        own: dict[str, object] = {"antialias": True} if antialias else {}
+    else:
+        has_kernel = not antialias and _paddle_resizes(size, mode, coordinates)
+        own = {
+            "align_mode": Defaulted(int((mode, coordinates) == ("linear", "asymmetric")), 0),
+            "data_format": Defaulted("NCW" if x.ndim == 3 else None, None),
+        }
+    if not has_kernel:
+        return None
+    corners = Defaulted(coordinates == "align_corners", False)
+    keywords = {**amount, "mode": Defaulted(name, "nearest"), "align_corners": corners, **own}
+    layer = "" if antialias else "nn.Upsample"
+    return FunctionOrLayer("F.interpolate", layer, x, keywords=keywords)
 
 
-@PADDLE.both
-def paddle_resize(
-    target: Target,
-    x: Var,
-    *,
-    size: Shape,
-    mode: str,
-    coordinates: str,
-    ratios: Sequence[float | None] | None,
-    antialias: bool,
-) -> FunctionOrLayer | None:
-    amount = resize_amount(target, x, size, ratios)
-    has_kernel = {
-        "nearest": coordinates == "asymmetric" and x.ndim > 3,
-        "linear": True,
-        "cubic": coordinates != "asymmetric",
-    }
+def _paddle_resizes(size: Shape, mode: str, coordinates: str) -> bool:
+    if mode == "nearest":
+        return coordinates == "asymmetric" and len(size) > 1
     # Paddle reads an axis with a single output at its start, and not its middle.
     is_off_centre = coordinates == "half_pixel" and 1 in size
-    if amount is None or antialias or is_off_centre or not has_kernel[mode]:
-        return None
-    keywords = amount | {
-        "mode": Defaulted(interpolation(mode, len(size)), "nearest"),
-        "align_corners": Defaulted(coordinates == "align_corners", False),
-        "align_mode": Defaulted(int((mode, coordinates) == ("linear", "asymmetric")), 0),
-        "data_format": Defaulted("NCW" if x.ndim == 3 else None, None),
-    }
-    return FunctionOrLayer("F.interpolate", "nn.Upsample", x, keywords=keywords)
+    return not is_off_centre and (mode, coordinates) != ("cubic", "asymmetric")

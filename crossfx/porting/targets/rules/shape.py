@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from crossfx.ir import dims
 from crossfx.ir.dims import Dim, Shape
-from crossfx.porting.syntax.terms import (
-    Constant,
-    Defaulted,
-    Term,
-    Var,
-    call,
-    expr,
-    term,
-)
+from crossfx.porting.syntax.terms import Constant, Defaulted, Term, Var, call, expr, term
 from crossfx.porting.targets.base import Layer, Target
-from crossfx.porting.targets.rules.operands import (
-    Widths,
-)
+from crossfx.porting.targets.rules.operands import Widths
 from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH
 
 
@@ -36,10 +26,6 @@ def kept_sizes(x: Var, shape: Shape) -> list[Dim]:
     """The sizes for ``expand``, with -1 for each axis that stays as it is."""
     before = (None,) * (len(shape) - x.ndim) + x.shape
     return [-1 if old == new else new for old, new in zip(before, shape, strict=True)]
-
-
-def _sizes(shape: Iterable[Dim]) -> list[Term]:
-    return [term(size, "size") for size in shape] or [term(())]
 
 
 @SHARED.function()
@@ -109,34 +95,19 @@ def flip(target: Target, x: Var, *, axes: Sequence[int]) -> Term:
     return call("{}.flip", x, target.integers(axes))
 
 
-@TORCH.function()
-def torch_reshape(target: Target, x: Var, *, shape: Shape) -> Term:
-    return call("{}.reshape", x, *_sizes(free_sizes(shape)))
+@SHARED.function()
+def reshape(target: Target, x: Var, *, shape: Shape) -> Term:
+    return call("{}.reshape", x, *target.sizes(free_sizes(shape)))
 
 
-@PADDLE.function()
-def paddle_reshape(target: Target, x: Var, *, shape: Shape) -> Term:
-    return call("{}.reshape", x, target.integers(free_sizes(shape), "size"))
+@SHARED.function()
+def broadcast_to(target: Target, x: Var, *, shape: Shape) -> Term:
+    return call("{}.expand", x, *target.sizes(kept_sizes(x, shape)))
 
 
-@TORCH.function()
-def torch_broadcast_to(target: Target, x: Var, *, shape: Shape) -> Term:
-    return call("{}.expand", x, *_sizes(kept_sizes(x, shape)))
-
-
-@PADDLE.function()
-def paddle_broadcast_to(target: Target, x: Var, *, shape: Shape) -> Term:
-    return call("{}.expand", x, target.integers(kept_sizes(x, shape), "size"))
-
-
-@TORCH.function()
-def torch_tile(target: Target, x: Var, *, repeats: Shape) -> Term:
-    return call("{}.repeat", x, *_sizes(repeats))
-
-
-@PADDLE.function()
-def paddle_tile(target: Target, x: Var, *, repeats: Shape) -> Term:
-    return call("{}.tile", x, target.integers(repeats, "size"))
+@SHARED.function()
+def tile(target: Target, x: Var, *, repeats: Shape) -> Term:
+    return call(f"{{}}.{target.word('repeat')}", x, *target.sizes(repeats))
 
 
 @TORCH.function()
@@ -159,53 +130,42 @@ def paddle_transpose(target: Target, x: Var, *, permutation: Sequence[int]) -> T
     )
 
 
-@TORCH.function()
-def torch_concat(target: Target, pieces: Sequence[Var], *, axis: int) -> Term:
-    return call("torch.cat", list(pieces), dim=Defaulted(target.axis(pieces[0], axis), 0))
+@SHARED.function()
+def concat(target: Target, pieces: Sequence[Var], *, axis: int) -> Term:
+    where = target.along(Defaulted(target.axis(pieces[0], axis), 0))
+    return call(f"{target.name}.{target.word('cat')}", list(pieces), **where)
 
 
-@PADDLE.function()
-def paddle_concat(target: Target, pieces: Sequence[Var], *, axis: int) -> Term:
-    return call("paddle.concat", list(pieces), axis=Defaulted(target.axis(pieces[0], axis), 0))
-
-
-def _last_axis_first(widths: Widths) -> Term:
-    first = next((axis for axis, pair in enumerate(widths) if tuple(pair) != (0, 0)), -1)
-    return term(tuple(width for pair in widths[first:][::-1] for width in pair), "pad")
+def _last_axis_first(target: Target, widths: Widths) -> Term:
+    return target.integers((width for pair in widths[::-1] for width in pair), "pad")
 
 
 @TORCH.function()
 def torch_pad(target: Target, x: Var, *, widths: Widths, value: float) -> Term:
+    first = next((axis for axis, pair in enumerate(widths) if tuple(pair) != (0, 0)), -1)
     fill = Defaulted(target.number(value, x.dtype), 0)
-    return call("F.pad", x, _last_axis_first(widths), value=fill)
+    return call("F.pad", x, _last_axis_first(target, widths[first:]), value=fill)
 
 
 @PADDLE.function()
 def paddle_pad(target: Target, x: Var, *, widths: Widths, value: float) -> Term:
+    """Widths for all the axes go first axis first."""
     flat = [width for pair in widths for width in pair]
-    if x.ndim == 4 and flat[:4] == [0] * 4:
-        flat = [*flat[6:], *flat[4:6]]
+    is_spatial = x.ndim == 4 and flat[:4] == [0] * 4
+    amounts = _last_axis_first(target, widths[2:]) if is_spatial else term(flat, "pad")
     source = target.cast(x, "int32") if x.dtype == "bool" else x
     fill = Defaulted(target.number(float(value), "float32"), 0)
-    result = call("F.pad", source, term(flat, "pad"), value=fill)
+    result = call("F.pad", source, amounts, value=fill)
     return target.cast(result, "bool") if x.dtype == "bool" else result
 
 
-@TORCH.function()
-def torch_pad_edges(target: Target, x: Var, *, widths: Widths, mode: str) -> Term | None:
+@SHARED.function()
+def pad_edges(target: Target, x: Var, *, widths: Widths, mode: str) -> Term | None:
     if not 3 <= x.ndim <= 5 or any(pair != (0, 0) for pair in widths[:2]):
         return None
-    flat = tuple(width for pair in widths[2:][::-1] for width in pair)
-    return call("F.pad", x, term(flat, "pad"), mode=mode)
-
-
-@PADDLE.function()
-def paddle_pad_edges(target: Target, x: Var, *, widths: Widths, mode: str) -> Term | None:
-    flat = [width for pair in widths[2:][::-1] for width in pair]
-    is_plain = all(dims.bounds(width)[0] >= 0 for width in flat)
-    if not 3 <= x.ndim <= 5 or not is_plain or any(pair != (0, 0) for pair in widths[:2]):
+    if target.name == "paddle" and any(dims.bounds(n)[0] < 0 for pair in widths for n in pair):
         return None
-    return call("F.pad", x, term(flat, "pad"), mode=mode)
+    return call("F.pad", x, _last_axis_first(target, widths[2:]), mode=mode)
 
 
 @TORCH.function()

@@ -38,14 +38,14 @@ class RuleBook:
     def layer(self, op: str = "") -> Callable[[_LayerRule], _LayerRule]:
         return lambda rule: self.layers.setdefault(op or _op_of(rule), rule)
 
-    def both(self, rule: _DoubleRule) -> _DoubleRule:
-        @self.function()
+    def both(self, rule: _DoubleRule, op: str = "") -> _DoubleRule:
+        @self.function(op)
         @functools.wraps(rule)
         def as_function(*args: object, **attributes: object) -> Term | None:
             it = rule(*args, **attributes)
             return call(it.function, it.x, *it.args, **it.keywords, **it.extra) if it else None
 
-        @self.layer()
+        @self.layer(op)
         @functools.wraps(rule)
         def as_layer(*args: object, **attributes: object) -> Layer | None:
             it = rule(*args, **attributes)
