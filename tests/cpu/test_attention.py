@@ -88,3 +88,8 @@ def test_a_softmax_of_stored_scores_keeps_its_nans():
     scores[0, 0], scores[0, 1, :49], scores[1, 2, 3] = -np.inf, -np.inf, np.inf
     traced = assert_matches_eager(lambda s, v: s.softmax(-1) @ v.exp(), scores, value)
     assert kernels(traced, scores, value)[-1] == "attention"
+
+
+def test_attention_between_constants():
+    query, key, value = operands(70, 75)
+    assert_matches_eager(lambda x: x + attention(query, key, value), torch.randn(20))

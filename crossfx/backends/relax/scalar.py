@@ -84,6 +84,16 @@ def ordered(x: Expr, *, nan_is_least: bool = False) -> Expr:
     return tirx.Select(tirx.isnan(x), literal(nan, key), _flip_negatives(reinterpret(x, key)))
 
 
+def tie_key(x: Expr, *, nan_is_least: bool = False) -> Expr:
+    """`ordered`, but -0.0 ties with 0.0, which adding 0.0 turns it into."""
+    x = widen(x)
+    return ordered(_add(x, _like(x, 0)) if _is_float(x) else x, nan_is_least=nan_is_least)
+
+
+def sort_key(x: Expr, descending: bool) -> Expr:
+    return tirx.BitwiseNot(tie_key(x)) if descending else tie_key(x)
+
+
 def from_ordered(key: Expr, dtype: str) -> Expr:
     if dtype in FLOATS:
         key = reinterpret(_flip_negatives(key), dtypes.widened(dtype))

@@ -14,6 +14,7 @@ from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.canonical.op import Op
+from crossfx.ir.canonical.op import Primitive
 from crossfx.ir.dims import SymDim
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
@@ -27,7 +28,9 @@ _serial_numbers = itertools.count()
 def fold(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Value | None:
     """The result of a primitive as a weight, if its operands are weights."""
     operands = nest.leaves(args, Value)
-    if not isinstance(node.spec, TensorSpec) or not all(map(is_known, operands)):
+    if not isinstance(node.target, Primitive) or not isinstance(node.spec, TensorSpec):
+        return None
+    if not all(map(is_known, operands)):
         return None
     if not node.spec.is_static or nest.leaves((args, kwargs), SymDim):
         return None

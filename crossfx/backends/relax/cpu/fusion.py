@@ -24,6 +24,7 @@ class Role(enum.Enum):
     PRODUCT = "a kernel that takes pointwise nodes after it, and for attention its scores too"
     REDUCTION = "a kernel that takes pointwise nodes before and after it"
     ASSEMBLY = "a kernel that takes pointwise nodes before it"
+    SORT = "a kernel that takes no other node"
     OTHER = "left to the plain Relax rules"
 
 
@@ -34,6 +35,11 @@ _ROLES: dict[object, Role] = {
     **dict.fromkeys([ops.matmul, ops.conv, overlap_add, attend], Role.PRODUCT),
     **dict.fromkeys([ops.sum, ops.prod, ops.max, ops.min], Role.REDUCTION),
     **dict.fromkeys([ops.concat, ops.pad], Role.ASSEMBLY),
+    ops.argsort: Role.SORT,
+}
+_DTYPES_OF_ROLE = {
+    Role.PRODUCT: ("float32", "float64"),
+    Role.SORT: tuple(dtype for dtype in _DTYPES if dtype != "bool"),
 }
 
 
@@ -73,7 +79,7 @@ class Fusion:
 
     def _place(self, node: Node) -> None:
         role = self.roles[node]
-        if role in (Role.VIEW, Role.OTHER):
+        if role in (Role.VIEW, Role.SORT, Role.OTHER):
             return
         if node.target is ops.pad and self._only_fills_windows(node):
             self.skipped_pads.add(node)
@@ -130,6 +136,6 @@ def _role(node: Node) -> Role:
     ):
         return Role.OTHER
     specs = [node.tensor_spec, *(used.tensor_spec for used in node.all_input_nodes)]
-    allowed = ("float32", "float64") if role is Role.PRODUCT else _DTYPES
+    allowed = _DTYPES_OF_ROLE.get(role, _DTYPES)
     fits = all(spec.dtype in allowed and 0 not in spec.shape for spec in specs)
     return role if fits else Role.OTHER

@@ -15,6 +15,7 @@ from crossfx.backends.relax.cpu import (
     expressions,
     nests,
     products,
+    sorting,
 )
 from crossfx.backends.relax.cpu.expressions import Expression, preferred_order
 from crossfx.backends.relax.cpu.fusion import Fusion, Role
@@ -69,6 +70,9 @@ class _Planner:
             view = self._view(node)
         elif role is Role.ASSEMBLY:
             view = self._pad(node) if node.target is ops.pad else self._concat(node)
+        elif role is Role.SORT:
+            x = self.memory.value_of(self.views[node.args[0]])
+            view = sorting.argsort(node, x, self.fusion)
         else:
             view = self._compute(node)
         self.views[node] = view

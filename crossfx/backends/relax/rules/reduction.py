@@ -65,7 +65,7 @@ def position_of_extreme(emit: Emitter, x: relax.Expr, *, axis: int, keepdims: bo
 
     def kernel(source: te.Tensor) -> te.Tensor:
         def key(index: Index, kept: Index) -> tirx.Expr:
-            return _tie_key(source(*index), nan_is_least=is_min)
+            return scalar.tie_key(source(*index), nan_is_least=is_min)
 
         def position(index: Index, kept: Index) -> tirx.Expr:
             is_best = scalar.apply(ops.equal, key(index, kept), best(*kept))
@@ -102,18 +102,8 @@ def scan(emit: Emitter, x: relax.Expr, *, axis: int) -> relax.Expr:
 
 @RULES.rule(ops.argsort)
 def argsort(emit: Emitter, x: relax.Expr, *, axis: int, descending: bool) -> relax.Expr:
-    def key(element: tirx.Expr) -> tirx.Expr:
-        return tirx.BitwiseNot(_tie_key(element)) if descending else _tie_key(element)
-
-    return relax.op.argsort(map_elements(emit, key, x, name="sort_key"), axis, dtype="int64")
-
-
-def _tie_key(x: tirx.Expr, *, nan_is_least: bool = False) -> tirx.Expr:
-    """Adding 0.0 turns -0.0 into 0.0, so that they tie."""
-    x = scalar.widen(x)
-    if scalar.dtype_of(x) in dtypes.FLOATS:
-        x = scalar.apply(ops.add, x, scalar.literal(0, scalar.dtype_of(x)))
-    return scalar.ordered(x, nan_is_least=nan_is_least)
+    keys = map_elements(emit, lambda each: scalar.sort_key(each, descending), x, name="sort_key")
+    return relax.op.argsort(keys, axis, dtype="int64")
 
 
 def _reduce(

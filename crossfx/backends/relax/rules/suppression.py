@@ -7,7 +7,7 @@ from tvm import relax, tirx
 
 from crossfx.backends.relax import scalar
 from crossfx.backends.relax.emitter import Emitter
-from crossfx.backends.relax.rules.common import Index, loop_kernel, loop_over
+from crossfx.backends.relax.rules.common import Index, convert, loop_kernel, loop_over
 from crossfx.backends.relax.table import RULES
 from crossfx.ir import ops
 from crossfx.ir.ops.suppression import Overlap
@@ -35,24 +35,27 @@ def nms_mask(
         start, corners, ends = inputs
 
         def test(i: tirx.Expr, j: tirx.Expr) -> tirx.Stmt:
-            first, second = ([corners[row, c] for c in range(4)] for row in (i, j))
+            first, second = ([corners[c, row] for c in range(4)] for row in (i, j))
             found = scalar.cast(_overlap(first, second, overlap), "float64")
             limit = scalar.literal(threshold, "float64")
             stays = scalar.apply(ops.less_equal, found, limit)
             if overlap == "plain":
                 stays = _or(stays, scalar.apply(ops.not_equal, found, found))
-            return tirx.IfThenElse(kept[j], tirx.BufferStore(kept, stays, [j]), None)
+            return tirx.BufferStore(kept, kept[j] & scalar.cast(stays, "int32"), [j])
 
         def visit(index: Index) -> tirx.Stmt:
             (i,) = index
             rest = loop_over([ends[i] - i - 1], lambda gap: test(i, i + 1 + gap[0]))
-            return tirx.IfThenElse(kept[i], rest, None)
+            return tirx.IfThenElse(kept[i] != 0, rest, None)
 
         copy = loop_over(kept.shape, lambda i: tirx.BufferStore(kept, start[i[0]], i))
         return tirx.SeqStmt([copy, loop_over(kept.shape, visit)])
 
-    everything = emit.compute(lambda index: scalar.literal(True, "bool"))
-    return loop_kernel(emit, suppress, everything, boxes, loop_kernel(emit, find_ends, groups))
+    # With no branch and each coordinate contiguous, LLVM vectorises the loop over later boxes.
+    everything = emit.compute(lambda index: scalar.literal(1, "int32"))
+    columns = relax.op.permute_dims(boxes)
+    kept = loop_kernel(emit, suppress, everything, columns, loop_kernel(emit, find_ends, groups))
+    return convert(emit, kept, "bool")
 
 
 def _overlap(a: Box, b: Box, kind: Overlap) -> tirx.Expr:
