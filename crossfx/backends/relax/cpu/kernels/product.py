@@ -86,15 +86,17 @@ class Product:
             left, right = self.left.matrix(code, batch), self.right.matrix(code, batch)
             result = Cursor.start(code, self.accesses).moved_to(self.batch, batch)
             starts = self._row_starts(left, top, count)
+            steps = code.let(ceil_divide(count, tile.rows))
             with code.loop(group_panels) as member:
                 panel = code.let(group * group_panels + member)
                 column = tile.column_of(code, panel, width)
                 source = self._panel(right, panel, column, depth)
-                with code.loop(ceil_divide(count, tile.rows)) as step:
+                with code.loop(steps) as step:
                     row = code.let(step * tile.rows)
                     rows = [code.let(starts[row + i]) for i in range(tile.rows)]
                     self._fetch_tile(result.moved(self.columns, column), top + row)
-                    vectors = tile.multiply(code, (left.tensor(0), rows), self.left.depth, source)
+                    matrix, turn = (left.tensor(0), rows), (step, steps) if self.packed else None
+                    vectors = tile.multiply(code, matrix, self.left.depth, source, turn)
                     sums = code.scratch(tile.rows * tile.columns, tile.dtype)
                     for i, vector in enumerate(vectors):
                         code.store(sums, i * tile.lanes, vector)

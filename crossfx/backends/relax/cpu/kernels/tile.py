@@ -29,6 +29,15 @@ RUN_LENGTH = 2048
 
 
 @attrs.frozen
+class _PanelReader:
+    """`reached` holds the position of the next line. `fetch` is from `Tile._fetching`."""
+
+    lines: Buffer
+    reached: Buffer
+    fetch: tuple[Buffer, Expr] | None
+
+
+@attrs.frozen
 class Tile:
     """The part of a product that stays in registers: for the whole depth, unless `in_runs`.
 
@@ -61,24 +70,47 @@ class Tile:
         left: tuple[Buffer, Sequence[Expr]],
         depth: Sequence[Axis],
         panel: tuple[Buffer, Expr],
+        turn: tuple[Expr, Expr] | None = None,
     ) -> list[Expr]:
-        """Rows of the left operand, each given by its start, times a panel. Returns the vectors."""
-        reached, cursor = code.spill(panel[1]), Cursor(code, (), [index(0)])
+        """Rows of the left operand, each given by its start, times a panel. Returns the vectors.
+
+        For a panel that comes from memory, `turn` says which of how many tiles on it this one is.
+        """
+        fetch = turn and self._fetching(code, panel[1], code.count(depth), *turn)
+        reader = _PanelReader(panel[0], code.spill(panel[1]), fetch)
+        cursor = Cursor(code, (), [index(0)])
         registers = self._zeros(code)
         if not self.in_runs:
             with cursor.sweep(depth) as along:
-                self._step(along, left, (panel[0], reached), registers)
+                self._step(along, left, reader, registers)
             return [registers[i] for i in range(self.rows * self.vectors)]
         *outer, inner = depth
         totals, length = self._zeros(code), code.size(inner.extent)
         with cursor.sweep(outer) as line, code.loop(ceil_divide(length, RUN_LENGTH)) as run:
             first = code.let(run * RUN_LENGTH)
             with code.loop(tirx.min(length - first, index(RUN_LENGTH))) as step:
-                self._step(line.moved(inner, first + step), left, (panel[0], reached), registers)
+                self._step(line.moved(inner, first + step), left, reader, registers)
             for i in range(self.rows * self.vectors):
                 code.store(totals, i, totals[i] + registers[i])
                 code.store(registers, i, self._zero)
         return [totals[i] for i in range(self.rows * self.vectors)]
+
+    def _fetching(
+        self, code: KernelWriter, start: Expr, depth: Expr, turn: Expr, turns: Expr
+    ) -> tuple[Buffer, Expr]:
+        """Where to prefetch, and how far that moves in a step.
+
+        The tiles on a panel each fetch a share of the next one, so that none waits for memory. A
+        lone tile fetches just ahead of itself.
+        """
+        pace = code.let(ceil_divide(index(self.columns), turns))
+        near = index(_FETCH_DISTANCE * self._density)
+        ahead = tirx.Select(turns > 1, depth * (turn * pace + self.columns), near)
+        return code.spill(start + ahead), pace
+
+    @property
+    def _density(self) -> int:
+        return 2 if self.panel_dtype else 1
 
     @property
     def _zero(self) -> Expr:
@@ -94,24 +126,26 @@ class Tile:
         self,
         along: Cursor,
         left: tuple[Buffer, Sequence[Expr]],
-        panel: tuple[Buffer, Buffer],
+        panel: _PanelReader,
         registers: Buffer,
     ) -> None:
         """Adds one column of the rows times one line of the panel, and moves to the next line."""
-        code, lanes, (matrix, starts), (lines, reached) = along.code, self.lanes, left, panel
-        at = code.let(reached[0])
+        code, lanes, (matrix, starts) = along.code, self.lanes, left
+        at = code.let(panel.reached[0])
         factors = [
-            code.let(self._widen(code.load(lines, at + j * lanes, lanes)))
+            code.let(self._widen(code.load(panel.lines, at + j * lanes, lanes)))
             for j in range(self.vectors)
         ]
         for i, start in enumerate(starts):
             scalar = code.let(splat(matrix[start + along.offsets[0]], lanes))
             for j, factor in enumerate(factors, i * self.vectors):
                 code.store(registers, j, scalar * factor + registers[j])
-        density = 2 if self.panel_dtype else 1
-        for line in range(0, self.columns, CACHE_LINE * density):
-            code.prefetch(lines, at + (_FETCH_DISTANCE * density + line))
-        code.store(reached, 0, at + self.columns)
+        code.store(panel.reached, 0, at + self.columns)
+        if panel.fetch:
+            fetched, pace = panel.fetch
+            for line in range(0, self.columns, CACHE_LINE * self._density):
+                code.prefetch(panel.lines, fetched[0] + line)
+            code.store(fetched, 0, fetched[0] + pace)
 
     def _widen(self, stored: Expr) -> Expr:
         if self.panel_dtype == "float16":

@@ -165,11 +165,12 @@ class Winograd:
         tile, points, (spectra, pitch) = self.tile, self._points, left
         sums = code.scratch(_MOST_PATCHES * points * tile.columns, tile.dtype)
         filters = Cursor.start(code, self.accesses).tensor(FILTERS)
-        with code.loop(points) as point, code.loop(ceil_divide(count, tile.rows)) as step:
+        steps, axes = code.let(ceil_divide(count, tile.rows)), [Axis(depth, (1,))]
+        with code.loop(points) as point, code.loop(steps) as step:
             rows = [step * tile.rows + i for i in range(tile.rows)]
             starts = [code.let(tirx.min(row, count - 1) * pitch + point * depth) for row in rows]
             at = (panel * points + point) * depth * tile.columns
-            vectors = tile.multiply(code, (spectra, starts), [Axis(depth, (1,))], (filters, at))
+            vectors = tile.multiply(code, (spectra, starts), axes, (filters, at), (step, steps))
             places = itertools.product(rows, range(0, tile.columns, tile.lanes))
             for (row, column), vector in zip(places, vectors, strict=True):
                 code.store(sums, (row * points + point) * tile.columns + column, vector)
