@@ -32,7 +32,7 @@ _LLAMA_7B = {
 def beside_importers(options: Options) -> Iterator[Table]:
     """Time from a model to Relax beside TVM's importers, and to trace beside to_static."""
     lowering, tracing = [], []
-    for name in options.chosen(["resnet50", "mobilenet_v2"]):
+    for name in options.chosen(["resnet50", "mobilenet_v3_small"]):
         for framework in _FRAMEWORKS:
             row = _compared(name, framework, _to_relax, _by_importer, "TVM's importer")
             lowering.append({"model": name, "framework": framework, **row})

@@ -96,6 +96,13 @@ def test_taps_that_read_only_padding_are_not_stored(groups):
         assert_compiles_right(layer, noise(2, 8, *plane))
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_large_dilation_is_taken_tap_by_tap(stride):
+    layer, x = nn.Conv2d(128, 9, 3, stride, (7, 5), (7, 6)).eval(), noise(2, 128, 9, 11)
+    assert kernel_names(layer, x).count("product") == 9
+    assert_compiles_right(layer, x)
+
+
 @pytest.mark.parametrize(("groups", "stride"), [(1, 1), (1, 2), (16, 1)])
 def test_infinities_and_nans_reach_just_the_outputs_that_read_them(groups, stride):
     weight, x = noise(16, 16 // groups, 3, 3), noise(1, 16, 12, 12)

@@ -13,8 +13,7 @@ from crossfx.ir import nest
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Weight
-from crossfx.ir.canonical.op import Op
-from crossfx.ir.canonical.op import Primitive
+from crossfx.ir.canonical.op import Op, Primitive
 from crossfx.ir.dims import SymDim
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec

@@ -55,7 +55,6 @@ class Geometry:
 def convolve(
     image: View, weight: View, geometry: Geometry, epilogue: Expression, memory: LayoutCache
 ) -> View:
-    weight, geometry = _without_idle_taps(image, weight, geometry, epilogue.shape)
     channels, taps = image.shape[1], weight.shape[-1]
     lanes = nests.fitting_lanes(channels, memory.processor.lanes(dtype_of(image)))
     is_depthwise = geometry.groups == channels == weight.shape[0] and lanes > 1
@@ -87,31 +86,6 @@ def overlap_add(patches: View, epilogue: Expression, memory: LayoutCache) -> Vie
     reduction = nests.Reduction(ops.sum, Expression.copy_of(terms, dtype_of(patches)), bounds)
     order = (0, *range(3, 3 + 2 * rank), 1, 2)
     return nests.compute(epilogue, order, memory.processor, reduction)
-
-
-def _without_idle_taps(
-    image: View, weight: View, geometry: Geometry, shape: Shape
-) -> tuple[View, Geometry]:
-    """Drops the taps at either end that read only padding, as on an image below their reach."""
-    kept, padding = weight, list(geometry.padding)
-    for axis, (before, after) in enumerate(padding):
-        sizes = (before, after, image.shape[axis + 2], shape[axis + 2], weight.shape[axis + 2])
-        if not all(isinstance(size, int) for size in sizes):
-            continue
-        before, after, length, count, taps = map(int, sizes)
-        gap, travel = geometry.dilations[axis], (count - 1) * geometry.strides[axis]
-        first = min(max(-((travel - before) // gap), 0), before // gap)
-        spare = min(max(taps - 1 - (before + length - 1) // gap, 0), after // gap)
-        if first + spare < taps:
-            kept = kept.sliced(axis + 2, first, taps - first - spare)
-            padding[axis] = before - first * gap, after - spare * gap
-    if kept.shape == weight.shape or not (is_constant(weight) and _is_finite(weight)):
-        return weight, geometry  # Padding times an infinity is NaN.
-    return kept, attrs.evolve(geometry, padding=tuple(padding))
-
-
-def _is_finite(weight: View) -> bool:
-    return bool(np.isfinite(array_of(weight)).all())
 
 
 def _as_product(
@@ -165,8 +139,9 @@ def _winograd_axes(
 
 def _survives_transform(weight: View, axes: tuple[int, ...]) -> bool:
     """The transform mixes a filter's taps, so an input would leak past a tap that masks it."""
-    taps_in_use = np.count_nonzero(array_of(weight), axis=axes)
-    return _is_finite(weight) and bool(np.isin(taps_in_use, (0, 3 ** len(axes))).all())
+    filters = array_of(weight)
+    taps_in_use = np.count_nonzero(filters, axis=axes)
+    return bool(np.isfinite(filters).all() and np.isin(taps_in_use, (0, 3 ** len(axes))).all())
 
 
 def _patch_count(shape: Shape, axes: dict[int, int]) -> Dim:

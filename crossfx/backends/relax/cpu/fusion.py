@@ -62,16 +62,24 @@ class _Formula:
 
 
 class Fusion:
-    """`inlined` nodes are computed inside their users' kernel, and `skipped_pads` not at all."""
+    """`inlined` nodes are computed inside their users' kernel, and `skipped_pads` not at all.
+
+    `row_major` nodes must be stored so in the end. Upstream that is cheaper, as before a resize.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.roles = {node: _role(node) for node in graph.nodes}
         self.inlined: set[Node] = set()
         self.skipped_pads: set[Node] = set()
+        self.row_major: set[Node] = set()
         # For each node, the formula into which its operands can go.
         self._intakes: dict[Node, _Formula] = {}
         for node in reversed(graph.nodes):
             self._place(node)
+            if self.escapes(node) or all(
+                self.roles[user] is Role.POINT and user in self.row_major for user in node.users
+            ):
+                self.row_major.add(node)
 
     def escapes(self, node: Node) -> bool:
         """Whether something besides the CPU kernels needs `node`, as an ordinary tensor."""

@@ -86,7 +86,9 @@ class _Planner:
         return expression
 
     def _order(self, node: Node, guides: list[View]) -> Order:
-        return preferred_order([] if self.fusion.escapes(node) else guides, node.tensor_spec.ndim)
+        return preferred_order(
+            [] if node in self.fusion.row_major else guides, node.tensor_spec.ndim
+        )
 
     def _view(self, node: Node) -> View:
         op, shape, attributes = node.target, node.tensor_spec.shape, node.kwargs

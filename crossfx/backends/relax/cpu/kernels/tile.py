@@ -22,8 +22,8 @@ from crossfx.backends.relax.cpu.kernels.code import (
 )
 from crossfx.backends.relax.cpu.kernels.template import Axis
 
-# How many elements ahead of its use a panel is fetched.
-_FETCH_DISTANCE = 512
+# How many elements ahead of its use a lone tile fetches its panel.
+_FETCH_DISTANCE = 1024
 # A float32 sum loses its small terms as it grows, so a long product is summed in runs of this many.
 RUN_LENGTH = 2048
 
@@ -104,13 +104,8 @@ class Tile:
         lone tile fetches just ahead of itself.
         """
         pace = code.let(ceil_divide(index(self.columns), turns))
-        near = index(_FETCH_DISTANCE * self._density)
-        ahead = tirx.Select(turns > 1, depth * (turn * pace + self.columns), near)
+        ahead = tirx.Select(turns > 1, depth * (turn * pace + self.columns), index(_FETCH_DISTANCE))
         return code.spill(start + ahead), pace
-
-    @property
-    def _density(self) -> int:
-        return 2 if self.panel_dtype else 1
 
     @property
     def _zero(self) -> Expr:
@@ -143,7 +138,7 @@ class Tile:
         code.store(panel.reached, 0, at + self.columns)
         if panel.fetch:
             fetched, pace = panel.fetch
-            for line in range(0, self.columns, CACHE_LINE * self._density):
+            for line in range(0, self.columns, CACHE_LINE * (2 if self.panel_dtype else 1)):
                 code.prefetch(panel.lines, fetched[0] + line)
             code.store(fetched, 0, fetched[0] + pace)
 
