@@ -16,8 +16,8 @@ from crossfx.comparison import Finding, Report, compare
 from crossfx.comparison.report.findings import Place
 from crossfx.errors import CrossfxError, MissingExtraError
 from crossfx.ir import ops
-from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.node import Node
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
+from crossfx.ir.node import Node, target_of
 from crossfx.porting import folder
 from crossfx.porting.examples import Sample, at_another_size, original_outputs, outputs_of
 from crossfx.porting.generator import Generated
@@ -77,7 +77,7 @@ def _names(graph: CanonicalGraph, target: Target) -> tuple[str, str]:
 
 def _left_out(node: Node) -> Finding:
     message = (
-        f"the port is incomplete: {node.target.name} was intercepted, and raises "
+        f"the port is incomplete: {target_of(node, Opaque).name} was intercepted, and raises "
         "NotImplementedError until you write it"
     )
     return Finding("structure", message, Place.of(node))

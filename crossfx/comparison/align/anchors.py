@@ -23,6 +23,7 @@ from crossfx.comparison.graph.flat import (
 )
 from crossfx.comparison.graph.slots import Slot
 from crossfx.ir import nest, ops
+from crossfx.ir.canonical.op import Family
 from crossfx.ir.node import Node
 
 BEFORE, AFTER = 0, 1
@@ -220,7 +221,7 @@ def _ops_on(operand: Node, user: Node) -> list[str]:
     if user.target is ops.multiply:
         factors = [viewed(used) for used in user.all_input_nodes if used is not operand]
         return [name, *(f"times {op_name(x)}" for x in factors if x.target in _GATES)]
-    return [name] if family(user) == "elementwise" else [name, family(user)]
+    return [name] if family(user) == Family.ELEMENTWISE else [name, family(user)]
 
 
 def _tensors_of(node: Node, path: tuple[Hashable, ...]) -> Iterator[tuple[Hashable, Node]]:

@@ -23,7 +23,8 @@ from crossfx.comparison.graph.slots import Slot
 from crossfx.comparison.numerics.layouts import squeezed
 from crossfx.ir import nest, ops
 from crossfx.ir.canonical.graph import Opaque
-from crossfx.ir.node import Node
+from crossfx.ir.canonical.op import Family, Op
+from crossfx.ir.node import Node, target_of
 
 MATRIX_OPS = (ops.linear, ops.conv, ops.conv_transpose, ops.matmul)
 _ROOTS = (ops.sqrt, ops.rsqrt, ops.power)
@@ -75,7 +76,7 @@ class _Finder:
         while pending and len(layer.members) < 3 * _REACH:
             users = self.flat.users(pending.pop())
             for user in users:
-                is_own = family(user) in ("elementwise", "norm") or is_view(user)
+                is_own = family(user) in (Family.ELEMENTWISE, Family.NORM) or is_view(user)
                 if is_own and user not in self.owners and len(users) <= 2:
                     self._join(layer, user)
                     pending += [] if user in self.flat.input_dependent else [user]
@@ -83,7 +84,7 @@ class _Finder:
         layer.node = layer.members[-1]
 
     def _weights_of(self, node: Node) -> dict[str, Node]:
-        parameters = node.target.signature.parameters
+        parameters = target_of(node, Op).signature.parameters
         return {
             f"{name}_{index}" if index else name: used
             for name, operand in zip(parameters, node.args, strict=False)
@@ -96,7 +97,7 @@ class _Finder:
             role: Slot(_unsliced(used), self._is_transposed(node, used))
             for role, used in weights.items()
         }
-        if family(node) == "elementwise":
+        if family(node) == Family.ELEMENTWISE:
             roles = [self._role(node, used) for used in weights.values()]
             slots = (
                 dict(zip(roles, slots.values(), strict=True))
@@ -104,9 +105,9 @@ class _Finder:
                 else slots
             )
         is_vector = all(len(squeezed(slot.shape)) <= 1 for slot in slots.values())
-        if family(node) == "elementwise" and self._absorb(node, slots):
+        if family(node) == Family.ELEMENTWISE and self._absorb(node, slots):
             return
-        self.add("vector" if is_vector or family(node) == "norm" else "table", node, slots)
+        self.add("vector" if is_vector or family(node) == Family.NORM else "table", node, slots)
 
     def _is_transposed(self, node: Node, weight: Node) -> bool:
         """For a matrix that is masked or scaled on its way to a product: is it [in, out] here?"""
@@ -204,7 +205,9 @@ class _Finder:
                     and used.target is not ops.embedding
                 ):
                     yield self.owners[used]
-            elif is_view(used) or (family(used) == "elementwise" and (streams <= 1 or is_scaling)):
+            elif is_view(used) or (
+                family(used) == Family.ELEMENTWISE and (streams <= 1 or is_scaling)
+            ):
                 yield from self._factors(used, reach - 1)
 
 

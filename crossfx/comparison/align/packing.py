@@ -13,7 +13,8 @@ from crossfx.comparison.align.anchors import Anchor
 from crossfx.comparison.graph.flat import FlatGraph, is_view, shape_of
 from crossfx.ir import ops
 from crossfx.ir.canonical.graph import data_symbols_in
-from crossfx.ir.node import Node
+from crossfx.ir.canonical.op import Primitive
+from crossfx.ir.node import Node, target_of
 
 _DEEPEST = 2
 _REACH = 12
@@ -125,7 +126,7 @@ def _follow(
         return
     for user in node.users:
         is_moved = user.target not in (ops.add, ops.cast)
-        moved = user.target.numpy(rows, **user.kwargs) if is_moved else rows
+        moved = target_of(user, Primitive).numpy(rows, **user.kwargs) if is_moved else rows
         is_fewer = user.target is ops.slice and len(np.unique(moved)) < len(np.unique(rows))
         _follow(flat, user, moved, user if is_fewer else tip, cuts - is_fewer, tips)
 

@@ -24,6 +24,7 @@ from crossfx.comparison.numerics.layouts import likely_layouts
 from crossfx.comparison.report.findings import Finding, Place
 from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import ops
+from crossfx.ir.canonical.op import Family
 from crossfx.ir.node import Node
 
 _REACH, _STEPS_TO_CONTEXT = 16, 4
@@ -231,6 +232,6 @@ def _path_to_product(run: Run, softmax: Node, backward: bool) -> list[Node]:
             path
             for path in paths
             if size_of(path[-1]) == size_of(softmax)
-            and (is_view(path[-1]) or family(path[-1]) == "elementwise")
+            and (is_view(path[-1]) or family(path[-1]) == Family.ELEMENTWISE)
         ][:_REACH]
     return []

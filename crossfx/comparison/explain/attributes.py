@@ -20,6 +20,7 @@ from crossfx.comparison.numerics.tolerance import Tolerance, relative_difference
 from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import nest, ops
 from crossfx.ir.canonical.graph import Opaque
+from crossfx.ir.canonical.op import Family
 from crossfx.ir.node import Node
 
 CONSTANT = "constant"
@@ -62,7 +63,7 @@ def settings(run: Run, node: Node) -> dict[str, Any]:
         found["kernel"] = shape_of(node.args[1])[2:]
     if op is ops.pad:
         found["mode"] = "constant"
-    if family(node) == "elementwise":
+    if family(node) == Family.ELEMENTWISE:
         numbers = [_number(run, operand) for operand in node.args]
         for number in numbers[op is ops.where :]:
             if number is not None:
@@ -222,7 +223,7 @@ def _are_one_op(left: Anchor, right: Anchor) -> bool:
         return False
     if left.kind in ("matrix", "opaque") or ops.embedding in (left.head.target, right.head.target):
         return True
-    return left.head.target is right.head.target and family(left.head) != "elementwise"
+    return left.head.target is right.head.target and family(left.head) != Family.ELEMENTWISE
 
 
 def _ahead_of(subgraph: Subgraph, layer: Anchor) -> list[Node]:

@@ -23,6 +23,7 @@ from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.report.findings import Finding, Place
 from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import ops
+from crossfx.ir.canonical.op import Family
 from crossfx.ir.node import Node
 
 _FEW_CALLS = 2
@@ -147,7 +148,9 @@ class Explainer:
         found = steps.changes
         if all(steps.extra):
             # Ops that pair up by chance in two different formulas say nothing.
-            found = [c for c in found if family(c.nodes[0]) not in ("elementwise", "shape")]
+            found = [
+                c for c in found if family(c.nodes[0]) not in (Family.ELEMENTWISE, Family.SHAPE)
+            ]
         leftover = [self.structure.finding(divergence, steps)] if any(steps.extra) else []
         return [*self._attribute_findings(found), *leftover]
 

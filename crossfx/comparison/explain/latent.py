@@ -18,6 +18,7 @@ from crossfx.comparison.numerics.tolerance import Tolerance
 from crossfx.comparison.report.findings import Finding, Place
 from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import ops
+from crossfx.ir.canonical.op import Family
 from crossfx.ir.node import Node
 
 _LIMITERS = (ops.clip, ops.maximum, ops.minimum, ops.tanh, ops.abs)
@@ -125,7 +126,7 @@ def _idle_activations(right: MatchedRun, twins: set[Node], labels: Labels) -> It
 
 def _is_activation(node: Node) -> bool:
     is_unary = len(node.all_input_nodes) == 1
-    return is_unary and (family(node) == "activation" or node.target in _LIMITERS)
+    return is_unary and (family(node) == Family.ACTIVATION or node.target in _LIMITERS)
 
 
 def _take_the_same(right: MatchedRun, left: Node, node: Node) -> bool:

@@ -17,7 +17,7 @@ from crossfx.comparison.numerics.layouts import find_layout
 from crossfx.comparison.numerics.tolerance import Tolerance
 from crossfx.comparison.report.sides import Both, Side
 from crossfx.ir import nest
-from crossfx.ir.canonical.op import Composite
+from crossfx.ir.canonical.op import Composite, Family
 from crossfx.ir.node import Node
 
 _TRIALS, _CALLS_SKIPPED = 80, 8
@@ -136,7 +136,7 @@ def _alternatives(
 def _numbers_in(run: Run, node: Node) -> Iterator[float]:
     """Those of its definition too, where a port that spells it out may have mistyped one."""
     yield from (value for value in settings(run, node).values() if isinstance(value, float))
-    if isinstance(node.target, Composite) and family(node) == "activation":
+    if isinstance(node.target, Composite) and family(node) == Family.ACTIVATION:
         specs = nest.map_leaves(lambda used: used.spec, node.args, Node)
         for inner in node.target.definition(specs, node.kwargs).nodes:
             yield from nest.leaves(inner.args, float)

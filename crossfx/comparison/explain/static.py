@@ -12,7 +12,7 @@ from crossfx.comparison.explain.attributes import CONSTANT, QUIRKS, SettingChang
 from crossfx.comparison.graph.flat import family, shape_of
 from crossfx.comparison.locate.divergence import Divergence
 from crossfx.ir import nest, ops
-from crossfx.ir.canonical.op import Composite, Op
+from crossfx.ir.canonical.op import Composite, Family
 from crossfx.ir.node import Node
 
 # What a formula needs however it is arranged, by the primitives that provide it.
@@ -35,7 +35,11 @@ def certain_changes(divergence: Divergence, steps: Steps) -> list[SettingChange]
     ]
     if not all(steps.extra):
         return found
-    found = [c for c in found if family(c.nodes[0]) not in ("elementwise", "shape", "reduction")]
+    found = [
+        c
+        for c in found
+        if family(c.nodes[0]) not in (Family.ELEMENTWISE, Family.SHAPE, Family.REDUCTION)
+    ]
     return [*found, *_epsilons(divergence, steps)]
 
 
@@ -43,9 +47,13 @@ def is_certainly_other(steps: Steps) -> bool:
     """Whether the ops that are left over cannot be two spellings of one thing."""
     ours, theirs = steps.extra
     if not ours or not theirs:
-        return any(family(node) not in ("shape", "creation") for node in (*ours, *theirs))
+        return any(family(node) not in (Family.SHAPE, Family.CREATION) for node in (*ours, *theirs))
     are_single = len(ours) == len(theirs) == 1
-    if are_single and family(ours[0]) == family(theirs[0]) in ("activation", "norm", "conv_pool"):
+    if are_single and family(ours[0]) == family(theirs[0]) in (
+        Family.ACTIVATION,
+        Family.NORM,
+        Family.CONV_POOL,
+    ):
         return True
     needs = [{_INGREDIENTS.get(op) for op in _primitives(side)} for side in steps.extra]
     return bool((needs[0] ^ needs[1]) - {None})
@@ -70,7 +78,7 @@ def _epsilons(divergence: Divergence, steps: Steps) -> Iterator[SettingChange]:
             yield SettingChange("epsilon", (ours, theirs), (our_value, their_value))
 
 
-def _primitives(nodes: Sequence[Node]) -> Iterator[Op]:
+def _primitives(nodes: Sequence[Node]) -> Iterator[object]:
     for node in nodes:
         if isinstance(node.target, Composite):
             specs = nest.map_leaves(lambda used: used.spec, node.args, Node)

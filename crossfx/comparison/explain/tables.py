@@ -15,6 +15,7 @@ from crossfx.comparison.locate.divergence import Divergence, Subgraph, Substitut
 from crossfx.comparison.numerics.tolerance import difference, is_float, relative_difference, varies
 from crossfx.comparison.report.findings import Finding, Place, listed
 from crossfx.comparison.report.sides import Both
+from crossfx.ir.canonical.op import Family
 from crossfx.ir.node import Node
 
 
@@ -76,8 +77,8 @@ def table_finding(pairs: Sequence[TablePair], labels: Labels) -> Finding:
     user = describe(tables.left.run.flat, [tables.left.user])
     message = f"{user} takes a constant tensor with other values, by up to {gap:.2g}"
     for table, name in zip(tables, labels.names, strict=True):
-        weights = table.run.flat.graph.weights
-        if stored := [x.target for x in table.stored if weights[x.target].role == "buffer"]:
+        weights = map(table.run.flat.graph.weight_of, table.stored)
+        if stored := [weight.name for weight in weights if weight.role == "buffer"]:
             message += f"; in {name} it comes from {listed(stored)}"
     return Finding("attribute", message, *places)
 
@@ -86,7 +87,7 @@ def _tables_in(subgraph: Subgraph) -> Iterator[Table]:
     """Masks are left to the comparison of attention, which knows what in them matters."""
     flat = subgraph.run.flat
     for user in subgraph.nodes:
-        if user in flat.activations and family(user) == "elementwise":
+        if user in flat.activations and family(user) is Family.ELEMENTWISE:
             for node in user.all_input_nodes:
                 value = None if node in flat.activations else subgraph.run.operand(user, node)
                 if not isinstance(value, np.ndarray) or not is_float(value):

@@ -13,6 +13,7 @@ from crossfx.comparison.report.findings import TOP_LEVEL, Finding, Place, listed
 from crossfx.comparison.report.sides import Side
 from crossfx.ir import ops
 from crossfx.ir.canonical.graph import Opaque
+from crossfx.ir.canonical.op import Family
 from crossfx.ir.node import Node
 
 _NAMES = {
@@ -216,7 +217,7 @@ def _describe_call(flat: FlatGraph, nodes: Sequence[Node]) -> str:
         return words[0]
     plain = written.lower().replace("_", "")
     name = op_name(nodes[0]).replace("_", "")
-    if family(nodes[0]) == "elementwise" and (not plain or name[:3] in plain[:8]):
+    if family(nodes[0]) == Family.ELEMENTWISE and (not plain or name[:3] in plain[:8]):
         return words[0]
     if not plain:
         return words[0]

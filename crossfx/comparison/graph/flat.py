@@ -13,10 +13,10 @@ from crossfx.comparison.report.findings import Place
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
-from crossfx.ir.canonical.op import Body, Op, Trait, has_trait
+from crossfx.ir.canonical.op import Body, Composite, Family, Op, Trait, has_trait
 from crossfx.ir.canonical.rewrite import inline, rewrite
 from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
 
 RECURRENT = (ops.rnn, ops.gru, ops.lstm)
@@ -53,7 +53,7 @@ class FlatGraph:
         self.activations: set[Node] = set()
         for node in self.nodes:
             operands = node.all_input_nodes
-            role = graph.weights[node.target].role if node.op == "get_attr" else node.op
+            role = graph.weight_of(node).role if node.op == "get_attr" else node.op
             is_float = is_tensor(node) and node.tensor_spec.dtype in dtypes.FLOATS
             is_moved = node.target is ops.cast or has_trait(node, Trait.MOVES_DATA)
             is_weight = role in ("parameter", "buffer") and node.target not in constants
@@ -128,8 +128,8 @@ def op_name(node: Node) -> str:
     return "opaque" if is_opaque else getattr(node.target, "__name__", node.op)
 
 
-def family(node: Node) -> str:
-    return getattr(node.target, "family", "")
+def family(node: Node) -> Family:
+    return node.target.family if isinstance(node.target, Op) else Family.OTHER
 
 
 def is_tensor(node: Node) -> bool:
@@ -206,7 +206,8 @@ def flatten(
             return _unrolled(*args, **kwargs) if args[kwargs["carried"]].size else None
         if node.target is ops.dropout:
             dropouts[viewed(args[0].node)] = node
-        return inline(node.target, args, kwargs, visit) if node.target in spelled_out else None
+        is_spelled_out = node.target in spelled_out
+        return inline(target_of(node, Composite), args, kwargs, visit) if is_spelled_out else None
 
     is_flat = all(node.target not in (ops.cond, ops.scan, *spelled_out) for node in graph.nodes)
     flat = FlatGraph(graph if is_flat else rewrite(graph, visit), constants)

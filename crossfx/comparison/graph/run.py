@@ -21,9 +21,9 @@ from crossfx.errors import CrossfxError
 from crossfx.ir import dims, dtypes, nest, ops
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, data_symbols_in, sizes_bound_by
-from crossfx.ir.canonical.op import HigherOrder
+from crossfx.ir.canonical.op import HigherOrder, Op
 from crossfx.ir.canonical.rewrite import fix_sizes
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.ops.selection import assert_size, dynamic_iota
 from crossfx.ir.specs import tensor_specs
 
@@ -147,7 +147,7 @@ class Run:
     def _read(self, node: Node) -> np.ndarray | None:
         if self.inputs is None and node in self.flat.weight_only:
             return None
-        has_data = self.weights.has_data(source.target for source in sources(node))
+        has_data = self.weights.has_data(target_of(source, str) for source in sources(node))
         return self._carried(read(node, self.weights), node) if has_data else None
 
     def _carried(self, array: np.ndarray, node: Node | None = None) -> np.ndarray:
@@ -177,7 +177,7 @@ class Run:
             # A loop that is not unrolled runs in its own dtypes.
             bodies = nest.map_leaves(_as_function, kwargs, CanonicalGraph)
             return op.numpy(*map(as_traced, args, node.args), **bodies)
-        return reference.evaluate(node.target, args, kwargs)
+        return reference.evaluate(target_of(node, Op), args, kwargs)
 
 
 def _as_function(body: CanonicalGraph) -> Callable[..., tuple[np.ndarray, ...]]:

@@ -15,7 +15,8 @@ from crossfx.comparison.graph.flat import shape_of
 from crossfx.comparison.numerics.layouts import Shape, possible_layouts
 from crossfx.ir import nest, ops
 from crossfx.ir.canonical.graph import Weight
-from crossfx.ir.node import Node
+from crossfx.ir.canonical.op import Primitive
+from crossfx.ir.node import Node, target_of
 
 
 class WeightSet:
@@ -67,7 +68,7 @@ class Slot:
     @property
     def names(self) -> tuple[str, ...]:
         """The stored tensors that it reads."""
-        return tuple(dict.fromkeys(node.target for node in sources(self.node)))
+        return tuple(dict.fromkeys(target_of(node, str) for node in sources(self.node)))
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -115,15 +116,19 @@ def sources(node: Node) -> list[Node]:
 def read(node: Node, weights: WeightSet) -> np.ndarray:
     """The value of a weight-only node. Casts are left out: they say nothing of what is stored."""
     if node.op == "get_attr":
-        return weights[node.target]
+        return weights[target_of(node, str)]
     operands = nest.map_leaves(lambda used: read(used, weights), node.args, Node)
-    return operands[0] if node.target is ops.cast else node.target.numpy(*operands, **node.kwargs)
+    return (
+        operands[0]
+        if node.target is ops.cast
+        else target_of(node, Primitive).numpy(*operands, **node.kwargs)
+    )
 
 
 def _write(node: Node, weights: WeightSet, array: np.ndarray) -> None:
     op, attributes = node.target, node.kwargs
     if node.op == "get_attr":
-        weights[node.target] = array
+        weights[target_of(node, str)] = array
         return
     if op is ops.concat:
         ends = np.cumsum([shape_of(piece)[attributes["axis"]] for piece in node.args[0]])
@@ -141,7 +146,7 @@ def _write(node: Node, weights: WeightSet, array: np.ndarray) -> None:
         array = array[tuple(slice(size) for size in sizes)]
     elif op is ops.slice:
         whole = read(operand, weights).copy()
-        node.target.numpy(whole, **attributes)[...] = array
+        target_of(node, Primitive).numpy(whole, **attributes)[...] = array
         array = whole
     _write(operand, weights, array.reshape(shape_of(operand)))
 

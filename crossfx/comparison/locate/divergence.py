@@ -31,6 +31,7 @@ from crossfx.comparison.locate.matching import MatchedRun
 from crossfx.comparison.numerics.layouts import PLAIN, likely_layouts, squeezed
 from crossfx.comparison.numerics.tolerance import varies
 from crossfx.ir import ops
+from crossfx.ir.canonical.op import Family
 from crossfx.ir.node import Node
 
 _CANDIDATES = 24
@@ -242,7 +243,11 @@ class Narrower:
             return False
         if ours.dtype.kind != theirs.dtype.kind:
             return False
-        resizes = {family(left), family(right)} & {"conv_pool", "resize", "reduction"}
+        resizes = {family(left), family(right)} & {
+            Family.CONV_POOL,
+            Family.RESIZE,
+            Family.REDUCTION,
+        }
         is_cut_or_padded = {left.target, right.target} & {ops.slice, ops.pad, ops.pad_edges}
         is_one_kind = left.target is right.target or is_cut_or_padded or resizes
         return ours.size == theirs.size or bool(ours.ndim == theirs.ndim and is_one_kind)

@@ -36,7 +36,7 @@ from crossfx.errors import InputError
 from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.nest import Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.runtime.agreement import as_arrays
 
 Hints = Mapping[str, str]
@@ -127,7 +127,9 @@ def _idle_calls(model: BoundModel, flat: FlatGraph) -> dict[Node, list[Place]]:
         is_call = written.op.startswith("call") and isinstance(node, Node)
         if capture and is_call and all(x.node != written.name for x in node.origins):
             is_layer = written.op == "call_module"
-            label = type(capture.fetch(written.target)).__name__ if is_layer else written.name
+            label = (
+                type(capture.fetch(target_of(written, str))).__name__ if is_layer else written.name
+            )
             idle[viewed(node)].append(Place(written.module_path, written.source, label))
     return idle
 

@@ -18,7 +18,7 @@ from crossfx.comparison.models.runners import Watcher
 from crossfx.comparison.numerics.tolerance import is_float
 from crossfx.errors import InputError
 from crossfx.ir import dtypes, nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.written.regions import Region
 
 
@@ -135,5 +135,5 @@ class _Recorder:
     def _nodes_of(self, written: Node) -> list[Node]:
         graph = self._flat.graph
         if written.op == "placeholder" and written.name not in graph.results:
-            return nest.leaves(graph.signature.arguments.get(written.target), Node)
+            return nest.leaves(graph.signature.arguments.get(target_of(written, str)), Node)
         return nest.leaves(graph.results.get(written.name), Node)

@@ -20,11 +20,11 @@ from crossfx.errors import CrossfxError, InputError, TraceError
 from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.frontends.common.training import Stored
 from crossfx.ir import dtypes, nest
-from crossfx.ir.canonical.graph import CanonicalGraph, Role, Weight
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Role, Weight
 from crossfx.ir.canonical.rewrite import specialise
 from crossfx.ir.interception import UnusedRuleWarning
 from crossfx.ir.nest import Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, target_of
 from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import as_arrays
 from crossfx.runtime.interface import Interface
@@ -121,7 +121,7 @@ class BoundModel:
     def slots_inside(self, node: Node) -> dict[str, Slot]:
         """The weights of an intercepted layer, which join `weights`."""
         slots = {}
-        for key, entry in self._state_of(node.target.subject).items():
+        for key, entry in self._state_of(target_of(node, Opaque).subject).items():
             name, spec = f"{node.module_path}.{key}".lstrip("."), self.live.spec_of(entry.tensor)
             if spec.dtype in dtypes.FLOATS:
                 load = (
@@ -139,7 +139,7 @@ class BoundModel:
 
     def call_opaque(self, node: Node, args: Any, kwargs: Any, weights: WeightSet) -> Any:
         """Run an intercepted layer in its framework, on arrays. None if there is none to run."""
-        if self.capture is None or node.target.subject is None or not self.has_data:
+        if self.capture is None or target_of(node, Opaque).subject is None or not self.has_data:
             return None
         arrays, nodes = nest.leaves((args, kwargs), np.ndarray), nest.leaves(node.arguments, Node)
         tensors = map(self.as_tensor, map(as_traced, arrays, nodes))
@@ -147,7 +147,7 @@ class BoundModel:
         own = [name for name in self._hidden if name.startswith(node.module_path)]
         inside = {name: weights.staged[name] for name in own if name in weights.staged}
         with self.holding(inside), self.blaming(f"failed {node.place}"):
-            result = as_arrays(self.live.runnable(node.target.subject)(*args, **kwargs))
+            result = as_arrays(self.live.runnable(target_of(node, Opaque).subject)(*args, **kwargs))
             return nest.map_leaves(np.array, result, np.ndarray)
 
     @property

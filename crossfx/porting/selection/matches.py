@@ -80,11 +80,7 @@ def is_unnamed(weight: Weight) -> bool:
 
 def weight_of(node: Node) -> Weight | None:
     graph = node.graph
-    return (
-        graph.weights[node.target]
-        if is_weight(node) and isinstance(graph, CanonicalGraph)
-        else None
-    )
+    return graph.weight_of(node) if is_weight(node) and isinstance(graph, CanonicalGraph) else None
 
 
 def fill_of(node: Node) -> dtypes.Scalar | Dim | None:

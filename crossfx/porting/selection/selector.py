@@ -158,7 +158,7 @@ class _Selector:
         values = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             if node.op == "get_attr":
-                values[node] = self._weight(graph.weights[node.target])
+                values[node] = self._weight(graph.weight_of(node))
         for node, found in cover(graph):
             self._add(node, found, values, place or _Place())
         return values

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from crossfx.ir.node import Node
+from crossfx.ir.canonical.graph import Opaque
+from crossfx.ir.node import Node, target_of
 from crossfx.ir.source import Frame
 from crossfx.porting.selection.selector import Step
 from crossfx.porting.syntax.names import Names
@@ -48,7 +49,9 @@ class Stubs:
             self.nodes.append(node)
             frames = [part for part in step.scope if isinstance(part, Frame)]
             running = frames[-1] if frames else Frame("", "")
-            is_layer = node.module_path != running.path or running.kind == node.target.name
+            is_layer = (
+                node.module_path != running.path or running.kind == target_of(node, Opaque).name
+            )
             name = self._name(node, is_layer)
             statement = attrs.evolve(step.statement, value=call(name, *arguments.children))
             if not is_layer:
@@ -63,7 +66,7 @@ class Stubs:
             yield attrs.evolve(step, statement=statement, scope=scope, layer=layer, op="layer")
 
     def _name(self, node: Node, is_layer: bool) -> str:
-        key = node.target.name, is_layer
+        key = target_of(node, Opaque).name, is_layer
         if key not in self._defined:
             name = self._defined[key] = self.names.claim(key[0], "Intercepted")
             where = f" at {node.source.brief}" if node.source else ""
