@@ -12,6 +12,7 @@ SUITES = {
     "generation": generation.with_a_cache,
     "stock": latency.stock_route,
     "memory": memory.while_running,
+    "attention": memory.of_attention,
     "dynamic": dynamic.beside_static,
     "lowering": lowering.beside_importers,
     "depth": lowering.at_depth,

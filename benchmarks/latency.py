@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -60,16 +59,10 @@ def _latencies(name: str, options: Options) -> dict[tuple[int, int], Row]:
             library = Path(folder, "model.so")
             traced = runners.traced(network, example)
             crossfx.compile(traced, check=False).export(library)
-            onnx = runners.export_onnx(network, model.framework, example, Path(folder))
+            peers = _peers(network, model.framework, example, Path(folder))
             for threads in options.threads:
-                routes = {
-                    _OURS: crossfx.load(library, threads=threads),
-                    "ONNX Runtime": runners.onnx_runtime(onnx, threads),
-                    "OpenVINO": runners.openvino(onnx, threads),
-                }
-                if model.framework == "paddle":
-                    program = runners.paddle_program(network, example, Path(folder))
-                    routes["Paddle Inference"] = runners.paddle_inference(program, threads)
+                routes = {_OURS: crossfx.load(library, threads=threads)}
+                routes |= {peer: open_on(threads) for peer, open_on in peers.items()}
                 for route, run in routes.items():
                     runners.check(f"{name} by {route}", run(x), expected)
                 for framework, twin in networks.items() if name in MAIN else ():
@@ -80,7 +73,24 @@ def _latencies(name: str, options: Options) -> dict[tuple[int, int], Row]:
     return results
 
 
-def _timings(routes: dict[str, Any], x: np.ndarray, seconds: float) -> Row:
+def _peers(
+    network: object, framework: str, example: np.ndarray, folder: Path
+) -> dict[str, Callable[[int], runners.Runner]]:
+    """For each peer that takes the model, what loads it for a number of threads."""
+    peers: dict[str, Callable[[int], runners.Runner]] = {}
+    if isinstance(network, Path):  # paddle2onnx fails on these files, and OpenVINO reads them.
+        source = network
+    else:
+        source = runners.export_onnx(network, framework, example, folder)
+        peers["ONNX Runtime"] = functools.partial(runners.onnx_runtime, source)
+    peers["OpenVINO"] = functools.partial(runners.openvino, source, example)
+    if framework == "paddle":
+        program = runners.paddle_program(network, example, folder)
+        peers["Paddle Inference"] = functools.partial(runners.paddle_inference, program)
+    return peers
+
+
+def _timings(routes: dict[str, runners.Runner], x: np.ndarray, seconds: float) -> Row:
     calls = {route: functools.partial(run, x) for route, run in routes.items()}
     times = {route: 1e3 * time for route, time in median_seconds(calls, seconds).items()}
     peers = {peer: times.pop(peer, None) for peer in _PEERS}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import logging
 import multiprocessing
 import statistics
 import threading
@@ -28,8 +29,14 @@ def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result
     """The frameworks are already imported there, but have done nothing."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch", "paddle", "tvm", "torchvision", "onnxruntime"])
-    with ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",)) as pool:
+    with ProcessPoolExecutor(1, context, _quieten) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _quieten() -> None:
+    """The exporters warn and log by the page."""
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
 
 
 def in_bare_process(function: Callable[..., Result], *arguments: Any) -> Result:

@@ -129,10 +129,10 @@ def _small_llama() -> Any:
     return _one_output(transformers.LlamaModel(config), "last_hidden_state")
 
 
-def _lraspp() -> Any:
-    from torchvision.models import segmentation
+def _segmenter(name: str) -> Any:
+    import torchvision
 
-    return _one_output(segmentation.lraspp_mobilenet_v3_large(weights_backbone=None), "out")
+    return _one_output(torchvision.models.get_model(name, weights_backbone=None), "out")
 
 
 def _image_generator() -> Any:
@@ -152,8 +152,8 @@ def _text_recogniser() -> Any:
     return paddle_zoo.ppocr_v5_recognition()[0]
 
 
-def _torch_only(build: Callable[..., Any], *names: str, **details: Any) -> Model:
-    return Model({"torch": functools.partial(build, *names)}, **details)
+def _torch_only(build: Callable[..., Any], *arguments: object, **details: Any) -> Model:
+    return Model({"torch": functools.partial(build, *arguments)}, **details)
 
 
 def _in_both(name: str) -> Model:
@@ -181,7 +181,7 @@ OTHERS = {
     "googlenet": _torch_only(_torchvision, "googlenet"),
     "convnext_atto": _torch_only(_timm, "convnext_atto"),
     "mobilevit_xxs": _torch_only(_timm, "mobilevit_xxs", shape=(3, 256, 256)),
-    "lraspp": _torch_only(_lraspp, shape=(3, 257, 321)),
+    "lraspp": _torch_only(_segmenter, "lraspp_mobilenet_v3_large", shape=(3, 257, 321)),
     "llama_small": _torch_only(_small_llama, shape=(100,), dtype="int64"),
     "image_generator": _torch_only(_image_generator, shape=(3, 125, 173)),
 }
@@ -197,8 +197,10 @@ WIDER = {
     "speech_encoder": _torch_only(_workload, "speech_encoder", shape=(80, 3000)),
     "waveform_encoder": _torch_only(_workload, "waveform_encoder", shape=(16000,)),
     "two_way_lstm": _torch_only(_workload, "two_way_lstm", shape=(80, 256)),
+    "small_gru": _torch_only(_workload, "small_gru", shape=(200, 64)),
     "r3d_18": _torch_only(_workload, "video_resnet", shape=(3, 8, 56, 56)),
     "unet": _torch_only(_workload, "UNet", shape=(3, 192, 192)),
+    "deeplabv3": _torch_only(_segmenter, "deeplabv3_mobilenet_v3_large", shape=(3, 256, 256)),
     "ssdlite": _torch_only(_workload, "WholeDetector", shape=(3, 320, 320)),
     "mobilenet_v3_large": _torch_only(_torchvision, "mobilenet_v3_large"),
     "pp_ocrv4_det": _trained_ocr("detector", 3, 320, 480),
@@ -206,4 +208,9 @@ WIDER = {
     "pp_ocr_cls": _trained_ocr("classifier", 3, 48, 192),
 }
 
-MODELS = MAIN | OTHERS | WIDER
+ATTENTION = {
+    "fused_attention": _torch_only(_workload, "SelfAttention", False, shape=(256, 256)),
+    "spelled_out_attention": _torch_only(_workload, "SelfAttention", True, shape=(256, 256)),
+}
+
+MODELS = MAIN | OTHERS | WIDER | ATTENTION

@@ -41,6 +41,22 @@ def two_way_lstm() -> nn.Module:
     return Picking(nn.LSTM(256, 256, 2, batch_first=True, bidirectional=True), 0)
 
 
+def small_gru() -> nn.Module:
+    return Picking(nn.GRU(64, 128, 2, batch_first=True), 0)
+
+
+class SelfAttention(nn.Module):
+    """Torch's layer uses its fused op unless asked for the weights, and then two products."""
+
+    def __init__(self, is_spelled_out: bool) -> None:
+        super().__init__()
+        self.layer = nn.MultiheadAttention(256, 4, batch_first=True)
+        self.is_spelled_out = is_spelled_out
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.layer(x, x, x, need_weights=self.is_spelled_out)[0]
+
+
 def video_resnet() -> nn.Module:
     from torchvision.models import video
 
