@@ -75,7 +75,7 @@ def to_numpy(tensor: Any) -> np.ndarray:
 def converter_for(cls: type) -> Callable[[Any], np.ndarray] | None:
     """`to_numpy` for an array, or for a tensor of a framework's own class and not a subclass."""
     if cls is np.ndarray:
-        return lambda array: array if array.dtype.isnative else to_numpy(array)
+        return to_numpy
     name = _owner_of_class(cls)
     return named(name).to_numpy if name and cls is sys.modules[name].Tensor else None
 

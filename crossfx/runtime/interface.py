@@ -59,9 +59,13 @@ class Interface:
         if plan is None:
             tensors, plan = self._plan(call, args, kwargs)
             arrays = [frameworks.to_numpy(tensor) for tensor in tensors]
+        elif plan.order is None:
+            tensors, arrays = call.tensors, call.arrays
         else:
             tensors = [call.tensors[place] for place in plan.order]
             arrays = [call.arrays[place] for place in plan.order]
+        if not (self.writes or self.layouts):
+            return plan.result_from(run(arrays))
         for position in self.writes:
             _check_writable(position, tensors, arrays)
         for position, order in self.layouts.items():
@@ -80,8 +84,9 @@ class Interface:
         tensors, sizes = self.match(args, kwargs)
         places = {id(tensor): place for place, tensor in enumerate(call.tensors)}
         order = [places[id(tensor)] for tensor in tensors if id(tensor) in places]
+        is_in_order = order == [*range(len(call.tensors))]
         result = _with_sizes(self.result, sizes)
-        plan = _Plan(order, frameworks.of_tensors(tensors), result)
+        plan = _Plan(None if is_in_order else order, frameworks.of_tensors(tensors), result)
         # A constant that the call leaves out may change unseen, unless it is a plain one.
         if call.key is not None and len(order) == len(tensors) and self._has_plain_constants:
             if len(self._plans) >= _PLANS_KEPT:
@@ -122,7 +127,7 @@ class _FlatCall:
             place = self._places.setdefault(id(value), len(self.tensors))
             if place < len(self.tensors):
                 return place
-            array = to_numpy(value)
+            array = value if kind is np.ndarray and value.dtype.isnative else to_numpy(value)
             self.tensors.append(value)
             self.arrays.append(array)
             return kind, array.dtype, array.shape
@@ -137,16 +142,19 @@ class _FlatCall:
 
 @attrs.frozen
 class _Plan:
-    """What checking a call has found: its inputs' places among its tensors, and what to return."""
+    """What checking a call has found: its inputs' places among its tensors, and what to return.
 
-    order: list[int]
+    `order` is None where the inputs are just those tensors.
+    """
+
+    order: list[int] | None
     framework: Framework | None
     result: Nest
 
     def result_from(self, arrays: Sequence[np.ndarray]) -> Nest:
-        values = map(self.framework.from_numpy, arrays) if self.framework else iter(arrays)
         if type(self.result) is TensorSpec:
-            return next(values)
+            return self.framework.from_numpy(arrays[0]) if self.framework else arrays[0]
+        values = map(self.framework.from_numpy, arrays) if self.framework else iter(arrays)
         result = self.result
         if self._returns_counts:
             specs = nest.leaves(result, TensorSpec)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import collections
-import functools
+import operator
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -24,6 +23,7 @@ _PROFILED_RUNS = 3
 _WORTH_KEEPING = 2**16
 # The methods of TVM's array wrap these, at a cost that shows in a call of a tiny model.
 _length, _item = map(tvm.get_global_func, ("ffi.ArraySize", "ffi.ArrayGetItem"))
+_shape_of = operator.attrgetter("shape")
 
 
 class Executable:
@@ -99,10 +99,11 @@ class Executable:
         return _Session(machine, main, device, None if self._embeds_tensors else kept)
 
     def _run(self, session: _Session, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        shapes = [array.shape for array in arrays]
-        if self._last_shapes not in (None, shapes):
-            _release_pooled_memory()
-        self._last_shapes = shapes
+        shapes = [*map(_shape_of, arrays)]
+        if shapes != self._last_shapes:
+            if self._last_shapes is not None:
+                _release_pooled_memory()
+            self._last_shapes = shapes
         try:
             outputs = thread_pool.run(self.threads, session.run, arrays)
         except AssertionError as error:  # A requirement on a size that depends on the data.
@@ -143,14 +144,12 @@ class _Session:
     main: Callable[..., Sequence[tvm.runtime.Tensor]]
     device: tvm.runtime.Device
     kept: frozenset[int] | None
-    slots: dict[int, tensors.InputSlot] = attrs.field(init=False)
-
-    @slots.default
-    def _make_slots(self) -> dict[int, tensors.InputSlot]:
-        return collections.defaultdict(functools.partial(tensors.InputSlot, self.device))
+    slots: list[tensors.InputSlot] = attrs.Factory(list)
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        inputs = [self.slots[i].tensor_for(array) for i, array in enumerate(arrays)]
+        if not self.slots:
+            self.slots.extend(tensors.InputSlot(self.device) for _ in arrays)
+        inputs = [*map(tensors.InputSlot.tensor_for, self.slots, arrays)]
         results, outputs = self.main(*inputs), []
         taken: set[int] = set()
         for position in range(_length(results)):

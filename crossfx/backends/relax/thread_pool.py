@@ -80,6 +80,8 @@ def resolve(threads: int | None) -> int:
 def run(threads: int, task: Callable[[U], T], argument: U) -> T:
     """``task(argument)``, whose kernels run on `threads` threads."""
     with fork_guard:
+        if _pool.workers == threads <= _pool.capacity:
+            return task(argument)
         if not _pool.capacity:
             is_main = threading.current_thread() is threading.main_thread()
             _make_pool(len(_usable_cpus()) if is_main else 1)
