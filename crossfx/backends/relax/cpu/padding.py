@@ -38,9 +38,10 @@ class _Tap:
 
 def skip_padding(graph: CanonicalGraph) -> CanonicalGraph:
     """`graph` must have been simplified, so that its filters are weights."""
-    found = {node: _live_taps(node) for node in graph.walk() if node.target is ops.conv}
-    split = {node for node, taps in found.items() if taps and _is_worth_splitting(node, taps)}
-    cropped = {node for node, taps in found.items() if taps and _has_idle_taps(node, taps)}
+    convolutions = (node for node in graph.walk() if node.target is ops.conv)
+    found = {node: taps for node in convolutions if (taps := _live_taps(node))}
+    split = {node for node, taps in found.items() if _is_worth_splitting(node, taps)}
+    cropped = {node for node, taps in found.items() if _has_idle_taps(node, taps)}
 
     def visit(node: Node, args: Arguments, kwargs: Keywords) -> Value | None:
         if node not in split and node not in cropped:
@@ -122,5 +123,7 @@ def _convolve(
         end = origin + (count - 1) * step + taps[-1].index * gap + 1
         padding.append((max(-start, 0), max(end - length, 0)))
         x = ops.slice(x, axis=axis + 2, start=max(start, 0), size=min(end, length) - max(start, 0))
-    window = (..., *(slice(taps[0].index, taps[-1].index + 1) for taps in axes))
-    return ops.conv(x, weight_of(filters[window]), bias, **{**conv.kwargs, "padding": padding})
+    window = [slice(taps[0].index, taps[-1].index + 1) for taps in axes]
+    return ops.conv(
+        x, weight_of(filters[:, :, *window]), bias, **{**conv.kwargs, "padding": padding}
+    )
