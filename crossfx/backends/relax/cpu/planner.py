@@ -19,6 +19,7 @@ from crossfx.backends.relax.cpu import (
 )
 from crossfx.backends.relax.cpu.expressions import Expression, preferred_order
 from crossfx.backends.relax.cpu.fusion import Fusion, Role
+from crossfx.backends.relax.cpu.geometry import Geometry
 from crossfx.backends.relax.cpu.kernels.attention import Softmax
 from crossfx.backends.relax.cpu.memory import LayoutCache
 from crossfx.backends.relax.cpu.views import Order, View, replaced
@@ -172,7 +173,7 @@ class _Planner:
             return products.matmul(operands[0], operands[1], expression, memory)
         if anchor.target is not ops.conv:
             return convolutions.overlap_add(operands[0], expression, memory)
-        geometry = convolutions.Geometry(**anchor.kwargs)
+        geometry = Geometry(**anchor.kwargs)
         return convolutions.convolve(operands[0], operands[1], geometry, expression, memory)
 
     def _attend(self, anchor: Node, epilogue: Expression) -> View:
