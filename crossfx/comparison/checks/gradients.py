@@ -20,7 +20,7 @@ from crossfx.comparison.models.example import Example
 from crossfx.comparison.models.pair import ModelPair
 from crossfx.comparison.numerics.tolerance import epsilon, is_float
 from crossfx.comparison.report.findings import Finding, Place, listed
-from crossfx.comparison.report.sides import Side
+from crossfx.comparison.report.sides import Both, Side
 from crossfx.errors import InputError
 from crossfx.ir import ops
 from crossfx.ir.node import Node
@@ -102,7 +102,7 @@ class _Gradients:
                 break
             examples = [_nudged(example, seed) for example in self._examples]
             ours = backward(self._sides.left, self._weights.left, examples[0])
-            self._bar = max(self._bar, min(2 * _noise(first[0], ours), _MOST_NOISE))
+            self._bar = max(self._bar, min(2 * _noise(first.left, ours), _MOST_NOISE))
             if errors := self._beyond_the_bar(errors):
                 theirs = backward(self._sides.right, self._weights.right, examples[1])
                 again = self._errors(ours, theirs, errors)
@@ -168,7 +168,7 @@ class _Gradients:
         return Finding("gradient", message, *map(place_of_layer, pair))
 
     @functools.cached_property
-    def _first(self) -> list[Backward]:
+    def _first(self) -> Both[Backward]:
         return self._run_both(self._examples)
 
     def _sets(self, runs: Sequence[Backward]) -> list[WeightSet]:
@@ -177,11 +177,11 @@ class _Gradients:
         return [WeightSet(x.weights, x.filled(0.0).staged | run.weights) for x, run in both]
 
     @functools.cached_property
-    def _watched(self) -> list[Backward]:
+    def _watched(self) -> Both[Backward]:
         return self._run_both(self._examples, watch=True)
 
-    def _run_both(self, examples: Sequence[Example], watch: bool = False) -> list[Backward]:
-        return [backward(self._sides[x], self._weights[x], examples[x], watch) for x in Side]
+    def _run_both(self, examples: Sequence[Example], watch: bool = False) -> Both[Backward]:
+        return Both.of(lambda x: backward(self._sides[x], self._weights[x], examples[x], watch))
 
     def _trains(self, side: Side, names: Sequence[str]) -> bool:
         return any(self._weights[side].weights[name].trainable for name in names)
