@@ -79,7 +79,7 @@ def resampling(x, weight):
 
 
 def indexing(x, index):
-    column = ops.unsqueeze(index, 1)
+    column, lengths = ops.unsqueeze(index, 1), (index + 1, ops.minimum(index, 1))
     return [
         ops.checked_index(index - 4, size=4, wrap=True),
         ops.index_select(x, index, axis=1),
@@ -91,6 +91,7 @@ def indexing(x, index):
         ops.index_put(x, (None, index), ops.scalar(2, x.dtype), combine="multiply"),
         ops.slice_update(x, ops.slice(x, axis=0, start=0, size=2), axis=0, start=1, step=2),
         *(op(x, index, axis=1, label_smoothing=0.1) for op in (ops.nll_loss, ops.cross_entropy)),
+        ops.ctc_loss(ops.stack([x, -x, x, x * 2]), column, *lengths, blank=2),
     ]
 
 

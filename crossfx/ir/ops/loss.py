@@ -85,7 +85,8 @@ def cross_entropy(
     )
 
 
-def ctc_loss(logs: Value, labels: Value, steps: Value, counts: Value, blank: int) -> Value:
+@composite
+def ctc_loss(logs: Value, labels: Value, steps: Value, counts: Value, *, blank: int) -> Value:
     """The connectionist temporal classification loss of each sequence, by the forward algorithm.
 
     `logs` is [time, batch, classes] and `labels` is [batch, longest]. `steps` and `counts` are each

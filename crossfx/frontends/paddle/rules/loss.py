@@ -139,6 +139,6 @@ def warpctc(
     _norm_by_times: bool,
 ) -> Value:
     logs = ops.log_softmax(logits, axis=2)
-    loss = ops.unsqueeze(ops.ctc_loss(logs, label, logits_length, labels_length, blank), 1)
+    loss = ops.unsqueeze(ops.ctc_loss(logs, label, logits_length, labels_length, blank=blank), 1)
     # Labels that do not fit in the steps cost nothing.
     return ops.where(loss == math.inf, 0, loss)

@@ -74,7 +74,7 @@ def ctc_loss(
     if targets.ndim == 1:
         starts = ops.unsqueeze(ops.cumsum(counts, axis=0) - counts, 1)
         targets = ops.take(targets, starts + ops.iota(size=targets.size), axis=0)
-    losses = ops.ctc_loss(logs, targets, steps, counts, blank)
+    losses = ops.ctc_loss(logs, targets, steps, counts, blank=blank)
     losses = ops.where(losses == math.inf, 0, losses) if zero_infinity else losses
     if _REDUCTIONS[reduction] == "mean":
         losses = losses / ops.cast(ops.maximum(counts, 1), dtype=losses.dtype)
