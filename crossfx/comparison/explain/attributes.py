@@ -26,9 +26,10 @@ from crossfx.ir.node import Node
 CONSTANT = "constant"
 # A constant that is typed with five digits, such as 0.79788, is still that constant.
 _DIGITS = 1e-4
+_HUGE = 9e18
 _BY_LAYOUT = ("axis", "axes", "widths", "keepdims")
 # Quirks of one framework's kernels, which no argument changes.
-QUIRKS = ("keeps_nan", "floor")
+QUIRKS = ("keeps_nan", "floor", "wrap")
 # These change nothing in inference.
 FOR_TRAINING = ("momentum", "padding_idx")
 # With a constant operand, each of these is another op with the inverse constant.
@@ -61,6 +62,10 @@ def settings(run: Run, node: Node) -> dict[str, Any]:
     found = dict(node.kwargs)
     if op in (ops.conv, ops.conv_transpose):
         found["kernel"] = shape_of(node.args[1])[2:]
+    if op is ops.avg_pool and set(found["padding"]) == {(0, 0)}:
+        found["count_include_pad"] = True
+    if op is ops.clip:
+        found |= {end: None for end in ("low", "high") if _is_no_bound(found[end])}
     if op is ops.pad:
         found["mode"] = "constant"
     if family(node) == Family.ELEMENTWISE:
@@ -70,6 +75,11 @@ def settings(run: Run, node: Node) -> dict[str, Any]:
                 is_inverse = op in _INVERSES and numbers[1] is not None
                 found[CONSTANT] = _inverse(node, number) if is_inverse else number
     return found
+
+
+def _is_no_bound(bound: object) -> bool:
+    """Paddle takes the end of the dtype's range for a bound that is not given."""
+    return isinstance(bound, int | float) and abs(bound) > _HUGE
 
 
 def changes(
@@ -83,7 +93,8 @@ def changes(
         if name in theirs
         and not is_same(value, theirs[name])
         and name != "keepdims"
-        and not (name == "momentum" and None in (value, theirs[name]))
+        # In eval mode Torch passes 0 for a momentum of None.
+        and not (name == "momentum" and not (value and theirs[name]))
         and (any_layout or name not in _BY_LAYOUT or _have_one_layout(runs, left, right))
     ]
 

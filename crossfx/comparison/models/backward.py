@@ -18,6 +18,7 @@ from crossfx.comparison.models.runners import Watcher
 from crossfx.comparison.numerics.tolerance import is_float
 from crossfx.errors import InputError
 from crossfx.ir import dtypes, nest
+from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.written.regions import Region
 
@@ -62,17 +63,24 @@ def backward(
             result = Watcher(side, _Recorder(side, found).record).call(args, kwargs)
         else:
             result = model.module(*args, **kwargs)
-        for key, gradient in _gradients(side, model.picked(result), leaves).items():
-            if isinstance(key, str):
-                found.weights[key] = gradient
-            else:
-                found.nodes[key] = gradient
+        gradients = _gradients(side, model.picked(result), leaves)
+    for key, leaf in leaves.items():
+        gradient = gradients[key] if key in gradients else np.zeros(tuple(leaf.shape), np.float32)
+        if isinstance(key, Node):
+            found.nodes[key] = gradient
+        else:
+            found.weights[key] = gradient
+    if not watch and (unreached := found.weights.keys() - gradients):
+        # A model may have cached what it makes of a weight, in a run that kept no gradients.
+        uncached = backward(side, weights, example, watch=True).weights
+        found.weights.update({name: uncached[name] for name in unreached})
     return found
 
 
 def _gradients(
-    side: AnchoredGraph, result: Any, leaves: Mapping[Any, Any]
-) -> dict[Any, np.ndarray]:
+    side: AnchoredGraph, result: Nest, leaves: Mapping[Node | str, object]
+) -> dict[Node | str, np.ndarray]:
+    """Those of the `leaves` that the outputs depend on."""
     model, framework = side.model, side.model.live
     tensors = list(filter(framework.is_tensor, nest.leaves(nest.pack(result, framework.is_tensor))))
     outputs, seeds = [], []
@@ -87,13 +95,11 @@ def _gradients(
             seed = np.random.default_rng(number).standard_normal(size_of(node))
             outputs.append(tensors[place])
             seeds.append(model.as_tensor(as_traced(seed.reshape(shape_of(node)), node)))
-    found = {key: np.zeros(tuple(leaf.shape), np.float32) for key, leaf in leaves.items()}
-    if outputs and leaves:
-        gradients = framework.training.gradients(outputs, seeds, list(leaves.values()))
-        for key, gradient in zip(leaves, gradients, strict=True):
-            if gradient is not None:
-                found[key] = np.array(framework.to_numpy(gradient))
-    return found
+    if not outputs or not leaves:
+        return {}
+    gradients = framework.training.gradients(outputs, seeds, list(leaves.values()))
+    pairs = zip(leaves, gradients, strict=True)
+    return {key: np.array(framework.to_numpy(x)) for key, x in pairs if x is not None}
 
 
 class _Recorder:
