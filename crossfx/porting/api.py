@@ -12,10 +12,12 @@ from crossfx.comparison.report.findings import ModelsDifferError
 from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.ir.node import Node
-from crossfx.porting import dropout, folder as port_folder
+from crossfx.porting import folder as port_folder
+from crossfx.porting.dropout import lost_dropout
 from crossfx.porting.examples import original_outputs, traced_sample
 from crossfx.porting.folder import MODEL_FILE, WEIGHTS_FILE, Contents
 from crossfx.porting.generator import generate
+from crossfx.porting.live import live_matches
 from crossfx.porting.proof import prove
 from crossfx.porting.targets import TARGETS
 from crossfx.runtime.agreement import TOLERANCES
@@ -87,13 +89,11 @@ def port(traced: Traced, to: str) -> Ported:
     if empty := [name for name, weight in graph.weights.items() if weight.load is None]:
         raise InputError(f"{empty[0]!r} has no data. Load the model's weights and trace again.")
     sample = traced_sample(traced, graph)
-    rates = dropout.attention_rates(traced, sample)
-    generated = generate(graph, target, rates)
+    live = live_matches(traced, sample)
+    generated = generate(graph, target, live)
     outputs = original_outputs(traced, sample)
     report = prove(traced, sample, generated, target)
-    report = attrs.evolve(
-        report, warnings=[*report.warnings, *dropout.losses(traced, graph, rates)]
-    )
+    report = attrs.evolve(report, warnings=[*report.warnings, *lost_dropout(traced, graph, live)])
     kinds = [node.tensor_spec.dtype for node in nest.leaves(graph.result, Node)]
     least = max((TOLERANCES.get(kind, 0.0) for kind in kinds), default=0.0)
     tolerance = max(least, _ROOM_FOR_ROUNDING * (report.error or 0.0), report.tolerance or 0.0)

@@ -1,78 +1,38 @@
-"""Dropout that a trace in eval mode does not show, since the model's own code switches it off.
-
-That inside attention is found in a second trace, in training mode. Any other is reported.
-"""
+"""Warns of dropout that a port lacks, since the model's own code switches it off in eval mode."""
 
 from __future__ import annotations
 
-import contextlib
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 
-from crossfx.api.tracing import Traced, capture_of, trace
+from crossfx.api.tracing import Traced, capture_of
 from crossfx.comparison.report.findings import listed
-from crossfx.errors import CrossfxError
 from crossfx.frontends.common.protocol import Capture
 from crossfx.ir import ops
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.node import Node
-from crossfx.porting.examples import Sample
+from crossfx.porting.selection.matches import Match
 
 _RATE = re.compile(r"p|\w*drop\w*")
-_RATE_POSITION = 4
 
 
-def attention_rates(traced: Traced, sample: Sample) -> dict[str, float]:
-    """For the path of each layer that calls attention, the rate that it passes in training."""
-    capture = capture_of(traced)
-    paths = {node.module_path for node in sample.graph.walk() if node.target is ops.attention}
-    if capture is None or not paths or not any(_rates_of_layers(capture)):
-        return {}
-    rates = {
-        path: rate
-        for path, layer, rate in _rates_of_layers(capture)
-        if path in paths and type(layer).__name__ == "MultiheadAttention"
-    }
-    with contextlib.suppress(CrossfxError), capture.preserved(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for _, layer in capture.named_layers():
-            vars(layer)["training"] = True
-        for node in trace(capture.model, sample.inputs).graph.walk():
-            if rate := _passed_rate(node):
-                rates[node.module_path] = rate
-    return rates
-
-
-def _passed_rate(node: Node) -> float:
-    if getattr(node.target, "__name__", "") != "scaled_dot_product_attention":
-        return 0.0
-    rate = node.kwargs.get("dropout_p", *node.args[_RATE_POSITION:][:1])
-    return rate if isinstance(rate, float) and node.kwargs.get("training", True) else 0.0
-
-
-def losses(traced: Traced, graph: CanonicalGraph, attention: Mapping[str, float]) -> list[str]:
+def lost_dropout(traced: Traced, graph: CanonicalGraph, live: Mapping[Node, Match]) -> list[str]:
     """A warning if a layer has a rate of dropout that the port has nowhere in it."""
     capture = capture_of(traced)
     if capture is None:
         return []
-    kept = [
-        *(
-            (node.module_path, node.kwargs["rate"])
-            for node in graph.walk()
-            if node.target is ops.dropout
-        ),
-        *attention.items(),
-    ]
+    attention = {(node.module_path, it.attributes.get("dropout")) for node, it in live.items()}
+    dropouts = (node for node in graph.walk() if node.target is ops.dropout)
+    kept = attention | {(node.module_path, node.kwargs["rate"]) for node in dropouts}
 
     def is_kept(path: str, rate: float) -> bool:
         """An attention takes its rate from a Dropout of its own, which it never calls."""
         inside = (r for at, r in kept if f"{at}.".startswith(f"{path}." if path else ""))
-        return rate in inside or attention.get(path.rpartition(".")[0]) == rate
+        return rate in inside or (path.rpartition(".")[0], rate) in attention
 
     lost = [
         f"{path or 'the model'} ({type(layer).__name__}, {rate:.2g})"
-        for path, layer, rate in _rates_of_layers(capture)
+        for path, layer, rate in rates_of_layers(capture)
         if not is_kept(path, rate)
     ]
     message = (
@@ -82,7 +42,7 @@ def losses(traced: Traced, graph: CanonicalGraph, attention: Mapping[str, float]
     return [message] if lost else []
 
 
-def _rates_of_layers(capture: Capture) -> Iterator[tuple[str, object, float]]:
+def rates_of_layers(capture: Capture) -> Iterator[tuple[str, object, float]]:
     for path, layer in capture.named_layers():
         for name, value in vars(layer).items():
             is_dropping = name != "p" or re.search("Drop|Stochastic", type(layer).__name__)

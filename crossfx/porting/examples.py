@@ -24,10 +24,11 @@ _LARGEST_STEP = 64
 
 @attrs.frozen
 class Sample:
-    """An array for each of the graph's inputs."""
+    """An array for each of the graph's inputs, with these `sizes` for its symbols."""
 
     graph: CanonicalGraph
     arrays: list[np.ndarray]
+    sizes: Mapping[str, int]
 
     def call(self, convert: Callable[[np.ndarray], object]) -> tuple[Arguments, Keywords]:
         """``(args, kwargs)``, as they were traced."""
@@ -50,13 +51,15 @@ class Sample:
 
 def traced_sample(traced: Traced, graph: CanonicalGraph) -> Sample:
     """The traced example where it has one. Floats that are all alike would hide most faults."""
-    drawn = random_arrays([node.spec for node in graph.inputs], graph.shapes.examples)
     capture = capture_of(traced)
     examples = capture.inputs.examples if capture and capture.inputs else {}
     given = dict(nest.paths(dict(examples)))
     places = [
         path for path, leaf in nest.paths(dict(graph.signature.arguments)) if isinstance(leaf, Node)
     ]
+    has_data = any(map(frameworks.is_tensor, given.values()))
+    sizes = graph.shapes.examples if has_data else _with_a_small_batch(graph)
+    drawn = random_arrays([node.spec for node in graph.inputs], sizes)
 
     def chosen(example: object, random: np.ndarray) -> np.ndarray:
         if not frameworks.is_tensor(example):
@@ -65,7 +68,17 @@ def traced_sample(traced: Traced, graph: CanonicalGraph) -> Sample:
         is_flat = array.dtype.name in dtypes.FLOATS and array.size > 1 and np.ptp(array) == 0
         return array + (0.25 * np.abs(random)).astype(array.dtype) if is_flat else array
 
-    return Sample(graph, [*map(chosen, map(given.get, places), drawn)])
+    return Sample(graph, [*map(chosen, map(given.get, places), drawn)], sizes)
+
+
+def _with_a_small_batch(graph: CanonicalGraph) -> dict[str, int]:
+    """A trace without an example gives each symbol a large size, which would be slow to run."""
+    sizes = dict(graph.shapes.examples)
+    leading = (size for node in graph.inputs for size in node.tensor_spec.shape[:1])
+    for name in filter(None, map(dims.symbol_name, leading)):
+        trials = (sizes | {name: size} for size in range(2, sizes[name]))
+        sizes = next((trial for trial in trials if _holds(graph.shapes, trial)), sizes)
+    return sizes
 
 
 def resized(sample: Sample, direction: int) -> Sample | None:
@@ -77,20 +90,20 @@ def resized(sample: Sample, direction: int) -> Sample | None:
     names = sorted(
         {name for spec in specs for size in spec.shape for name in dims.symbols_of(size)}
     )
-    sizes = dict(shapes.examples)
+    sizes = dict(sample.sizes)
     for groups in ([[name] for name in names], [names]):
-        for group in groups if sizes == shapes.examples else ():
+        for group in groups if sizes == sample.sizes else ():
             steps = range(direction, direction * _LARGEST_STEP + direction, direction)
             trials = (sizes | {name: sizes[name] + step for name in group} for step in steps)
             sizes = next((trial for trial in trials if _holds(shapes, trial)), sizes)
-    if sizes == shapes.examples or any(array.size == 0 for array in sample.arrays):
+    if sizes == sample.sizes or any(array.size == 0 for array in sample.arrays):
         return None
     arrays = []
     for spec, array in zip(specs, sample.arrays, strict=True):
         shape = [dims.evaluate(size, sizes) for size in spec.shape]
         picks = np.ix_(*(np.arange(new) % old for new, old in zip(shape, array.shape, strict=True)))
         arrays.append(np.array(array[picks], order="C"))
-    return Sample(sample.graph, arrays)
+    return Sample(sample.graph, arrays, sizes)
 
 
 def at_another_size(traced: Traced, sample: Sample) -> tuple[Sample, list[np.ndarray]] | None:

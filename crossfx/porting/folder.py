@@ -16,6 +16,7 @@ from crossfx.ir import nest
 from crossfx.ir.node import Node
 from crossfx.porting.emission.module import WEIGHTS_FILE, formatted
 from crossfx.porting.examples import Sample
+from crossfx.porting.syntax.names import is_identifier
 from crossfx.porting.targets import Target
 from crossfx.storage import files
 
@@ -126,7 +127,7 @@ def test_files(
     keywords = dict(list(zip(values, passed, strict=True))[graph.signature.positional :])
     arguments = [*map(repr, passed[: graph.signature.positional])]
     arguments += [
-        f"{name}={value!r}" if name.isidentifier() else f"**{ ({name: value})!r}"
+        f"{name}={value!r}" if is_identifier(name) else f"**{ ({name: value})!r}"
         for name, value in keywords.items()
     ]
     text = _TEST.format(

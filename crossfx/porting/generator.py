@@ -10,6 +10,7 @@ import numpy as np
 from crossfx.ir.canonical.graph import CanonicalGraph, Weight
 from crossfx.ir.node import Node
 from crossfx.porting.emission.module import module_text, reserved_names
+from crossfx.porting.selection.matches import Match
 from crossfx.porting.selection.selector import select
 from crossfx.porting.structure import drafts
 from crossfx.porting.structure.classes import ClassMaker
@@ -20,7 +21,7 @@ from crossfx.porting.structure.outlining import outline
 from crossfx.porting.structure.placement import place
 from crossfx.porting.structure.stubs import Stubs
 from crossfx.porting.syntax.names import Names
-from crossfx.porting.syntax.terms import Function, Statement, Var, call, expr, reads
+from crossfx.porting.syntax.terms import Statement, Var, call, expr, reads
 from crossfx.porting.targets.base import Target
 
 
@@ -33,13 +34,11 @@ class Generated:
     intercepted: list[Node]
 
 
-def generate(
-    graph: CanonicalGraph, target: Target, attention_rates: Mapping[str, float] | None = None
-) -> Generated:
-    """`attention_rates` has, by the path of a layer, the dropout of its attention in training."""
+def generate(graph: CanonicalGraph, target: Target, given: Mapping[Node, Match] = {}) -> Generated:
+    """`given` has the matches that are known beforehand."""
     names = Names(reserved_names(target))
     name = names.claim(_model_name(graph), "Model")
-    selection = select(graph, target, attention_rates or {})
+    selection = select(graph, target, given)
     interface = ForwardInterface(graph, selection.values, target, names)
     ending = interface.ending()
     returned = reads(ending)
@@ -51,13 +50,15 @@ def generate(
     maker = ClassMaker(calls, placement.references, target, names)
     maker.define_all_but_the_root()
 
+    calls.root.outputs = returned
+    is_chain = drafts.is_a_chain(calls.root, placement.references) and len(interface.inputs) == 1
+    if is_chain:
+        chain = call("super().forward", *interface.inputs.values())
+        calls.root.items = [Statement(chain, tuple(returned))]
     calls.root.items = [*interface.opening(selection.matches), *calls.root.items, *ending]
     body = drafts.root_body(calls.root, placement.references, interface.shapes)
-    forward = Function(
-        "forward", interface.parameters, body, interface.defaults, interface.first_keyword
-    )
     frozen = list(_freezing(placement.root, placement.root, selection.weights, target))
-    maker.define_root(name, forward, frozen)
+    maker.define_root(name, interface.forward(body), is_chain, frozen)
 
     verbatim = [*(source for _, source in interface.records.values()), *stubs.sources]
     docstring = _docstring(name, graph, target)
@@ -106,4 +107,4 @@ def _parameters(module: Module, weights: Mapping[Var, Weight]) -> Iterator[tuple
     for name, stored in module.weights.items():
         weight = weights[stored.var]
         if weight.role == "parameter" or name in ("weight", "bias"):
-            yield name, weight.trainable
+            yield name, weight.trainable and not stored.is_zero

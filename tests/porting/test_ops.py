@@ -5,8 +5,10 @@ import math
 import numpy as np
 import pytest
 
+import crossfx
+from tests.porting import support
 from tests.porting.support import OTHER
-from tests.support.kits import model_of, normal
+from tests.support.kits import TORCH, model_of, normal
 
 
 def arithmetic(k, x):
@@ -70,7 +72,18 @@ def attention(k, x):
     return [attend(x, x * 2, x + 1), attend(x, x, -x, is_causal=True), attend(x, x, x, mask)]
 
 
-FAMILIES = [arithmetic, activations, reductions, shapes, indexing, images, attention]
+def losses(k, x):
+    scores, labels = x[:, :, 0, 0], x[:, :, 1, 1].argmax(1)
+    some = k.lib.where(labels > 1, labels, k.lib.full_like(labels, -100))
+    logs, every = k.F.log_softmax(scores, 1), x.argmax(1 if k.name == "torch" else -1)
+    return [
+        k.F.cross_entropy(scores, some), k.F.cross_entropy(scores, labels, ignore_index=1),
+        k.F.cross_entropy(x, every, reduction="none"), k.F.nll_loss(logs, labels),
+        k.F.cross_entropy(scores, labels, label_smoothing=0.1), k.F.mse_loss(x, x.sin()),
+    ]  # fmt: skip
+
+
+FAMILIES = [losses, arithmetic, activations, reductions, shapes, indexing, images, attention]
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
@@ -90,6 +103,10 @@ def test_layers_become_the_targets_own(kit, ported, to_itself):
         kit.batch_norm(6, 1e-3),
         nn.PReLU(6),
         transposed(6, 4, 3, stride=2, output_padding=1),
+        nn.PixelShuffle(2),
+        nn.ReflectionPad2d(1) if kit.name == "torch" else nn.Pad2D(1, "reflect"),
+        nn.PixelUnshuffle(2),
+        nn.Hardtanh(),
         nn.GroupNorm(2, 4),
         kit.avg_pool(3, 1, 1, counts_padding=True),
         getattr(nn, f"InstanceNorm2{suffix}")(4),
@@ -100,7 +117,7 @@ def test_layers_become_the_targets_own(kit, ported, to_itself):
     )
     to = kit.name if to_itself else OTHER[kit.name]
     source, port = ported(model, normal(2, 4, 8, 8), to=to)
-    assert "F." not in source and len(port) == len(model)
+    assert "F." not in source and "forward" not in source and len(port) == len(model)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +129,51 @@ def test_a_recurrent_layer_stays_one(kit, ported, cell, layers, bidirectional, b
     model = model_of(kit, lambda self, x: self.rnn(x), rnn=rnn)
     source, _ = ported(model, normal(3, 6, 4), normal(3, 6, 4, seed=1))
     assert source.count(f"nn.{cell}(") == 1
+
+
+def test_a_recurrent_layer_without_biases_trains_none(tmp_path):
+    model = TORCH.nn.GRU(4, 5, bias=False).eval()
+    port = support.loaded(crossfx.port(crossfx.trace(model, normal(3, 2, 4)), "paddle"), tmp_path)
+    assert [x.ndim for x in port.parameters() if not x.stop_gradient] == [2, 2]
+
+
+def test_a_loop_on_data_runs_as_often_as_the_original(kit, ported):
+    def forward(self, x):
+        loop = kit.lib.while_loop if kit.name == "torch" else kit.lib.static.nn.while_loop
+        count, x = loop(
+            lambda count, x: x.abs().sum() < 50,
+            lambda count, x: (count + 1, x * 2 + self.fc(x).tanh()),
+            (kit.lib.zeros([], dtype=kit.lib.int64), x * 1),
+        )
+        return count, x
+
+    source, _ = ported(model_of(kit, forward, fc=kit.linear(4, 4)), normal(2, 4), normal(2, 4) * 9)
+    assert "while " in source
+
+
+@pytest.mark.parametrize("kit", [TORCH], ids=repr)
+def test_a_scan_is_a_loop_over_any_length(kit, ported):
+    model = model_of(kit, lambda self, x: self.rnn(x)[0], rnn=kit.nn.LSTM(3, 4, proj_size=2))
+    source, _ = ported(model, normal(3, 2, 3), normal(5, 2, 3), dynamic={0: {0: "steps"}})
+    assert "for time in range(" in source
+
+
+def test_ctc_loss_is_the_targets_own(kit, ported):
+    def forward(self, logits, *rest):
+        return kit.F.ctc_loss(kit.F.log_softmax(logits, -1), *rest)
+
+    rest = np.array([[1, 2, 3], [2, 2, 1]], "int32"), np.array([10, 9]), np.array([3, 2])
+    source, _ = ported(model_of(kit, forward), (normal(10, 2, 5), *rest))
+    assert "F.ctc_loss(" in source
+
+
+def test_an_einsum_keeps_its_equation(kit, ported):
+    def forward(self, q, k):
+        scores = kit.lib.einsum("bihd,bjhd->bhij", q, k.tanh())
+        return kit.lib.einsum("...ij,...j->...i", scores, scores[..., 0, :])
+
+    source, _ = ported(model_of(kit, forward), (normal(2, 3, 4, 5), normal(2, 6, 4, 5)))
+    assert '.einsum("bihd,bjhd->bhij", q, ' in source and "@" not in source
 
 
 def test_a_cell_that_is_run_step_by_step(kit, ported):

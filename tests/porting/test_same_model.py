@@ -4,11 +4,13 @@ import collections
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import crossfx
 from crossfx.runtime import frameworks
 from tests.porting import support
-from tests.support.kits import change, kit_of, model_of, normal
+from tests.support import oracle
+from tests.support.kits import change, kit_of, model_of, normal, state_of
 
 Pair = collections.namedtuple("Pair", "low high")
 
@@ -101,16 +103,70 @@ def test_dropout_that_only_training_runs_is_reported(kit):
         assert ("path (DropPath, 0.2)" in str(report)) == bool(rate)
 
 
-def test_batch_norm_moves_at_the_same_pace(kit, ported):
-    layer = kit.nn.BatchNorm2d if kit.name == "torch" else kit.nn.BatchNorm2D
-    model, x = kit.nn.Sequential(layer(3, momentum=0.3)), normal(4, 3, 5, 5) + 2
-    _, port = ported(model, x)
-    means = []
+@pytest.mark.filterwarnings("ignore:When training")
+@pytest.mark.parametrize("setting", ["momentum", "special", "batch", "functional"])
+def test_batch_norm_trains_as_the_original_does(kit, ported, setting):
+    """The special setting is an average over all batches in Torch, and no update in Paddle."""
+    is_torch = kit.name == "torch"
+    if setting == "batch" and not is_torch:
+        pytest.skip("in eval mode Paddle's own gradient of such a layer is wrong")
+    options = {
+        "momentum": {"momentum": 0.3},
+        "special": {"momentum": None} if is_torch else {"use_global_stats": True},
+        "batch": {"track_running_stats": False} if is_torch else {"use_global_stats": False},
+        "functional": {},
+    }[setting]
+
+    def forward(self, x):
+        if setting != "functional":
+            return self.bn(x)
+        state = [tensor for name, tensor in self.bn.state_dict().items() if "num" not in name]
+        return kit.F.batch_norm(x, *state[2:], self.bn.weight, self.bn.bias, training=False)
+
+    layer = (kit.nn.BatchNorm2d if is_torch else kit.nn.BatchNorm2D)(3, **options)
+    model = model_of(kit, forward, bn=layer)
+    _, port = ported(model, normal(4, 3, 5, 5))
+    results = []
     for each in (model, port):
         each.train()
-        support.run(each, x)
-        means += [frameworks.to_numpy(v) for k, v in each.state_dict().items() if "mean" in k]
-    np.testing.assert_allclose(*means, rtol=1e-5)
+        outputs = [support.run(each, normal(4, 3, 5, 5) + shift) for shift in (2, 5)]
+        means = [array for name, array in state_of(each).items() if "mean" in name]
+        results.append([*outputs, *(means if setting != "batch" else ())])
+    oracle.assert_same(*results)
+
+
+def test_dropout_on_attention_weights_that_eval_mode_sets_to_zero(kit, ported):
+    def forward(self, x):
+        rate = self.attention_dropout if self.training else 0.0
+        return kit.F.dropout(kit.F.softmax(x, -1), rate, training=self.training)
+
+    _, port = ported(model_of(kit, forward, attention_dropout=0.3), normal(2, 4000))
+    port.train()
+    assert (support.run(port, normal(2, 4000)) == 0).mean() == pytest.approx(0.3, abs=0.03)
+
+
+def test_a_value_that_the_original_has_cached_still_gets_gradients(kit):
+    def forward(self, x):
+        if self.cache.get("scale") is None or not kit.lib.is_grad_enabled():
+            self.cache["scale"] = self.fc.weight.exp()
+        return x @ self.cache["scale"]
+
+    model = model_of(kit, forward, fc=kit.linear(4, 4), cache={})
+    traced = crossfx.trace(model, normal(2, 4))
+    support.run(model, normal(2, 4))
+    assert crossfx.port(traced, support.OTHER[kit.name]).report
+
+
+def test_keywords_that_are_no_identifiers(kit, ported):
+    model = model_of(kit, lambda self, **given: given["a"] * given["b-c"] - given["class"])
+    ported(model, {"a": normal(2), "b-c": normal(2, seed=1), "class": normal(2, seed=2)})
+
+
+def test_a_batch_without_an_example_is_proved_small(kit, tmp_path):
+    model = model_of(kit, lambda self, x: self.fc(x), fc=kit.linear(4, 3))
+    ported = crossfx.port(crossfx.trace(model, crossfx.TensorSpec(("batch", 4))), kit.name)
+    ported.save(tmp_path)
+    assert safetensors.numpy.load_file(tmp_path / "example.safetensors")["input_0"].shape == (2, 4)
 
 
 @pytest.mark.parametrize("row", [0.0, 1.5])

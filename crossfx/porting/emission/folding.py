@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
+from crossfx.porting.emission.naming import Name
 from crossfx.porting.emission.wording import assigned_names
-from crossfx.porting.syntax.printing import show, tidy
+from crossfx.porting.syntax.printing import show, show_statement, tidy
 from crossfx.porting.syntax.terms import (
     Member,
     Statement,
@@ -21,22 +22,26 @@ from crossfx.porting.syntax.terms import (
     writes,
 )
 
-_LONGEST_EXPRESSION = 76
+# What ruff's line leaves for a statement in a method.
+_LONGEST_STATEMENT = 80
 _LONGEST_ASIDE = 44
 
 
-def folded(body: Sequence[Statement]) -> list[Statement]:
+def folded(body: Sequence[Statement], names: Mapping[Var, Name]) -> list[Statement]:
+    """`names` are about what the variables will be called, and so say what fits on a line."""
     uses, assignments = collections.Counter(reads(body)), collections.Counter(writes(body))
     changing = {var for var, count in assignments.items() if count > 1}
-    return _Folder({var for var in assignments if uses[var] == 1} - changing, changing).fold(body)
+    used_once = {var for var in assignments if uses[var] == 1} - changing
+    return _Folder(used_once, changing, names).fold(body, _LONGEST_STATEMENT)
 
 
 @attrs.frozen
 class _Folder:
     used_once: set[Var]
     changing: set[Var]
+    names: Mapping[Var, Name]
 
-    def fold(self, statements: Sequence[Statement]) -> list[Statement]:
+    def fold(self, statements: Sequence[Statement], room: int) -> list[Statement]:
         done: list[Statement] = []
         # Those since the last statement that may have changed what an earlier one reads.
         movable: dict[Var, Statement] = {}
@@ -46,18 +51,26 @@ class _Folder:
                 if made is None or statement.keyword == "while":
                     continue
                 value = substitute(statement.value, {var: made.value})
-                if _belongs(made, statement, made is done[-1]) and _fits(made, statement, value):
-                    done = [other for other in done if other is not made]
-                    statement = attrs.evolve(
-                        statement, value=value, source=statement.source or made.source
-                    )
-            statement = attrs.evolve(statement, body=tuple(self.fold(statement.body)))
+                merged = attrs.evolve(
+                    statement, value=value, source=statement.source or made.source
+                )
+                is_free = isinstance(made.value, Var) or isinstance(statement.value, Var)
+                if _belongs(made, statement, made is done[-1]) and (
+                    is_free or self._width(merged) <= room
+                ):
+                    done, statement = [other for other in done if other is not made], merged
+            statement = attrs.evolve(statement, body=tuple(self.fold(statement.body, room - 4)))
             done.append(statement)
             if not statement.is_assignment or not self.changing.isdisjoint(statement.targets):
                 movable.clear()
             elif len(statement.targets) == 1 and statement.targets[0] in self.used_once:
                 movable[statement.targets[0]] = statement
         return done
+
+    def _width(self, statement: Statement) -> int:
+        """That of its first line. A block's header is about as wide as an assignment."""
+        plain = Statement(statement.value, statement.targets)
+        return len(tidy(show_statement(plain, lambda var: self.names[var].text)))
 
 
 def _belongs(made: Statement, user: Statement, is_adjacent: bool) -> bool:
@@ -75,11 +88,6 @@ def _belongs(made: Statement, user: Statement, is_adjacent: bool) -> bool:
     return made.source == user.source or (
         not assigned_names(made.source) and _length(made.value) <= _LONGEST_ASIDE
     )
-
-
-def _fits(made: Statement, user: Statement, value: Term) -> bool:
-    is_free = isinstance(made.value, Var) or isinstance(user.value, Var)
-    return is_free or _length(value) <= _LONGEST_EXPRESSION
 
 
 def _calls_a_layer(value: Term) -> bool:

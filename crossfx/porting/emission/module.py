@@ -53,10 +53,11 @@ def module_text(
     # Results take their names from callees, and parameters from callers: once each way.
     for definition in definitions:
         for function in definition.methods if isinstance(definition, Class) else [definition]:
-            function.body = folded(function.body)
+            likely = name_variables(function, taken, known, is_public=definition is definitions[-1])
+            function.body = folded(function.body, likely)
             names = name_variables(function, taken, known, is_public=True)
             for var in (var for var in names if var not in function.parameters):
-                known.setdefault(var.representative, names[var])
+                known.setdefault(var.representative, names[var].stem)
     shown = [
         tidy(_definition(it, it is definitions[-1], taken, known)) for it in reversed(definitions)
     ]
@@ -99,10 +100,13 @@ def _function(
     known: dict[Var, str],
     is_public: bool,
 ) -> str:
-    names = name_variables(function, taken, known, is_public)
-    known |= {var.representative: name for var, name in names.items()}
+    chosen = name_variables(function, taken, known, is_public)
+    known |= {var.representative: name.stem for var, name in chosen.items()}
+    names = {var: name.text for var, name in chosen.items()}
     defaults = {var: f"={show(value, repr)}" for var, value in function.defaults.items()}
     parameters = [names[var] + defaults.get(var, "") for var in function.parameters]
+    if function.other_keywords:
+        parameters[-1] = f"**{parameters[-1]}"
     if function.first_keyword is not None:
         parameters.insert(function.first_keyword, "*")
     body = [show_statement(it, names.__getitem__) for it in _without_copies(function.body, names)]

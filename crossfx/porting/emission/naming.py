@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from crossfx.ir import dtypes
 from crossfx.porting.emission.wording import assigned_names, read_names
@@ -30,31 +32,36 @@ _MECHANICAL = re.compile(
 )
 # Names that say nothing, and so can be swapped for another such.
 _VAGUE = re.compile(r"(x|y|z|out|outputs?|result|res|ret|tmp|input|inputs|hidden_states?|part)\d*")
+_REARRANGES = re.compile(r"\{\}\.(reshape|transpose|permute|(un)?flatten|(un)?squeeze)")
 _PARTICIPLES = {"repeat": "repeated", "transpose": "transposed", "pad": "padded", "roll": "shifted"}
+
+
+class Name(NamedTuple):
+    """What a variable is called, and that without the number that sets it apart in its function."""
+
+    text: str
+    stem: str
 
 
 def name_variables(
     function: Function, reserved: Collection[str], known: Mapping[Var, str], is_public: bool
-) -> dict[Var, str]:
+) -> dict[Var, Name]:
     """`known` has what other functions call the values. Public parameters keep their own names."""
     namer = _Namer(function, known)
     for position, parameter in enumerate(function.parameters):
-        if is_public:
-            namer.give(parameter, parameter.hint, -1, _globals(function))
+        if is_public or parameter in function.names:
+            wanted = function.names.get(parameter, parameter.hint)
+            namer.give(parameter, wanted, -1, _globals(function))
         else:
-            namer.give(
-                parameter,
-                _telling(namer.parameter_name(parameter, position), parameter),
-                -1,
-                reserved,
-            )
+            wanted = _telling(namer.parameter_name(parameter, position), parameter)
+            namer.give(parameter, wanted, -1, reserved)
     for position, statement in enumerate(namer.statements):
         for at, var in enumerate(statement.targets):
             if var not in namer.names:
                 wanted = namer.wanted(position, at)
                 is_copy = isinstance(statement.value, Var)
                 namer.give(var, wanted if is_copy else _telling(wanted, var), position, reserved)
-    return namer.names
+    return {var: Name(name, namer.stems.get(var, name)) for var, name in namer.names.items()}
 
 
 def _telling(name: str, var: Var) -> str:
@@ -74,13 +81,17 @@ class _Namer:
     def __init__(self, function: Function, known: Mapping[Var, str]) -> None:
         self.statements = list(walk(function.body))
         self.names: dict[Var, str] = {}
+        self.stems: dict[Var, str] = {}
         self._known, self._parameters = known, function.parameters
         self._holders: dict[str, Var] = {}
-        self._read = set(reads(function.body))
+        self._users: dict[Var, list[int]] = collections.defaultdict(list)
+        for position, statement in enumerate(self.statements):
+            for var in leaves(statement.value, Var):
+                self._users[var].append(position)
         self._ends = _live_until(self.statements, function.parameters)
 
     def give(self, var: Var, wanted: str, position: int, reserved: Collection[str]) -> None:
-        if var not in self._read and position >= 0:
+        if not self._users[var] and position >= 0:
             self.names[var] = "_"
             return
         stem = identifier(wanted, "x")
@@ -93,6 +104,7 @@ class _Namer:
         options = itertools.chain([stem], spare, numbered)
         name = next(it for it in options if it not in reserved and self._is_free(it, position))
         self.names[var], self._holders[name] = name, var
+        self.stems[var] = name if name in spare else stem
 
     def _is_free(self, name: str, position: int) -> bool:
         return name not in self._holders or self._ends[self._holders[name]] <= position
@@ -131,6 +143,8 @@ class _Namer:
             return known
         if written or var.hint:
             return written or (known if var.spec is None else "") or var.hint
+        if later := self._name_once_rearranged(var, position):
+            return later
         described = next(_descriptions(statement), "") if is_alone else ""
         if described and _VAGUE.fullmatch(known or "out"):
             return described
@@ -139,6 +153,17 @@ class _Namer:
         is_derived = is_alone and len(used) == 1 and not _VAGUE.fullmatch(self.names[used[0]])
         derived = _derived(self.names[used[0]], statement) if is_derived else ""
         return derived or known or ("out" if is_alone else "part")
+
+    def _name_once_rearranged(self, var: Var, position: int) -> str:
+        """What a tensor is called after the reshapes and transposes that alone read it."""
+        users = self._users[var]
+        if len(users) != 1 or users[0] <= position:
+            return ""
+        user = self.statements[users[0]]
+        if len(user.targets) != 1 or _rearranged(user.value) is not var:
+            return ""
+        name = self._written_name(users[0], 0) or user.targets[0].hint
+        return name or self._name_once_rearranged(user.targets[0], users[0])
 
     def _list_name(self, collected: Var) -> str:
         """``all_keys`` for a list to which `keys` is appended."""
@@ -181,10 +206,17 @@ def _continues(operand: Var, result: Var, name: str, statement: Statement) -> bo
     return operand.spec == result.spec if is_new else operand.dtype == result.dtype
 
 
+def _rearranged(value: Term) -> Term:
+    """What `value` is a reshape or a transpose of."""
+    while isinstance(value, Tree) and _REARRANGES.fullmatch(value.head.template):
+        value = value.children[0]
+    return value
+
+
 def _derived(name: str, statement: Statement) -> str:
     """``repeated_keys`` for what ``keys.repeat_interleave(2)`` gives."""
     template = statement.value.head.template if isinstance(statement.value, Tree) else ""
-    words = (word for method, word in _PARTICIPLES.items() if method in template)
+    words = (word for method, word in _PARTICIPLES.items() if f".{method}" in template)
     return next((f"{word}_{name}" for word in words), "")
 
 
@@ -214,6 +246,8 @@ def _live_until(statements: Sequence[Statement], parameters: Sequence[Var]) -> d
             ends[var] = position + 0.5
     for position, statement in enumerate(statements):
         if statement.keyword in ("for", "while"):
+            # A loop's variable must not take the name of what it runs over.
+            ends |= {var: max(ends[var], position + 0.5) for var in leaves(statement.value, Var)}
             inside = list(walk(statement.body))
             repeated = [*reads(statement.body), *(var for it in inside for var in it.targets)]
             repeated += leaves(statement.value, Var) if statement.keyword == "while" else []

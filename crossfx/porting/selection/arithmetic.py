@@ -117,6 +117,8 @@ def with_numbers(node: Node) -> Match:
             operands[position] = _number(operands[position], node, is_spanned)
     if op in _NEUTRAL and not isinstance(operands[1], Node) and operands[1] == _NEUTRAL[op]:
         return identity(operands[0])
+    if op == "multiply" and not isinstance(operands[0], Node) and operands[0] == 1:
+        return identity(operands[1])
     if op in _NEUTRAL_TRUTH and node.tensor_spec.dtype == "bool":
         for truth, other in (operands, operands[::-1]):
             if truth is _NEUTRAL_TRUTH[op]:

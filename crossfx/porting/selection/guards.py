@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from crossfx.ir import dims
 from crossfx.ir.dims import Applied, Condition, Dim, SymDim
@@ -15,13 +15,26 @@ def strongest(guards: Iterable[Condition]) -> list[Condition]:
     least: dict[str, int] = {}
     others = []
     for guard in dict.fromkeys(map(_without_min, guards)):
-        names = dims.symbols_of(guard.left) | dims.symbols_of(guard.right)
+        names = _symbols_in(guard)
         bound = _lower_bound(guard, min(names)) if len(names) == 1 else None
         if bound is not None:
             least[min(names)] = max(least.get(min(names), 0), bound)
         elif guard.relation != "==" or Condition(guard.right, "==", guard.left) not in others:
             others.append(guard)
-    return [*(Condition(n, "<=", dims.symbol(name)) for name, n in least.items() if n > 1), *others]
+    bounds = [Condition(n, "<=", dims.symbol(name)) for name, n in least.items() if n > 1]
+    return [*bounds, *(guard for guard in others if not _is_implied(guard, least))]
+
+
+def _is_implied(guard: Condition, least: Mapping[str, int]) -> bool:
+    """Whether it holds once each size is at its `least` or above, and no tensor is empty."""
+    symbols = {name: dims.symbol(name) for name in _symbols_in(guard)}
+    larger = {name: x + least.get(name, 1) - int(dims.bounds(x)[0]) for name, x in symbols.items()}
+    left, right = (dims.evaluate(side, larger) for side in (guard.left, guard.right))
+    return bool(Condition(left, guard.relation, right).prove())
+
+
+def _symbols_in(guard: Condition) -> set[str]:
+    return {*dims.symbols_of(guard.left), *dims.symbols_of(guard.right)}
 
 
 class Simplifier:
@@ -61,6 +74,4 @@ def _lower_bound(guard: Condition, name: str) -> int | None:
         least = next(n for n in range(1, _LARGEST_SIZE_TRIED) if guard.holds({name: n}))
     except (StopIteration, ZeroDivisionError):
         return None
-    larger = {name: dims.symbol(name) + least - int(dims.bounds(dims.symbol(name))[0])}
-    left, right = (dims.evaluate(side, larger) for side in (guard.left, guard.right))
-    return least if Condition(left, guard.relation, right).prove() else None
+    return least if _is_implied(guard, {name: least}) else None

@@ -19,6 +19,8 @@ from crossfx.porting.selection.matches import (
 
 # A position or a range for each axis that is not taken whole.
 Subscripts = dict[int, Dim | slice]
+# More rows than this are picked one by one, which a loop can do.
+_MOST_UNBOUND = 4
 
 
 @idiom("slice")
@@ -59,10 +61,26 @@ def split(node: Node) -> Match | None:
 def unbind(node: Node) -> Match | None:
     pieces = _pieces(node.args[0]) if _is_selection(node) else []
     rows = [next(iter(piece.users)) for piece in pieces]
-    if not rows or not all(map(_is_selection, rows)):
+    if not 0 < len(rows) <= _MOST_UNBOUND or not all(map(_is_selection, rows)):
         return None
-    first = pieces[0]
+    first, width = pieces[0], shape_of(node)[-1:]
+    if first.kwargs["axis"] == 0 and (packed := _packed(first.args[0])):
+        attributes = {"sizes": [*width] * len(rows), "axis": len(shape_of(node)) - 1}
+        return Match("split", (packed,), attributes, tuple(rows), first)
     return Match("unbind", first.args, {"axis": first.kwargs["axis"]}, tuple(rows), first)
+
+
+def _packed(stacked: Node) -> Node | None:
+    """The tensor whose last axis holds the rows of `stacked` side by side, as a packed QKV does."""
+    moved = inner(stacked, stacked.args[0], "transpose") if op_of(stacked) == "reshape" else None
+    cut = moved and inner(moved, moved.args[0], "reshape")
+    if not moved or not cut or moved.kwargs["permutation"] != (3, 1, 2, 0, 4):
+        return None
+    unit, length, batch, count, width = shape_of(cut)
+    while op_of(cut.args[0]) == "reshape" and same_call(cut.args[0], cut):
+        cut = cut.args[0]
+    expected = 1, (length, batch, count * width), (count, length, batch, width)
+    return cut.args[0] if (unit, shape_of(cut.args[0]), shape_of(stacked)) == expected else None
 
 
 @idiom("slice", "reshape")

@@ -111,6 +111,14 @@ def _embedding(node: Node, zeroes_padding: bool) -> Match:
     return Match("embedding", node.args, attributes)
 
 
+@idiom("ctc_loss")
+def ctc_loss(node: Node) -> Match:
+    """Where an infinite loss is then replaced, its gradient must not be NaN either."""
+    users = [*node.users, *(later for user in node.users for later in user.users)]
+    is_replaced = any(op_of(user) == "equal" and same_call(user, node) for user in users)
+    return Match("ctc_loss", node.args, {**node.kwargs, "zero_infinity": is_replaced})
+
+
 @idiom("concat", "reshape", "transpose", "")
 def recurrent(node: Node) -> Match | None:
     """All the layers and directions of one call of an RNN, with its outputs and last states."""

@@ -40,7 +40,8 @@ _HINTS = {
     **dict.fromkeys(("arange", "dynamic_iota"), "positions"),
     **dict.fromkeys(("argmax", "argmin", "argsort", "checked_index"), "index"),
     "recurrent": "outputs",
-    "softmax": "weights",
+    **dict.fromkeys(("softmax", "dropped_softmax"), "weights"),
+    **dict.fromkeys(("cross_entropy", "nll_loss", "ctc_loss"), "loss"),
     "attention": "context",
     "mean": "mean",
     "variance": "variance",
@@ -58,10 +59,14 @@ class Block:
 
 @attrs.define(eq=False)
 class Expansion:
-    """One call of an op that the target lacks. Its definition becomes a helper function."""
+    """One call of an op that the target lacks. Its definition becomes a helper function.
+
+    `parameters` has the names that the definition gives to its operands.
+    """
 
     op: str
     source: Source | None
+    parameters: Mapping[Var, str]
 
 
 Scope = tuple[Frame | Block | Expansion, ...]
@@ -89,11 +94,9 @@ class Selection:
     matches: list[Match]
 
 
-def select(
-    graph: CanonicalGraph, target: Target, attention_rates: Mapping[str, float]
-) -> Selection:
+def select(graph: CanonicalGraph, target: Target, given: Mapping[Node, Match]) -> Selection:
     """Raises UnsupportedOpError, with every op that `target` cannot spell."""
-    selector = _Selector(graph, target, attention_rates)
+    selector = _Selector(graph, target, given)
     values = selector.add_graph(graph, [Var(node.name, node.tensor_spec) for node in graph.inputs])
     if selector.refusals:
         raise UnsupportedOpError(selector.refusals)
@@ -113,14 +116,14 @@ def match(node: Node) -> Match:
     return Match(op_of(node), node.args, node.kwargs)
 
 
-def cover(graph: CanonicalGraph) -> Iterator[tuple[Node, Match]]:
+def cover(graph: CanonicalGraph, given: Mapping[Node, Match]) -> Iterator[tuple[Node, Match]]:
     """The matches that the outputs need, in order, each with the node where it stands."""
     needed = {*graph.outputs, *(node for node in graph.nodes if op_of(node) in _ALWAYS_NEEDED)}
     matches: dict[Node, Match] = {}
     covered: set[Node | None] = set()
     for node in reversed(graph.nodes):
         if node in needed and node.op == "call_function" and node not in covered:
-            found = match(node)
+            found = given.get(node) or match(node)
             matches[found.anchor or node] = found
             covered.update(found.results)
             needed.update(nest.leaves((found.operands, dict(found.attributes)), Node))
@@ -136,10 +139,8 @@ class _Place:
 
 
 class _Selector:
-    def __init__(
-        self, graph: CanonicalGraph, target: Target, attention_rates: Mapping[str, float]
-    ) -> None:
-        self._attention_rates = attention_rates
+    def __init__(self, graph: CanonicalGraph, target: Target, given: Mapping[Node, Match]) -> None:
+        self._given = given
         self.target = target
         self.steps: list[Step] = []
         self.weights: dict[Var, Weight] = {}
@@ -159,7 +160,7 @@ class _Selector:
         for node in graph.nodes:
             if node.op == "get_attr":
                 values[node] = self._weight(graph.weight_of(node))
-        for node, found in cover(graph):
+        for node, found in cover(graph, self._given):
             self._add(node, found, values, place or _Place())
         return values
 
@@ -181,8 +182,6 @@ class _Selector:
         if found.op == "attention":
             for operand, hint in zip(operands, ("query", "key", "value"), strict=False):
                 operand.hint = operand.hint or hint
-            rate = self._attention_rates.get(node.module_path, 0.0)
-            found = attrs.evolve(found, attributes={**found.attributes, "dropout": rate})
         self.matches.append(found)
         try:
             if isinstance(node.target, Opaque):
@@ -226,10 +225,11 @@ class _Selector:
         with self._shapes.activate():
             specs = nest.map_leaves(lambda used: used.spec, node.args, Node)
             definition = node.target.definition(specs, node.kwargs)
-        is_short = sum(found.op != IDENTITY for _, found in cover(definition)) <= 2
-        scope = (
-            place.scope if is_short else (*place.scope, Expansion(node.target.name, node.source))
-        )
+        is_short = sum(found.op != IDENTITY for _, found in cover(definition, {})) <= 2
+        named = zip(node.target.signature.parameters, node.args, strict=False)
+        parameters = {values[used]: name for name, arg in named for used in nest.leaves(arg, Node)}
+        expansion = Expansion(node.target.name, node.source, parameters)
+        scope = place.scope if is_short else (*place.scope, expansion)
         inputs = [values[used] for used in nest.leaves(node.args, Node)]
         inside = self.add_graph(definition, inputs, _Place(scope, place.origin))
         return tuple(inside[output] for output in definition.outputs)

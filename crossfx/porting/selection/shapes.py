@@ -53,6 +53,69 @@ def repeat(node: Node) -> Match | None:
     return None
 
 
+@idiom("reshape")
+def pixel_shuffle(node: Node) -> Match | None:
+    """Channels that are spread over squares of pixels, or gathered from them."""
+    moved = inner(node, node.args[0], "transpose")
+    cut = moved and inner(moved, moved.args[0], "reshape")
+    if not moved or not cut:
+        return None
+    for op, order, deep, wide, squares in (
+        ("pixel_shuffle", (0, 1, 4, 2, 5, 3), cut.args[0], node, shape_of(cut)),
+        ("pixel_unshuffle", (0, 1, 3, 5, 2, 4), node, cut.args[0], shape_of(moved)),
+    ):
+        if moved.kwargs["permutation"] == order and squares[2] == squares[3]:
+            batch, channels, factor, _, height, width = squares
+            is_deep = shape_of(deep) == (batch, channels * factor * factor, height, width)
+            if is_deep and shape_of(wide) == (batch, channels, height * factor, width * factor):
+                return Match(op, cut.args, {"factor": factor})
+    return None
+
+
+@idiom("reshape")
+def split_heads(node: Node) -> Match | None:
+    """Torch's MultiheadAttention merges the heads with the batch, and then parts them again."""
+    moved = inner(node, node.args[0], "transpose")
+    cut = moved and inner(moved, moved.args[0], "reshape")
+    if not moved or not cut or moved.kwargs["permutation"] != (1, 0, 2) or len(shape_of(node)) != 4:
+        return None
+    batch, heads, length, depth = shape_of(node)
+    expected = (length, batch, heads * depth), (length, batch * heads, depth)
+    if (shape_of(cut.args[0]), shape_of(cut)) != expected:
+        return None
+    return Match("split_heads", cut.args, {"sizes": (heads, depth)})
+
+
+@idiom("reshape")
+def pad_of_fewer_axes(node: Node) -> Match | None:
+    """Paddle pads a sequence or an image as a volume, with further axes of size 1."""
+    padded = inner(node, node.args[0], "pad", "pad_edges")
+    volume = padded and inner(padded, padded.args[0], "reshape")
+    if not padded or not volume:
+        return None
+    x, widths = volume.args[0], padded.kwargs["widths"]
+    idle = [axis for axis, pair in enumerate(widths) if axis > 1 and pair == (0, 0)]
+    added = [axis for axis in idle if shape_of(volume)[axis] == 1]
+    added = added[: len(widths) - len(shape_of(x))]
+
+    def kept(values: Sequence[object]) -> tuple[object, ...]:
+        return tuple(value for axis, value in enumerate(values) if axis not in added)
+
+    if (kept(shape_of(volume)), kept(shape_of(padded))) != (shape_of(x), shape_of(node)):
+        return None
+    return Match(op_of(padded), (x,), {**padded.kwargs, "widths": kept(widths)})
+
+
+@idiom("mean", "sum")
+def total(node: Node) -> Match | None:
+    """The shape of what is reduced to one number does not matter."""
+    reshaped = inner(node, node.args[0], "reshape")
+    if reshaped is None or shape_of(node) or not shape_of(reshaped.args[0]):
+        return None
+    axes = tuple(range(len(shape_of(reshaped.args[0]))))
+    return Match(op_of(node), reshaped.args, {"axes": axes, "keepdims": False})
+
+
 @idiom("reshape", general=True)
 def reshape(node: Node) -> Match:
     source = node.args[0]

@@ -76,8 +76,12 @@ class _Instance:
         return {child.name: child for child in held}
 
     @property
-    def size(self) -> int:
-        return len(self.module.children) + sum(len(method.function.body) for method in self.methods)
+    def size(self) -> tuple[int, int, int]:
+        """A smaller instance may fit in a larger one, as self-attention does in cross-attention."""
+        functions = [method.function for method in self.methods]
+        parts = len(self.module.children) + sum(len(function.body) for function in functions)
+        results = sum(len(it.results) for method in self.methods for it in method.drafts[:1])
+        return parts, sum(len(function.parameters) for function in functions), results
 
 
 class ClassMaker:
@@ -109,11 +113,18 @@ class ClassMaker:
             for module in batch:
                 del needs[module]
 
-    def define_root(self, name: str, forward: Function, ending: Sequence[Statement]) -> None:
-        """`ending` goes at the end of its constructor."""
+    def define_root(
+        self, name: str, forward: Function, is_chain: bool, ending: Sequence[Statement]
+    ) -> None:
+        """With `is_chain` it derives from Sequential. `ending` goes last in its constructor."""
         root = self._outline.root.owner
-        base = members.container(root, False, self._target) if root.is_list else root.base
-        instance = _Instance(root, [_Method(forward, [])], base)
+        base = members.container(root, is_chain, self._target) if root.is_list else root.base
+        is_inherited = (
+            is_chain
+            and [var.hint for var in forward.parameters] == ["input"]
+            and [type(statement.value) for statement in forward.body[1:]] == [Var]
+        )
+        instance = _Instance(root, [] if is_inherited else [_Method(forward, [])], base)
         _join([], instance)
         self._define_class(name, [instance]).methods[0].body += ending
 
@@ -148,7 +159,7 @@ class ClassMaker:
                     _Instance(module, [] if is_chain else methods, base or module.base)
                 )
         families: list[list[_Instance]] = []
-        for instance in sorted(instances, key=lambda instance: -instance.size):
+        for instance in sorted(instances, key=lambda instance: instance.size, reverse=True):
             if not any(_join(family, instance) for family in families):
                 families.append([])
                 _join(families[-1], instance)
@@ -211,8 +222,8 @@ class ClassMaker:
         function = first.methods[position].function
         embeddings = [instance.embeddings[position] for instance in family]
         body = [
-            generalise_statements(column, parameters.hole(""))
-            for column in zip(*(embedding.statements for embedding in embeddings), strict=True)
+            own if own.keyword == "return" else generalise_statements(column, parameters.hole(""))
+            for own, *column in zip(function.body, *(x.statements for x in embeddings), strict=True)
         ]
 
         def condition(presence: Presence, run: Sequence[Statement]) -> Term:
@@ -229,6 +240,7 @@ class ClassMaker:
         for instance, embedding in zip(family, embeddings, strict=True):
             for drafted in instance.methods[position].drafts:
                 own = instance.methods[position].function.parameters
+                _widen_results(drafted, instance.methods[position].function, function, embedding)
                 _link_results(drafted, first.methods[position].drafts[0])
                 given = dict(zip(own, drafted.arguments, strict=True))
                 passed = [embedding.variables.get(parameter) for parameter in function.parameters]
@@ -275,7 +287,7 @@ def _shared_function(drafts: Sequence[Draft]) -> Function:
     body = [generalise_statements(column, hole) for column in bodies]
     for position, drafted in enumerate(drafts):
         drafted.arguments += [column[position] or NONE for column in added]
-    return Function(function.name, [*function.parameters, *added.values()], body)
+    return attrs.evolve(function, parameters=[*function.parameters, *added.values()], body=body)
 
 
 def _join(family: list[_Instance], instance: _Instance) -> bool:
@@ -323,6 +335,14 @@ def _as_base(constructor: Term) -> tuple[str, list[Statement]]:
     return base, [
         Statement(Tree(Form(f"super().__init__{opening}{rest}", head.arguments), (*parts,)))
     ]
+
+
+def _widen_results(drafted: Draft, own: Function, shared: Function, embedding: Embedding) -> None:
+    """The caller ignores what the shared method returns only for the sake of other instances."""
+    ours, theirs = (reads(x for x in it.body if x.keyword == "return") for it in (own, shared))
+    if len(ours) < len(theirs):
+        needed = dict(zip(ours, drafted.results, strict=True))
+        drafted.results = [needed.pop(embedding.variables[var], Var()) for var in theirs]
 
 
 def _link_results(drafted: Draft, written: Draft) -> None:

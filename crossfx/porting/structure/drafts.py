@@ -55,7 +55,8 @@ class Draft:
 
 def draft(call: ModuleCall, references: Mapping[Var, Reference]) -> Draft:
     body = _own_statements(call, references)
-    parameters = sorted(_free_variables(body), key=lambda var: var in references)
+    free = sorted(_free_variables(body), key=lambda var: var in references)
+    parameters = list(dict.fromkeys([*(var for var in call.parameters if var in free), *free]))
     tensors = [var for var in parameters if var.spec]
     body, sizes = read_sizes(body, [(var, var.shape) for var in tensors])
     body = _with_device(body, tensors)
@@ -68,7 +69,13 @@ def draft(call: ModuleCall, references: Mapping[Var, Reference]) -> Draft:
     body += [Statement(returned, keyword="return")] if results else []
     parameters += [*sizes, *([DEVICE] if DEVICE in reads(body) else [])]
     arguments: list[Term] = [VaryingSize(sizes[var]) if var in sizes else var for var in parameters]
-    return Draft(call, Function("forward", parameters, body), arguments, results, is_chain)
+    function = Function("forward", parameters, body, names=call.parameters)
+    return Draft(call, function, arguments, results, is_chain)
+
+
+def is_a_chain(call: ModuleCall, references: Mapping[Var, Reference]) -> bool:
+    body = _own_statements(call, references)
+    return _is_chain(call, body, _free_variables(body))
 
 
 def root_body(

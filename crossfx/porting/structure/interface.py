@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import keyword
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -15,10 +14,11 @@ from crossfx.ir.node import Node
 from crossfx.porting.selection import guards
 from crossfx.porting.selection.matches import Match
 from crossfx.porting.selection.selector import Step
-from crossfx.porting.syntax.names import Names, identifier
+from crossfx.porting.syntax.names import Names, identifier, is_identifier
 from crossfx.porting.syntax.terms import (
     NONE,
     Constant,
+    Function,
     Statement,
     Term,
     Var,
@@ -48,10 +48,15 @@ class ForwardInterface:
     defaults: dict[Var, Term] = attrs.Factory(dict)
     inputs: dict[Var, Term] = attrs.Factory(dict)
     records: dict[tuple[str, ...], tuple[str, str]] = attrs.Factory(dict)
+    _other_keywords: Var | None = None
     _constants: list[Statement] = attrs.Factory(list)
 
     def __attrs_post_init__(self) -> None:
         for name, argument in self.graph.signature.arguments.items():
+            if not is_identifier(name):
+                self._other_keywords = self._other_keywords or Var("kwargs")
+                self._declare(item(self._other_keywords, name), argument, name)
+                continue
             parameter = self.values[argument] if isinstance(argument, Node) else Var()
             parameter.hint = name
             self.parameters.append(parameter)
@@ -87,6 +92,12 @@ class ForwardInterface:
         )
         return next(moved, None)
 
+    def forward(self, body: list[Statement]) -> Function:
+        rest, first = self._other_keywords, self.first_keyword
+        first = first if first is not None and first < len(self.parameters) else None
+        parameters = [*self.parameters, *filter(None, [rest])]
+        return Function("forward", parameters, body, self.defaults, first, rest)
+
     @property
     def shapes(self) -> list[tuple[Term, Shape]]:
         return [(access, var.shape) for var, access in self.inputs.items()]
@@ -109,7 +120,7 @@ class ForwardInterface:
     def opening(self, matches: Sequence[Match]) -> list[Statement]:
         """The assertions that the arguments are ones for which the trace holds."""
         checks = [
-            assertion(guard, f"the original was traced for {guard} only")
+            assertion(guard, f"traced for {guard} only")
             for guard in guards.strongest(self.graph.shapes.guards)
         ]
         if any(map(_fixes_sizes, matches)):
@@ -186,7 +197,7 @@ def _has_own_class(record: nest.Record) -> bool:
 def _part_of(access: Term, container: object, key: object, position: int) -> Term:
     form = container.form if isinstance(container, nest.Record) else ""
     if form == "object" and isinstance(key, str):
-        is_plain = key.isidentifier() and not keyword.iskeyword(key) and not key.startswith("__")
+        is_plain = is_identifier(key) and not key.startswith("__")
         return expr(f"{{}}.{key}", access) if is_plain else call("getattr", access, key)
     return item(access, position if form == "tuple" else _constant(key) or str(key))
 

@@ -168,7 +168,8 @@ class _Loop:
             if first.hint == "index" and list(column) == [*map(Constant, range(*bounds))]:
                 return self._sequences.setdefault(call("range", *bounds[not start :]), Var("step"))
         if all(isinstance(part, Var) for part in column) and not any(places):
-            return self._sequences.setdefault(term(tuple(column)), Var("feature"))
+            hint = last.hint if isinstance(last, Var) else ""
+            return self._sequences.setdefault(term(tuple(column)), Var(hint or "feature"))
         raise _Irregular
 
     def _sequence(self, column: Sequence[Term]) -> Term | None:
@@ -234,4 +235,4 @@ def _element_hint(sequence: Term) -> str:
     if not names:
         return "feature"
     name = names[0].removesuffix("_list")
-    return name[:-1] if name.endswith("s") and len(name) > 3 and name != "features" else "layer"
+    return name[:-1] if name.endswith("s") and len(name) > 2 and name != "features" else "layer"

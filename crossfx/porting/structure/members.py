@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Sequence
 
 import attrs
@@ -154,9 +155,10 @@ def _role(constructor: Term) -> str:
     kind = _callee(constructor)
     if not kind.startswith("nn."):
         words = snake_case(kind).split("_") if kind.isidentifier() else ["block"]
-        return (
-            "_".join(words) if len(kind) <= _LONGEST_ROLE else "".join(word[:1] for word in words)
-        )
+        if len(kind) <= _LONGEST_ROLE:
+            return "_".join(words)
+        # SqueezeExcitation is known as SE, and Conv2dNormActivation as a conv.
+        return words[0][0] + words[1][0] if len(words) == 2 else re.split(r"\d", words[0])[0]
     roles = (role for role in ("norm", "conv", "pool", "dropout", "linear") if role in kind.lower())
     return next(roles, "block" if kind.startswith(_LISTS) else "activation")
 

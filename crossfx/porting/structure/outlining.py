@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -19,7 +19,8 @@ class ModuleCall:
     """One run of a module's forward, or of a helper. `outputs` are what is read after it.
 
     `statement` is how its caller makes it, once it is known what it calls. `renamed` says what the
-    caller then has in place of outputs that a loop has collected into a list.
+    caller then has in place of outputs that a loop has collected into a list. A helper has names
+    for its `parameters`.
     """
 
     owner: Module
@@ -29,6 +30,7 @@ class ModuleCall:
     statement: Statement | None = None
     renamed: dict[Var, Term] = attrs.Factory(dict)
     lengths: dict[Term, int] = attrs.Factory(dict)
+    parameters: Mapping[Var, str] = attrs.Factory(dict)
 
     def calls(self) -> Iterator[ModuleCall]:
         """Those that it makes itself."""
@@ -75,8 +77,10 @@ def outline(steps: Sequence[Step], root: Module, returned: Iterable[Var], no_gra
                     yield Nested(header, list(nest(inside, depth + 1)))
                 case (Frame() as frame,):
                     yield called(root.at(frame.path), inside, depth, frame.source)
-                case (Expansion(op, source),):
-                    yield called(helpers.setdefault(op, Module(op)), inside, depth, source)
+                case (Expansion(op, source, parameters),):
+                    made = called(helpers.setdefault(op, Module(op)), inside, depth, source)
+                    made.parameters = parameters
+                    yield made
 
     def called(owner: Module, inside: list[int], depth: int, source: Source | None) -> ModuleCall:
         defined = dict.fromkeys(var for at in inside for var in steps[at].statement.targets)

@@ -101,6 +101,8 @@ class _Unifier:
                 self._left_out.pop(var, None)
 
     def statements(self, long: Statement, short: Statement) -> bool:
+        if long.keyword == short.keyword == "return":
+            return self._results(leaves(long.value, Var), leaves(short.value, Var))
         forms = [(s.keyword, s.pattern, len(s.targets), len(s.body)) for s in (long, short)]
         if forms[0] != forms[1] or not self._terms(long.value, short.value):
             return False
@@ -111,6 +113,12 @@ class _Unifier:
             if self.variables.setdefault(ours, theirs) is not theirs:
                 return False
         return all(map(self.statements, long.body, short.body))
+
+    def _results(self, long: Sequence[Var], short: Sequence[Var]) -> bool:
+        """The longer method may return more, provided that the shorter one computes that too."""
+        if len(long) == len(short):
+            return all(map(self._bind, long, short))
+        return {*short} <= {*map(self.variables.get, long)} and all(map(self.variables.get, long))
 
     def _terms(self, long: Term, short: Term) -> bool:
         if isinstance(long, Var) and isinstance(short, Var):

@@ -20,6 +20,10 @@ def identifier(text: str, fallback: str = "value") -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
+def is_identifier(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)
+
+
 def camel_case(text: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in identifier(text, "layer").split("_"))
 

@@ -24,7 +24,7 @@ _LONG_NUMBER = 9
 def tidy(code: str) -> str:
     text = ast.unparse(_Unstarred().visit(ast.parse(code)))
     text = re.sub(r"(?<=\d \*\* )\((-0\.5)\)", r"\1", text)
-    return re.sub(r"(?m)^( +return )(\(.*\))$", _without_parentheses, text)
+    return re.sub(r"(?m)^( +(?:return|[\w, ]+, \w+ =) )(\(.*\))$", _without_parentheses, text)
 
 
 def _without_parentheses(line: re.Match[str]) -> str:

@@ -118,13 +118,19 @@ class Statement:
 
 @attrs.define(eq=False)
 class Function:
-    """A method or a helper. The parameters from `first_keyword` on must be passed by name."""
+    """A method or a helper. `names` are those of its parameters, where they are settled.
+
+    The parameters from `first_keyword` on must be passed by name, and `other_keywords` is the one
+    that takes the rest.
+    """
 
     name: str
     parameters: list[Var]
     body: list[Statement]
     defaults: dict[Var, Term] = attrs.Factory(dict)
     first_keyword: int | None = None
+    other_keywords: Var | None = None
+    names: Mapping[Var, str] = attrs.Factory(dict)
 
 
 LIST, TUPLE, ITEM = Form("[...]"), Form("(...)"), Form("{}[{}]")

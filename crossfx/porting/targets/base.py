@@ -33,15 +33,20 @@ Spelling = Term | InPlace
 
 @attrs.frozen
 class LayerWeight:
-    """How a built-in layer keeps one of the original's weights."""
+    """How a built-in layer keeps one of the original's weights.
+
+    One that `is_zero` has no counterpart in the original, and takes only its dtype from `var`.
+    """
 
     var: Var
     transposed: bool = False
     shape: tuple[Dim, ...] | None = None
+    is_zero: bool = False
 
     def convert(self, array: np.ndarray) -> np.ndarray:
         array = array.T if self.transposed else array
-        return array if self.shape is None else array.reshape([*map(int, self.shape)])
+        shape = array.shape if self.shape is None else tuple(map(int, self.shape))
+        return np.zeros(shape, array.dtype) if self.is_zero else array.reshape(shape)
 
 
 @attrs.frozen
@@ -184,9 +189,12 @@ class Target(abc.ABC):
 
     @abc.abstractmethod
     def affine(
-        self, weight: Var | None, bias: Var | None, default: bool = True
+        self, weight: Var | None, bias: Var | None, keyword: str = "affine", is_usual: bool = True
     ) -> dict[str, object] | None:
-        """The keywords that tell a norm which of the two it has. `default` is Torch's."""
+        """The keywords that tell a norm which of the two it has, if it can have just those.
+
+        Torch has one `keyword` for both, and `is_usual` is its default.
+        """
 
     def tensor(self, values: object, dtype: str) -> Term:
         """A tensor with the numbers in some nested lists."""

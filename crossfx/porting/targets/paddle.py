@@ -8,7 +8,7 @@ from crossfx.ir import dtypes
 from crossfx.ir.dims import Dim
 from crossfx.porting.syntax.terms import Defaulted, Statement, Term, Var, call, expr, term
 from crossfx.porting.targets.base import Rules, Target
-from crossfx.porting.targets.paddle_helpers import HELPERS
+from crossfx.porting.targets.helpers import PADDLE_HELPERS
 from crossfx.porting.targets.rules.operands import paddle_attr
 from crossfx.porting.targets.rules.table import PADDLE, SHARED
 
@@ -45,7 +45,7 @@ class PaddleTarget(Target):
         "nn": "from paddle import nn",
         "load_file": "from safetensors.paddle import load_file",
     }
-    helpers, load_weights = HELPERS, _LOAD
+    helpers, load_weights = PADDLE_HELPERS, _LOAD
     functions = Rules(SHARED.functions | PADDLE.functions)
     layers = Rules(SHARED.layers | PADDLE.layers)
 
@@ -69,7 +69,7 @@ class PaddleTarget(Target):
         return {"bias_attr": paddle_attr(bias)}
 
     def affine(
-        self, weight: Var | None, bias: Var | None, default: bool = True
+        self, weight: Var | None, bias: Var | None, keyword: str = "affine", is_usual: bool = True
     ) -> dict[str, object]:
         return {"weight_attr": paddle_attr(weight), **self.has_bias(bias)}
 

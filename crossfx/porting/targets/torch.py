@@ -18,14 +18,10 @@ from crossfx.porting.syntax.terms import (
     term,
 )
 from crossfx.porting.targets.base import Rules, Target
+from crossfx.porting.targets.helpers import TORCH_HELPERS
 from crossfx.porting.targets.rules.table import SHARED, TORCH
 
 _CASTS = {"float32": "float", "float64": "double", "int64": "long", "bool": "bool"}
-_CHANNEL_DROPOUT = '''
-def channel_dropout(x, rate, training):
-    """Drops whole channels, whatever the number of axes."""
-    return torch.feature_dropout(x, rate, training)
-'''
 _MODULE_ATTRIBUTES = """
 add_module apply bfloat16 buffers children compile cpu cuda double eval extra_repr float forward
 get_buffer get_parameter get_submodule half ipu load_state_dict modules mtia named_buffers
@@ -44,7 +40,7 @@ class TorchTarget(Target):
         "load_file": "from safetensors.torch import load_file",
         "nn": "from torch import nn",
     }
-    helpers = {"channel_dropout": _CHANNEL_DROPOUT}  # noqa: RUF012
+    helpers = TORCH_HELPERS
     load_weights = "model.load_state_dict(load_file(path))"
     functions = Rules(SHARED.functions | TORCH.functions)
     layers = Rules(SHARED.layers | TORCH.layers)
@@ -74,10 +70,12 @@ class TorchTarget(Target):
         return {"bias": Defaulted(bias is not None, True)}
 
     def affine(
-        self, weight: Var | None, bias: Var | None, default: bool = True
+        self, weight: Var | None, bias: Var | None, keyword: str = "affine", is_usual: bool = True
     ) -> dict[str, object] | None:
-        has_both_or_neither = (weight is None) == (bias is None)
-        return {"affine": Defaulted(weight is not None, default)} if has_both_or_neither else None
+        if bias and not weight:
+            return None
+        has_bias = Defaulted(bias is not None or weight is None, True)
+        return {keyword: Defaulted(weight is not None, is_usual), "bias": has_bias}
 
     def parameter(self, shape: Sequence[Dim], dtype: str, fill: int | None) -> Term:
         if dtype not in dtypes.FLOATS:

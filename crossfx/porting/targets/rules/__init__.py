@@ -8,6 +8,7 @@ from crossfx.porting.targets.rules import (  # noqa: F401 (importing a family fi
     elementwise,
     indexing,
     linear,
+    loss,
     norm,
     pool,
     recurrent,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from crossfx.ir import dtypes
 from crossfx.porting.syntax.terms import Defaulted, Term, Var, call, term
 from crossfx.porting.targets.base import Layer, LayerWeight, Target
 from crossfx.porting.targets.rules.operands import TRAINING, ranked, rounded
@@ -73,7 +74,9 @@ def tanh_layer(target: Target, x: Var) -> Layer:
 
 @SHARED.layer()
 def clip_layer(target: Target, x: Var, *, low: float | None, high: float | None) -> Layer | None:
-    return Layer(call("nn.ReLU6"), (x,)) if (low, high) == (0, 6) else None
+    kinds: dict[object, str] = {(0, 6): "nn.ReLU6", (-1, 1): "nn.Hardtanh"}
+    is_known = (low, high) in kinds and x.dtype in dtypes.FLOATS
+    return Layer(call(kinds[low, high]), (x,)) if is_known else None
 
 
 @SHARED.both

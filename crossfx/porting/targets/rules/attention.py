@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from crossfx.porting.syntax.terms import Defaulted, Term, Var, call, expr, term
+from crossfx.ir.dims import Shape
+from crossfx.ir.specs import TensorSpec
+from crossfx.porting.syntax.terms import Defaulted, Term, Var, call, expr, substitute, term
 from crossfx.porting.targets.base import Target
 from crossfx.porting.targets.rules.operands import TRAINING
 from crossfx.porting.targets.rules.table import SHARED
@@ -20,7 +22,7 @@ def attention(
     *,
     scale: float,
     causal: bool,
-    dropout: float,
+    dropout: float = 0.0,
 ) -> Term | None:
     if causal and mask is not None:
         return None
@@ -43,3 +45,19 @@ def attention(
     if mask is None:
         return call("attention", *operands, **settings)
     return call("masked_attention", *operands, mask, **settings)
+
+
+@SHARED.function()
+def dropped_softmax(
+    target: Target, x: Var, *, axis: int, floor: float | None, dropout: float
+) -> Term:
+    weights = target.expression("softmax", x, axis=axis, floor=floor)
+    return call("F.dropout", weights, term(dropout, "dropout"), training=TRAINING)
+
+
+@SHARED.function()
+def split_heads(target: Target, x: Var, *, sizes: Shape) -> Term:
+    """From [length, batch, width] to [batch, heads, length, depth]."""
+    heads = Var(spec=TensorSpec((*x.shape[:2], *sizes), x.dtype))
+    moved = target.expression("transpose", heads, permutation=(1, 2, 0, 3))
+    return substitute(moved, {heads: target.expression("unflatten", x, axis=2, sizes=sizes)})

@@ -1,4 +1,4 @@
-"""Linear layers, embeddings and the loss over their logits."""
+"""Linear layers, einsums and embeddings."""
 
 from __future__ import annotations
 
@@ -82,25 +82,6 @@ def embedding_layer(
     )
 
 
-@TORCH.function()
-def torch_cross_entropy(
-    target: Target,
-    logits: Var,
-    labels: Var,
-    weight: Var | None,
-    *,
-    axis: int,
-    ignore_index: int,
-    reduction: str,
-    label_smoothing: float,
-    floor: float | None,
-) -> Term:
-    return call(
-        "F.cross_entropy",
-        logits if axis == min(logits.ndim - 1, 1) else call("{}.movedim", logits, axis, 1),
-        as_index(target, labels),
-        weight=Defaulted(weight, None),
-        ignore_index=Defaulted(ignore_index, -100),
-        reduction=Defaulted(reduction, "mean"),
-        label_smoothing=Defaulted(float(label_smoothing), 0.0),
-    )
+@SHARED.function()
+def einsum(target: Target, *operands: Var, equation: str) -> Term:
+    return call(f"{target.name}.einsum", term(equation, "equation"), *operands)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 from crossfx.ir import dims
 from crossfx.ir.dims import Shape
@@ -48,32 +49,49 @@ def _epsilon(target: Target, epsilon: float) -> dict[str, object]:
     return {target.word("eps"): Defaulted(rounded(epsilon), 1e-5)}
 
 
+@TORCH.function()
+def batch_norm_function(
+    target: Target, x: Var, *tensors: Var | None, epsilon: float, axis: int, **training: object
+) -> Term | None:
+    """Only over the batch. Running statistics belong in a layer, which updates them."""
+    mean, _, weight, bias = tensors
+    if mean is not None or axis != 1:
+        return None
+    settings = _weights(target, x.shape[1:2], weight=weight, bias=bias) | _epsilon(target, epsilon)
+    return call("F.batch_norm", x, None, None, **settings, training=True)
+
+
 @SHARED.layer()
 def batch_norm_layer(
     target: Target,
     x: Var,
-    mean: Var,
-    variance: Var,
-    weight: Var | None,
-    bias: Var | None,
-    *,
+    *tensors: Var | None,
     epsilon: float,
     axis: int,
     momentum: float | None,
+    updates: Literal["momentum", "average", "never"] = "momentum",
 ) -> Layer | None:
+    mean, variance, weight, bias = tensors
     affine, share = target.affine(weight, bias), 0.1 if momentum is None else momentum
     if affine is None or x.ndim > 5 or axis not in (1, x.ndim - 1):
         return None
+    kind = f"BatchNorm{max(x.ndim - 2, 1)}{target.suffix}"
     if target.name == "torch":
-        settings = {"momentum": Defaulted(share, 0.1), **affine}
+        kind = f"Frozen{kind}" if updates == "never" else f"nn.{kind}"
+        settings = {"momentum": Defaulted(None if updates == "average" else share, 0.1), **affine}
+        settings["track_running_stats"] = Defaulted(mean is not None, True)
         weights = stored(weight=weight, bias=bias, running_mean=mean, running_var=variance)
     else:
+        kind = f"Averaging{kind}" if updates == "average" else f"nn.{kind}"
         # Paddle's momentum is the share that the running statistics keep.
         settings = {"momentum": Defaulted(round(1 - share, 7), 0.9), **affine}
         settings["data_format"] = Defaulted(None if axis == 1 else _CHANNELS_LAST[x.ndim], None)
+        settings["use_global_stats"] = Defaulted(updates == "never" or None, None)
         weights = stored(weight=weight, bias=bias, _mean=mean, _variance=variance)
-    kind, channels = f"nn.BatchNorm{max(x.ndim - 2, 1)}{target.suffix}", x.shape[axis]
-    constructor = call(kind, term(channels, "channels"), **_epsilon(target, epsilon), **settings)
+    channels = term(x.shape[axis], "channels")
+    constructor = call(kind, channels, **_epsilon(target, epsilon), **settings)
+    if mean is None:
+        return Layer(constructor, (x,), weights) if target.name == "torch" and axis == 1 else None
     if axis == 1 or target.name == "paddle":
         return Layer(constructor, (x,), weights, is_required=True)
     moved = call("{}.movedim", x, axis, 1)
@@ -97,12 +115,7 @@ def layer_norm_layer(
     target: Target, x: Var, *affine: Var | None, axes: Sequence[int], epsilon: float
 ) -> Layer | None:
     shape, (weight, bias) = _trailing_shape(x, axes, *affine), affine
-    settings = target.affine(weight, bias)
-    if target.name == "torch" and (weight or not bias):
-        settings = {
-            "elementwise_affine": Defaulted(weight is not None, True),
-            "bias": Defaulted(bias is not None or weight is None, True),
-        }
+    settings = target.affine(weight, bias, keyword="elementwise_affine")
     if shape is None or settings is None:
         return None
     sizes = _normalized_shape(shape)
@@ -165,7 +178,7 @@ def instance_norm_function(
 def instance_norm_layer(
     target: Target, x: Var, weight: Var | None, bias: Var | None, *, epsilon: float
 ) -> Layer | None:
-    affine = target.affine(weight, bias, default=False)
+    affine = target.affine(weight, bias, is_usual=False)
     if affine is None or (weight is None) != (bias is None) or not 3 <= x.ndim <= 5:
         return None
     kind, channels = f"nn.InstanceNorm{x.ndim - 2}{target.suffix}", term(x.shape[1], "channels")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from crossfx.porting.syntax.terms import Defaulted, Var, call, term
 from crossfx.porting.targets.base import Layer, LayerWeight, Target
-from crossfx.porting.targets.rules.operands import paddle_attr, stored
+from crossfx.porting.targets.rules.operands import stored
 from crossfx.porting.targets.rules.table import SHARED
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -25,15 +25,19 @@ def recurrent(
     dropout: float,
 ) -> Layer:
     """`cells` has the two matrices and the two biases of each direction of each level."""
-    weights: dict[str, LayerWeight] = {}
+    weights, twice = dict[str, LayerWeight](), dict[str, LayerWeight]()
     for position, cell in enumerate(cells):
         level, direction = divmod(position, directions)
-        for name, weight in stored(**dict(zip(_WEIGHTS, cell, strict=True))).items():
-            weights[f"{name}_l{level}{'_reverse' * direction}"] = weight
-            # Paddle's checkpoint has each weight twice: under the layer, and under its cell.
-            if target.name == "paddle":
-                holder = "cell" if directions == 1 else ("cell_fw", "cell_bw")[direction]
-                weights[f"{level}.{holder}.{name}"] = weight
+        own = stored(**dict(zip(_WEIGHTS, cell, strict=True)))
+        if target.name == "paddle":
+            # Without biases its kernel crashes, so it gets zeros that are never trained.
+            matrix = own["weight_hh"].var
+            zeros = LayerWeight(matrix, shape=matrix.shape[:1], is_zero=True)
+            own = {name: own.get(name, zeros) for name in _WEIGHTS}
+            # Its checkpoint has each weight twice: under the layer, and under its cell.
+            holder = "cell" if directions == 1 else ("cell_fw", "cell_bw")[direction]
+            twice |= {f"{level}.{holder}.{name}": it for name, it in own.items()}
+        weights |= {f"{name}_l{level}{'_reverse' * direction}": it for name, it in own.items()}
     if target.name == "torch":
         settings = target.has_bias(cells[0][2]) | {
             "batch_first": Defaulted(batch_first, False),
@@ -43,8 +47,6 @@ def recurrent(
         settings = {
             "direction": Defaulted("bidirect" if directions == 2 else "forward", "forward"),
             "time_major": Defaulted(not batch_first, False),
-            "bias_ih_attr": paddle_attr(cells[0][2]),
-            "bias_hh_attr": paddle_attr(cells[0][3]),
         }
     constructor = call(
         f"nn.{kind.upper()}" if kind in ("lstm", "gru") else target.word("nn.RNN"),
@@ -57,4 +59,4 @@ def recurrent(
     )
     initial = [term(tuple(states))] if len(states) == 2 else states
     pattern = "{}, ({}, {})" if kind == "lstm" else ""
-    return Layer(constructor, (x, *initial), weights, is_required=True, pattern=pattern)
+    return Layer(constructor, (x, *initial), weights | twice, is_required=True, pattern=pattern)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from crossfx.ir import dims
+from crossfx.ir import dims, dtypes
 from crossfx.ir.dims import Dim, Shape
 from crossfx.porting.syntax.terms import Constant, Defaulted, Term, Var, call, expr, term
 from crossfx.porting.targets.base import Layer, Target
 from crossfx.porting.targets.rules.operands import Widths
-from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH
+from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH, FunctionOrLayer
+
+_TORCH_PADS = {
+    "constant": "Zero", "reflect": "Reflection", "replicate": "Replication", "circular": "Circular"
+}  # fmt: skip
 
 
 def free_sizes(shape: Sequence[Dim]) -> list[Dim]:
@@ -39,9 +43,20 @@ def flatten_layer(target: Target, x: Var, *, first: int, last: int) -> Layer | N
     return Layer(call("nn.Flatten"), (x,)) if (first, last) == (1, x.ndim - 1) else None
 
 
-@SHARED.function()
-def unflatten(target: Target, x: Var, *, axis: int, sizes: Shape) -> Term:
-    return call("{}.unflatten", x, target.axis(x, axis), target.integers(free_sizes(sizes), "size"))
+@SHARED.both
+def unflatten(target: Target, x: Var, *, axis: int, sizes: Shape) -> FunctionOrLayer:
+    arguments = target.axis(x, axis), target.integers(free_sizes(sizes), "size")
+    return FunctionOrLayer("{}.unflatten", "nn.Unflatten", x, arguments)
+
+
+@SHARED.both
+def pixel_shuffle(target: Target, x: Var, *, factor: Dim) -> FunctionOrLayer:
+    return FunctionOrLayer("F.pixel_shuffle", "nn.PixelShuffle", x, [term(factor, "factor")])
+
+
+@SHARED.both
+def pixel_unshuffle(target: Target, x: Var, *, factor: Dim) -> FunctionOrLayer:
+    return FunctionOrLayer("F.pixel_unshuffle", "nn.PixelUnshuffle", x, [term(factor, "factor")])
 
 
 @SHARED.function()
@@ -166,6 +181,20 @@ def pad_edges(target: Target, x: Var, *, widths: Widths, mode: str) -> Term | No
     if target.name == "paddle" and any(dims.bounds(n)[0] < 0 for pair in widths for n in pair):
         return None
     return call("F.pad", x, _last_axis_first(target, widths[2:]), mode=mode)
+
+
+@SHARED.layer("pad")
+@SHARED.layer("pad_edges")
+def pad_layer(
+    target: Target, x: Var, *, widths: Widths, value: float = 0, mode: str = "constant"
+) -> Layer | None:
+    is_plain = value == 0 and x.dtype in dtypes.FLOATS
+    if not is_plain or pad_edges(target, x, widths=widths, mode=mode) is None:
+        return None
+    rank, amounts = x.ndim - 2, _last_axis_first(target, widths[2:])
+    if target.name == "torch":
+        return Layer(call(f"nn.{_TORCH_PADS[mode]}Pad{rank}d", amounts), (x,))
+    return Layer(call(f"nn.Pad{rank}D", amounts, mode=Defaulted(mode, "constant")), (x,))
 
 
 @TORCH.function()

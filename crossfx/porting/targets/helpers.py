@@ -1,8 +1,8 @@
-"""What a Paddle port defines for itself where Paddle has no direct spelling, by name."""
+"""What a port defines for itself where its target has no direct spelling, by name."""
 
 import ast
 
-_SOURCE = '''
+_PADDLE = '''
 def attention(query, key, value, **options):
     """Attention with the heads ahead of the length. Paddle's own has them behind it."""
     query, key, value = (x.transpose([0, 2, 1, 3]) for x in (query, key, value))
@@ -34,6 +34,12 @@ class PaddedEmbedding(nn.Embedding):
 
     def forward(self, ids):
         return with_fixed_padding(super().forward(ids), ids, self.fixed_row)
+
+
+def mean_cross_entropy(logits, labels, ignore_index=-100):
+    """The mean over the labels that count. Paddle's own may count ignored ones too."""
+    total = F.cross_entropy(logits, labels, ignore_index=ignore_index, reduction="sum")
+    return total / (labels != ignore_index).astype(total.dtype).sum()
 
 
 def channel_dropout(x, rate, training):
@@ -74,8 +80,46 @@ def freeze(layer):
         parameter.trainable = False
 '''
 
-HELPERS = {
-    definition.name: ast.get_source_segment(_SOURCE, definition) or ""
-    for definition in ast.parse(_SOURCE).body
-    if isinstance(definition, ast.FunctionDef | ast.ClassDef)
-}
+_AVERAGING_NORM = '''
+class AveragingBatchNorm{rank}D(nn.BatchNorm{rank}D):
+    """Its running statistics are the plain average over all the batches so far."""
+
+    batches_seen = 0
+
+    def forward(self, x):
+        if self.training:
+            self.batches_seen += 1
+            self._momentum = 1 - 1 / self.batches_seen
+        return super().forward(x)
+'''
+
+_TORCH = '''
+def channel_dropout(x, rate, training):
+    """Drops whole channels, whatever the number of axes."""
+    return torch.feature_dropout(x, rate, training)
+'''
+
+_FROZEN_NORM = '''
+class FrozenBatchNorm{rank}d(nn.BatchNorm{rank}d):
+    """Uses its running statistics in training too, and never updates them."""
+
+    def __init__(self, channels, **options):
+        super().__init__(channels, **options)
+        self.training = False
+
+    def train(self, mode=True):
+        return self
+'''
+
+
+def _definitions(source: str, for_each_rank: str) -> dict[str, str]:
+    source += "".join(for_each_rank.format(rank=rank) for rank in (1, 2, 3))
+    return {
+        definition.name: ast.get_source_segment(source, definition) or ""
+        for definition in ast.parse(source).body
+        if isinstance(definition, ast.FunctionDef | ast.ClassDef)
+    }
+
+
+PADDLE_HELPERS = _definitions(_PADDLE, _AVERAGING_NORM)
+TORCH_HELPERS = _definitions(_TORCH, _FROZEN_NORM)
