@@ -1,6 +1,8 @@
 """Classes follow the original's, and what repeats is written once."""
 
 import ast
+import re
+from pathlib import Path
 
 import pytest
 import torchvision
@@ -12,6 +14,8 @@ from crossfx.porting.targets import TARGETS
 from tests.porting import support
 from tests.support.kits import KITS, model_of, normal
 from tests.support.torch_zoo import MODELS
+
+ROOT = Path(__file__).parents[2]
 
 
 def classes(source):
@@ -147,6 +151,52 @@ def test_real_models_are_short(name, longest):
     own = {type(layer).__name__ for layer in model.modules()}
     assert len(source.splitlines()) <= longest
     assert {name for name in classes(source) if "Output" not in name} <= own
+
+
+def test_self_attention_and_cross_attention_are_one_class():
+    model = KITS[1].nn.TransformerDecoderLayer(8, 2, 16)
+    model.eval()
+    source = source_of(model, (normal(2, 3, 8), normal(2, 5, 8)), "torch")
+    assert classes(source) == ["MultiHeadAttention", "TransformerDecoderLayer"]
+
+
+def test_a_block_whose_second_result_only_some_callers_use_is_one_class(kit, ported):
+    class Block(kit.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = kit.linear(4, 4)
+
+        def forward(self, x):
+            hidden = self.fc(x)
+            return hidden, x + hidden.tanh()
+
+    def forward(self, x):
+        hidden, x = self.first(x)
+        return hidden, self.second(x)[1]
+
+    source, _ = ported(model_of(kit, forward, first=Block(), second=Block()), normal(2, 4))
+    assert classes(source) == ["Block", "Model"] and "_, " in source
+
+
+def test_torchs_attention_layer_is_written_with_heads(tmp_path):
+    model = KITS[0].nn.TransformerEncoderLayer(8, 2, 16).eval()
+    ported = crossfx.port(crossfx.trace(model, normal(5, 3, 8)), "paddle")
+    assert ported.report and "query, key, value = " in ported.source
+    assert ".chunk(3" in ported.source and "query.unflatten(-1, [2, 4])" in ported.source
+
+
+def test_only_the_guards_that_can_fail_are_asserted(kit, ported):
+    def forward(self, x):
+        return kit.F.interpolate(kit.F.max_pool2d(x, 4), size=x.shape[2:], mode="bilinear")
+
+    source, _ = ported(model_of(kit, forward), normal(1, 2, 9, 9), dynamic={0: {2: "height"}})
+    assert source.count("assert ") == 1 and "assert height >= 4" in source
+
+
+def test_the_readme_shows_what_is_written():
+    shown = re.search(r"```py\n(class .*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    model, make_inputs = MODELS["torchvision.mobilenet_v3_small"]()
+    assert f"\n{shown}\n\n" in source_of(model, make_inputs(), "paddle")
 
 
 def test_a_round_trip_is_the_original(tmp_path):
