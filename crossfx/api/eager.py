@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping, MutableSequence, MutableSet
 import numpy as np
 
 from crossfx.errors import InputError
-from crossfx.frontends.common.protocol import Capture, Framework, Inputs
+from crossfx.frontends.common.inputs import Inputs
+from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.ir import nest
 from crossfx.ir.nest import Nest
 from crossfx.ir.specs import TensorSpec

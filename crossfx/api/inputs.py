@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from crossfx.errors import InputError
-from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.convention import Convention, name_arguments
 from crossfx.ir.specs import TensorSpec

@@ -16,7 +16,8 @@ import numpy as np
 
 from crossfx.api.eager import ArrayCall, example_of, run_eagerly
 from crossfx.api.inputs import random_arrays
-from crossfx.frontends.common.protocol import Capture, Inputs
+from crossfx.frontends.common.inputs import Inputs
+from crossfx.frontends.common.protocol import Capture
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.convention import Variation
 from crossfx.ir.nest import Nest

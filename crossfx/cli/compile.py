@@ -13,7 +13,7 @@ from crossfx.api import compiling
 from crossfx.api.check.checker import EagerError
 from crossfx.api.compiling import Compiled
 from crossfx.cli import options
-from crossfx.cli.running import call_arguments
+from crossfx.cli.options import call_arguments
 from crossfx.cli.trace import describe_interface
 from crossfx.errors import InputError
 from crossfx.ir.nest import Arguments, Keywords

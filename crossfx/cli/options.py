@@ -13,12 +13,15 @@ from collections.abc import Mapping
 import attrs
 
 from crossfx.api.compiling import Compiled, Converters, interface_of
+from crossfx.api.inputs import as_call, random_arrays
 from crossfx.api.tracing import Traced, capture_of, trace
 from crossfx.cli.importing import import_object
 from crossfx.cli.inputs import InputChoice, add_input_arguments, default_sizes, parse_inputs
 from crossfx.cli.targets import TARGET_HELP, add_target_arguments, load_target
 from crossfx.errors import CrossfxError, CrossfxWarning, InputError, TraceError
+from crossfx.ir import nest
 from crossfx.ir.contract import CallContract
+from crossfx.ir.nest import Arguments, Keywords
 
 _BATCH = re.compile(r"batch\w*|bs|B|N")
 
@@ -126,3 +129,17 @@ def check_folders(*paths: str | None) -> None:
     for path in filter(None, paths):
         if not os.path.isdir(os.path.dirname(path) or "."):
             raise InputError(f"cannot write {path}: its folder does not exist. Create it first.")
+
+
+def call_arguments(
+    model: object, arguments: argparse.Namespace, sizes: Mapping[str, int] | None = None
+) -> tuple[Arguments, Keywords]:
+    """The user's own arrays where given, and otherwise random ones. `sizes` yield to --size."""
+    choice, contract = choose_inputs(model, arguments), contract_of(model)
+    choice = attrs.evolve(choice, sizes={**(sizes or {}), **choice.sizes})
+    if choice.given:
+        return as_call(choice.inputs)
+    if contract is None:
+        raise InputError("there are no inputs to run the model on. Add --input x.npy.")
+    arrays = random_arrays(dict(contract.specs), {**default_sizes(contract.specs), **choice.sizes})
+    return (), nest.unpack(arrays)

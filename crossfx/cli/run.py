@@ -15,12 +15,16 @@ from tabulate import tabulate
 from crossfx.api.compiling import Compiled, compile
 from crossfx.api.tracing import Traced, capture_of
 from crossfx.cli import options
-from crossfx.cli.running import call_arguments, run_eagerly
+from crossfx.cli.importing import running_user_code
+from crossfx.cli.options import call_arguments
 from crossfx.errors import InputError
 from crossfx.ir import nest
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.specs import TensorSpec
-from crossfx.runtime import agreement
+from crossfx.runtime import agreement, frameworks
 from crossfx.storage.files import replacing
+
+_REMEDY = "Check the number of inputs, and their shapes and dtypes."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,3 +91,14 @@ def _save(outputs: dict[str, np.ndarray], path: str) -> None:
                 for name, array in arrays.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                         np.save(entry, array)
+
+
+def run_eagerly(model: object, args: Arguments, kwargs: Keywords) -> object:
+    """In the model's own framework. It may be a trace that has one."""
+    if isinstance(model, Traced):
+        model = model.module()
+    framework = frameworks.of_model(model)
+    packed = agreement.as_arrays((args, dict(kwargs)))
+    args, kwargs = nest.unpack(nest.map_leaves(framework.from_numpy, packed, np.ndarray))
+    with running_user_code("running the model eagerly", _REMEDY):
+        return framework.runnable(model)(*args, **kwargs)

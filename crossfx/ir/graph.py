@@ -15,7 +15,7 @@ from crossfx.errors import CrossfxError, GraphError
 from crossfx.ir import drawing, nest, tables
 from crossfx.ir.node import LINKS, OPCODES, Node
 from crossfx.ir.written import regions
-from crossfx.ir.written.effects import has_side_effect
+from crossfx.ir.written.operators import has_side_effect
 
 _FACTS = (
     "spec",

@@ -10,7 +10,7 @@ from crossfx.errors import TraceError
 from crossfx.ir import nest
 from crossfx.ir.node import Node
 from crossfx.ir.source import find_source
-from crossfx.ir.written.effects import BINARY_OPERATORS
+from crossfx.ir.written.operators import BINARY_OPERATORS
 
 BRANCH_REMEDY = (
     "Use torch.cond or paddle.static.nn.cond to branch on data, use where() to select values, "

@@ -6,9 +6,8 @@ import itertools
 
 import attrs
 
-from crossfx.frontends.common.capture import Tracing, retrace
 from crossfx.frontends.common.fingerprint import fingerprint
-from crossfx.frontends.common.tracing import Trace
+from crossfx.frontends.common.tracing import Trace, Tracing, retrace
 from crossfx.ir import dims
 from crossfx.ir.dims import Condition, ShapeEnv
 from crossfx.ir.specs import DimSpec

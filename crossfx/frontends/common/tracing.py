@@ -37,7 +37,7 @@ from crossfx.ir import nest
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node, target_of
-from crossfx.ir.written.effects import has_side_effect
+from crossfx.ir.written.operators import has_side_effect
 
 _MOST_CALLS = 4
 _REMEDY = "Pass the state as an input and return its new value."
@@ -57,6 +57,9 @@ class Trace:
     modes: list[tuple[Any, bool]] = attrs.Factory(
         lambda self: [(layer, layer.training) for _, layer in self.model.layers], True
     )
+
+
+Tracing = Callable[[Inputs], Trace]
 
 
 def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
@@ -98,6 +101,13 @@ def quietly() -> Iterator[None]:
     outlets = [_QUIET.patch(warnings, "warn", ignore), _QUIET.patch(builtins, "print", ignore)]
     with deferring_interrupts(), Patches(outlets), _QUIET.handled_by(True):
         yield
+
+
+def retrace(tracing: Tracing, inputs: Inputs) -> Trace | None:
+    """A trace for comparison only: it does not warn, and is None if it is refused."""
+    with quietly(), contextlib.suppress(CrossfxError):
+        return tracing(inputs)
+    return None
 
 
 class _CallSeries:

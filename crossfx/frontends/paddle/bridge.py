@@ -10,7 +10,7 @@ from paddle.base import core
 from paddle.base.data_feeder import convert_dtype
 
 from crossfx.errors import InputError
-from crossfx.frontends.paddle.trace import patches
+from crossfx.frontends.paddle import routing
 from crossfx.ir import dtypes
 from crossfx.ir.specs import TensorSpec
 
@@ -51,7 +51,7 @@ def to_numpy(tensor: Any) -> np.ndarray:
         return np.empty(spec.shape, dtypes.to_numpy(spec.dtype))
     if not has_data(tensor):
         raise InputError("a tensor has no data, as under LazyGuard. Initialise or load it first.")
-    with patches.handled_by(None):
+    with routing.handled_by(None):
         if tensor.place.is_cpu_place() and tensor.is_contiguous():
             array = np.asarray(_Memory(tensor.detach(), spec))
         else:
@@ -73,14 +73,14 @@ class _Memory:
 
 
 def from_numpy(array: np.ndarray) -> Any:
-    with patches.handled_by(None):
+    with routing.handled_by(None):
         if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
             array = array.view(np.uint16)
         return paddle.to_tensor(np.asarray(array, order="C"))
 
 
 def assign(tensor: Any, array: np.ndarray) -> None:
-    with patches.handled_by(None), paddle.no_grad():
+    with routing.handled_by(None), paddle.no_grad():
         if has_data(tensor):
             paddle.assign(from_numpy(array), tensor.detach())
         else:

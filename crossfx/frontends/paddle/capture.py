@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from crossfx.frontends.common.capture import Capture
 from crossfx.frontends.common.guards import admit_small_sizes
-from crossfx.frontends.common.no_inputs import with_placeholders
-from crossfx.frontends.common.protocol import Framework, Inputs
+from crossfx.frontends.common.inputs import Inputs, with_placeholders
+from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.frontends.common.recording import Parameters
 from crossfx.frontends.common.tracing import Trace, record
 from crossfx.frontends.paddle.model import PaddleModel

@@ -8,7 +8,8 @@ from typing import Any
 
 import paddle
 
-from crossfx.frontends.common.protocol import Capture, Framework, Inputs
+from crossfx.frontends.common.inputs import Inputs
+from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.capture import PaddleCapture
 from crossfx.frontends.paddle.model import PaddleModel

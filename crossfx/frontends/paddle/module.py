@@ -13,9 +13,9 @@ import paddle
 from paddle.base.framework import EagerParamBase
 
 from crossfx.errors import CrossfxWarning, InputError
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
-from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.rebuilding import LayerTables, Numbered, install_members
 from crossfx.frontends.paddle import bridge
 from crossfx.frontends.paddle.model import follow

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import paddle
 
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TraceLocation
-from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.replay import REPLAY_REMEDY, Canonicalizer
 from crossfx.frontends.paddle.fake import values
 from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator

@@ -10,14 +10,14 @@ import torch
 from torch import fx, nn
 
 from crossfx.errors import InputError
-from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import patches
-from crossfx.ir import nest
+from crossfx.ir import dims, nest
 from crossfx.ir.constants import digest
 from crossfx.ir.contract import CallContract
-from crossfx.ir.dims import ShapeEnv
+from crossfx.ir.dims import Dim, ShapeEnv
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.specs import TensorSpec
@@ -92,3 +92,29 @@ def _spec_if_tensor(value: object) -> TensorSpec | None:
         return value.spec
     with torch._C.DisableTorchFunction():
         return bridge.spec_of(value) if isinstance(value, torch.Tensor) else None
+
+
+def within_guards(check: CallCheck, inputs: Inputs) -> Inputs:
+    """`inputs` for a module that `Traced.module` made, with the guards of the trace behind it."""
+    traced = check.inputs
+    if inputs.specs != traced.specs and check.is_same_trace(inputs):
+        return inputs
+    sizes: dict[str, Dim] = {}
+    wanted = nest.leaves(dict(traced.specs), TensorSpec)
+    given = nest.leaves(traced.contract.bind(*inputs.as_call(inputs.specs)), TensorSpec)
+    with inputs.shapes.copy().activate() as shapes:
+        examples = nest.map_leaves(
+            lambda spec: TensorSpec(map(shapes.example, spec.shape), spec.dtype),
+            dict(inputs.specs),
+            TensorSpec,
+        )
+        arguments = traced.contract.bind(*inputs.as_call(nest.unpack(examples)))
+        traced.contract.match(arguments, lambda x: x if isinstance(x, TensorSpec) else None)
+        for ours, theirs in zip(wanted, given, strict=True):
+            for dim, size in zip(ours.shape, theirs.shape, strict=True):
+                name = dims.symbol_name(dim)
+                dims.equal(size, sizes.setdefault(name, size) if name else dim)
+        for guard in traced.shapes.guards:
+            left, right = (dims.evaluate(side, sizes) for side in (guard.left, guard.right))
+            shapes.require(attrs.evolve(guard, left=left, right=right))
+    return attrs.evolve(inputs, shapes=shapes)

@@ -11,10 +11,9 @@ import torch
 from torch import fx
 
 from crossfx.errors import CrossfxError
-from crossfx.frontends.common.capture import Capture
 from crossfx.frontends.common.guards import admit_small_sizes
-from crossfx.frontends.common.no_inputs import with_placeholders
-from crossfx.frontends.common.protocol import Framework, Inputs
+from crossfx.frontends.common.inputs import Inputs, with_placeholders
+from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.frontends.common.scalars import NeedsSymbolicShapes
 from crossfx.frontends.common.tracing import Trace, record
 from crossfx.frontends.torch.call_check import CallCheck

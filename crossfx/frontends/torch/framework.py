@@ -6,25 +6,22 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import attrs
 import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
-from crossfx.frontends.common.protocol import Capture, Framework, Inputs
+from crossfx.frontends.common.inputs import Inputs
+from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.frontends.torch import bridge
-from crossfx.frontends.torch.call_check import CallCheck
+from crossfx.frontends.torch.call_check import CallCheck, within_guards
 from crossfx.frontends.torch.capture import TorchCapture
-from crossfx.frontends.torch.coverage import supported_ops
 from crossfx.frontends.torch.fast_path import without_fast_path
 from crossfx.frontends.torch.fx import exported
 from crossfx.frontends.torch.fx.modules import DIALECT
 from crossfx.frontends.torch.model import TorchModel
+from crossfx.frontends.torch.rules.table import supported_ops
 from crossfx.frontends.torch.training import TorchTraining
-from crossfx.ir import dims, nest
-from crossfx.ir.dims import Dim
 from crossfx.ir.interception import Interception
-from crossfx.ir.specs import TensorSpec
 
 
 class Torch(Framework):
@@ -48,7 +45,7 @@ class Torch(Framework):
             return TorchCapture.of_code(self, model, inputs, interception)
         checks = [hook for hook in model._forward_pre_hooks.values() if isinstance(hook, CallCheck)]
         for check in checks:
-            inputs = inputs and _within(check, inputs)
+            inputs = inputs and within_guards(check, inputs)
         capture = TorchCapture.of_fx(self, model, inputs, interception)
         capture.holds_for_any_input = not checks
         return capture
@@ -81,32 +78,6 @@ class Torch(Framework):
 
 def _callable(model: Any) -> Any:
     return exported.module_of(model) if isinstance(model, ExportedProgram) else model
-
-
-def _within(check: CallCheck, inputs: Inputs) -> Inputs:
-    """`inputs` for a module that `Traced.module` made, with the guards of the trace behind it."""
-    traced = check.inputs
-    if inputs.specs != traced.specs and check.is_same_trace(inputs):
-        return inputs
-    sizes: dict[str, Dim] = {}
-    wanted = nest.leaves(dict(traced.specs), TensorSpec)
-    given = nest.leaves(traced.contract.bind(*inputs.as_call(inputs.specs)), TensorSpec)
-    with inputs.shapes.copy().activate() as shapes:
-        examples = nest.map_leaves(
-            lambda spec: TensorSpec(map(shapes.example, spec.shape), spec.dtype),
-            dict(inputs.specs),
-            TensorSpec,
-        )
-        arguments = traced.contract.bind(*inputs.as_call(nest.unpack(examples)))
-        traced.contract.match(arguments, lambda x: x if isinstance(x, TensorSpec) else None)
-        for ours, theirs in zip(wanted, given, strict=True):
-            for dim, size in zip(ours.shape, theirs.shape, strict=True):
-                name = dims.symbol_name(dim)
-                dims.equal(size, sizes.setdefault(name, size) if name else dim)
-        for guard in traced.shapes.guards:
-            left, right = (dims.evaluate(side, sizes) for side in (guard.left, guard.right))
-            shapes.require(attrs.evolve(guard, left=left, right=right))
-    return attrs.evolve(inputs, shapes=shapes)
 
 
 def _has_foreign_hooks(module: fx.GraphModule) -> bool:

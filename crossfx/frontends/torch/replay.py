@@ -12,7 +12,7 @@ import torch
 
 from crossfx.errors import Unsupported
 from crossfx.frontends.common import scalars
-from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.replay import REPLAY_REMEDY, Canonicalizer, by_placeholder
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.model import TorchModel, is_built_in

@@ -1,4 +1,4 @@
-"""Python's operators, which a trace records as functions of `operator` or as special methods."""
+"""Python's operators, as a trace records them, and which calls write in place."""
 
 from __future__ import annotations
 
@@ -24,6 +24,12 @@ _ARITHMETIC = {
     "rshift": ">>",
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+BINARY_OPERATORS = (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
+    *("and", "or", "xor", "lshift", "rshift"),
+)
+_WRITING_OPERATORS = {"setitem", "setattr", *(f"i{name}" for name in BINARY_OPERATORS)}
+_PURE_OPERATORS = {"and_", "or_", "not_", "is_"}
 
 
 def _by_function(symbols: dict[str, str], prefix: str = "") -> dict[object, str]:
@@ -55,3 +61,18 @@ def as_operator(node: Node) -> tuple[Callable[..., object], Arguments] | None:
 def symbol_of(table: Mapping[object, str], function: object) -> str | None:
     """By identity, since a target need not be hashable."""
     return next((symbol for known, symbol in table.items() if known is function), None)
+
+
+def has_side_effect(node: Node) -> bool:
+    """Whether a call may write in place, by the conventions that both frameworks follow."""
+    if node.intercepted:
+        return True
+    if node.op not in ("call_function", "call_method"):
+        return False
+    if node.kwargs.get("inplace") or node.kwargs.get("out") is not None:
+        return True
+    # An overload is spelled "add_.Tensor".
+    name = target_name(node.target).partition(".")[0]
+    if name.strip("_") in _WRITING_OPERATORS or "assert" in name:
+        return True
+    return name.endswith("_") and not name.endswith("__") and name not in _PURE_OPERATORS

@@ -20,15 +20,15 @@ from crossfx.errors import (
     UnsupportedOpError,
 )
 from crossfx.frontends.common.location import TraceLocation
+from crossfx.frontends.common.patching import Function
 from crossfx.frontends.common.replay import inside_layer
-from crossfx.frontends.paddle.fake import control, inference, layout, loops, methods, numbers
-from crossfx.frontends.paddle.fake.const_eval import NeedsData
+from crossfx.frontends.common.rules import Aliasing, Rule
+from crossfx.frontends.paddle import numbers, routing
+from crossfx.frontends.paddle.const_eval import NeedsData
+from crossfx.frontends.paddle.fake import control, inference, layout, methods
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.rules import FUNCTIONS, KERNELS, METHODS, complex_numbers
-from crossfx.frontends.paddle.rules.table import Aliasing, Rule
-from crossfx.frontends.paddle.trace import patches
-from crossfx.frontends.paddle.trace.patches import Function
 from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.mutation import Cell, mark_may_alias
@@ -40,7 +40,7 @@ from crossfx.ir.specs import Spec
 from crossfx.ir.written.regions import Region
 
 # The functions that the evaluator must see, though they are not among Paddle's public operators.
-HANDLED_FUNCTIONS = (*FUNCTIONS, control.COND, loops.WHILE_LOOP, loops.RUN_CELL)
+HANDLED_FUNCTIONS = (*FUNCTIONS, control.COND, control.WHILE_LOOP, control.RUN_CELL)
 _CASTS_DEPEND_ON_THE_DEVICE = Unsupported(
     "which ops it casts depends on the accelerator", "Cast explicitly, or trace on the CPU."
 )
@@ -52,7 +52,7 @@ _VIEWS_ARE_COPIES = Unsupported(
 
 
 class SymbolicEvaluator:
-    """A `patches.Handler` that adds to the ambient Builder.
+    """A `routing.Handler` that adds to the ambient Builder.
 
     `write_count` grows with each write in place, which a caller cannot tell from the result.
     """
@@ -152,10 +152,10 @@ class SymbolicEvaluator:
     ) -> Any:
         if function is control.COND:
             return control.cond(self, *args, **kwargs)
-        if function is loops.WHILE_LOOP:
-            return loops.while_loop(self, *args, **kwargs)
-        if function is loops.RUN_CELL:
-            result = loops.run_cell(self, *args, **kwargs)
+        if function is control.WHILE_LOOP:
+            return control.while_loop(self, *args, **kwargs)
+        if function is control.RUN_CELL:
+            result = control.run_cell(self, *args, **kwargs)
             return eager(*args, **kwargs) if result is NotImplemented else result
         rule = FUNCTIONS.get(function)
         if rule is not None and not _is_complex_arithmetic(rule, self.lift((args, kwargs))):
@@ -167,7 +167,7 @@ class SymbolicEvaluator:
         return eager(*args, **kwargs)
 
     def call_kernel(self, kernel: Function, args: Arguments, kwargs: Keywords) -> Any:
-        name = patches.kernel_name(kernel)
+        name = routing.kernel_name(kernel)
         args, kwargs = self.lift((args, kwargs))
         if name == "assign_out_":
             return self.store(name, args[1], args[0], args[0])
@@ -199,13 +199,13 @@ class SymbolicEvaluator:
             return methods.SPECIAL[name](self, *args, **kwargs)
         if name in METHODS:
             return self._apply(name, METHODS[name], args, kwargs)
-        member = patches.tensor_member(name)
+        member = routing.tensor_member(name)
         if not inspect.isfunction(member):
             self._refuse_member(f"{name}()")
         return member(*args, **kwargs)
 
     def get_attribute(self, tensor: Any, name: str) -> Any:
-        tensor, member = self.lift(tensor), patches.tensor_member(name)
+        tensor, member = self.lift(tensor), routing.tensor_member(name)
         if name == "data":
             return tensor.detach()
         if not isinstance(member, property):
@@ -232,7 +232,7 @@ class SymbolicEvaluator:
     def running(self) -> Iterator[None]:
         """Take this thread's calls."""
         try:
-            with patches.handled_by(self):
+            with routing.handled_by(self):
                 yield
         except NeedsData as error:
             self.refuse(str(error), error.remedy)
@@ -306,7 +306,7 @@ class SymbolicEvaluator:
         self, kernel: Function, cause: Unsupported, args: Arguments, kwargs: Keywords, target: Any
     ) -> Any:
         """Note the refusal, and go on with a result of the right spec."""
-        op = f"pd_op.{patches.kernel_name(kernel)}"
+        op = f"pd_op.{routing.kernel_name(kernel)}"
         kwargs = {name: value for name, value in kwargs.items() if name not in ("name", "out")}
         operands = self.read((args, kwargs))
         if type(target) is SymbolicTensor:

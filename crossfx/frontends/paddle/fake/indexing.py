@@ -13,9 +13,10 @@ import numpy as np
 
 from crossfx.errors import Unsupported
 from crossfx.frontends.common import scalars
-from crossfx.frontends.paddle.fake import const_eval, numbers
+from crossfx.frontends.paddle import const_eval, numbers
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
-from crossfx.frontends.paddle.rules.table import filled
+from crossfx.frontends.paddle.rules import operands
+from crossfx.frontends.paddle.rules.operands import filled
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.op import require
@@ -133,8 +134,8 @@ def _parse(x: SymbolicTensor, key: Any) -> _Key:
 
 def _item(item: Any) -> Any:
     if isinstance(item, slice):
-        start, stop = (None if b is None else const_eval.as_dim(b) for b in (item.start, item.stop))
-        return slice(start, stop, 1 if item.step is None else const_eval.as_int(item.step))
+        start, stop = (None if b is None else operands.as_dim(b) for b in (item.start, item.stop))
+        return slice(start, stop, 1 if item.step is None else operands.as_int(item.step))
     if isinstance(item, int) and scalars.items_in(numbers.unwrap(item)):
         item = scalars.as_value(numbers.unwrap(item))
     if isinstance(item, list | tuple | range | np.ndarray):
@@ -143,11 +144,11 @@ def _item(item: Any) -> Any:
         raise Unsupported("a single boolean cannot be traced as an index", "Call unsqueeze().")
     if isinstance(item, Value):
         require(item.dtype in ("bool", "int32", "int64"), f"{item.dtype} cannot be an index")
-        return const_eval.as_dim(item) if item.ndim == 0 and const_eval.is_literal(item) else item
+        return operands.as_dim(item) if item.ndim == 0 and const_eval.is_literal(item) else item
     if item is None or item is ...:
         return item
     require(isinstance(item, int | np.integer | dims.SymDim), f"{item!r} cannot be an index")
-    return const_eval.as_dim(item)
+    return operands.as_dim(item)
 
 
 def _index_tensor(items: Any) -> Value:

@@ -22,8 +22,7 @@ from crossfx.frontends.common.opaque.shapes import (
     symbolic_sizes,
     trial_sizes,
 )
-from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.trace import patches
+from crossfx.frontends.paddle import bridge, routing
 from crossfx.ir import nest
 from crossfx.ir.canonical.rewrite import fix_sizes
 from crossfx.ir.nest import Nest
@@ -95,7 +94,7 @@ def _in_child(function: Callable[[], Any]) -> Any:
 
 
 def _infer_statically(kernel: Callable[..., Any], args: Any, kwargs: Any) -> Spec:
-    with patches.handled_by(None):
+    with routing.handled_by(None):
         paddle.enable_static()
         with paddle.static.program_guard(paddle.static.Program()):
             args, kwargs = nest.map_leaves(_declare, (tuple(args), dict(kwargs)), TensorSpec)

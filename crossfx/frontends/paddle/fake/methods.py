@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from crossfx.errors import Unsupported
-from crossfx.frontends.paddle.fake import const_eval, indexing
+from crossfx.frontends.paddle import const_eval
+from crossfx.frontends.paddle.fake import indexing
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.proxy import BRANCH_REMEDY

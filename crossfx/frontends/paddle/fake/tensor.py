@@ -14,9 +14,8 @@ from paddle.base.dygraph.math_op_patch import TensorSize
 
 from crossfx.errors import TraceError
 from crossfx.frontends.common import scalars
-from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.fake import layout, numbers
-from crossfx.frontends.paddle.trace import patches
+from crossfx.frontends.paddle import bridge, numbers, routing
+from crossfx.frontends.paddle.fake import layout
 from crossfx.ir import dims
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.mutation import Cell
@@ -74,8 +73,8 @@ class SymbolicSize(numbers.SymbolicScalar):
         return self._shape if dim is None else self._shape[dim]
 
 
-def handler() -> patches.Handler:
-    found = patches.current()
+def handler() -> routing.Handler:
+    found = routing.current()
     if found is None:
         raise TraceError(
             "a traced tensor was used in another thread, or after its trace had ended. "
@@ -86,7 +85,7 @@ def handler() -> patches.Handler:
 
 def routed_member(tensor: Any, name: str) -> Any:
     """A member of `paddle.Tensor` on a stand-in, answered by this thread's handler."""
-    member = None if name.startswith("__") else patches.tensor_member(name)
+    member = None if name.startswith("__") else routing.tensor_member(name)
     if member is None:
         raise AttributeError(f"'Tensor' object has no attribute {name!r}")
     if callable(member):
@@ -199,7 +198,7 @@ def _install_special_methods() -> None:
     protocols = ("getitem", "setitem", "bool", "int", "index", "float", "array", "deepcopy")
     reflected = [f"r{name}" for name in (*arithmetic, *bitwise)]
     for name in (*arithmetic, *bitwise, *reflected, *others, *protocols):
-        if patches.tensor_member(f"__{name}__") is not None:
+        if routing.tensor_member(f"__{name}__") is not None:
             setattr(SymbolicTensor, f"__{name}__", _special_method(f"__{name}__"))
 
 

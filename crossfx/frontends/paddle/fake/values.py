@@ -8,8 +8,8 @@ import numpy as np
 import paddle
 
 from crossfx.frontends.common import scalars
-from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
+from crossfx.frontends.paddle.numbers import SymbolicScalar
 from crossfx.ir import nest
 from crossfx.ir.dims import SymDim
 from crossfx.ir.proxy import Proxy

@@ -7,15 +7,14 @@ import math
 import paddle.nn.functional as F
 
 from crossfx.errors import EVAL_REMEDY, Unsupported
-from crossfx.frontends.paddle.rules.table import (
-    FUNCTIONS,
-    KERNELS,
+from crossfx.frontends.paddle.rules.operands import (
     Number,
     along_axis,
     as_float,
     axis_of,
     scalar_for,
 )
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require

@@ -6,7 +6,8 @@ import math
 
 import paddle.nn.functional as F
 
-from crossfx.frontends.paddle.fake.const_eval import as_int, as_number
+from crossfx.frontends.paddle.const_eval import as_number
+from crossfx.frontends.paddle.rules.operands import as_int
 from crossfx.frontends.paddle.rules.table import FUNCTIONS
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value

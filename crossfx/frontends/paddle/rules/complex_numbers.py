@@ -17,16 +17,18 @@ from paddle.base import core
 from crossfx.errors import Unsupported
 from crossfx.frontends.common.rules import Aliasing, Rule, RuleTable
 from crossfx.frontends.paddle.bridge import dtype_name
-from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_ints
 from crossfx.frontends.paddle.rules.linalg import matmul
-from crossfx.frontends.paddle.rules.shape import pad
-from crossfx.frontends.paddle.rules.table import (
-    KERNELS,
+from crossfx.frontends.paddle.rules.operands import (
     DType,
     Integers,
+    as_dim,
+    as_dims,
+    as_ints,
     optional_dtype,
     scalar_for,
 )
+from crossfx.frontends.paddle.rules.shape import pad
+from crossfx.frontends.paddle.rules.table import KERNELS
 from crossfx.ir import nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Opaque

@@ -11,8 +11,8 @@ import paddle.nn.functional as F
 from paddle.nn.functional import conv as paddle_conv
 
 from crossfx.errors import Unsupported
-from crossfx.frontends.paddle.fake.const_eval import as_dims, as_ints
-from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, Integers, channels_first
+from crossfx.frontends.paddle.rules.operands import Integers, as_dims, as_ints, channels_first
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require

@@ -11,22 +11,21 @@ import paddle
 
 from crossfx.errors import Unsupported
 from crossfx.frontends.common import scalars
-from crossfx.frontends.paddle import bridge
+from crossfx.frontends.paddle import bridge, const_eval, numbers, routing
 from crossfx.frontends.paddle.bridge import dtype_name
-from crossfx.frontends.paddle.fake import const_eval, numbers
-from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_int
-from crossfx.frontends.paddle.rules.table import (
-    FUNCTIONS,
-    KERNELS,
+from crossfx.frontends.paddle.rules.operands import (
     DType,
     Integer,
     Integers,
     Number,
+    as_dim,
+    as_dims,
+    as_int,
     filled,
     optional_dtype,
     scalar_for,
 )
-from crossfx.frontends.paddle.trace import patches
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import dims, dtypes, nest, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
@@ -37,7 +36,7 @@ def literal(data: Any, dtype: str | None = None) -> Value:
     """What `paddle.to_tensor` makes of numbers, arrays, tensors and lists of them."""
     if nest.leaves(data, Value | SymDim | numbers.SymbolicScalar):
         return _assembled(data, dtype or _natural_dtype(nest.leaves(data)))
-    with patches.handled_by(None):
+    with routing.handled_by(None):
         array = bridge.to_numpy(paddle.to_tensor(data, dtype))
     if array.ndim == 0 and array.dtype.name in dtypes.ALL:
         return ops.scalar(array.item(), array.dtype.name)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from crossfx.errors import Unsupported
-from crossfx.frontends.paddle.fake.const_eval import as_ints
+from crossfx.frontends.paddle.rules.operands import as_ints
 from crossfx.frontends.paddle.rules.table import KERNELS
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value

@@ -13,16 +13,8 @@ import paddle
 from crossfx.errors import Unsupported
 from crossfx.frontends.paddle.bridge import dtype_name
 from crossfx.frontends.paddle.rules.creation import literal
-from crossfx.frontends.paddle.rules.promotion import promote
-from crossfx.frontends.paddle.rules.table import (
-    FUNCTIONS,
-    KERNELS,
-    METHODS,
-    DType,
-    Number,
-    as_float,
-    scalar_for,
-)
+from crossfx.frontends.paddle.rules.operands import DType, Number, as_float, promote, scalar_for
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, METHODS
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require

@@ -8,19 +8,19 @@ from typing import Any
 import paddle
 
 from crossfx.errors import Unsupported
-from crossfx.frontends.paddle.fake.const_eval import as_dim, as_int
-from crossfx.frontends.paddle.rules.shape import strided_slice
-from crossfx.frontends.paddle.rules.table import (
-    FUNCTIONS,
-    KERNELS,
+from crossfx.frontends.paddle.rules.operands import (
     Integer,
     Integers,
     Number,
     along_axis,
+    as_dim,
+    as_int,
     axis_of,
     filled,
     scalar_for,
 )
+from crossfx.frontends.paddle.rules.shape import strided_slice
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import paddle
 
-from crossfx.frontends.paddle.rules.promotion import promote
-from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, axis_of
+from crossfx.frontends.paddle.rules.operands import axis_of, promote
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from crossfx.frontends.paddle.fake.const_eval import as_dims
-from crossfx.frontends.paddle.rules.table import KERNELS, Integers, axis_of, channels_first
+from crossfx.frontends.paddle.rules.operands import Integers, as_dims, axis_of, channels_first
+from crossfx.frontends.paddle.rules.table import KERNELS
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 

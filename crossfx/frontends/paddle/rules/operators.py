@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from crossfx.frontends.paddle.rules.elementwise import BINARY, pow_
-from crossfx.frontends.paddle.rules.promotion import promote
-from crossfx.frontends.paddle.rules.table import METHODS, filled, scalar_for
+from crossfx.frontends.paddle.rules.operands import filled, promote, scalar_for
+from crossfx.frontends.paddle.rules.table import METHODS
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import SymDim

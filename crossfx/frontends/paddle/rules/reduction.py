@@ -8,18 +8,18 @@ from collections.abc import Callable
 import paddle
 
 from crossfx.frontends.paddle.bridge import dtype_name
-from crossfx.frontends.paddle.fake.const_eval import as_dim, as_ints
-from crossfx.frontends.paddle.rules.table import (
-    FUNCTIONS,
-    KERNELS,
+from crossfx.frontends.paddle.rules.operands import (
     DType,
     Integer,
     Integers,
     along_axis,
+    as_dim,
     as_float,
+    as_ints,
     axis_of,
     optional_dtype,
 )
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import dims, dtypes, ops
 from crossfx.ir.canonical.builder import Value
 

@@ -11,16 +11,17 @@ import numpy as np
 from paddle.nn.functional import common as paddle_common
 
 from crossfx.errors import Unsupported
-from crossfx.frontends.paddle.fake import const_eval, numbers
-from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_number
-from crossfx.frontends.paddle.rules.table import (
-    FUNCTIONS,
-    KERNELS,
+from crossfx.frontends.paddle import const_eval, numbers
+from crossfx.frontends.paddle.const_eval import as_number
+from crossfx.frontends.paddle.rules.operands import (
     Integer,
     Integers,
     Number,
+    as_dim,
+    as_dims,
     channels_first,
 )
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require

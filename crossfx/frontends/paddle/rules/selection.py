@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crossfx.frontends.paddle.fake import const_eval
-from crossfx.frontends.paddle.rules.table import KERNELS, optional_dtype
+from crossfx.frontends.paddle import const_eval
+from crossfx.frontends.paddle.rules import operands
+from crossfx.frontends.paddle.rules.operands import optional_dtype
+from crossfx.frontends.paddle.rules.table import KERNELS
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
@@ -68,7 +70,7 @@ def bincount(x: Value, weights: Value | None, minlength: object = 0) -> Value:
         weights = ops.full(shape=x.shape, value=1, dtype="int64")
     elif weights.dtype != "float32":
         weights = ops.cast(weights, dtype="float64")
-    return selection.bincount(x, weights, const_eval.as_dim(minlength))
+    return selection.bincount(x, weights, operands.as_dim(minlength))
 
 
 @KERNELS.rule()

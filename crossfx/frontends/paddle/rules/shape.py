@@ -11,18 +11,21 @@ import paddle
 from crossfx.errors import Unsupported
 from crossfx.frontends.common.rules import Aliasing
 from crossfx.frontends.paddle.bridge import dtype_name
-from crossfx.frontends.paddle.fake.const_eval import as_dim, as_dims, as_int, as_ints, as_number
-from crossfx.frontends.paddle.rules.table import (
-    FUNCTIONS,
-    KERNELS,
+from crossfx.frontends.paddle.const_eval import as_number
+from crossfx.frontends.paddle.rules.operands import (
     DType,
     Integer,
     Integers,
     Number,
+    as_dim,
+    as_dims,
+    as_int,
+    as_ints,
     axis_of,
     channels_first,
     scalar_for,
 )
+from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import dims, dtypes, nest, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import normalise_axis, require

@@ -9,8 +9,8 @@ import numpy as np
 import paddle
 
 from crossfx.errors import Unsupported
-from crossfx.frontends.paddle.fake.const_eval import as_int, as_ints
 from crossfx.frontends.paddle.rules.detection import decoded, images_of
+from crossfx.frontends.paddle.rules.operands import as_int, as_ints
 from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Value

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import attrs
 
 from crossfx.errors import CrossfxError, ShapeError, TraceError
-from crossfx.frontends.common.protocol import Framework, Inputs
+from crossfx.frontends.common.inputs import Inputs
+from crossfx.frontends.common.protocol import Framework
 from crossfx.frontends.paddle.capture import PaddleCapture
 from crossfx.frontends.paddle.saved import sizes
 from crossfx.frontends.paddle.saved.layers import SavedModel

@@ -10,6 +10,7 @@ import numpy as np
 import paddle
 from paddle.jit.pir_translated_layer import PirTranslatedLayer, _run_dygraph
 
+from crossfx.frontends.paddle import routing
 from crossfx.frontends.paddle.saved import scopes
 from crossfx.frontends.paddle.saved.program import ProgramBlock, Variable
 from crossfx.frontends.paddle.saved.reader import read_inputs, read_program
@@ -86,7 +87,7 @@ class SavedModel(SavedLayer):
 
     def forward(self, *args: object, **kwargs: object) -> object:
         inputs = signature_of(self.inputs).bind(*args, **kwargs).args
-        if patches.current() is None and not paddle.is_grad_enabled():
+        if routing.current() is None and not paddle.is_grad_enabled():
             return self._execute(inputs)
         self._check_kernels()
         return super().forward(*inputs)
@@ -122,7 +123,7 @@ def _run_inside_a_model(
     loaded: PirTranslatedLayer, inputs: Sequence[object], holder: object, method: str
 ) -> object:
     """The user's model holds `loaded` and not a tree of ours, so its ops all lie in that layer."""
-    with patches.handled_by(None):
+    with routing.handled_by(None):
         program = read_program(loaded, method)
     simplify(program)
     runner = ProgramRunner(_NO_FILE, specialises_all=True)

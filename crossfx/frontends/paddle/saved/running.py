@@ -13,9 +13,9 @@ import paddle
 from crossfx.errors import CrossfxError, CrossfxWarning, Refusal, UnsupportedOpError
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.paddle.saved import kernels
-from crossfx.frontends.paddle.saved.constants import follows_from_sizes, is_literal
 from crossfx.frontends.paddle.saved.program import Operation, ProgramBlock, Variable
 from crossfx.frontends.paddle.saved.scopes import LAYER
+from crossfx.frontends.paddle.trace.constants import follows_from_sizes, is_literal
 from crossfx.frontends.paddle.trace.proxies import TensorProxy
 from crossfx.ir import dims, nest
 from crossfx.ir.source import Source

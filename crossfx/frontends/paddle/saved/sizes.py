@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from crossfx.errors import InputError
-from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.paddle.saved.program import Variable
 from crossfx.ir import dims, nest
 from crossfx.ir.dims import Condition, ShapeEnv

@@ -16,7 +16,7 @@ from paddle import Tensor, _C_ops
 
 from crossfx.errors import InputError
 from crossfx.frontends.paddle.bridge import dtype_name
-from crossfx.frontends.paddle.saved.constants import is_known_at_any_size
+from crossfx.frontends.paddle.trace.constants import is_known_at_any_size
 from crossfx.ir import nest
 
 Function = TypeVar("Function", bound=Callable[..., object])

@@ -12,12 +12,11 @@ from crossfx.frontends.common import opaque
 from crossfx.frontends.common.opaque import Behaviour
 from crossfx.frontends.common.opaque.shapes import symbolic_sizes
 from crossfx.frontends.common.opaque.trials import Trials
-from crossfx.frontends.paddle import bridge
+from crossfx.frontends.paddle import bridge, routing
 from crossfx.frontends.paddle.fake import values
 from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.frontends.paddle.model import PaddleModel
-from crossfx.frontends.paddle.trace import patches
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.op import specs_of
@@ -53,7 +52,7 @@ def callee_of(op: str, target: Any, fetch: Callable[[str], Any]) -> Callable[...
         return fetch(target)
     if op == "call_method":
         return lambda receiver, *args, **kwargs: getattr(receiver, target)(*args, **kwargs)
-    return patches.routed(target)
+    return routing.routed(target)
 
 
 def subject_of(callee: object) -> Any:
@@ -129,5 +128,5 @@ def _observe_real_runs(evaluator: SymbolicEvaluator, callee: Any, arguments: Nes
         lambda position, array: bridge.from_numpy(array),
         lambda first, second: first._is_shared_buffer_with(second),
     )
-    with patches.handled_by(None), paddle.no_grad():
+    with routing.handled_by(None), paddle.no_grad():
         return trials.observe(None)[0]

@@ -13,7 +13,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 import paddle
 from paddle.autograd import PyLayer
@@ -22,56 +22,11 @@ from paddle.base.framework import Variable
 from paddle.base.layer_helper_base import LayerHelperBase
 from paddle.jit.dy2static.program_translator import StaticFunction
 
-from crossfx.frontends.common.patching import (
-    MISSING,
-    Function,
-    Patch,
-    Router,
-    plain_functions,
-    unpatched,
-)
+from crossfx.frontends.common.patching import Function, Patch, plain_functions, unpatched
 from crossfx.frontends.common.randomness import ignore
-from crossfx.ir.nest import Arguments, Keywords
+from crossfx.frontends.paddle import routing
+from crossfx.frontends.paddle.routing import ROUTER, Handler
 from crossfx.ir.written.regions import Region
-
-
-class Handler(Protocol):
-    """`eager` is the code that the call would have run."""
-
-    def call_function(
-        self, function: Function, eager: Function, args: Arguments, kwargs: Keywords
-    ) -> Any:
-        """A Python function of Paddle's, or an intercepted one of the user's."""
-
-    def call_kernel(self, kernel: Function, args: Arguments, kwargs: Keywords) -> Any:
-        """One of `paddle._C_ops`."""
-
-    def call_method(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
-        """A method of the tensor that is the first of `args`."""
-
-    def get_attribute(self, tensor: Any, name: str) -> Any: ...
-
-    def call_layer(self, layer: Any, eager: Function, args: Arguments, kwargs: Keywords) -> Any: ...
-
-    def call_py_layer(self, py_layer: type, args: Arguments, kwargs: Keywords) -> Any: ...
-
-    def enter_region(self, region: Region) -> None: ...
-
-    def exit_region(self) -> None: ...
-
-    def refuse(self, cause: str, remedy: str) -> NoReturn: ...
-
-
-ROUTER: Router[Handler] = Router("crossfx_paddle_handler")
-current, handled_by = ROUTER.current, ROUTER.handled_by
-
-_KERNEL_MODULES = (paddle._C_ops, paddle._legacy_C_ops)
-_KERNELS: dict[int, Function] = {
-    id(kernel): kernel
-    for module in _KERNEL_MODULES
-    for kernel in vars(module).values()
-    if isinstance(kernel, BuiltinFunctionType)
-}
 
 _NAMESPACES = (
     *("paddle", "paddle.tensor", "paddle.linalg", "paddle.fft", "paddle.signal", "paddle.special"),
@@ -112,22 +67,6 @@ def public_functions() -> dict[Function, str]:
 SUBSTITUTES: dict[Function, Function] = {}
 
 
-def kernel_name(kernel: Function) -> str:
-    is_legacy = kernel is not vars(paddle._C_ops).get(kernel.__name__)
-    return f"legacy.{kernel.__name__}" if is_legacy else kernel.__name__
-
-
-def routed(function: Function) -> Function:
-    """A node's target as the handler will see it: a kernel cannot be patched where it is stored."""
-    return _routed_builtin(function) if id(function) in _KERNELS else function
-
-
-def tensor_member(name: str) -> Any:
-    """A member of `paddle.Tensor` as it is without the patches, or None."""
-    member = unpatched(paddle.Tensor, name)
-    return None if member is MISSING else member
-
-
 def entry_points(functions: Iterable[object]) -> Iterator[Patch]:
     """The patches of every way into Paddle, and of `functions`."""
     yield from _discovered_patches()
@@ -135,7 +74,7 @@ def entry_points(functions: Iterable[object]) -> Iterator[Patch]:
     yield from (ROUTER.patch_code(f, _substitute, other) for f, other in SUBSTITUTES.items())
     # Libraries add methods of their own, so these are looked up each time.
     for name in list(vars(paddle.Tensor)):
-        is_method = isinstance(tensor_member(name), FunctionType | MethodDescriptorType)
+        is_method = isinstance(routing.tensor_member(name), FunctionType | MethodDescriptorType)
         if is_method and name not in _INTROSPECTION:
             yield _method_patch(name)
 
@@ -159,7 +98,7 @@ def kept_builtins(function: Any, covered: set[int]) -> Iterator[Patch]:
 def _discovered_patches() -> list[Patch]:
     patches = [ROUTER.patch_code(f, _call_function, f) for f in public_functions()]
     for name, module in list(sys.modules.items()):
-        if any(module is kernels for kernels in _KERNEL_MODULES):
+        if any(module is kernels for kernels in routing.KERNEL_MODULES):
             patches.append(Patch(module, "__class__", lambda plain: _KernelModule))
         elif name.partition(".")[0] == "paddle" and not name.startswith("paddle.base.libpaddle"):
             patches += _builtin_patches(vars(module), vars(module))
@@ -195,7 +134,7 @@ class _KernelModule(ModuleType):
 
     def __getattribute__(self, name: str) -> object:
         value = super().__getattribute__(name)
-        return value if current() is None else routed(value)
+        return value if routing.current() is None else routing.routed(value)
 
 
 def _call_function(handler: Handler, eager: Function, f: Function, /, *args: Any, **kw: Any) -> Any:
@@ -211,19 +150,13 @@ def _substitute(
 def _call_method(handler: Handler, eager: Function, name: str, /, *args: Any, **kw: Any) -> Any:
     if name == "__init__":
         # ``paddle.Tensor([1.0])`` makes a real tensor, which is a constant of the graph.
-        with handled_by(None):
+        with routing.handled_by(None):
             return eager(*args, **kw)
     return handler.call_method(name, args, kw)
 
 
 def _call_layer(handler: Handler, eager: Function, layer: Any, /, *args: Any, **kw: Any) -> Any:
     return handler.call_layer(layer, eager, args, kw)
-
-
-def _call_builtin(handler: Handler, builtin: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if id(builtin) in _KERNELS:
-        return handler.call_kernel(builtin, args, kwargs)
-    return handler.call_py_layer(builtin.__self__, args, kwargs)
 
 
 def _call_unconverted(handler: Handler, eager: Function, f: Any, /, *args: Any, **kw: Any) -> Any:
@@ -244,16 +177,13 @@ def _builtin_patches(owner: object, names: Iterable[str]) -> list[Patch]:
         if type(value) is not BuiltinFunctionType:
             return False
         is_apply = value.__name__ == "apply" and isinstance(value.__self__, type(PyLayer))
-        return is_apply or id(value) in _KERNELS
+        return is_apply or id(value) in routing.KERNELS_BY_ID
 
     return [
-        Patch(owner, n, _routed_builtin) for n in list(names) if is_paddles(unpatched(owner, n))
+        Patch(owner, n, routing.routed_builtin)
+        for n in list(names)
+        if is_paddles(unpatched(owner, n))
     ]
-
-
-@functools.cache
-def _routed_builtin(builtin: Function) -> Function:
-    return ROUTER.routed(builtin, _call_builtin)
 
 
 def _routed_property(name: str) -> Callable[[Any], property]:
@@ -267,7 +197,7 @@ def _routed_property(name: str) -> Callable[[Any], property]:
 
 
 def _apply_py_layer(py_layer: Any, *args: Any, **kwargs: Any) -> Any:
-    handler = current()
+    handler = routing.current()
     if handler is None:
         return super(PyLayer, py_layer).apply(*args, **kwargs)
     return handler.call_py_layer(py_layer, args, kwargs)
@@ -277,7 +207,7 @@ def _admitting_stand_ins(original: Any) -> object:
     """Paddle's code tests for tensors with ``Variable``, whose check ignores `__class__`."""
 
     def check(cls: type, value: object) -> bool:
-        is_stand_in = current() is not None and isinstance(value, paddle.Tensor)
+        is_stand_in = routing.current() is not None and isinstance(value, paddle.Tensor)
         return is_stand_in or original.__func__(cls, value)
 
     return classmethod(check)

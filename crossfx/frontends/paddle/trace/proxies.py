@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -11,15 +12,17 @@ import numpy as np
 import paddle
 
 from crossfx.frontends.common import scalars
-from crossfx.frontends.common.no_inputs import lacks_value, unpacked_length
+from crossfx.frontends.common.builtins import TracedKinds
+from crossfx.frontends.common.inputs import lacks_value, unpacked_length
 from crossfx.frontends.common.scalars import Function, Number
 from crossfx.frontends.common.scalars.faces import ModelNumber, assert_size
-from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
+from crossfx.frontends.paddle import numbers, routing
+from crossfx.frontends.paddle.fake import values
 from crossfx.frontends.paddle.fake.tensor import routed_member
-from crossfx.frontends.paddle.trace import patches
+from crossfx.frontends.paddle.numbers import SymbolicScalar
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
-from crossfx.ir.written.effects import BINARY_OPERATORS
+from crossfx.ir.written.operators import BINARY_OPERATORS
 
 if TYPE_CHECKING:
     from crossfx.frontends.paddle.trace.recorder import Recorder
@@ -137,7 +140,7 @@ class UnknownProxy(_TensorLike):
     def __getattr__(self, name: str) -> Any:
         if name in ("numpy", "item", "tolist"):
             self.refuse(f".{name}()", VALUE_REMEDY)
-        if name.startswith("_") or patches.tensor_member(name) is not None:
+        if name.startswith("_") or routing.tensor_member(name) is not None:
             return super().__getattr__(name)
         return self.tracer.get_attribute(self, name)
 
@@ -156,3 +159,35 @@ def _is_python_value(node: Node) -> bool:
     if node.op == "placeholder":
         return bool(node.args)
     return node.target is getattr and node.args[1] in ("shape", "ndim", "size", "dtype")
+
+
+def _number_of(value: object) -> object:
+    if isinstance(value, TensorProxy):
+        return value.item()
+    return value if isinstance(value, SizeProxy) else None
+
+
+def _sqrt(number: Any) -> object:
+    return math.sqrt(number) if type(number) in (bool, int, float) else number**0.5
+
+
+def _extreme(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def apply(*pair: Any) -> Any:
+        sizes = [size for size in pair if isinstance(size, SizeProxy)]
+        return sizes[0].apply_operator(pick, *pair) if sizes else pick(*pair)
+
+    return apply
+
+
+SHADOWS = TracedKinds(
+    class_of=lambda v: v.__class__ if isinstance(v, PaddleProxy | values.Symbolic) else None,
+    is_tensor=lambda value: isinstance(value, TensorProxy),
+    number=(SizeProxy,),
+    number_of=_number_of,
+    functions={
+        "float": lambda number: number * 1.0,
+        "sqrt": _sqrt,
+        "max": _extreme(numbers.maximum),
+        "min": _extreme(numbers.minimum),
+    },
+).shadows()

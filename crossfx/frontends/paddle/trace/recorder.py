@@ -13,38 +13,32 @@ import numpy as np
 import paddle
 
 from crossfx.frontends.common.builtins import shadow_builtins
-from crossfx.frontends.common.intercepting import (
-    include_objects,
-    is_leaf,
-    locate_layer,
-    rule_for_call,
-)
+from crossfx.frontends.common.inputs import NEEDS_INPUTS, Inputs
 from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
-from crossfx.frontends.common.no_inputs import NEEDS_INPUTS
 from crossfx.frontends.common.opaque.checks import ResultChecks
 from crossfx.frontends.common.opaque.shapes import symbolic_sizes
 from crossfx.frontends.common.patching import Function, Patches
-from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.recording import include_objects, is_leaf, locate_layer, rule_for_call
 from crossfx.frontends.common.replay import Canonicalizer
 from crossfx.frontends.common.scalars import guarding_errors
 from crossfx.frontends.common.writer import Arm, Writer
-from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.fake import const_eval, control, loops, values
+from crossfx.frontends.paddle import bridge, const_eval, routing
+from crossfx.frontends.paddle.fake import control, values
 from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, SymbolicEvaluator
-from crossfx.frontends.paddle.fake.numbers import SymbolicScalar
 from crossfx.frontends.paddle.fake.tensor import Shape, SymbolicTensor, handler
 from crossfx.frontends.paddle.model import PaddleModel
+from crossfx.frontends.paddle.numbers import SymbolicScalar
 from crossfx.frontends.paddle.replay import PaddleCanonicalizer
 from crossfx.frontends.paddle.trace import patches
 from crossfx.frontends.paddle.trace.calls import OpaqueCalls, PyLayerCall, callee_of
 from crossfx.frontends.paddle.trace.proxies import (
+    SHADOWS,
     PaddleProxy,
     SizeProxy,
     TensorProxy,
     UnknownProxy,
 )
 from crossfx.frontends.paddle.trace.session import declare, session
-from crossfx.frontends.paddle.trace.shadows import SHADOWS
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.dims import Dim
@@ -63,9 +57,9 @@ _UNKNOWN, _BARE_CALL = object(), object()
 
 
 class Recorder:
-    """A `patches.Handler` that adds nodes. Each call also runs on `evaluator`, for its spec."""
+    """A `routing.Handler` that adds nodes. Each call also runs on `evaluator`, for its spec."""
 
-    router = patches.ROUTER
+    router = routing.ROUTER
 
     def __init__(self, model: PaddleModel, inputs: Inputs | None, rules: Interception) -> None:
         self.model, self.place = model, TraceLocation(model.is_framework_file)
@@ -92,7 +86,7 @@ class Recorder:
             shadow_builtins(self.model.functions, shadows),
             session(self.evaluator, self.builder, TRACE_REMEDY, self._interception.functions),
             self._patched,
-            patches.handled_by(self),
+            routing.handled_by(self),
         ):
             self._cover(self.model.subject)
             yield
@@ -182,9 +176,9 @@ class Recorder:
     ) -> Any:
         if function is control.COND:
             return self._cond(*args, **kwargs)
-        if function is loops.RUN_CELL:  # Its cell is the user's own layer.
+        if function is control.RUN_CELL:  # Its cell is the user's own layer.
             return eager(*args, **kwargs)
-        if function is loops.WHILE_LOOP:
+        if function is control.WHILE_LOOP:
             return self._while_loop(*args, **kwargs)
         rule, bound = rule_for_call(self._interception, function, args)
         name = patches.public_functions().get(function)
@@ -204,7 +198,7 @@ class Recorder:
                 return self.record("call_function", getattr(operator, forward), args[::-1])
         if name in ("numpy", "__array__"):
             return self.ask(_as_array, args[0])
-        member = patches.tensor_member(name)
+        member = routing.tensor_member(name)
         if member in self._interception.functions:
             return self._call(member, args, kwargs)
         return self.record("call_method", name, args, kwargs)
@@ -334,7 +328,7 @@ class Recorder:
         return self.bind(result, node)
 
     def _while_loop(
-        self, cond: loops.Body, body: loops.Body, loop_vars: Nest, *_: object, **__: object
+        self, cond: control.Body, body: control.Body, loop_vars: Nest, *_: object, **__: object
     ) -> Nest:
         if self._inputs is None:
             self.refuse("a loop needs the shapes of what it carries", NEEDS_INPUTS)
@@ -343,10 +337,10 @@ class Recorder:
         step = self._recorded(lambda *x: nest.leaves(body(*nest.fill(loop_vars, x))), arms)
         own = self._nodes(flat)
         with self.evaluator.running():
-            result = loops.while_loop(self.evaluator, test, step, [*map(self.symbolic, flat)])
+            result = control.while_loop(self.evaluator, test, step, [*map(self.symbolic, flat)])
         first_test, steps, later_test = arms
         self.writer.discard(first_test)
-        node = self.writer.loop(loops.while_target(len(flat)), own, [later_test, steps])
+        node = self.writer.loop(control.while_target(len(flat)), own, [later_test, steps])
         node.spec = self._spec_of(result)
         return nest.fill(loop_vars, self.bind(result, node))
 
@@ -354,7 +348,7 @@ class Recorder:
         """`body`, but its nodes go to `arms`, with a placeholder for each argument."""
 
         def run(*inputs: SymbolicTensor) -> Nest:
-            with patches.handled_by(self):
+            with routing.handled_by(self):
                 result = self.writer.body(arms, body, inputs, self.bind, self._nodes)
             return nest.map_leaves(self.symbolic, values.pack(result))
 

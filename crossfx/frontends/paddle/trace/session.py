@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 import paddle
 
 from crossfx.errors import TraceError
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.patching import Function, Patches
-from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.paddle import routing
 from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, SymbolicEvaluator
 from crossfx.frontends.paddle.trace import patches
 from crossfx.ir import nest
@@ -28,7 +29,7 @@ def session(
     if not paddle.in_dynamic_mode():
         raise TraceError("Paddle is in static mode. Call paddle.disable_static() first.")
     with (
-        patches.handled_by(None),
+        routing.handled_by(None),
         paddle.enable_grad(),
         Patches(patches.entry_points([*HANDLED_FUNCTIONS, *functions])),
         builder,

@@ -19,7 +19,7 @@ from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape, SymDim
 from crossfx.ir.specs import TensorSpec
-from crossfx.ir.written.effects import BINARY_OPERATORS
+from crossfx.ir.written.operators import BINARY_OPERATORS
 
 if TYPE_CHECKING:
     from crossfx.frontends.torch.fake.tape import Tape

@@ -14,7 +14,7 @@ from torch.export.pt2_archive._package import load_pt2
 from torch.utils import _pytree as pytree
 
 from crossfx.errors import FileFormatError, InputError
-from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.torch.fx.importer import flatten_arguments
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.dims import Dim, ShapeEnv

@@ -12,8 +12,8 @@ from torch.fx._pytree import tree_flatten_spec
 from torch.utils import _pytree as pytree
 
 from crossfx.errors import InputError
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.model_index import join
-from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.writer import take_apart
 from crossfx.frontends.torch.fx.modules import NestedGraphs
 from crossfx.frontends.torch.model import TorchModel

@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from crossfx.frontends.common.rules import Function, Rule, RuleTable
+from crossfx.ir.canonical.op import family_of
 
 Entry = TypeVar("Entry")
 
@@ -62,3 +63,12 @@ def _look_up(table: Mapping[str, Entry], op: Any) -> Entry | None:
     is_out = any(argument.is_out for argument in op._schema.arguments)
     shared = None if is_out else table.get(prefix + op.overloadpacket.__name__)
     return table.get(prefix + op.__name__, shared)
+
+
+def supported_ops() -> dict[str, str]:
+    found = {name: rule.family for name, rule in RULES.items()}
+    found |= {name: family_of(function) for name, function in DECOMPOSITIONS.items()}
+    return {
+        f"torchvision.{name.partition('::')[2]}" if "::" in name else f"aten.{name}": family
+        for name, family in sorted(found.items())
+    }

@@ -13,14 +13,14 @@ import torch
 
 from crossfx.errors import TraceError
 from crossfx.frontends.common.builtins import Shadows
-from crossfx.frontends.common.no_inputs import NEEDS_INPUTS, lacks_value, unpacked_length
+from crossfx.frontends.common.inputs import NEEDS_INPUTS, lacks_value, unpacked_length
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.recorder import Recorder
 from crossfx.ir import nest
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
-from crossfx.ir.written.effects import BINARY_OPERATORS
+from crossfx.ir.written.operators import BINARY_OPERATORS
 
 _SQRT = math.sqrt
 _IN_PLACE = {getattr(operator, f"i{name}") for name in BINARY_OPERATORS}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ import torch._higher_order_ops.utils
 from torch.autograd.function import FunctionMeta
 
 from crossfx.frontends.common.builtins import TracedKinds
-from crossfx.frontends.common.patching import Patch, Router
+from crossfx.frontends.common.patching import Function, Patch, Router
 from crossfx.frontends.common.randomness import ignore
 from crossfx.frontends.torch.fake.numbers import SYM_TYPES
 from crossfx.frontends.torch.fake.tensor import Fake
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
 
 ROUTER: Router[Session] = Router("crossfx_torch_session")
 current, handled_by = ROUTER.current, ROUTER.handled_by
+
+# It has no kernel. Only fake tensors reach it, and for those it has a rule.
+torch.library.define(
+    "crossfx::batched_nms",
+    "(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor",
+)
 
 
 def _call_layer(session: Session, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,3 +148,19 @@ SHADOWS = TracedKinds(
     number_of=_number_of,
     functions={name: getattr(torch, f"sym_{name}") for name in ("float", "sqrt", "max", "min")},
 ).shadows()
+
+
+def vision_patches() -> list[Patch]:
+    """None, unless the user has imported torchvision."""
+    function = getattr(sys.modules.get("torchvision.ops.boxes"), "batched_nms", None)
+    return [ROUTER.patch_code(function, _batched_nms, function)] if function else []
+
+
+def _batched_nms(
+    session: Session, original: Function, function: Function, /, *args: object, **kwargs: object
+) -> object:
+    if getattr(session, "is_recording", False):
+        return session.call(function, args, kwargs)  # That adds a node, and comes here again.
+    if session.factory.constant_value((args, kwargs)) is not None:
+        return original(*args, **kwargs)
+    return torch.ops.crossfx.batched_nms(*args, **kwargs)

@@ -12,16 +12,11 @@ import torch
 from torch import nn
 
 from crossfx.frontends.common import scalars
-from crossfx.frontends.common.intercepting import (
-    include_objects,
-    is_leaf,
-    locate_layer,
-    rule_for_call,
-)
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TRACE_REMEDY
 from crossfx.frontends.common.opaque.checks import ResultChecks
 from crossfx.frontends.common.patching import Patches, plain_functions
-from crossfx.frontends.common.protocol import Inputs
+from crossfx.frontends.common.recording import include_objects, is_leaf, locate_layer, rule_for_call
 from crossfx.frontends.common.replay import Canonicalizer
 from crossfx.frontends.common.scalars import guarding_errors
 from crossfx.frontends.common.writer import Arm, Writer

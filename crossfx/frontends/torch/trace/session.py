@@ -16,9 +16,9 @@ import crossfx.frontends.torch.rules  # noqa: F401 (fills the tables)
 from crossfx.errors import INTERCEPT_REMEDY
 from crossfx.frontends.common import scalars
 from crossfx.frontends.common.builtins import Shadows, shadow_builtins
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
 from crossfx.frontends.common.patching import Patches
-from crossfx.frontends.common.protocol import Inputs
 from crossfx.frontends.common.replay import inside_layer
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.dispatch import FakeDispatch
@@ -27,7 +27,7 @@ from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.fast_path import without_fast_path
 from crossfx.frontends.torch.model import TorchModel
-from crossfx.frontends.torch.trace import calls, loops, patches, vision
+from crossfx.frontends.torch.trace import calls, loops, patches
 from crossfx.frontends.torch.trace.sizes import TracedNumber
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Builder
@@ -72,7 +72,7 @@ class Session(TorchFunctionMode):
             # Below autograd, ops such as linear and layer_norm reach the dispatch mode whole.
             stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
             stack.enter_context(without_fast_path(torch.is_grad_enabled))
-            stack.enter_context(Patches([*patches.PATCHES, *vision.patches()]))
+            stack.enter_context(Patches([*patches.PATCHES, *patches.vision_patches()]))
             with patches.handled_by(self), self.dispatch, self:
                 yield
 

@@ -16,13 +16,13 @@ import numpy as np
 
 from crossfx.errors import CrossfxError, CrossfxWarning
 from crossfx.frontends.common import scalars
-from crossfx.frontends.paddle.fake import numbers
+from crossfx.frontends.paddle import numbers
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Opaque
 from crossfx.ir.canonical.op import Op, Primitive, Trait, has_trait
-from crossfx.ir.dims import Dim, SymDim
+from crossfx.ir.dims import SymDim
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.proxy import VALUE_REMEDY
 from crossfx.ir.specs import TensorSpec
@@ -89,32 +89,6 @@ def items(value: Value, purpose: str) -> np.ndarray:
 
     found = Builder.current().once((items, node), lambda: [*map(item, range(math.prod(shape)))])
     return np.array(found, object).reshape(shape)
-
-
-def as_dim(size: Any) -> Dim:
-    """An integer argument, which Paddle also takes as a tensor of one element."""
-    if isinstance(size, Value):
-        size = items(size, "a size").item()
-    if isinstance(size, float):
-        size = math.trunc(size)
-    size = numbers.unwrap(size)
-    return scalars.as_dim(size) if isinstance(size, scalars.Symbolic) else int(size)
-
-
-def as_dims(sizes: Any) -> list[Dim]:
-    """A list of integers, which Paddle also takes as a tensor, or with tensors in it."""
-    if isinstance(sizes, Value):
-        sizes = items(sizes, "a size").ravel().tolist()
-    is_many = isinstance(sizes, list | tuple | range) or getattr(sizes, "ndim", 0) > 0
-    return [as_dim(size) for size in (sizes if is_many else [sizes])]
-
-
-def as_int(number: Any) -> int:
-    return scalars.specialise(as_dim(number))
-
-
-def as_ints(sizes: Any) -> list[int]:
-    return [scalars.specialise(size) for size in as_dims(sizes)]
 
 
 def as_number(number: Any) -> Any:
