@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 from crossfx.api.check.checker import Checker, CheckResult
 from crossfx.api.recipe import Converters, Recipe
-from crossfx.api.tracing import Traced, canonicalize
+from crossfx.api.tracing import Traced, canonicalize, check_traced
 from crossfx.errors import InputError
-from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import as_arrays
 from crossfx.runtime.collector import without_full_collections
@@ -104,7 +103,8 @@ def to_relax(
     """
     if params not in ("constants", "inputs"):
         raise InputError(f'params is {params!r}. Choose "constants" or "inputs".')
-    graph = _canonical_of(traced, "to_relax")
+    check_traced(traced, "to_relax()")
+    graph = canonicalize(traced)
     backend = load_part("tvm")
     with without_full_collections():
         return backend.to_relax(graph, converters=converters, params=params)
@@ -127,18 +127,11 @@ def compile(
         check: Whether to run the result and the model on the example, if it had real values, and
             on one of other sizes if any vary. A difference beyond rounding is a CrossfxWarning.
     """
-    graph = _canonical_of(traced, "compile")
+    check_traced(traced, "compile()")
+    graph = canonicalize(traced)
     checksums = {name: weight.checksum() for name, weight in graph.weights.items()}
     recipe = Recipe(traced, graph, target, converters, threads, checksums)
     executable, interface = recipe.build(graph), Interface.of(graph)
     if check and executable.runs_here:
         Checker(recipe, interface, executable.run).warn_if_wrong()
     return Compiled(executable, interface, recipe)
-
-
-def _canonical_of(traced: Traced, caller: str) -> CanonicalGraph:
-    if not isinstance(traced, Traced):
-        raise InputError(
-            f"{caller}() got a {type(traced).__name__}. Pass it crossfx.trace(model, inputs)."
-        )
-    return canonicalize(traced)

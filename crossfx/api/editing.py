@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,6 +11,7 @@ from crossfx.errors import InputError, TraceError
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, subgraphs
 from crossfx.ir.interception import Interception
+from crossfx.ir.names import numbered
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.written import interpreter
@@ -142,25 +142,12 @@ def replace_pattern(
 
     def path_of(own: str) -> str:
         """A layer or tensor that the graph does not yet use joins the trace under a free name."""
-        assert substitute.resolve is not None
-        member, stem = substitute.resolve(own), own.replace(".", "_")
+        member, find = substitute.namespace.find(own), traced.graph.namespace.find
         for node in traced.graph.walk():
-            if (
-                node.op in ("get_attr", "call_module")
-                and capture.fetch(target_of(node, str)) is member
-            ):
+            if node.op in ("get_attr", "call_module") and find(target_of(node, str)) is member:
                 return target_of(node, str)
-        names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
-        path = next(name for name in names if not _exists(capture.fetch, name))
+        path = next(name for name in numbered(own.replace(".", "_")) if find(name) is None)
         capture.add(path, member)
         return path
 
     return replace_matches(traced.graph, wanted, substitute, path_of)
-
-
-def _exists(fetch: Callable[[str], object], path: str) -> bool:
-    try:
-        fetch(path)
-    except AttributeError:
-        return False
-    return True

@@ -73,10 +73,7 @@ class Traced:
 
     def get_submodule(self, path: str) -> Any:
         """The layer at a dotted path: one that `add_submodule` added, or else the model's own."""
-        try:
-            layer = written_capture(self, "get_submodule()").fetch(path)
-        except AttributeError:
-            layer = None
+        layer = written_capture(self, "get_submodule()").graph.namespace.find(path)
         if not _is_layer(layer):
             raise _NoSuchLayerError(
                 f"there is no layer at {path!r}. Give a path from the table's module_path column."
@@ -103,7 +100,6 @@ class Traced:
                     f"Change a copy of that layer, and add the copy as {node.target!r}."
                 )
         capture.add(path, layer)
-        self.graph.touch()
         return True
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -190,12 +186,16 @@ def _written_flops(capture: Capture) -> Flops:
     return {node: total if is_whole else None for node, (total, is_whole) in totals.items()}
 
 
-def written_capture(traced: Traced, purpose: str) -> Capture:
-    """The frontend's side of a trace, for what a loaded graph cannot do."""
+def check_traced(traced: object, purpose: str) -> None:
     if not isinstance(traced, Traced):
         raise InputError(
             f"{purpose} got a {type(traced).__name__}. Pass it crossfx.trace(model, inputs)."
         )
+
+
+def written_capture(traced: Traced, purpose: str) -> Capture:
+    """The frontend's side of a trace, for what a loaded graph cannot do."""
+    check_traced(traced, purpose)
     if not isinstance(traced._source, Capture):
         raise InputError(
             f"a loaded graph has no framework code, which {purpose} needs. "
@@ -214,11 +214,6 @@ def canonicalize(traced: Traced) -> CanonicalGraph:
     capture = traced._source
     if not isinstance(capture, Capture):
         return capture
-    if capture.inputs is None:
-        raise InputError(
-            "the model was traced without inputs, so its shapes and dtypes are not known. "
-            "Pass example tensors or TensorSpecs: trace(model, inputs)."
-        )
     capture.graph.lint()
     with without_full_collections():
         graph = capture.canonicalize()
@@ -256,12 +251,13 @@ def trace(
 
     bound = call and bind_inputs(framework.signature(model), call, dynamic)
     with without_full_collections():
-        traced = Traced(framework.capture(model, bound, interception))
+        capture = framework.capture(model, bound, interception)
+    traced = Traced(capture)
     traced._origin = (model, interception.rules, traced.graph.version)
-    try_variations_on_demand(written_capture(traced, "trace()"))
+    try_variations_on_demand(capture)
     interception.warn_about_unused_rules()
-    if dynamic and (checked := written_capture(traced, "trace()").inputs):
-        _warn_about_pinned_sizes(checked.shapes)
+    if dynamic and capture.inputs:
+        _warn_about_pinned_sizes(capture.inputs.shapes)
     return traced
 
 

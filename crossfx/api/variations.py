@@ -102,16 +102,12 @@ def _reordered(inputs: Inputs, call: ArrayCall) -> Iterator[Trial]:
 
 
 def _with_keys(arrange: Callable[[list[object]], list[object]], value: Nest) -> Nest:
-    if type(value) is dict:
-        return {key: _with_keys(arrange, value[key]) for key in arrange(list(value))}
-    if type(value) in (tuple, list):
-        return type(value)(_with_keys(arrange, item) for item in value)
-    if type(value) is nest.Record:
-        fields = _with_keys(arrange, value.fields)
-        if value.form == "tuple":
-            fields = {key: fields[key] for key in value.fields}
-        return nest.Record(value.kind, value.form, fields)
-    return value
+    items = nest.children(value)
+    if items is None:
+        return value
+    has_keys = type(value) is dict or getattr(value, "form", "tuple") != "tuple"
+    keys = arrange(list(items)) if has_keys else items
+    return nest.with_children(value, {key: _with_keys(arrange, items[key]) for key in keys})
 
 
 def _aliased(inputs: Inputs, call: ArrayCall) -> Iterator[Trial]:
@@ -140,13 +136,10 @@ def _fits(spec: TensorSpec, other: TensorSpec) -> bool:
 
 def _swapped(inputs: Inputs, call: ArrayCall) -> Iterator[Trial]:
     def swap(value: Nest) -> Nest:
-        if type(value) in (tuple, list):
-            return (list if type(value) is tuple else tuple)(map(swap, value))
-        if type(value) is dict:
-            return {key: swap(item) for key, item in value.items()}
-        if type(value) is nest.Record:
-            return nest.Record(value.kind, value.form, swap(value.fields))
-        return value
+        if (items := nest.children(value)) is None:
+            return value
+        other = [] if type(value) is tuple else () if type(value) is list else value
+        return nest.with_children(other, {key: swap(item) for key, item in items.items()})
 
     varied = swap(dict(call))
     if _layout(varied) != _layout(dict(call)):

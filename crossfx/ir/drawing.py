@@ -12,7 +12,7 @@ import attrs
 
 from crossfx.errors import InputError, MissingExtraError
 from crossfx.ir import nest
-from crossfx.ir.node import Node, target_of
+from crossfx.ir.node import Node, enclosing_layers, target_of
 from crossfx.ir.source import path_parts
 from crossfx.ir.specs import DimSpec, TensorSpec, tensor_specs
 from crossfx.ir.tables import Flops, Row, describe_target, total_flops
@@ -131,7 +131,7 @@ class _Picture:
             yield f"{tail} -> {head} [label=<{label}>]"
 
     def _place(self, node: Node, holder: Node | None) -> None:
-        parts = path_parts(node.module_path)[: -1 if node.op == "call_module" else None]
+        parts = enclosing_layers(node)
         levels = [_Level(part, ".".join(parts[: i + 1])) for i, part in enumerate(parts)]
         if holder is not None:
             outer = self._levels[holder]
@@ -228,10 +228,8 @@ def _call_name(node: Node) -> str:
 
 
 def _class_at(node: Node, path: str | None) -> str:
-    try:
-        return type(node.graph.resolve(path)).__name__ if node.graph.resolve and path else ""
-    except AttributeError:
-        return ""
+    layer = node.graph.namespace.find(path) if path else None
+    return "" if layer is None else type(layer).__name__
 
 
 def _abbreviated(count: int) -> str:

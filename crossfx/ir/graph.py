@@ -13,20 +13,9 @@ import attrs
 
 from crossfx.errors import CrossfxError, GraphError
 from crossfx.ir import drawing, nest, tables
-from crossfx.ir.node import LINKS, OPCODES, Node
+from crossfx.ir.node import FACTS, LINKS, OPCODES, Node
 from crossfx.ir.written import regions
 from crossfx.ir.written.operators import has_side_effect
-
-_FACTS = (
-    "spec",
-    "module_path",
-    "source",
-    "intercepted",
-    "role",
-    "parameter_count",
-    "origins",
-    "scope",
-)
 
 
 @attrs.define
@@ -58,6 +47,13 @@ class Namespace:
             return None
         finally:
             self.replay, self.specs_version = replay, self.version
+
+    def find(self, path: str) -> object:
+        """The layer or tensor at `path`, or None."""
+        try:
+            return self.resolve(path) if self.resolve else None
+        except AttributeError:
+            return None
 
     def claim(self, wanted: str) -> str:
         stem = unicodedata.normalize("NFKC", wanted) or "node"  # As Python reads a name.
@@ -371,7 +367,7 @@ def subgraphs(node: Node) -> dict[str, Graph]:
 
 def facts_of(node: Node) -> dict[str, Any]:
     """What a copy of `node` keeps besides its call, as keywords for `create_node`."""
-    return {name: getattr(node, name) for name in _FACTS} | {"meta": dict(node.meta)}
+    return {name: getattr(node, name) for name in FACTS} | {"meta": dict(node.meta)}
 
 
 def writes(node: Node) -> bool:

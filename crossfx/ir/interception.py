@@ -7,12 +7,14 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
 from crossfx.errors import CrossfxWarning, InputError
 from crossfx.ir.tables import describe_target
+
+Function: TypeAlias = Callable[..., Any]
 
 
 class UnusedRuleWarning(CrossfxWarning):
@@ -82,7 +84,7 @@ class Interception:
                 self._objects.setdefault(id(member), (member, path))
 
     @property
-    def functions(self) -> list[Callable[..., Any]]:
+    def functions(self) -> list[Function]:
         """The rules that are functions, which a tracer must wrap to see their calls."""
         kinds = [type(member) for member, _ in self._objects.values()]
         kinds += [kind for rule in self.rules for kind in _classes_matched_by(rule)]
@@ -93,18 +95,24 @@ class Interception:
             *methods,
         ]
 
-    def object_call(self, function: object, args: Sequence[object]) -> ObjectCall | None:
-        """The target for a call of `function`, if it is the `__call__` of a matching object."""
-        if not args or function is not _call_method(type(args[0])):
-            return None
-        _, path = self._objects.get(id(args[0]), (None, ""))
-        return ObjectCall(args[0]) if self.matches_layer(args[0], path) else None
+    def rule_for_call(self, plain: object, args: Sequence[object]) -> tuple[Function | None, int]:
+        """The target for an intercepted call of a Python function, and how many `args` it binds."""
+        if args and plain is _call_method(type(args[0])):
+            _, path = self._objects.get(id(args[0]), (None, ""))
+            if self.matches_layer(args[0], path):
+                return ObjectCall(args[0]), 1
+        for rule in filter(self.rules.__contains__, self.functions):
+            is_bound = getattr(rule, "__func__", None) is plain
+            if rule is plain or (is_bound and args and args[0] is getattr(rule, "__self__", None)):
+                self.matches_function(rule)
+                return rule, int(is_bound)
+        return None, 0
 
     def matches_layer(self, layer: Any, path: str) -> bool:
         """Ask when the layer is called, so that a rule counts as used only if it had an effect."""
         return self._note(lambda rule: _matches_layer(rule, layer, path))
 
-    def matches_function(self, function: Callable[..., Any]) -> bool:
+    def matches_function(self, function: Function) -> bool:
         """Also takes a class that is called like a function, such as a PyLayer."""
         is_class = isinstance(function, type)
         return isinstance(function, ObjectCall) or self._note(

@@ -27,6 +27,11 @@ def import_path(target: object) -> str | None:
     return None
 
 
+def numbered(stem: str, start: int = 1) -> Iterator[str]:
+    """Names to try in turn: ``conv``, ``conv_1``, ``conv_2`` and so on."""
+    return itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(start)))
+
+
 def _homes(package: str, module: str) -> Iterator[str]:
     """Where to look, best first. Both frameworks keep the functions of layers in nn.functional."""
     yield from (package, f"{package}.nn.functional")

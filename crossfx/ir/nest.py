@@ -236,6 +236,13 @@ def children(value: Any) -> Mapping[Any, Any] | None:
     return value.fields if type(value) is Record else None
 
 
+def with_children(container: Nest, items: dict[Nest, Nest]) -> Nest:
+    """The inverse of `children`: a container like this one, with `items` in place of its own."""
+    if type(container) is Record:
+        return attrs.evolve(container, fields=items)
+    return items if type(container) is dict else type(container)(items.values())
+
+
 def item(container: Nest, key: object) -> Nest:
     return (children(container) or {})[key]
 
@@ -255,16 +262,18 @@ def pack(value: Any, is_leaf: Callable[[Any], bool]) -> Any:
     return _pack(value, is_leaf, (), {})
 
 
-def unpack(value: Any) -> Any:
-    """`value` with each Record built back into its class."""
+def unpack(value: Nest, replace: Callable[[Nest], object] = lambda leaf: leaf) -> Nest:
+    """`value` with each Record built back into its class, and ``replace(leaf)`` for each leaf."""
     container = type(value)
     if container is tuple or container is list:
-        return container([unpack(item) for item in value])
+        return container([unpack(item, replace) for item in value])
     if container is dict:
-        return {key: unpack(item) for key, item in value.items()}
+        return {key: unpack(item, replace) for key, item in value.items()}
+    if container is slice:
+        return slice(*unpack((value.start, value.stop, value.step), replace))
     if container is Record:
-        return Record(value.kind, value.form, unpack(value.fields)).build()
-    return value
+        return Record(value.kind, value.form, unpack(value.fields, replace)).build()
+    return replace(value)
 
 
 def _pack(
@@ -313,7 +322,7 @@ def _pack(
         return value
     # Loggers and the like refer back to themselves, and are constants all the same.
     with contextlib.suppress(_TooDeep):
-        attributes = _attributes(value)
+        attributes = attributes_of(value)
         constants.update({id(x): x for x in attributes.values() if isinstance(x, _Lazy)})
         fields = packed(attributes.items())
         if any(map(is_leaf, leaves(fields))):
@@ -333,11 +342,15 @@ def _not_a_container(value: object) -> InputError:
     )
 
 
-def _attributes(value: object) -> dict[str, Any]:
-    found = dict(getattr(value, "__dict__", {}))
-    for base in type(value).__mro__:
-        for name, member in vars(base).items():
-            is_slot = isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(base)
-            if is_slot and hasattr(value, name):
-                found[name] = getattr(value, name)
-    return found
+def attributes_of(value: object) -> dict[str, object]:
+    """What an object holds in its `__dict__` and in its slots."""
+    kind: type = type(value)
+    slots = {name: getattr(value, name) for name in slots_of(kind) if hasattr(value, name)}
+    return dict(getattr(value, "__dict__", {})) | slots
+
+
+@functools.lru_cache(maxsize=4096)
+def slots_of(kind: type) -> tuple[str, ...]:
+    tables = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    members = (member for table in tables for member in table.items())
+    return tuple(name for name, x in members if isinstance(x, types.MemberDescriptorType))

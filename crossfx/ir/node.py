@@ -10,7 +10,7 @@ import attrs
 
 from crossfx.errors import GraphError, describe_place
 from crossfx.ir import nest
-from crossfx.ir.source import Frame, Origin, Source
+from crossfx.ir.source import Frame, Origin, Source, path_parts
 from crossfx.ir.specs import Spec, TensorSpec
 
 if TYPE_CHECKING:
@@ -183,10 +183,17 @@ def target_of(node: Node, kind: type[T]) -> T:
     return node.target
 
 
+def enclosing_layers(node: Node) -> list[str]:
+    """The parts of the path of the layer whose forward makes this call."""
+    return path_parts(node.module_path)[: -1 if node.op == "call_module" else None]
+
+
 def target_name(target: object) -> str:
     """A target that is a string, or else its ``__name__``, if it has one."""
     return target if isinstance(target, str) else getattr(target, "__name__", "")
 
 
+# What is known of a node besides its call: the arguments of its constructor that have defaults.
+FACTS = [str(f.alias) for f in attrs.fields(Node) if f.init and f.default is not attrs.NOTHING]
 # All that ties a node to others, which is no argument of its constructor.
 LINKS = ("_args", "_kwargs", "_inputs", "_users", "next", "prev")

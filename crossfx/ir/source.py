@@ -8,7 +8,7 @@ import linecache
 import os
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 
 import attrs
@@ -70,10 +70,15 @@ def path_parts(module_path: str) -> list[str]:
     return module_path.split(".") if module_path else []
 
 
+def shared_parts(paths: Iterable[list[str]]) -> list[str]:
+    """The modules that all of these paths start with."""
+    steps = zip(*paths, strict=False)
+    return [step[0] for step in itertools.takewhile(lambda step: len(set(step)) == 1, steps)]
+
+
 def shared_depth(first: str, second: str) -> int:
     """How many modules two paths have in common."""
-    pairs = zip(path_parts(first), path_parts(second), strict=False)
-    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    return len(shared_parts([path_parts(first), path_parts(second)]))
 
 
 def source_at(file: str, line: int) -> Source:

@@ -13,8 +13,7 @@ from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.ir.dims import Dim
 from crossfx.ir.names import import_path
-from crossfx.ir.node import Node
-from crossfx.ir.source import path_parts
+from crossfx.ir.node import Node, enclosing_layers
 from crossfx.ir.specs import DimSpec, Spec, TensorSpec
 
 # A node, with the depth of its subgraph.
@@ -33,7 +32,7 @@ def describe_target(target: Any) -> str:
         return f"partial({describe_target(target.func)})"
     name = getattr(target, "__name__", None)
     if name is None or type(target).__str__ is not object.__str__:
-        return _without_address(str(target))
+        return without_address(str(target))
     module = getattr(target, "__module__", None)
     return import_path(target) or (f"{module}.{name}" if module else name)
 
@@ -58,7 +57,7 @@ def describe_value(value: Any) -> str:
         return "{" + ", ".join(sorted(map(describe_value, value))) + "}"
     if callable(value) and hasattr(value, "__name__"):
         return describe_target(value)
-    text = " ".join(_without_address(repr(value)).split())
+    text = " ".join(without_address(repr(value)).split())
     return text if len(text) <= _LONGEST_CONSTANT else f"{text[: _LONGEST_CONSTANT - 3]}..."
 
 
@@ -78,7 +77,7 @@ def _as_tuple(parts: Sequence[str]) -> str:
     return f"({parts[0]},)" if len(parts) == 1 else f"({', '.join(parts)})"
 
 
-def _without_address(text: str) -> str:
+def without_address(text: str) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 
@@ -141,7 +140,7 @@ def _totals(flops: Flops) -> tuple[Sequence[str], list[list[str]]]:
     """A layer that is one row of the table above gets no total."""
     by_module: dict[str, list[Dim | None]] = {}
     for node, count in flops.items():
-        parts = path_parts(node.module_path)[: -1 if node.op == "call_module" else None]
+        parts = enclosing_layers(node)
         for length in range(1, len(parts) + 1) if count != 0 else ():
             by_module.setdefault(".".join(parts[:length]), []).append(count)
     rows = [[path, _describe_flops(counts)] for path, counts in by_module.items()]

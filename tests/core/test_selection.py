@@ -27,7 +27,7 @@ def test_selections_agree_with_torch(x):
             selection.masked_select(x, x > 1),
             (rows.values, rows.inverse, rows.counts),
             selection.unique(column, consecutive=True).values,
-            selection.bincount(column, ops.full_like(column, 1), 2),
+            selection.bincount(column, None, 2),
             selection.repeated_positions(column),
         )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,8 +12,7 @@ from crossfx.frontends.common.model_index import UNNAMED
 from crossfx.ir import dims, nest
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node, target_of
-
-_ADDRESS = re.compile(r" at 0x\w+")
+from crossfx.ir.tables import without_address
 
 
 def fingerprint(
@@ -39,11 +37,8 @@ def fingerprint(
             return positions.get(leaf, -1)
         if isinstance(leaf, Graph):
             return fingerprint(leaf.nodes, data_of)
-        if isinstance(leaf, np.ndarray):
-            return leaf.shape, str(leaf.dtype), zlib.crc32(leaf.tobytes())
         # An intercepted layer is one object for all calls, and other constants may be made anew.
-        text = dims.renumbered(_ADDRESS.sub("", repr(leaf)), numbers)
-        return id(getattr(leaf, "subject", None)), text
+        return id(getattr(leaf, "subject", None)), dims.renumbered(spelling(leaf), numbers)
 
     def called(node: Node) -> object:
         if node.op == "get_attr" and (path := target_of(node, str)).startswith(UNNAMED):
@@ -63,3 +58,10 @@ def ancestors(result: Any, inputs: Sequence[Node], aliases: Mapping[Node, Node])
             found[node] = None
             pending += node.all_input_nodes
     return list(found)
+
+
+def spelling(value: object) -> str:
+    """Equal for equal Python values, whatever their addresses."""
+    if isinstance(value, np.ndarray):
+        return f"array({value.dtype}, {value.shape}, {zlib.crc32(value.tobytes())})"
+    return without_address(repr(value))

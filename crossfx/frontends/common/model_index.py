@@ -19,6 +19,7 @@ from crossfx.frontends.common.randomness import generator_state
 from crossfx.frontends.common.reachability import reachable_functions, variables
 from crossfx.frontends.common.state import Snapshot
 from crossfx.ir.canonical.graph import Role
+from crossfx.ir.names import numbered
 from crossfx.ir.source import is_internal
 
 UNNAMED = "_tensor_constant"
@@ -42,6 +43,7 @@ class ModelIndex(abc.ABC):
     layer_type: ClassVar[type[Any]]
     tensor_type: ClassVar[type]
     sublayer_table: ClassVar[str]
+    unsaved_buffers: ClassVar[str]
     running_mean: ClassVar[str]
 
     def __init__(self, subject: Any) -> None:
@@ -87,7 +89,9 @@ class ModelIndex(abc.ABC):
     def data_of(self, path: str) -> np.ndarray | None:
         return self.array_of(self.fetch(path))
 
-    def follow(self, start: Any, path: str) -> Any:
+    @staticmethod
+    def follow(start: Any, path: str) -> Any:
+        """What lies at `path` below a layer. Raises AttributeError."""
         return functools.reduce(getattr, path.split(".") if path else (), start)
 
     def is_tensor(self, value: object) -> bool:
@@ -135,8 +139,7 @@ class ModelIndex(abc.ABC):
 
     def add(self, stem: str, member: Any) -> str:
         """Give a path to something that the model uses and does not hold."""
-        numbered = (f"{stem}_{n}" for n in itertools.count(len(self.external)))
-        names = itertools.chain([stem], numbered)
+        names = numbered(stem, len(self.external))
         path = next(n for n in names if n not in self.external and not hasattr(self.root, n))
         self.external[path] = member
         self._index(path, member)

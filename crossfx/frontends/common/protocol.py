@@ -7,12 +7,13 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from crossfx.errors import InputError
-from crossfx.frontends.common.inputs import NEEDS_INPUTS, Inputs
+from crossfx.frontends.common.guards import admit_small_sizes
+from crossfx.frontends.common.inputs import NEEDS_INPUTS, Inputs, with_placeholders
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.replay import Canonicalizer
 from crossfx.frontends.common.tracing import Trace, Tracing, retrace
@@ -87,6 +88,14 @@ class Capture(abc.ABC):
         self.graph.resolve = self.index.fetch
         self.graph.mutates = functools.partial(_mutates, self.index, self.mutates)
 
+    @classmethod
+    def of_code(
+        cls, framework: Framework, model: object, inputs: Inputs | None, tracing: Tracing
+    ) -> Self:
+        if inputs is None:
+            return cls(framework, with_placeholders(framework.signature(model), tracing), None)
+        return cls(framework, admit_small_sizes(tracing(inputs), tracing), tracing)
+
     @staticmethod
     @abc.abstractmethod
     def mutates(node: Node) -> bool:
@@ -141,7 +150,8 @@ class Capture(abc.ABC):
 
     def _canonicalizer(self) -> Canonicalizer:
         if self.inputs is None:
-            raise InputError(f"the model was traced without inputs. {NEEDS_INPUTS}")
+            cause = "the model was traced without inputs, so its shapes and dtypes are not known"
+            raise InputError(f"{cause}. {NEEDS_INPUTS}")
         return self._trace.canonicalizer(self.inputs)
 
     @contextlib.contextmanager
@@ -164,10 +174,7 @@ class Capture(abc.ABC):
 def _mutates(index: ModelIndex, call_mutates: Callable[[Node], bool], node: Node) -> bool:
     if node.op != "call_module":
         return call_mutates(node)
-    try:
-        top = index.fetch(target_of(node, str))
-    except AttributeError:
-        return False
+    top = node.graph.namespace.find(target_of(node, str))
     return bool(getattr(top, "inplace", False)) or any(
         layer.training and hasattr(layer, index.running_mean) for layer in index.layers_in(top)
     )

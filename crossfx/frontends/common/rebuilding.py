@@ -10,8 +10,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import attrs
-
+from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import target_of
 from crossfx.ir.source import path_parts
@@ -40,31 +39,18 @@ class Numbered:
         return name
 
 
-@attrs.frozen
-class LayerTables:
-    """How a framework's layer class stores its members: the names of two of its attributes."""
-
-    layer_type: type
-    tensor_type: type
-    sublayers: str
-    unsaved_buffers: str
-    is_parameter: Callable[[object], bool]
-
-
 def install_members(
-    module: Any, graph: Graph, root: object, tables: LayerTables, new_holder: Callable[[], object]
+    module: Any, graph: Graph, model: ModelIndex, new_holder: Callable[[], object]
 ) -> None:
-    """`module` gets them at the same paths as in `root`, and in the same order."""
+    """`module` gets them at the same paths as in the model, and in the same order."""
 
     def fetch(parts: list[str]) -> Any:
-        try:
-            return graph.resolve(".".join(parts)) if parts and graph.resolve else root
-        except AttributeError:  # A path that was added leads through layers that do not exist.
-            return None
+        # A path that an edit added may lead through layers that do not exist.
+        return graph.namespace.find(".".join(parts)) if parts else model.root
 
     def position(parts: list[str]) -> list[int]:
         owners = (fetch(parts[:length]) for length in range(len(parts)))
-        names = [_member_names(owner, tables) for owner in owners]
+        names = [_member_names(owner, model) for owner in owners]
         return [[*known, name].index(name) for known, name in zip(names, parts, strict=True)]
 
     uses = (node for node in graph.walk() if node.op in ("get_attr", "call_module"))
@@ -74,41 +60,43 @@ def install_members(
             continue
         holder = module
         for length, name in enumerate(parts[:-1], 1):
-            layers = getattr(holder, tables.sublayers)
+            layers = getattr(holder, model.sublayer_table)
             if name not in layers:
                 layers[name] = new_holder()
                 layers[name].training = getattr(fetch(parts[:length]), "training", holder.training)
             holder = layers[name]
-        _install(holder, parts[-1], fetch(parts), fetch(parts[:-1]), tables)
+        _install(holder, parts[-1], fetch(parts), fetch(parts[:-1]), model)
 
 
-def _install(holder: Any, name: str, member: object, owner: object, tables: LayerTables) -> None:
-    if isinstance(member, tables.layer_type):
-        getattr(holder, tables.sublayers)[name] = _with_own_holders(member, tables)
-    elif tables.is_parameter(member):
+def _install(holder: Any, name: str, member: object, owner: object, model: ModelIndex) -> None:
+    if isinstance(member, model.layer_type):
+        getattr(holder, model.sublayer_table)[name] = _with_own_holders(member, model)
+    elif model.is_tensor(member) and model.role_of(member) == "parameter":
         holder._parameters[name] = member
-    elif isinstance(member, tables.tensor_type):
+    elif isinstance(member, model.tensor_type):
         holder._buffers[name] = member
-        unsaved = getattr(owner, tables.unsaved_buffers, ())
+        unsaved = getattr(owner, model.unsaved_buffers, ())
         if name not in getattr(owner, "_buffers", ()) or name in unsaved:
-            getattr(holder, tables.unsaved_buffers).add(name)
+            getattr(holder, model.unsaved_buffers).add(name)
     else:
         setattr(holder, name, member)
 
 
-def _with_own_holders(layer: object, tables: LayerTables) -> object:
-    sublayers = getattr(layer, tables.sublayers, None)
+def _with_own_holders(layer: object, model: ModelIndex) -> object:
+    sublayers = getattr(layer, model.sublayer_table, None)
     if not isinstance(sublayers, dict) or not sublayers:
         return layer
     twin = object.__new__(type(layer))
     for name, value in vars(layer).items():
         vars(twin)[name] = copy.copy(value) if isinstance(value, dict | set) else value
-    getattr(twin, tables.sublayers).update(
-        {name: _with_own_holders(inner, tables) for name, inner in sublayers.items()}
+    getattr(twin, model.sublayer_table).update(
+        {name: _with_own_holders(inner, model) for name, inner in sublayers.items()}
     )
     return twin
 
 
-def _member_names(layer: object, tables: LayerTables) -> list[str]:
-    stores = (getattr(layer, store, {}) for store in ("_parameters", "_buffers", tables.sublayers))
+def _member_names(layer: object, model: ModelIndex) -> list[str]:
+    stores = (
+        getattr(layer, store, {}) for store in ("_parameters", "_buffers", model.sublayer_table)
+    )
     return [name for store in stores for name, _ in store.items()]

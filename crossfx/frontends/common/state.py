@@ -183,7 +183,7 @@ class Snapshot:
             if not self._is_own and "-packages" in file_of(kind):
                 return
             self._visit(path, getattr(value, "__dict__", None), depth)
-            if slots := _slots_of(kind):
+            if slots := nest.slots_of(kind):
                 self._save(path, value, depth, slots)
             self._visit("", kind, depth)
         elif issubclass(kind, Iterator) and not hasattr(kind, "fileno"):
@@ -284,13 +284,7 @@ def _changed_keys(before: Any, after: Any) -> list[Any]:
 def _items(value: Any) -> Iterable[tuple[object, object]]:
     if isinstance(value, (tuple, *_SEQUENCES)):
         return enumerate(value)
-    return (value if isinstance(value, dict) else _attributes(value)).items()
-
-
-def _attributes(value: object) -> dict[str, object]:
-    kind: Any = type(value)
-    slots = {name: unpatched(value, name) for name in _slots_of(kind)}
-    return getattr(value, "__dict__", {}) | slots
+    return (value if isinstance(value, dict) else nest.attributes_of(value)).items()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -298,15 +292,6 @@ def _is_open(kind: type) -> bool:
     """Whether instances are plain data. Python's loggers, queues and locks are not to be undone."""
     is_data = not is_internal(file_of(kind)) and not issubclass(kind, types.ModuleType)
     return is_data or issubclass(kind, _RECORDS)
-
-
-@functools.lru_cache(maxsize=4096)
-def _slots_of(kind: type) -> tuple[str, ...]:
-    members = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
-    slot = types.MemberDescriptorType
-    return tuple(
-        name for own in members for name in own if isinstance(getattr(kind, name, 0), slot)
-    )
 
 
 def _join(path: str, key: object) -> str:

@@ -59,10 +59,13 @@ class Trace:
     )
 
 
-Tracing = Callable[[Inputs], Trace]
+Tracing = Callable[[Inputs | Parameters], Trace]
 
 
-def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
+def record(
+    recorder: Recording, inputs: Inputs | Parameters, replay: Callable[[Inputs], Canonicalizer]
+) -> Trace:
+    """`replay` sets up one replay of the graph. It must not keep the recorder alive."""
     model, generators = recorder.model, generator_state()
     with model.preserved() as before:
         series = _CallSeries(recorder, inputs, before)
@@ -78,7 +81,7 @@ def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
             with quietly(), refusing_unseen_draws(generators):
                 after_first = series.go_on(first)
         before.restore()
-        graph = series.graph_of_first()
+        graph = series.graph_of_first(replay)
         # What the model does to its surroundings, such as a hook's log, is done once.
         after_first.restore()
         before.keep_outside(only_logs=bool(series.unsettled))
@@ -91,8 +94,7 @@ def record(recorder: Recording, inputs: Inputs | Parameters) -> Trace:
             stacklevel=2,
         )
     known = attrs.evolve(inputs, shapes=shapes) if isinstance(inputs, Inputs) else None
-    replay, reads_sizes = recorder.canonicalizer, recorder.reads_sizes
-    return Trace(model, graph, known, replay, first.fingerprint, reads_sizes)
+    return Trace(model, graph, known, replay, first.fingerprint, recorder.reads_sizes)
 
 
 @contextlib.contextmanager
@@ -149,7 +151,7 @@ class _CallSeries:
         self.unsettled += [c.path for c in self._changes if nest.leaves(c.after, SymbolicNumber)]
         return after_first
 
-    def graph_of_first(self) -> Graph:
+    def graph_of_first(self, replay: Callable[[Inputs], Canonicalizer]) -> Graph:
         """Refuses unless all the calls compute the same."""
         writer, (first, *later) = self._recorder.writer, self._calls
         are_same = all(call.fingerprint == first.fingerprint for call in later)
@@ -161,7 +163,7 @@ class _CallSeries:
         inherits = any(call.inherited for call in later)
         output = writer.finish([call.result for call in self._calls]).output_node
         if isinstance(self._inputs, Inputs):
-            self._compare_computations(self._inputs)
+            self._compare_computations(replay(self._inputs))
         elif inherits:
             self.unsettled += [change.path for change in self._changes]
         else:
@@ -201,16 +203,13 @@ class _CallSeries:
             )
             hooks = (hook for layer in layers for hook in vars(layer).items() if "hooks" in hook[0])
             return not node.intercepted and any(table for _, table in hooks)
-        is_custom = hasattr(node.target, "subject") or hasattr(node.target, "py_layer")
-        return is_custom and not node.intercepted
+        return hasattr(node.target, "subject") and not node.intercepted
 
-    def _compare_computations(self, inputs: Inputs) -> None:
+    def _compare_computations(self, replay: Canonicalizer) -> None:
         """A cache makes later calls shorter, so they are compared by their canonical graphs."""
-        recorder = self._recorder
         try:
             with quietly():
-                replay = recorder.canonicalizer(inputs)
-                first, *others = replay.fingerprints(recorder.writer.graph, len(self._calls))
+                first, *others = replay.fingerprints(self._recorder.writer.graph, len(self._calls))
         except CrossfxError as error:
             self._refuse(f"The calls could not be compared: {error}\n")
         if any(other != first for other in others):

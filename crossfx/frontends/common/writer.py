@@ -240,6 +240,4 @@ def take_apart(
     for position, (key, item) in enumerate(items.items()):
         part = add(pick, (node, position if form == "tuple" else key), spec=specs.get(key))
         parts[key] = take_apart(item, part, add, bind)
-    if isinstance(value, nest.Record):
-        return attrs.evolve(value, fields=parts)
-    return parts if isinstance(value, dict) else type(value)(parts.values())
+    return nest.with_children(value, parts)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 
-from crossfx.frontends.common.guards import admit_small_sizes
-from crossfx.frontends.common.inputs import Inputs, with_placeholders
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.frontends.common.recording import Parameters
 from crossfx.frontends.common.tracing import Trace, record
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.module import GraphLayer
+from crossfx.frontends.paddle.replay import PaddleCanonicalizer
 from crossfx.frontends.paddle.trace.constants import realise_constants
 from crossfx.frontends.paddle.trace.recorder import Recorder
 from crossfx.ir.interception import Interception
@@ -19,16 +19,6 @@ from crossfx.ir.node import Node, target_name
 
 class PaddleCapture(Capture):
     index: PaddleModel
-
-    def __init__(
-        self, framework: Framework, model: object, inputs: Inputs | None, interception: Interception
-    ) -> None:
-        tracing = functools.partial(_trace, model, interception)
-        if inputs is None:
-            trace = with_placeholders(framework.signature(model), tracing)
-        else:
-            trace = admit_small_sizes(tracing(inputs), tracing)
-        super().__init__(framework, trace, tracing)
 
     def module(self) -> GraphLayer:
         return GraphLayer(self.graph.copy(), self.index, self.inputs, self._trace.reads_sizes)
@@ -41,10 +31,19 @@ class PaddleCapture(Capture):
         return name in always or (name == "assign" and has_output)
 
 
+def capture_code(
+    framework: Framework, model: object, inputs: Inputs | None, rules: Interception
+) -> PaddleCapture:
+    return PaddleCapture.of_code(framework, model, inputs, functools.partial(_trace, model, rules))
+
+
 def _trace(model: object, interception: Interception, given: Inputs | Parameters) -> Trace:
-    known = given if isinstance(given, Inputs) else None
-    recorder = Recorder(PaddleModel(model), known, interception)
+    index, known = PaddleModel(model), given if isinstance(given, Inputs) else None
+    recorder = Recorder(index, known, interception)
+    replay = functools.partial(
+        PaddleCanonicalizer, index, recorder.opaque_calls, recorder.default_dtype
+    )
     try:
-        return record(recorder, given)
+        return record(recorder, given, replay)
     finally:
         realise_constants(recorder.proxies, recorder.builder)

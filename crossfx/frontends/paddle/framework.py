@@ -11,7 +11,7 @@ import paddle
 from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.capture import PaddleCapture
+from crossfx.frontends.paddle.capture import capture_code
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.module import DIALECT, GraphLayer
 from crossfx.frontends.paddle.rules import KERNELS
@@ -37,7 +37,7 @@ class PaddleFramework(Framework):
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
         if inputs is not None and (saved := as_saved_model(model)):
             return capture_saved(self, saved, inputs, interception)
-        return PaddleCapture(self, model, inputs, interception)
+        return capture_code(self, model, inputs, interception)
 
     def example_call(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         declared = saved_inputs(model)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle.base.framework import EagerParamBase
+from paddle.nn import Layer
 
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.state import Snapshot
@@ -23,9 +24,12 @@ _MODEL_ZOO = os.path.join(_HOME, "vision", "models")
 _STATISTICS = ("_mean", "_variance")
 
 
+_TABLES = ("_sub_layers", "_parameters", "_buffers")
+
+
 class PaddleModel(ModelIndex):
     layer_type, tensor_type, sublayer_table = paddle.nn.Layer, paddle.Tensor, "_sub_layers"
-    running_mean = "_mean"
+    unsaved_buffers, running_mean = "_non_persistable_buffer_names_set", "_mean"
 
     @staticmethod
     def is_framework_file(file: str) -> bool:
@@ -54,9 +58,6 @@ class PaddleModel(ModelIndex):
         finally:
             paddle.set_rng_state(state)
 
-    def follow(self, start: object, path: str) -> object:
-        return follow(start, path)
-
     def weight(self, tensor: paddle.Tensor) -> Weight:
         load = functools.partial(bridge.to_numpy, tensor) if bridge.has_data(tensor) else None
         spec, named = bridge.spec_of(tensor), self.named(tensor)
@@ -74,18 +75,15 @@ class PaddleModel(ModelIndex):
                 if tensor.stop_gradient != stop_gradient:
                     tensor.stop_gradient = stop_gradient
 
-
-def follow(start: Any, path: str) -> Any:
-    """Raises AttributeError. A sublayer's own name may have dots in it."""
-    while path:
-        name, rest = _first_step(start, path)
-        tables = (vars(start).get(table, {}) for table in _TABLES if hasattr(start, "__dict__"))
-        holder = next((table for table in tables if name in table), None)
-        start, path = getattr(start, name) if holder is None else holder[name], rest
-    return start
-
-
-_TABLES = ("_sub_layers", "_parameters", "_buffers")
+    @staticmethod
+    def follow(start: Layer, path: str) -> Layer:
+        """A sublayer's own name may have dots in it."""
+        while path:
+            name, rest = _first_step(start, path)
+            tables = (getattr(start, "__dict__", {}).get(table, {}) for table in _TABLES)
+            holder = next((table for table in tables if name in table), None)
+            start, path = getattr(start, name) if holder is None else holder[name], rest
+        return start
 
 
 def _first_step(layer: Any, path: str) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import types
@@ -10,15 +11,14 @@ from collections.abc import Callable
 
 import attrs
 import paddle
-from paddle.base.framework import EagerParamBase
 
 from crossfx.errors import CrossfxWarning, InputError
 from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
-from crossfx.frontends.common.rebuilding import LayerTables, Numbered, install_members
+from crossfx.frontends.common.rebuilding import Numbered, install_members
 from crossfx.frontends.paddle import bridge
-from crossfx.frontends.paddle.model import follow
+from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.trace.calls import PyLayerCall, callee_of
 from crossfx.ir import dims, nest
 from crossfx.ir.contract import CallContract
@@ -31,13 +31,6 @@ from crossfx.ir.written.expressions import Dialect
 from crossfx.ir.written.interpreter import GraphWalker
 from crossfx.ir.written.parameters import bind_call, defaults_of, signature_of
 
-_TABLES = LayerTables(
-    paddle.nn.Layer,
-    paddle.Tensor,
-    "_sub_layers",
-    "_non_persistable_buffer_names_set",
-    lambda member: isinstance(member, EagerParamBase),
-)
 # The key in a layer's __dict__, which no sublayer can have taken.
 _PROGRAM = "<program>"
 
@@ -52,7 +45,7 @@ def _spell(value: object) -> str | None:
 DIALECT = Dialect(
     "paddle",
     "paddle.static.nn.cond",
-    _TABLES.sublayers,
+    PaddleModel.sublayer_table,
     _spell,
     lambda target: target.py_layer.apply if isinstance(target, PyLayerCall) else target,
 )
@@ -112,7 +105,8 @@ class _Forward:
         graph, place = vars(layer)[_PROGRAM].graph, TraceLocation.current()
         if graph is None or place is None or place.module_path:
             return types.MethodType(vars(layer)["<forward>"], layer)
-        return lambda *args: _PlaceKeepingRunner(lambda path: follow(layer, path)).run(graph, args)
+        runner = _PlaceKeepingRunner(functools.partial(PaddleModel.follow, layer))
+        return lambda *args: runner.run(graph, args)
 
 
 class Holder(Numbered, paddle.nn.Layer):
@@ -138,7 +132,7 @@ class GraphLayer(Numbered, paddle.nn.Layer):
     ) -> None:
         super().__init__()
         self.training = model.root.training
-        install_members(self, graph, model.root, _TABLES, Holder)
+        install_members(self, graph, model, Holder)
         signature = signature_of(graph.placeholders, defaults_of(graph))
         contract, takes_any_size = None, False
         if inputs and list(inputs.specs) == [node.target for node in graph.placeholders]:

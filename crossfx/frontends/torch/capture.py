@@ -11,9 +11,9 @@ import torch
 from torch import fx
 
 from crossfx.errors import CrossfxError
-from crossfx.frontends.common.guards import admit_small_sizes
-from crossfx.frontends.common.inputs import Inputs, with_placeholders
+from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.protocol import Capture, Framework
+from crossfx.frontends.common.recording import Parameters
 from crossfx.frontends.common.scalars import NeedsSymbolicShapes
 from crossfx.frontends.common.tracing import Trace, record
 from crossfx.frontends.torch.call_check import CallCheck
@@ -37,21 +37,6 @@ class TorchCapture(Capture):
 
     index: TorchModel
     holds_for_any_input = False
-
-    @classmethod
-    def of_code(
-        cls, framework: Framework, subject: object, inputs: Inputs | None, rules: Interception
-    ) -> TorchCapture:
-        if inputs is None:
-            trace = with_placeholders(
-                framework.signature(subject),
-                lambda given: record(SymbolicRecorder(TorchModel(subject), None, rules), given),
-            )
-            return cls(framework, trace, None)
-        tracing = functools.partial(
-            _with_builder_if_needed, functools.partial(_trace_code, subject, rules)
-        )
-        return cls(framework, admit_small_sizes(tracing(inputs), tracing), tracing)
 
     @classmethod
     def of_fx(
@@ -91,22 +76,26 @@ class TorchCapture(Capture):
         return name in ("_set_grad_enabled", "_enter_autocast", "_exit_autocast", "manual_seed")
 
 
-def _trace_code(
-    subject: object,
-    rules: Interception,
-    inputs: Inputs,
-    builder: Builder | None,
-    opens_hooked: bool = False,
-) -> Trace:
-    recorder = Recorder(TorchModel(subject), builder, rules, opens_hooked)
-    try:
-        return record(recorder, inputs)
-    except CrossfxError:
-        if opens_hooked or not recorder.has_leaked:
-            raise
-    return _trace_code(
-        subject, rules, inputs, builder and Builder(inputs.shapes), opens_hooked=True
-    )
+def trace_code(subject: object, rules: Interception, given: Inputs | Parameters) -> Trace:
+    if not isinstance(given, Inputs):
+        return _record(SymbolicRecorder(TorchModel(subject), None, rules), given)
+
+    def attempt(inputs: Inputs, builder: Builder | None) -> Trace:
+        recorder = Recorder(TorchModel(subject), builder, rules)
+        try:
+            return _record(recorder, inputs)
+        except CrossfxError:
+            if not recorder.has_leaked:
+                raise
+        builder = builder and Builder(inputs.shapes)
+        return _record(Recorder(TorchModel(subject), builder, rules, opens_hooked=True), inputs)
+
+    return _with_builder_if_needed(attempt, given)
+
+
+def _record(recorder: Recorder, given: Inputs | Parameters) -> Trace:
+    replay = functools.partial(TorchCanonicalizer, recorder.model, recorder.opaque_calls)
+    return record(recorder, given, replay)
 
 
 def _with_builder_if_needed(run: Callable[[Inputs, Builder | None], T], inputs: Inputs) -> T:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.call_check import CallCheck, within_guards
-from crossfx.frontends.torch.capture import TorchCapture
+from crossfx.frontends.torch.capture import TorchCapture, trace_code
 from crossfx.frontends.torch.fast_path import without_fast_path
 from crossfx.frontends.torch.fx import exported
 from crossfx.frontends.torch.fx.modules import DIALECT
@@ -42,7 +43,8 @@ class Torch(Framework):
             inputs = inputs and exported.checked_inputs(model, module, inputs)
             return TorchCapture.of_fx(self, module, inputs, interception)
         if not isinstance(model, fx.GraphModule) or _has_foreign_hooks(model):
-            return TorchCapture.of_code(self, model, inputs, interception)
+            tracing = functools.partial(trace_code, model, interception)
+            return TorchCapture.of_code(self, model, inputs, tracing)
         checks = [hook for hook in model._forward_pre_hooks.values() if isinstance(hook, CallCheck)]
         for check in checks:
             inputs = inputs and within_guards(check, inputs)

@@ -24,7 +24,7 @@ _ROLES: dict[str, Role] = {"_parameters": "parameter", "_buffers": "buffer"}
 
 class TorchModel(ModelIndex):
     layer_type, tensor_type, sublayer_table = nn.Module, torch.Tensor, "_modules"
-    running_mean = "running_mean"
+    unsaved_buffers, running_mean = "_non_persistent_buffers_set", "running_mean"
 
     @staticmethod
     def is_framework_file(file: str) -> bool:

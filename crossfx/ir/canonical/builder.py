@@ -320,11 +320,7 @@ class Builder:
         items = {
             key: self.emit(operator.getitem, (node, key), {}, spec) for key, spec in specs.items()
         }
-        if isinstance(node.spec, nest.Record):
-            return nest.Record(node.spec.kind, node.spec.form, items)
-        if isinstance(node.spec, dict):
-            return items
-        return tuple(items.values()) if isinstance(node.spec, tuple) else list(items.values())
+        return nest.with_children(node.spec, items)
 
     def _raise_refusals(self) -> None:
         live = {node.target for node in self.graph.walk()} if self.refusals else set()

@@ -116,12 +116,10 @@ def _write_through(select: Callable[[Value], Value], whole: Value, part: Value) 
         return part
     _refuse_overlap(node)
     # Any other view shows where its elements lie when it is applied to their positions.
-    offsets = ops.flatten(select(ops.reshape(ops.iota(size=whole.size), shape=whole.shape)))
+    offsets = select(ops.offsets_of(whole))
     if offsets.dtype != "int64":
         raise Unsupported("a write through a view of another dtype", _CLONE)
-    return ops.reshape(
-        ops.scatter(ops.flatten(whole), offsets, ops.flatten(part)), shape=whole.shape
-    )
+    return ops.put(whole, offsets, part)
 
 
 def _refuse_overlap(node: Node) -> None:

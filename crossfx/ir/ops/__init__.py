@@ -1,222 +1,30 @@
-"""The canonical ops, by family, with the plain functions that spell common things in them."""
+"""The canonical ops, by family, with the plain functions that spell common things in them.
 
-from crossfx.ir.ops.activation import (
-    elu,
-    gelu,
-    hardsigmoid,
-    hardswish,
-    leaky_relu,
-    log_sigmoid,
-    log_softmax,
-    mish,
-    prelu,
-    relu,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-)
-from crossfx.ir.ops.attention import additive_mask, attention
-from crossfx.ir.ops.complex_numbers import Complex, fft, irfft, overlap_add, rfft
-from crossfx.ir.ops.control import (
-    branch,
-    cond,
-    loop_while,
-    scan,
-    scan_over,
-    unroll_scan,
-    while_loop,
-)
-from crossfx.ir.ops.conv_pool import (
-    adaptive_avg_pool,
-    adaptive_max_pool,
-    adaptive_max_pool_indices,
-    avg_pool,
-    conv,
-    conv_transpose,
-    max_pool,
-    max_pool_indices,
-    pool_padding,
-    pool_windows,
-)
-from crossfx.ir.ops.creation import (
-    arange,
-    constant,
-    eye,
-    full,
-    full_like,
-    iota,
-    linspace,
-    positions,
-    scalar,
-    tril,
-    triu,
-)
-from crossfx.ir.ops.detection import deform_conv, roi_align, roi_pool
-from crossfx.ir.ops.elementwise import (
-    Elementwise,
-    abs_ as abs,
-    acos,
-    acosh,
-    add,
-    angle,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitcast,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    broadcast_shapes,
-    cast,
-    ceil,
-    clip,
-    common_dtype,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    fmax,
-    fmin,
-    fmod,
-    greater,
-    greater_equal,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    logarithm,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    power,
-    remainder,
-    round_ as round,
-    rsqrt,
-    shift_left,
-    shift_right,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-    trunc_divide,
-    where,
-)
-from crossfx.ir.ops.indexing import (
-    check,
-    checked_index,
-    embedding,
-    gather,
-    index,
-    index_put,
-    index_select,
-    inverse_permutation,
-    nonzero_divisor,
-    one_hot,
-    pad_edges,
-    scatter,
-    scatter_elements,
-    slice_update,
-    take,
-    take_along,
-)
-from crossfx.ir.ops.linalg import einsum, linear, matmul, matrix_product
-from crossfx.ir.ops.loss import cross_entropy, ctc_loss, nll_loss, reduce_loss
-from crossfx.ir.ops.norm import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
-from crossfx.ir.ops.recurrent import gru, lstm, rnn, stack_layers
-from crossfx.ir.ops.reduction import (
-    all_ as all,
-    any_ as any,
-    argmax,
-    argmin,
-    argsort,
-    cummax,
-    cumprod,
-    cumsum,
-    logcumsumexp,
-    logsumexp,
-    masked_scatter,
-    max_ as max,
-    mean,
-    median_ranks,
-    min_ as min,
-    mode,
-    order_statistic,
-    prod,
-    running_extreme,
-    sort,
-    sum_ as sum,
-    topk,
-    variance,
-    vector_norm,
-)
-from crossfx.ir.ops.resize import grid_sample, resize
-from crossfx.ir.ops.selection import (
-    compact,
-    count_up,
-    masked_select,
-    nonzero,
-    size_from,
-    trim,
-    true_positions,
-)
-from crossfx.ir.ops.shape import (
-    along,
-    broadcast_to,
-    concat,
-    diagonal,
-    flatten,
-    flip,
-    move_axis,
-    pad,
-    pad_or_crop,
-    repeat_each,
-    replaced,
-    reshape,
-    resolve_shape,
-    roll,
-    same_shape,
-    select,
-    slice_ as slice,
-    slice_bounds,
-    slice_range,
-    split,
-    squeeze,
-    stack,
-    swap_axes,
-    tile,
-    transpose,
-    unsqueeze,
-    window_count,
-    windows,
-)
-from crossfx.ir.ops.solvers import (
-    cholesky,
-    determinant,
-    inverse,
-    signed_log_determinant,
-    solve,
-    solve_triangular,
-)
-from crossfx.ir.ops.special import erfc, erfcx, erfinv, hypot, lgamma, ndtri, polygamma
-from crossfx.ir.ops.suppression import nms, nms_mask
-from crossfx.ir.ops.training import detach, dropout, maybe_dropout, stop_gradient
+Every public name of a family is ``ops.NAME``.
+"""
+
+# ruff: noqa: F401, F403
+from crossfx.ir.ops.activation import *
+from crossfx.ir.ops.attention import *
+from crossfx.ir.ops.complex_numbers import *
+from crossfx.ir.ops.control import *
+from crossfx.ir.ops.conv_pool import *
+from crossfx.ir.ops.creation import *
+from crossfx.ir.ops.detection import *
+from crossfx.ir.ops.elementwise import *
+from crossfx.ir.ops.elementwise import abs_ as abs, round_ as round
+from crossfx.ir.ops.indexing import *
+from crossfx.ir.ops.linalg import *
+from crossfx.ir.ops.loss import *
+from crossfx.ir.ops.norm import *
+from crossfx.ir.ops.recurrent import *
+from crossfx.ir.ops.reduction import *
+from crossfx.ir.ops.reduction import all_ as all, any_ as any, max_ as max, min_ as min, sum_ as sum
+from crossfx.ir.ops.resize import *
+from crossfx.ir.ops.selection import *
+from crossfx.ir.ops.shape import *
+from crossfx.ir.ops.shape import slice_ as slice
+from crossfx.ir.ops.solvers import *
+from crossfx.ir.ops.special import *
+from crossfx.ir.ops.suppression import *
+from crossfx.ir.ops.training import *

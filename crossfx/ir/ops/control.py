@@ -56,7 +56,7 @@ def cond(
     """Runs one of two graphs, each of which takes all the operands."""
     require(predicate == _PREDICATE, "the predicate must be one boolean")
     left, right = _results(then, operands), _results(otherwise, operands)
-    require(_agree(left, right), f"the arms return {[*map(str, left)]} and {[*map(str, right)]}")
+    require(are_alike(left, right), f"the arms return {[*map(str, left)]} and {[*map(str, right)]}")
     return left
 
 
@@ -238,14 +238,15 @@ def _results(body: CanonicalGraph, operands: Sequence[Shaped]) -> Specs:
 
 def _carried(before: Sequence[Shaped], after: Specs) -> Specs:
     require(
-        _agree(before, after),
+        are_alike(before, after),
         f"a step turns the carries {[*map(str, before)]} into {[*map(str, after)]}. Keep their "
         "shapes and dtypes, by writing into a tensor of the largest size",
     )
     return tuple(TensorSpec(x.shape, x.dtype) for x in before)
 
 
-def _agree(left: Sequence[Shaped], right: Sequence[Shaped]) -> bool:
+def are_alike(left: Sequence[Shaped], right: Sequence[Shaped]) -> bool:
+    """Whether the dtypes and shapes agree, perhaps by a guard."""
     return len(left) == len(right) and all(
         a.dtype == b.dtype and same_shape(a.shape, b.shape)
         for a, b in zip(left, right, strict=True)

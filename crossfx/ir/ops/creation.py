@@ -51,6 +51,11 @@ def full_like(x: Value, value: Scalar | Dim) -> Value:
     return full(shape=x.shape, value=value, dtype=x.dtype)
 
 
+def offsets_of(x: Value) -> Value:
+    """Where each element lies in the flattened tensor."""
+    return reshape(iota(size=x.size), shape=x.shape)
+
+
 def positions(shape: Sequence[Dim], axis: int) -> Value:
     """Each element's position along `axis`, shaped to broadcast against `shape`."""
     axis %= len(shape)

@@ -57,6 +57,13 @@ def scatter(
     return TensorSpec(x.shape, x.dtype)
 
 
+def put(x: Value, offsets: Value, values: Value, combine: Combine = "replace") -> Value:
+    """`scatter` into the flattened `x`. `values` broadcasts to the shape of `offsets`."""
+    values = sh.flatten(sh.broadcast_to(values, shape=offsets.shape))
+    flat = scatter(sh.flatten(x), sh.flatten(offsets), values, combine=combine)
+    return sh.reshape(flat, shape=x.shape)
+
+
 def _check(x: np.ndarray, valid: np.ndarray, *, message: str) -> np.ndarray:
     if not valid.all():
         raise InputError(message)
@@ -128,9 +135,7 @@ def scatter_elements(
 ) -> Value:
     """The inverse of `gather`. `updates` broadcasts to the shape of `index`."""
     offsets = _offsets_along(x.shape, checked_index(index, size=x.shape[axis], wrap=wrap), axis)
-    updates = sh.broadcast_to(updates, shape=index.shape)
-    flat = scatter(sh.flatten(x), sh.flatten(offsets), sh.flatten(updates), combine=combine)
-    return sh.reshape(flat, shape=x.shape)
+    return put(x, offsets, updates, combine)
 
 
 @composite

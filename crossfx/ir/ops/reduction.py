@@ -16,19 +16,9 @@ from crossfx.ir import dims, dtypes
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import P, Primitive, composite, in_float32, primitive, require
 from crossfx.ir.dims import Dim
-from crossfx.ir.ops import elementwise as el
+from crossfx.ir.ops import elementwise as el, shape as sh
 from crossfx.ir.ops.creation import positions, scalar
 from crossfx.ir.ops.indexing import check, index_select, take_along
-from crossfx.ir.ops.shape import (
-    broadcast_to,
-    flatten,
-    pad_or_crop,
-    replaced,
-    reshape,
-    roll,
-    slice_,
-    stack,
-)
 from crossfx.ir.specs import Shaped, TensorSpec
 
 Axes = Sequence[int]
@@ -130,7 +120,7 @@ def sort(x: Value, *, axis: int, descending: bool = False) -> tuple[Value, Value
 @composite
 def topk(x: Value, *, k: Dim, axis: int, largest: bool = True) -> tuple[Value, Value]:
     """The values, sorted, and their indices."""
-    indices = slice_(argsort(x, axis=axis, descending=largest), axis=axis, start=0, size=k)
+    indices = sh.slice_(argsort(x, axis=axis, descending=largest), axis=axis, start=0, size=k)
     return take_along(x, indices, axis), indices
 
 
@@ -172,7 +162,7 @@ def logsumexp(x: Value, *, axes: Axes | None = None, keepdims: bool = False) -> 
     peak = max_(x, axes=axes, keepdims=True)
     peak = el.where(el.isinf(peak), 0, peak)
     total = sum_(el.exp(x - peak), axes=axes, keepdims=keepdims)
-    return el.log(total) + reshape(peak, shape=total.shape)
+    return el.log(total) + sh.reshape(peak, shape=total.shape)
 
 
 @composite
@@ -196,7 +186,7 @@ def deviations(x: Value, axes: Axes) -> Value:
     """`x` less its mean. That is taken about the first element, so a constant gives exactly 0."""
     first = x
     for axis in axes:
-        first = slice_(first, axis=axis, start=0, size=dims.minimum(x.shape[axis], 1))
+        first = sh.slice_(first, axis=axis, start=0, size=dims.minimum(x.shape[axis], 1))
     first = sum_(first, axes=[axis for axis in axes if first.shape[axis] != 1], keepdims=True)
     return x - (first + mean(x - first, axes=axes, keepdims=True))
 
@@ -215,7 +205,7 @@ def mode(x: Value, axis: int, keepdims: bool) -> tuple[Value, Value]:
     """The least of the commonest values, and where it last occurs."""
     axis, places = axis % x.ndim, positions(x.shape, axis)
     values, _ = sort(x, axis=axis)
-    starts = cummax(el.where(values != roll(values, 1, axis), places, 0), axis=axis)
+    starts = cummax(el.where(values != sh.roll(values, 1, axis), places, 0), axis=axis)
     return order_statistic(x, argmax(places - starts, axis=axis, keepdims=True), axis, keepdims)
 
 
@@ -226,9 +216,9 @@ def order_statistic(x: Value, rank: Value | Dim, axis: int, keepdims: bool) -> t
     if isinstance(rank, Value):
         index = take_along(order, rank, axis)
     else:
-        index = slice_(order, axis=axis, start=rank, size=1)
-    shape = index.shape if keepdims else replaced(x.shape, axis)
-    return reshape(take_along(x, index, axis), shape=shape), reshape(index, shape=shape)
+        index = sh.slice_(order, axis=axis, start=rank, size=1)
+    shape = index.shape if keepdims else sh.replaced(x.shape, axis)
+    return sh.reshape(take_along(x, index, axis), shape=shape), sh.reshape(index, shape=shape)
 
 
 def median_ranks(x: Value, axis: int, skips_nan: bool) -> tuple[Value, Value]:
@@ -243,13 +233,13 @@ def median_ranks(x: Value, axis: int, skips_nan: bool) -> tuple[Value, Value]:
 
 def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
     """`x` with the elements of `source`, in turn, wherever `mask` holds."""
-    mask = broadcast_to(mask, shape=el.broadcast_shapes(x.shape, mask.shape))
+    mask = sh.broadcast_to(mask, shape=el.broadcast_shapes(x.shape, mask.shape))
     if source.size == 0:
         message = "masked_scatter has nothing to write. Check the mask."
-        return check(broadcast_to(x, shape=mask.shape), ~mask, message=message)
-    taken = cumsum(el.cast(flatten(mask), dtype="int64"), axis=0)
-    picked = index_select(flatten(source), el.maximum(taken - 1, 0), axis=0)
-    return el.where(mask, reshape(picked, shape=mask.shape), x)
+        return check(sh.broadcast_to(x, shape=mask.shape), ~mask, message=message)
+    taken = cumsum(el.cast(sh.flatten(mask), dtype="int64"), axis=0)
+    picked = index_select(sh.flatten(source), el.maximum(taken - 1, 0), axis=0)
+    return el.where(mask, sh.reshape(picked, shape=mask.shape), x)
 
 
 @in_float32
@@ -259,8 +249,8 @@ def logcumsumexp(x: Value, *, axis: int) -> Value:
     rounds = max(length - 1, 0).bit_length()
     require(x.shape[axis] <= 2**rounds, "the axis is too long")
     for shift in (2**power for power in range(rounds)):
-        widths = replaced([(0, 0)] * x.ndim, axis, (shift, -shift))
-        x = logsumexp(stack([x, pad_or_crop(x, widths, -math.inf)]), axes=[0])
+        widths = sh.replaced([(0, 0)] * x.ndim, axis, (shift, -shift))
+        x = logsumexp(sh.stack([x, sh.pad_or_crop(x, widths, -math.inf)]), axes=[0])
     return x
 
 

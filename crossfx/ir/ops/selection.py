@@ -145,8 +145,12 @@ def unique(x: Value, axis: int = 0, consecutive: bool = False) -> Uniques:
     )
 
 
-def bincount(x: Value, weights: Value, minlength: Dim = 0) -> Value:
-    """For each whole number up to the largest in the vector `x`, the sum of its `weights`."""
+def bincount(x: Value, weights: Value | None, minlength: Dim = 0) -> Value:
+    """For each whole number up to the largest in the vector `x`, its count or sum of `weights`."""
+    if weights is None:
+        weights = full(shape=x.shape, value=1, dtype="int64")
+    elif weights.dtype != "float32":
+        weights = el.cast(weights, dtype="float64")
     x = el.cast(x, dtype="int64")
     x = check(x, x >= 0, message="bincount got a negative number. Check the values of the inputs.")
     ends = sh.concat([x + 1, full(shape=(1,), value=minlength, dtype="int64")], axis=0)

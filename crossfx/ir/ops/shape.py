@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from crossfx.ir import dims, dtypes
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.canonical.op import Trait, normalise_axis, primitive, require
+from crossfx.ir.canonical.op import T, Trait, normalise_axis, primitive, require
 from crossfx.ir.dims import Dim, Shape
 from crossfx.ir.dtypes import Scalar
 from crossfx.ir.ops.elementwise import common_dtype, unchanged
 from crossfx.ir.specs import Shaped, TensorSpec
 
-T = TypeVar("T")
 # (before, after) for each axis.
 Widths = Sequence[Sequence[Dim]]
 

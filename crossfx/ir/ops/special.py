@@ -5,18 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Concatenate, ParamSpec
+from typing import Concatenate
 
 import numpy as np
 
 from crossfx.ir.canonical.builder import Value
+from crossfx.ir.canonical.op import P
 from crossfx.ir.ops import elementwise as el
 from crossfx.ir.ops.creation import arange, constant, scalar
 from crossfx.ir.ops.indexing import check
 from crossfx.ir.ops.reduction import mean, sum_
 from crossfx.ir.ops.shape import unsqueeze
-
-P = ParamSpec("P")
 
 # The Bernoulli numbers B(2), B(4) and so on. From _FAR on, their series are exact to float64.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)

@@ -83,7 +83,9 @@ class _CodeWriter:
         self._depth, self._closures = 1, 0
         # The line of each variable's last use, and None for one that a nested block uses.
         self._last_use: dict[str, int | None] = {}
-        self._spell = ExpressionWriter(dialect, graph.resolve, self._use, self._parameters.values())
+        self._spell = ExpressionWriter(
+            dialect, graph.namespace.find, self._use, self._parameters.values()
+        )
         self.globals = self._spell.globals
 
     def write(self) -> Code:

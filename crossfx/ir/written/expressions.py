@@ -8,14 +8,14 @@ import keyword
 import math
 import operator
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeGuard
 
 import attrs
 import numpy as np
 
 from crossfx.ir import nest
-from crossfx.ir.names import import_path
+from crossfx.ir.names import import_path, numbered
 from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.written import operators
@@ -48,7 +48,7 @@ class ExpressionWriter:
     def __init__(
         self,
         dialect: Dialect,
-        lookup: Callable[[str], object] | None,
+        lookup: Callable[[str], object],
         variable: Callable[[Node], str],
         parameters: Collection[str],
     ) -> None:
@@ -94,7 +94,7 @@ class ExpressionWriter:
         """For example ``self.blocks[0].conv``."""
         text, parts = "self", path.split(".")
         for index, name in enumerate(parts):
-            owner, member = (self._resolve(".".join(parts[:n])) for n in (index, index + 1))
+            owner, member = (self._lookup(".".join(parts[:n])) for n in (index, index + 1))
             if name.isdecimal() and _is_item(owner, name, member):
                 text += f"[{name}]"
             elif hasattr(type(owner), name) and name in getattr(owner, self._dialect.layers, ()):
@@ -102,12 +102,6 @@ class ExpressionWriter:
             else:
                 text = self._attribute(text, name)
         return text
-
-    def _resolve(self, path: str) -> object:
-        try:
-            return self._lookup(path) if self._lookup else None
-        except AttributeError:
-            return None
 
     def _attribute(self, owner: str, name: str) -> str:
         return f"{owner}.{name}" if _is_name(name) else f"{self.value(getattr)}({owner}, {name!r})"
@@ -178,7 +172,7 @@ class ExpressionWriter:
         return f"{self._global(package, sys.modules[package])}.{rest}"
 
     def _global(self, name: str, value: object) -> str:
-        for candidate in _numbered(name):
+        for candidate in numbered(name):
             is_free = candidate not in ("self", "forward", *self._parameters)
             if is_free and self.globals.setdefault(candidate, value) is value:
                 break
@@ -202,11 +196,6 @@ def takes_its_fields(record: nest.Record) -> bool:
     names = [field.name for field in dataclasses.fields(kind) if field.init]
     is_plain = names == list(record.fields) and not hasattr(kind, "__post_init__")
     return record.form == "mapping" or is_plain
-
-
-def _numbered(name: str) -> Iterator[str]:
-    yield name
-    yield from (f"{name}_{number}" for number in range(1, sys.maxsize))
 
 
 def _is_item(owner: object, name: str, member: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from crossfx.errors import InputError
@@ -65,17 +65,6 @@ class GraphWalker:
         return self.run(then if predicate else otherwise, inputs)
 
 
-def substitute(value: Any, values: dict[Node, Any]) -> Any:
+def substitute(value: Nest, values: Mapping[Node, object]) -> Nest:
     """Containers that are values of nodes pass through as they are, so their identity is kept."""
-    container = type(value)
-    if container is Node:
-        return values[value]
-    if container is tuple or container is list:
-        return container([substitute(item, values) for item in value])
-    if container is dict:
-        return {key: substitute(item, values) for key, item in value.items()}
-    if container is slice:
-        return slice(*substitute((value.start, value.stop, value.step), values))
-    if container is nest.Record:
-        return nest.Record(value.kind, value.form, substitute(value.fields, values)).build()
-    return value
+    return nest.unpack(value, lambda leaf: values[leaf] if type(leaf) is Node else leaf)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from crossfx.ir.nest import Arguments
 from crossfx.ir.node import Node, target_name
 
-_ARITHMETIC = {
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+BINARY_OPERATORS = {
     "add": "+",
     "sub": "-",
     "mul": "*",
@@ -23,11 +24,6 @@ _ARITHMETIC = {
     "lshift": "<<",
     "rshift": ">>",
 }
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-BINARY_OPERATORS = (
-    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
-    *("and", "or", "xor", "lshift", "rshift"),
-)
 _WRITING_OPERATORS = {"setitem", "setattr", *(f"i{name}" for name in BINARY_OPERATORS)}
 _PURE_OPERATORS = {"and_", "or_", "not_", "is_"}
 
@@ -36,8 +32,8 @@ def _by_function(symbols: dict[str, str], prefix: str = "") -> dict[object, str]
     return {getattr(operator, f"__{prefix}{name}__"): symbol for name, symbol in symbols.items()}
 
 
-INFIX = _by_function(_ARITHMETIC | _COMPARISONS)
-AUGMENTED = _by_function(_ARITHMETIC, "i")
+INFIX = _by_function(BINARY_OPERATORS | _COMPARISONS)
+AUGMENTED = _by_function(BINARY_OPERATORS, "i")
 PREFIX = _by_function({"neg": "-", "pos": "+", "invert": "~", "not": "not "})
 
 
@@ -52,7 +48,7 @@ def as_operator(node: Node) -> tuple[Callable[..., object], Arguments] | None:
     name = target_name(node.target).strip("_")
     if name.removeprefix("r") == "div":
         name = name.replace("div", "truediv")
-    if name.removeprefix("r") in _ARITHMETIC and name not in _ARITHMETIC:
+    if name.removeprefix("r") in BINARY_OPERATORS and name not in BINARY_OPERATORS:
         return getattr(operator, f"__{name[1:]}__"), node.args[::-1]
     function = getattr(operator, f"__{name}__", None)
     return (function, node.args) if callable(function) else None

@@ -13,7 +13,7 @@ from crossfx.errors import CrossfxWarning, InputError
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, facts_of, subgraphs, writes
 from crossfx.ir.nest import Nest
-from crossfx.ir.node import Node, target_name, target_of
+from crossfx.ir.node import Node, enclosing_layers, target_name, target_of
 from crossfx.ir.written.operators import as_operator
 
 # Spellings of one operation, as a method, a function of either framework, or an operator.
@@ -126,7 +126,7 @@ def _alike(left: Nest, right: Nest, same_node: Callable[[Node, Nest], bool]) -> 
 def _call_of(node: Node) -> tuple[object, Nest]:
     """What a node calls and with what, in one form however the call was spelled."""
     if node.op in ("get_attr", "call_module"):
-        member = node.graph.resolve(target_of(node, str)) if node.graph.resolve else None
+        member = node.graph.namespace.find(target_of(node, str))
         return (node.op, id(member)), (node.args, dict(node.kwargs))
     function, args = as_operator(node) or (node.target, node.args)
     name = _SYNONYMS.get(target_name(function), target_name(function))
@@ -187,8 +187,7 @@ def _substitute(
     path_of: Callable[[str], str],
 ) -> list[Node]:
     graph, anchor = place.graph, outputs[0]
-    parent = anchor.module_path.rpartition(".")[0]
-    home = parent if anchor.op == "call_module" else anchor.module_path
+    home = ".".join(enclosing_layers(anchor))
     values = dict(zip(replacement.placeholders, inputs, strict=True))
 
     def copy_into(destination: Graph, nodes: list[Node]) -> list[Node]:

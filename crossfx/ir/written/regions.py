@@ -18,7 +18,9 @@ import attrs
 
 from crossfx.errors import GraphError
 from crossfx.ir import nest
-from crossfx.ir.node import Node
+from crossfx.ir.nest import Keywords
+from crossfx.ir.node import Node, enclosing_layers
+from crossfx.ir.source import shared_parts
 
 if TYPE_CHECKING:
     from crossfx.ir.graph import Graph
@@ -119,7 +121,8 @@ def outline(graph: Graph, nodes: Sequence[Node], region: Region | None = None) -
     results = [node for node in run if not inside.issuperset(node.users)]
     specs = _none_one_or_tuple([node.spec for node in results])
     body = type(graph)(graph)
-    place: dict[str, Any] = {"module_path": _common_path(run), "source": run[0].source}
+    shared = shared_parts(map(enclosing_layers, run))
+    place: Keywords = {"module_path": ".".join(shared), "source": run[0].source}
     with graph.inserting_before(run[0]):
         call = graph.call_function(
             region or Region(), operands, {"body": body}, spec=specs, **place
@@ -212,16 +215,3 @@ def _move_into(body: Graph, nodes: Sequence[Node], operands: Sequence[Node], res
 
 def _none_one_or_tuple(values: Sequence[Any]) -> Any:
     return tuple(values) if len(values) > 1 else next(iter(values), None)
-
-
-def _common_path(nodes: Sequence[Node]) -> str:
-    """The innermost layer whose forward holds all of `nodes`."""
-    paths = [
-        node.module_path.split(".")[: -1 if node.op == "call_module" else None] for node in nodes
-    ]
-    shared = []
-    for parts in zip(*paths, strict=False):
-        if len(set(parts)) > 1:
-            break
-        shared.append(parts[0])
-    return ".".join(shared)

@@ -7,15 +7,12 @@ is checked at each run: by the backend, and in a rebuilt module by `assert_resul
 from __future__ import annotations
 
 import contextlib
-import re
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from crossfx.errors import InputError
 from crossfx.frontends.common import scalars
+from crossfx.frontends.common.fingerprint import spelling
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.ir import dims, nest
 from crossfx.ir.canonical.builder import Builder
@@ -117,13 +114,6 @@ def expectation(
         return None if isinstance(leaf, SymDim) else spelling(leaf)
 
     return tuple(map(describe, nest.leaves(spec)))
-
-
-def spelling(value: object) -> str:
-    """Equal for equal Python values in a result."""
-    if isinstance(value, np.ndarray):
-        return f"array({value.dtype}, {value.shape}, {zlib.crc32(value.tobytes())})"
-    return re.sub(r" at 0x\w+", "", repr(value))
 
 
 def assert_result(result: object, operands: Sequence[Nest], expected: Sequence[Nest]) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from crossfx.errors import CrossfxWarning
 from crossfx.frontends.common import scalars
+from crossfx.frontends.common.fingerprint import spelling
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.opaque import Behaviour, shapes
 from crossfx.frontends.common.opaque.shapes import Sizes
@@ -124,7 +125,7 @@ def _outline(run: Behaviour) -> list[object]:
 
 def _python_values(run: Behaviour) -> list[str]:
     others = [leaf for leaf in nest.leaves(run.spec) if not isinstance(leaf, TensorSpec | None)]
-    return [*map(shapes.spelling, others)]
+    return [*map(spelling, others)]
 
 
 def _check_numbers(

@@ -20,7 +20,6 @@ from crossfx.frontends.common.location import TraceLocation
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.dims import Condition, Dim, ShapeEnv, SymDim
-from crossfx.ir.ops import selection
 from crossfx.ir.proxy import BRANCH_REMEDY
 
 Function: TypeAlias = Callable[..., Any]
@@ -217,7 +216,7 @@ def with_sizes(number: Any) -> Any:
         return number
     if any(item.read is None for item in items_in(number)):
         raise NeedsSymbolicShapes
-    return Builder.current().once(number, lambda: selection.size_from(as_value(number)))
+    return Builder.current().once(number, lambda: ops.size_from(as_value(number)))
 
 
 def as_value(number: Number) -> Value:

@@ -20,7 +20,6 @@ from crossfx.frontends.paddle.rules.operands import filled
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.op import require
-from crossfx.ir.ops.selection import true_indices
 from crossfx.ir.specs import TensorSpec
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ class _Key:
                 found[axis] = index
                 continue
             mask = const_eval.constant_elements(index)
-            picks = true_indices(index) if mask is None else map(ops.constant, np.nonzero(mask))
+            picks = ops.true_indices(index) if mask is None else map(ops.constant, np.nonzero(mask))
             found.update(enumerate(picks, axis))
         return [found.get(axis) for axis in range(max(found) + 1)]
 

@@ -12,7 +12,6 @@ from crossfx.frontends.paddle.rules.operands import as_ints
 from crossfx.frontends.paddle.rules.table import KERNELS
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.ops.selection import repeated_positions
 
 
 @KERNELS.rule()
@@ -188,7 +187,7 @@ def images_of(boxes: Value, counts: Value | None) -> Value:
     """The image of each box, from how many boxes each image has."""
     if counts is None:
         raise Unsupported("a tensor's LoD is not supported", "Pass each image's number of boxes.")
-    return repeated_positions(ops.flatten(counts), boxes.shape[0])
+    return ops.repeated_positions(ops.flatten(counts), boxes.shape[0])
 
 
 def decoded(priors: Value, codes: Value, pixel: int, most_growth: float = math.inf) -> Value:

@@ -18,7 +18,6 @@ from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS, METHODS
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
-from crossfx.ir.ops.special import FLOAT_FUNCTIONS
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
@@ -56,7 +55,7 @@ def _divide(x: Value, y: Value) -> Value:
     return as_float(x) / as_float(y)
 
 
-_FLOAT_FUNCTIONS = FLOAT_FUNCTIONS | {
+_FLOAT_FUNCTIONS = ops.FLOAT_FUNCTIONS | {
     "gammaln": ops.lgamma,
     "erfinv": lambda x: ops.where(abs(x) >= 1, x * math.inf, ops.erfinv(x)),
 }

@@ -24,9 +24,8 @@ from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
-from crossfx.ir.ops.indexing import Combine
 
-_COMBINE: dict[str, Combine] = {
+_COMBINE: dict[str, ops.Combine] = {
     "assign": "replace",
     "add": "add",
     "mul": "multiply",
@@ -138,7 +137,7 @@ def put_along_axis(
     for each, size in enumerate(indices.shape):
         values = ops.slice(values, axis=each, start=0, size=size)
 
-    def put(x: Value, updates: Value, combine: Combine, places: Value = indices) -> Value:
+    def put(x: Value, updates: Value, combine: ops.Combine, places: Value = indices) -> Value:
         return ops.scatter_elements(x, places, updates, axis=axis, combine=combine, wrap=True)
 
     combine, start = _COMBINE[reduce], arr
@@ -219,7 +218,7 @@ def fill_diagonal(x: Value, value: Number = 0, offset: int = 0, wrap: bool = Fal
 def fill_diagonal_tensor(
     x: Value, y: Value, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Value:
-    return _placed(x, ops.diagonal(_offsets(x), offset, dim1, dim2), y)
+    return _placed(x, ops.diagonal(ops.offsets_of(x), offset, dim1, dim2), y)
 
 
 @KERNELS.rule()
@@ -270,16 +269,11 @@ def set_value_with_tensor(
 ) -> Value:
     if none_axes:
         raise Unsupported("new axes are not supported")
-    places = strided_slice(_offsets(x), axes, starts, ends, steps)
+    places = strided_slice(ops.offsets_of(x), axes, starts, ends, steps)
     return _placed(x, ops.squeeze(places, decrease_axes), values)
-
-
-def _offsets(x: Value) -> Value:
-    return ops.reshape(ops.iota(size=x.size), shape=x.shape)
 
 
 def _placed(x: Value, offsets: Value, values: Value) -> Value:
     while values.ndim > offsets.ndim:
         values = ops.reshape(values, shape=values.shape[1:])
-    values = ops.flatten(ops.broadcast_to(values, shape=offsets.shape))
-    return ops.reshape(ops.scatter(ops.flatten(x), ops.flatten(offsets), values), shape=x.shape)
+    return ops.put(x, offsets, values)

@@ -14,7 +14,6 @@ from crossfx.frontends.paddle.rules.table import FUNCTIONS, KERNELS
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
-from crossfx.ir.ops.loss import Reduction
 
 
 @KERNELS.rule()
@@ -53,7 +52,7 @@ def cross_entropy_with_softmax(
 
 @KERNELS.rule()
 def nll_loss(
-    input: Value, label: Value, weight: Value | None, ignore_index: int, reduction: Reduction
+    input: Value, label: Value, weight: Value | None, ignore_index: int, reduction: ops.Reduction
 ) -> tuple[Value, None]:
     """The mean over no targets is 0."""
     loss = ops.nll_loss(
@@ -99,7 +98,7 @@ def huber_loss(input: Value, label: Value, delta: float) -> Value:
 def kldiv_loss(
     x: Value,
     label: Value,
-    reduction: Reduction | Literal["batchmean"] = "mean",
+    reduction: ops.Reduction | Literal["batchmean"] = "mean",
     log_target: bool = False,
 ) -> Value:
     if log_target:
@@ -118,7 +117,12 @@ def log_loss(input: Value, label: Value, epsilon: float) -> Value:
 
 @FUNCTIONS.rule(F.gaussian_nll_loss)
 def _gaussian_nll_loss(
-    input: Value, label: Value, variance: Value, full: bool, epsilon: float, reduction: Reduction
+    input: Value,
+    label: Value,
+    variance: Value,
+    full: bool,
+    epsilon: float,
+    reduction: ops.Reduction,
 ) -> Value:
     """Paddle's code branches on whether the variances are positive."""
     require(reduction in ("none", "mean", "sum"), f"{reduction!r} is no reduction")

@@ -13,13 +13,12 @@ from crossfx.frontends.paddle.rules.table import KERNELS
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import require
-from crossfx.ir.ops import selection
 
 
 @KERNELS.rule()
 def nonzero(condition: Value) -> Value:
     known = const_eval.constant_elements(condition)
-    return selection.nonzero(condition) if known is None else ops.constant(np.argwhere(known))
+    return ops.nonzero(condition) if known is None else ops.constant(np.argwhere(known))
 
 
 @KERNELS.rule()
@@ -27,7 +26,7 @@ def masked_select(x: Value, mask: Value) -> Value:
     shape = ops.broadcast_shapes(x.shape, mask.shape)
     known = const_eval.constant_elements(ops.broadcast_to(mask, shape=shape))
     if known is None:
-        return selection.masked_select(x, mask)
+        return ops.masked_select(x, mask)
     flat = ops.flatten(ops.broadcast_to(x, shape=shape))
     return ops.take(flat, ops.constant(np.flatnonzero(known)), axis=0)
 
@@ -53,10 +52,10 @@ def unique_consecutive(
     return found.values, *_as_indices(dtype, found.inverse, found.counts)
 
 
-def _uniques(x: Value, axis: Sequence[int], consecutive: bool) -> selection.Uniques:
+def _uniques(x: Value, axis: Sequence[int], consecutive: bool) -> ops.Uniques:
     if axis:
-        return selection.unique(x, axis[0] % x.ndim, consecutive)
-    return selection.unique(ops.flatten(x), 0, consecutive)
+        return ops.unique(x, axis[0] % x.ndim, consecutive)
+    return ops.unique(ops.flatten(x), 0, consecutive)
 
 
 def _as_indices(dtype: object, *indices: Value) -> list[Value]:
@@ -66,11 +65,7 @@ def _as_indices(dtype: object, *indices: Value) -> list[Value]:
 @KERNELS.rule()
 def bincount(x: Value, weights: Value | None, minlength: object = 0) -> Value:
     require(x.ndim == 1 and x.dtype in dtypes.INTEGERS, "bincount takes a vector of integers")
-    if weights is None:
-        weights = ops.full(shape=x.shape, value=1, dtype="int64")
-    elif weights.dtype != "float32":
-        weights = ops.cast(weights, dtype="float64")
-    return selection.bincount(x, weights, operands.as_dim(minlength))
+    return ops.bincount(x, weights, operands.as_dim(minlength))
 
 
 @KERNELS.rule()
@@ -80,5 +75,5 @@ def repeat_interleave_with_tensor_index(
     repeats = ops.broadcast_to(repeats, shape=(x.shape[axis],))
     known = const_eval.constant_elements(repeats)
     if known is None:
-        return ops.take(x, selection.repeated_positions(repeats), axis=axis)
+        return ops.take(x, ops.repeated_positions(repeats), axis=axis)
     return ops.take(x, ops.constant(np.repeat(range(len(known)), known)), axis=axis)

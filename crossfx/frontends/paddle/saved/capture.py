@@ -10,7 +10,7 @@ import attrs
 from crossfx.errors import CrossfxError, ShapeError, TraceError
 from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.protocol import Framework
-from crossfx.frontends.paddle.capture import PaddleCapture
+from crossfx.frontends.paddle.capture import PaddleCapture, capture_code
 from crossfx.frontends.paddle.saved import sizes
 from crossfx.frontends.paddle.saved.layers import SavedModel
 from crossfx.frontends.paddle.saved.running import ProgramRunner
@@ -65,7 +65,7 @@ def _capture(
         count, runner.mismatch = len(runner.specialised), ""
         attempt = attrs.evolve(inputs, shapes=inputs.shapes.copy())
         try:
-            return PaddleCapture(framework, model, attempt, interception)
+            return capture_code(framework, model, attempt, interception)
         except CrossfxError:
             if len(runner.specialised) == count:
                 raise

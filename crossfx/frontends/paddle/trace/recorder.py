@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -15,20 +14,17 @@ import paddle
 from crossfx.frontends.common.builtins import shadow_builtins
 from crossfx.frontends.common.inputs import NEEDS_INPUTS, Inputs
 from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
-from crossfx.frontends.common.opaque.checks import ResultChecks
 from crossfx.frontends.common.opaque.shapes import symbolic_sizes
 from crossfx.frontends.common.patching import Function, Patches
-from crossfx.frontends.common.recording import include_objects, is_leaf, locate_layer, rule_for_call
-from crossfx.frontends.common.replay import Canonicalizer
+from crossfx.frontends.common.recording import Recording
 from crossfx.frontends.common.scalars import guarding_errors
-from crossfx.frontends.common.writer import Arm, Writer
+from crossfx.frontends.common.writer import Arm
 from crossfx.frontends.paddle import bridge, const_eval, routing
 from crossfx.frontends.paddle.fake import control, values
 from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, SymbolicEvaluator
 from crossfx.frontends.paddle.fake.tensor import Shape, SymbolicTensor, handler
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.numbers import SymbolicScalar
-from crossfx.frontends.paddle.replay import PaddleCanonicalizer
 from crossfx.frontends.paddle.trace import patches
 from crossfx.frontends.paddle.trace.calls import OpaqueCalls, PyLayerCall, callee_of
 from crossfx.frontends.paddle.trace.proxies import (
@@ -56,24 +52,18 @@ _SHAPE_QUERIES = ("shape", "size", "ndim", "dim", "ndimension", "numel", paddle.
 _UNKNOWN, _BARE_CALL = object(), object()
 
 
-class Recorder:
+class Recorder(Recording):
     """A `routing.Handler` that adds nodes. Each call also runs on `evaluator`, for its spec."""
 
     router = routing.ROUTER
 
     def __init__(self, model: PaddleModel, inputs: Inputs | None, rules: Interception) -> None:
-        self.model, self.place = model, TraceLocation(model.is_framework_file)
+        super().__init__(model, TraceLocation(model.is_framework_file), rules)
         self.evaluator = SymbolicEvaluator(model, self.place)
-        self.writer = Writer(model, self.place)
         self.proxies: WeakValueDictionary[int, TensorProxy] = WeakValueDictionary()
         self.builder = Builder(inputs.shapes if inputs else None, framework="paddle")
-        self.reads_sizes = False
-        self._inputs, self._interception = inputs, rules
-        self._opaque_calls, self._checks = OpaqueCalls(), ResultChecks(self.writer)
-        self._default_dtype = paddle.get_default_dtype()
-        self.canonicalizer: Callable[[Inputs], Canonicalizer] = functools.partial(
-            PaddleCanonicalizer, model, self._opaque_calls, self._default_dtype
-        )
+        self.opaque_calls, self.default_dtype = OpaqueCalls(), paddle.get_default_dtype()
+        self._inputs = inputs
         self._patched = Patches()
         self._covered: set[int] = set()
         self._grad_modes = [True]
@@ -81,10 +71,9 @@ class Recorder:
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         shadows = SHADOWS if self._inputs else {"type": SHADOWS["type"]}
-        include_objects(self.model, self._interception)
         with (
             shadow_builtins(self.model.functions, shadows),
-            session(self.evaluator, self.builder, TRACE_REMEDY, self._interception.functions),
+            session(self.evaluator, self.builder, TRACE_REMEDY, self.interception.functions),
             self._patched,
             routing.handled_by(self),
         ):
@@ -114,10 +103,6 @@ class Recorder:
         are_tensors = isinstance(one, TensorProxy) and isinstance(other, TensorProxy)
         return are_tensors and vars(one)["symbolic"] is vars(other)["symbolic"]
 
-    def as_result(self, value: object) -> Nest:
-        self._checks.end_call()
-        return self._nodes(value)
-
     def record(
         self,
         op: str,
@@ -134,7 +119,7 @@ class Recorder:
                 "a traced tensor is used in another trace, or in a call that is kept whole",
                 "Pass it there as an argument.",
             )
-        if paddle.get_default_dtype() != self._default_dtype:
+        if paddle.get_default_dtype() != self.default_dtype:
             self.refuse("the model changes Paddle's default dtype", "Pass dtype= to each call.")
         self._follow_grad_mode()
         arguments = values.pack((args, kwargs or {}))
@@ -146,28 +131,28 @@ class Recorder:
             asked = args[1] if target is getattr else target
             self.reads_sizes |= not has_effect and asked not in _FREE_OF_SIZES
         if (args[1] if target is getattr else target) in _SHAPE_QUERIES:
-            self._checks.note_size_read()
+            self.checks.note_size_read()
         if is_constant and not has_effect:
             return paddle.Size(result) if _is_shape(target, args) else nest.unpack(result)
         is_optional = target is getattr or isinstance(result, SymbolicScalar)
         facts |= {"spec": self._spec_of(result), "intercepted": intercepted}
-        operands, keywords = self._nodes(arguments)
+        operands, keywords = self.as_argument(arguments)
         node = self.writer.add(op, target, operands, keywords, is_optional, **facts)
-        if intercepted and self._opaque_calls.last and result is not _UNKNOWN:
-            self._checks.after_intercepted(node, self._opaque_calls.last)
-        self._checks.after_call(node)
+        if intercepted and self.opaque_calls.last and result is not _UNKNOWN:
+            self.checks.after_intercepted(node, self.opaque_calls.last)
+        self.checks.after_call(node)
         proxies = self.bind(result, node)
         return Shape(proxies) if self._inputs and _is_shape(target, args) else proxies
 
     def record_effect(self, function: Function, args: Arguments) -> None:
         if handler() is self:
-            self.writer.add("call_function", function, self._nodes(args))
+            self.writer.add("call_function", function, self.as_argument(args))
 
     def ask(self, question: Callable[[Any], Any], tensor: Any) -> Any:
         """For the protocols, such as `len` and `bool`, whose answer must be a plain value."""
         handler()
         self.reads_sizes = True
-        self._checks.note_size_read()
+        self.checks.note_size_read()
         with self.evaluator.running():
             return question(self.symbolic(tensor))
 
@@ -180,7 +165,7 @@ class Recorder:
             return eager(*args, **kwargs)
         if function is control.WHILE_LOOP:
             return self._while_loop(*args, **kwargs)
-        rule, bound = rule_for_call(self._interception, function, args)
+        rule, bound = self.interception.rule_for_call(function, args)
         name = patches.public_functions().get(function)
         if rule is None and name is None and function not in HANDLED_FUNCTIONS:
             return eager(*args, **kwargs)
@@ -199,7 +184,7 @@ class Recorder:
         if name in ("numpy", "__array__"):
             return self.ask(_as_array, args[0])
         member = routing.tensor_member(name)
-        if member in self._interception.functions:
+        if member in self.interception.functions:
             return self._call(member, args, kwargs)
         return self.record("call_method", name, args, kwargs)
 
@@ -207,10 +192,9 @@ class Recorder:
         return self.record("call_function", getattr, (tensor, name), name=name)
 
     def call_layer(self, layer: Any, eager: Function, args: Arguments, kwargs: Keywords) -> Any:
-        path, intercepted = locate_layer(self.model, self._interception, self.place, layer)
-        may_be_leaf = not intercepted and type(layer).__module__ != _CONTAINERS
-        is_whole = may_be_leaf and is_leaf(self.model, self._interception, layer, _is_plain)
-        if path and (intercepted or is_whole):
+        path, intercepted = self.locate_layer(layer)
+        may_be_leaf = type(layer).__module__ != _CONTAINERS
+        if path and (intercepted or (may_be_leaf and self.is_leaf(layer, path, _is_plain))):
             with self.place.inside(path):
                 return self.record("call_module", path, args, kwargs, intercepted=intercepted)
         self._cover(layer.forward)
@@ -219,7 +203,7 @@ class Recorder:
 
     def call_py_layer(self, py_layer: Any, args: Arguments, kwargs: Keywords) -> Any:
         self._cover(py_layer.forward)
-        intercepted = self._interception.matches_function(py_layer)
+        intercepted = self.interception.matches_function(py_layer)
         target = PyLayerCall(py_layer)
         return self.record("call_function", target, args, kwargs, intercepted=intercepted)
 
@@ -237,7 +221,7 @@ class Recorder:
         self.place.refuse(cause, remedy)
 
     def _call(self, function: Function, args: Arguments, kwargs: Keywords, **facts: Any) -> Any:
-        intercepted = self._interception.matches_function(function)
+        intercepted = self.interception.matches_function(function)
         return self.record(
             "call_function", function, args, kwargs, intercepted=intercepted, **facts
         )
@@ -265,7 +249,7 @@ class Recorder:
         with guarding_errors(self.place, sizes), self.evaluator.running():
             args, kwargs = nest.unpack(nest.map_leaves(self.symbolic, arguments))
             if intercepted:
-                result = self._opaque_calls.add(self.evaluator, callee, args, kwargs)
+                result = self.opaque_calls.add(self.evaluator, callee, args, kwargs)
             else:
                 result = callee(*args, **kwargs)
             return self.evaluator.lift(values.pack(result))
@@ -284,9 +268,7 @@ class Recorder:
             )
         return proxy
 
-    def _nodes(self, value: Any) -> Any:
-        """A nest as a node's arguments hold it."""
-
+    def as_argument(self, value: Any) -> Any:
         def convert(leaf: Any) -> Any:
             if isinstance(leaf, PaddleProxy):
                 return self._own(leaf).node
@@ -315,7 +297,7 @@ class Recorder:
     ) -> Any:
         arms: list[Arm] = []
         then, otherwise = (self._recorded(f or (lambda: None), arms) for f in (true_fn, false_fn))
-        predicate, result = self._nodes(pred), _UNKNOWN
+        predicate, result = self.as_argument(pred), _UNKNOWN
         if self._inputs is not None:
             with self.evaluator.running():
                 arguments = self.symbolic(pred), then, otherwise
@@ -335,7 +317,7 @@ class Recorder:
         flat, arms = nest.leaves(loop_vars), list[Arm]()
         test = self._recorded(lambda *x: cond(*nest.fill(loop_vars, x)), arms)
         step = self._recorded(lambda *x: nest.leaves(body(*nest.fill(loop_vars, x))), arms)
-        own = self._nodes(flat)
+        own = self.as_argument(flat)
         with self.evaluator.running():
             result = control.while_loop(self.evaluator, test, step, [*map(self.symbolic, flat)])
         first_test, steps, later_test = arms
@@ -349,7 +331,7 @@ class Recorder:
 
         def run(*inputs: SymbolicTensor) -> Nest:
             with routing.handled_by(self):
-                result = self.writer.body(arms, body, inputs, self.bind, self._nodes)
+                result = self.writer.body(arms, body, inputs, self.bind, self.as_argument)
             return nest.map_leaves(self.symbolic, values.pack(result))
 
         return run

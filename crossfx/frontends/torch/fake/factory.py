@@ -11,7 +11,7 @@ import torch
 from crossfx.errors import CrossfxWarning, Unsupported
 from crossfx.frontends.common import scalars
 from crossfx.frontends.common.location import TraceLocation
-from crossfx.frontends.common.model_index import NamedTensor
+from crossfx.frontends.common.model_index import ModelIndex, NamedTensor
 from crossfx.frontends.torch import bridge
 from crossfx.frontends.torch.fake.layout import Layout
 from crossfx.frontends.torch.fake.tape import Tape, real_tensor_mode
@@ -22,7 +22,6 @@ from crossfx.frontends.torch.fake.tensor import (
     canonical_spec,
     outlived_value,
 )
-from crossfx.frontends.torch.model import TorchModel
 from crossfx.ir import dtypes
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Weight
@@ -47,7 +46,7 @@ def _overrides_ops(cls: type) -> bool:
 class FakeTensorFactory:
     """The storages of one run. With `is_lowering`, each tensor has a cell in the Builder."""
 
-    def __init__(self, model: TorchModel, place: TraceLocation, is_lowering: bool) -> None:
+    def __init__(self, model: ModelIndex, place: TraceLocation, is_lowering: bool) -> None:
         self.model, self.place, self.is_lowering = model, place, is_lowering
         self.tape = Tape()
         self.depends_on_strides = False

@@ -11,7 +11,7 @@ import torch
 from torch import fx, nn
 
 from crossfx.frontends.common.model_index import ModelIndex
-from crossfx.frontends.common.rebuilding import LayerTables, install_members
+from crossfx.frontends.common.rebuilding import install_members
 from crossfx.frontends.torch.fx.modules import (
     Holder,
     NestedGraphs,
@@ -21,6 +21,7 @@ from crossfx.frontends.torch.fx.modules import (
 )
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, subgraphs
+from crossfx.ir.names import numbered
 from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.source import path_parts
@@ -35,20 +36,13 @@ _LITERALS = (
     *(type(None), type(...), bool, int, float, complex, str),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
-_TABLES = LayerTables(
-    nn.Module,
-    torch.Tensor,
-    "_modules",
-    "_non_persistent_buffers_set",
-    lambda member: isinstance(member, nn.Parameter),
-)
 
 
 def export_module(graph: Graph, model: ModelIndex) -> fx.GraphModule:
     """The weights, and the layers that hold no others, are the model's own."""
     module = TracedGraphModule(nn.Module(), fx.Graph())
     module.training = model.root.training
-    install_members(module, graph, model.root, _TABLES, Holder)
+    install_members(module, graph, model, Holder)
     return _Exporter(module, module).export(graph, defaults_of(graph))
 
 
@@ -96,16 +90,13 @@ class _Exporter:
     def _argument(self, value: Nest) -> Nest:
         if isinstance(value, Node):
             return self._values[value]
-        if type(value) in (tuple, list):
-            return type(value)(map(self._argument, value))
-        if type(value) is dict:
-            return {key: self._argument(item) for key, item in value.items()}
-        if type(value) is slice:
-            return slice(*self._argument((value.start, value.stop, value.step)))
         if type(value) is nest.Record:
-            fields = self._argument(value.fields)
             build = builder_of(value.kind, value.form, takes_its_fields(value))
-            return self._graph.call_function(build, (fields,))
+            return self._graph.call_function(build, (self._argument(value.fields),))
+        if (items := nest.children(value)) is not None:
+            return nest.with_children(value, {k: self._argument(x) for k, x in items.items()})
+        if type(value) is slice:
+            return nest.map_leaves(self._argument, value)
         if type(value) in (np.float64, np.int64):  # TorchScript has no NumPy scalars.
             return value.item()
         if type(value) in _LITERALS:
@@ -114,8 +105,7 @@ class _Exporter:
 
     def _add(self, stem: str, value: object) -> str:
         """An attribute that the root has too, so that one path serves in every body."""
-        names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
-        name = next(name for name in names if not hasattr(self._root, name))
+        name = next(name for name in numbered(stem) if not hasattr(self._root, name))
         for owner in (self._root, self._module):
             setattr(owner, name, value)
         return name
@@ -133,10 +123,8 @@ def _describe(copy: fx.Node, node: Node) -> None:
 
 
 def _class_name(node: Node, path: str) -> str:
-    try:
-        kind = type(node.graph.resolve(path)) if node.graph.resolve else nn.Module
-    except AttributeError:
-        kind = nn.Module
+    layer = node.graph.namespace.find(path)
+    kind = nn.Module if layer is None else type(layer)
     return f"{kind.__module__}.{kind.__qualname__}"
 
 

@@ -10,7 +10,6 @@ from crossfx.frontends.torch.rules.operands import along_axis, as_operand, unary
 from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.ops.training import DropoutKind
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -71,7 +70,7 @@ def hardtanh(self: Value, min_val: float, max_val: float) -> Value:
     return ops.clip(self, low=as_operand(min_val, self.dtype), high=as_operand(max_val, self.dtype))
 
 
-def _dropout(name: str, kind: DropoutKind) -> Callable[[Value, float, bool], Value]:
+def _dropout(name: str, kind: ops.DropoutKind) -> Callable[[Value, float, bool], Value]:
     @rule(name)
     def apply(input_: Value, p: float, train: bool) -> Value:
         refuse_training(train and p > 0)

@@ -19,7 +19,6 @@ from crossfx.frontends.torch.rules.operands import (
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.ops.special import FLOAT_FUNCTIONS
 
 Function = Callable[..., Value]
 
@@ -59,7 +58,7 @@ def _floor_divide(x: Value, y: Value) -> Value:
     return ops.floor_divide(x, ops.nonzero_divisor(y))
 
 
-for _name, _function in FLOAT_FUNCTIONS.items():
+for _name, _function in ops.FLOAT_FUNCTIONS.items():
     unary(f"special_{_name}" if _name in ("i0e", "i1", "i1e") else _name, _function)
 for _name in ("abs", "sign", "bitwise_not", "erfc", "erfinv"):
     unary(_name, getattr(ops, _name))

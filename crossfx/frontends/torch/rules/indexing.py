@@ -14,9 +14,8 @@ from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim
-from crossfx.ir.ops.indexing import Combine
 
-_COMBINE: dict[str | None, Combine] = {
+_COMBINE: dict[str | None, ops.Combine] = {
     None: "replace",
     "add": "add",
     "sum": "add",
@@ -84,7 +83,7 @@ def scatter(
     for axis in range(updates.ndim):
         updates = ops.slice(updates, axis=axis, start=0, size=index.shape[axis])
 
-    def put(x: Value, values: Operand, combine: Combine = "replace") -> Value:
+    def put(x: Value, values: Operand, combine: ops.Combine = "replace") -> Value:
         return ops.scatter_elements(x, index, as_tensor(values, x.dtype), axis=dim, combine=combine)
 
     combine = _COMBINE[reduce]
@@ -142,7 +141,7 @@ def index(self: Value, indices: Sequence[Value | None]) -> Value:
 def index_put(
     self: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
 ) -> Value:
-    combine: Combine = "add" if accumulate else "replace"
+    combine: ops.Combine = "add" if accumulate else "replace"
     return ops.index_put(self, indices, as_tensor(values, self.dtype), combine=combine)
 
 
@@ -244,7 +243,7 @@ def _with_an_axis(x: Value) -> Value:
     return x if x.ndim else ops.flatten(x)
 
 
-def _identity(combine: Combine, dtype: str) -> float:
+def _identity(combine: ops.Combine, dtype: str) -> float:
     return {"max": dtypes.lowest(dtype), "min": dtypes.highest(dtype), "multiply": 1}.get(
         combine, 0
     )

@@ -10,9 +10,8 @@ from crossfx.ir import dtypes, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.op import in_float32
 from crossfx.ir.dims import Shape
-from crossfx.ir.ops.loss import Reduction
 
-_REDUCTIONS: tuple[Reduction, ...] = ("none", "mean", "sum")
+_REDUCTIONS: tuple[ops.Reduction, ...] = ("none", "mean", "sum")
 
 
 @rule("nll_loss_nd", "nll_loss", "nll_loss2d")

@@ -6,12 +6,11 @@ from crossfx.frontends.torch.rules.table import rule
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim
-from crossfx.ir.ops import selection
 
 
 @rule("nonzero")
 def nonzero(self: Value) -> Value:
-    return selection.nonzero(self)
+    return ops.nonzero(self)
 
 
 @rule("_unique2", "unique_dim", ignores=("sorted",))
@@ -34,9 +33,9 @@ def _uniques(
 ) -> tuple[Value, Value, Value]:
     """Without a `dim`, a result that was not asked for is empty."""
     if dim is not None:
-        found = selection.unique(x, dim % x.ndim, consecutive)
+        found = ops.unique(x, dim % x.ndim, consecutive)
         return found.values, found.inverse, found.counts
-    found = selection.unique(ops.flatten(x), 0, consecutive)
+    found = ops.unique(ops.flatten(x), 0, consecutive)
     empty = ops.full(shape=(0,), value=0, dtype="int64")
     inverse = ops.reshape(found.inverse, shape=x.shape) if has_inverse else empty
     return found.values, inverse, found.counts if has_counts else empty
@@ -44,13 +43,9 @@ def _uniques(
 
 @rule("bincount")
 def bincount(self: Value, weights: Value | None, minlength: Dim) -> Value:
-    if weights is None:
-        weights = ops.full(shape=self.shape, value=1, dtype="int64")
-    elif weights.dtype != "float32":
-        weights = ops.cast(weights, dtype="float64")
-    return selection.bincount(self, weights, minlength)
+    return ops.bincount(self, weights, minlength)
 
 
 @rule("repeat_interleave.Tensor")
 def repeat_interleave(repeats: Value, output_size: Dim | None) -> Value:
-    return ops.cast(selection.repeated_positions(repeats, output_size), dtype=repeats.dtype)
+    return ops.cast(ops.repeated_positions(repeats, output_size), dtype=repeats.dtype)

@@ -13,7 +13,6 @@ from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import patches
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
-from crossfx.ir.ops.control import row_spec
 from crossfx.ir.specs import TensorSpec
 from crossfx.ir.written.regions import CARRY_REMEDY, Loop
 
@@ -105,7 +104,7 @@ def run_on_fakes(
     factory, count = session.factory, loop.counts[0]
     fakes = [factory.adopt(operand) for operand in operands]
     carries, xs = fakes[:count], fakes[count:]
-    specs = [*(fake.spec for fake in carries), *(row_spec(fake.spec) for fake in xs)]
+    specs = [*(fake.spec for fake in carries), *(ops.row_spec(fake.spec) for fake in xs)]
     returned: list[Fake] = []
 
     def run(body: Body, values: Sequence[Value | None]) -> list[Value]:

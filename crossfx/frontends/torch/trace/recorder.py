@@ -14,16 +14,13 @@ from torch import nn
 from crossfx.frontends.common import scalars
 from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TRACE_REMEDY
-from crossfx.frontends.common.opaque.checks import ResultChecks
 from crossfx.frontends.common.patching import Patches, plain_functions
-from crossfx.frontends.common.recording import include_objects, is_leaf, locate_layer, rule_for_call
-from crossfx.frontends.common.replay import Canonicalizer
+from crossfx.frontends.common.recording import Recording
 from crossfx.frontends.common.scalars import guarding_errors
-from crossfx.frontends.common.writer import Arm, Writer
+from crossfx.frontends.common.writer import Arm
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.tensor import Fake, sizes_in
 from crossfx.frontends.torch.model import TorchModel, is_built_in
-from crossfx.frontends.torch.replay import TorchCanonicalizer
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.opaque import OpaqueCalls
 from crossfx.frontends.torch.trace.regions import region_of
@@ -43,12 +40,13 @@ aten = torch.ops.aten
 _EFFECTS = ("_assert_async", "_set_grad_enabled")
 
 
-class Recorder(Session):
+class Recorder(Session, Recording):
     """Adds a node for each call of the model's own. What that call does in turn stays unseen.
 
     With `opens_hooked` a layer with hooks is no leaf, for when a tensor `has_leaked` out of one.
     """
 
+    model: TorchModel
     failure_remedy, router = TRACE_REMEDY, patches.ROUTER
 
     def __init__(
@@ -58,19 +56,14 @@ class Recorder(Session):
         interception: Interception,
         opens_hooked: bool = False,
     ) -> None:
-        super().__init__(model, builder)
-        self.interception, self.opens_hooked = interception, opens_hooked
-        self.writer = Writer(model, self.place)
-        self.opaque_calls, self.checks = OpaqueCalls(), ResultChecks(self.writer)
-        self.canonicalizer: Callable[[Inputs], Canonicalizer] = functools.partial(
-            TorchCanonicalizer, model, self.opaque_calls
-        )
-        self.is_recording = self.has_leaked = self.reads_sizes = False
+        Session.__init__(self, model, builder)
+        Recording.__init__(self, model, self.place, interception)
+        self.opaque_calls, self.opens_hooked = OpaqueCalls(), opens_hooked
+        self.is_recording = self.has_leaked = False
         self._nodes: dict[int, tuple[Any, Node]] = {}
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        include_objects(self.model, self.interception)
         functions = plain_functions(self.interception.functions)
         redirected = Patches(patches.ROUTER.patch_code(f, _call_intercepted, f) for f in functions)
         with self.running(self.failure_remedy), redirected, self._recording(True):
@@ -89,10 +82,6 @@ class Recorder(Session):
     def is_same_tensor(self, one: object, other: object) -> bool:
         return isinstance(one, Fake) and any(alias is other for alias in one.aliases)
 
-    def as_result(self, value: object) -> Nest:
-        self.checks.end_call()
-        return self.as_argument(value)
-
     def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         callee = calls.identify(function)
         run = functools.partial(super().call, function, args, kwargs)
@@ -102,7 +91,6 @@ class Recorder(Session):
             return run()
         if self.interception.rules and self.interception.matches_function(function):
             return self._intercept(callee.op, callee.target, function, function, args, kwargs)
-        self.reads_sizes |= callee.name in calls.SIZE_QUERIES or callee.name == "__len__"
         if callee.name in (*calls.SIZE_QUERIES, "__len__", "dim", "ndim", "ndimension"):
             self.checks.note_size_read()
         if callee.name in calls.DATA_READS or (
@@ -124,11 +112,11 @@ class Recorder(Session):
 
         if not self.is_recording:
             return super().call_layer(layer, args, kwargs)
-        path, is_intercepted = locate_layer(self.model, self.interception, self.place, layer)
+        path, is_intercepted = self.locate_layer(layer)
         if is_intercepted:
             return self._intercept("call_module", path, layer, run, args, kwargs)
         is_container = isinstance(layer, nn.Sequential | nn.DataParallel) or not is_built_in(layer)
-        if not is_container and is_leaf(self.model, self.interception, layer, self._is_plain):
+        if path and not is_container and self.is_leaf(layer, path, self._is_plain):
             return self.record("call_module", path, args, kwargs, lambda: run(*args, **kwargs))
         return super().call_layer(layer, args, kwargs)
 
@@ -260,7 +248,6 @@ class Recorder(Session):
             self.writer.add("call_function", function, self.as_argument(args))
 
     def as_argument(self, value: Any) -> Any:
-        """`value` with a node for all in it that is traced, and copies of what may change."""
         return nest.map_leaves(self._node_or_constant, nest.pack(value, _is_atom))
 
     def _node_or_constant(self, leaf: Any) -> Any:
@@ -323,7 +310,7 @@ class Recorder(Session):
         return result
 
     def call_intercepted(self, plain: Any, body: Any, args: Arguments, kwargs: Keywords) -> Any:
-        rule, bound = rule_for_call(self.interception, plain, args)
+        rule, bound = self.interception.rule_for_call(plain, args)
         if rule is None or not self.is_recording:
             return body(*args, **kwargs)
         body = functools.partial(body, *args[:bound])

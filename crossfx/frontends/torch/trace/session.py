@@ -50,7 +50,6 @@ class Session(TorchFunctionMode):
     """Answers Torch's functions. With a `builder` each tensor also has a canonical value."""
 
     def __init__(self, model: TorchModel, builder: Builder | None) -> None:
-        super().__init__()
         self.model, self.builder = model, builder
         self.is_symbolic = builder is not None and bool(builder.graph.shapes.examples)
         self.place = TraceLocation(model.is_framework_file)
