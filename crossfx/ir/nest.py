@@ -97,6 +97,9 @@ class Record:
         return _named_tuple(str(kind), tuple(self.fields))._make(self.fields.values())
 
 
+_CONTAINERS = frozenset((tuple, list, dict, slice, Record))
+
+
 class ClassName(str):
     """The `kind` of a Record from a file, with what was `Record.aliases` in its class."""
 
@@ -199,15 +202,20 @@ def map_leaves(
 def map_leaves(function: Callable[[Nest], object], value: Nest, kind: Any = object) -> Nest:
     """A copy of the nest with `function` applied to each leaf that is an instance of `kind`."""
     container = type(value)
-    if container is tuple or container is list:
-        return container([map_leaves(function, item, kind) for item in value])
+    if container not in _CONTAINERS:
+        return function(value) if isinstance(value, kind) else value
+    # A leaf is dealt with on the spot, since tracing spends much of its time here.
+    items = []
+    for item in value if container is tuple or container is list else _parts(value):
+        if type(item) in _CONTAINERS:
+            items.append(map_leaves(function, item, kind))
+        else:
+            items.append(function(item) if isinstance(item, kind) else item)
     if container is dict:
-        return {key: map_leaves(function, item, kind) for key, item in value.items()}
-    if container is slice:
-        return slice(*map_leaves(function, (value.start, value.stop, value.step), kind))
+        return dict(zip(value, items, strict=True)) if items else {}
     if container is Record:
-        return Record(value.kind, value.form, map_leaves(function, value.fields, kind))
-    return function(value) if isinstance(value, kind) else value
+        return Record(value.kind, value.form, *items)
+    return slice(*items) if container is slice else container(items)
 
 
 @overload
@@ -216,9 +224,25 @@ def leaves(value: Nest, kind: type[T]) -> list[T]: ...
 def leaves(value: Nest, kind: types.UnionType = ...) -> list[Nest]: ...
 def leaves(value: Nest, kind: Any = object) -> list[Nest]:
     """The leaves that are instances of `kind`, in order."""
-    found: list[Any] = []
-    map_leaves(found.append, value, kind)
+    found = []
+    for item in _parts(value):
+        if type(item) in _CONTAINERS:
+            found += leaves(item, kind)
+        elif isinstance(item, kind):
+            found.append(item)
     return found
+
+
+def _parts(value: Nest) -> Iterable[Nest]:
+    """What a container holds. A leaf is its own only part."""
+    container = type(value)
+    if container is tuple or container is list:
+        return value
+    if container is dict:
+        return value.values()
+    if container is slice:
+        return value.start, value.stop, value.step
+    return (value.fields if container is Record else value,)
 
 
 def fill(template: Any, values: Iterable[Any], kind: Any = object) -> Any:

@@ -22,12 +22,14 @@ OPCODES = ("placeholder", "get_attr", "call_function", "call_method", "call_modu
 Target: TypeAlias = str | Callable[..., object]
 
 
-def _edit(node: Node, attribute: object, value: Any) -> Any:
-    node.graph.touch()
+def _assign(node: Node, field: attrs.Attribute[T], value: T) -> T:
+    """Runs for every field, since attrs is several times slower with those that have no hook."""
+    if field.name in ("name", "op", "target"):
+        node.graph.touch()
     return value
 
 
-@attrs.define(eq=False, repr=False, getstate_setstate=False, on_setattr=attrs.setters.NO_OP)
+@attrs.define(eq=False, repr=False, getstate_setstate=False, on_setattr=_assign)
 class Node:
     """A value and how it is computed. Make one through its `Graph`.
 
@@ -38,9 +40,9 @@ class Node:
     """
 
     graph: Graph
-    name: str = attrs.field(on_setattr=_edit)
-    op: str = attrs.field(on_setattr=_edit)
-    target: Any = attrs.field(on_setattr=_edit)
+    name: str
+    op: str
+    target: Any
     _spec: Spec = None
     module_path: str = ""
     source: Source | None = None

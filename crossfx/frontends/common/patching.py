@@ -159,17 +159,17 @@ def _stub(cell_count: int, is_generator: bool) -> CodeType:
 
 def _update(patch: Patch, change: Callable[[list[Patch], Patch], None]) -> None:
     owner, name = patch.owner, patch.name
-    found = _read(owner, name)
-    original, installed, held = _slots.pop((id(owner), name), (found, found, []))
+    key, found = (id(owner), name), _read(owner, name)
+    original, installed, held = _slots.pop(key, (found, found, []))
     change(held, patch)
     # What other code has assigned in the meantime is the new original.
     value = original = original if found is installed else found
-    for one in {other.wrap: other for other in held}.values() if held[1:] else held:
+    for one in {other.wrap: other for other in held}.values() if len(held) > 1 else held:
         value = one.wrapped(value)
     if value is not found:
         write(owner, name, value)
     if held:
-        _slots[id(owner), name] = original, value, held
+        _slots[key] = original, value, held
 
 
 def _read(owner: object, name: str) -> object:

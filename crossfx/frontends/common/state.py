@@ -49,7 +49,7 @@ class Change:
     is_random_draw: bool = False
 
 
-@attrs.frozen
+@attrs.define
 class _Saved:
     """The `contents` that `holder` had. `names` limits a namespace to some of its variables."""
 
@@ -100,19 +100,21 @@ class Snapshot:
         found: list[str] = []
         for name, table in [(None, vars(layer)), *vars(layer).items()]:
             saved = self._saved.get(id(table)) if isinstance(table, dict) else None
-            keys = _changed_keys(saved.contents, table) if saved else []
+            keys = (
+                _changed_keys(saved.contents, table) if saved and (saved.contents or table) else []
+            )
             found += [name] if name and keys else keys
         return found
 
     def changes(self) -> list[Change]:
-        return [change for saved in self._saved.values() for change in _changes(saved)]
+        return [change for saved in self._in_use() for change in _changes(saved)]
 
     def advanced_iterators(self) -> list[str]:
         return [path for path, (it, was) in self._positions.items() if _position(it) != was]
 
     def restore(self) -> list[Change]:
         undone = []
-        for saved in self._saved.values():
+        for saved in self._in_use():
             if changes := _changes(saved):
                 _restore(saved)
                 undone += changes
@@ -130,6 +132,11 @@ class Snapshot:
     def is_material(self, change: Change) -> bool:
         """Whether a later call could tell the two values apart, other than by a tensor's data."""
         return change.is_random_draw or self._outline(change.before) != self._outline(change.after)
+
+    def _in_use(self) -> list[_Saved]:
+        """All but the dicts that were empty and still are."""
+        everything = self._saved.values()
+        return [x for x in everything if type(x.holder) not in _DICTS or x.holder or x.contents]
 
     def _outline(self, value: object, depth: int = 0) -> object:
         kind: Any = type(value)
@@ -194,7 +201,10 @@ class Snapshot:
         self, path: str, holder: Any, depth: int, names: tuple[str, ...] | None = None
     ) -> None:
         key = id(holder) if names is None else (id(holder), names)
-        if key not in self._saved:
+        if type(holder) in _DICTS and names is None and not holder:
+            # Each layer has a dozen empty tables of hooks.
+            self._saved.setdefault(key, _Saved(path, holder, {}, self._is_own))
+        elif key not in self._saved:
             contents = _contents(holder, names)
             self._saved[key] = _Saved(path, holder, contents, self._is_own, names)
             if isinstance(holder, type):
@@ -234,8 +244,6 @@ def _contents(holder: Any, names: tuple[str, ...] | None) -> Any:
 
 
 def _changes(saved: _Saved) -> list[Change]:
-    if type(saved.holder) in _DICTS and not (saved.contents or saved.holder):
-        return []  # Each layer has a dozen empty tables of hooks.
     before, after = saved.contents, _contents(saved.holder, saved.names)
     if isinstance(saved.holder, _GENERATORS):
         is_same = _text_of(before) == _text_of(after)
@@ -277,7 +285,10 @@ def _restore(saved: _Saved) -> None:
 
 
 def _changed_keys(before: Any, after: Any) -> list[Any]:
-    keys = {**before, **after} if before or after else ()
+    old, new = [*before, *before.values()], [*after, *after.values()]
+    if len(old) == len(new) and all(map(operator.is_, old, new)):
+        return []
+    keys = {**before, **after}
     return [key for key in keys if after.get(key, MISSING) is not before.get(key, MISSING)]
 
 

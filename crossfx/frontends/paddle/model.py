@@ -6,14 +6,13 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import paddle
 from paddle.base.framework import EagerParamBase
 from paddle.nn import Layer
 
-from crossfx.frontends.common.model_index import ModelIndex
+from crossfx.frontends.common.model_index import ModelIndex, join
 from crossfx.frontends.common.state import Snapshot
 from crossfx.frontends.paddle import bridge
 from crossfx.ir.canonical.graph import Role, Weight
@@ -78,18 +77,15 @@ class PaddleModel(ModelIndex):
     @staticmethod
     def follow(start: Layer, path: str) -> Layer:
         """A sublayer's own name may have dots in it."""
-        while path:
-            name, rest = _first_step(start, path)
-            tables = (getattr(start, "__dict__", {}).get(table, {}) for table in _TABLES)
-            holder = next((table for table in tables if name in table), None)
-            start, path = getattr(start, name) if holder is None else holder[name], rest
-        return start
-
-
-def _first_step(layer: Any, path: str) -> tuple[str, str]:
-    parts = path.split(".")
-    for count in range(1, len(parts) + 1):
-        name = ".".join(parts[:count])
-        if any(name in getattr(layer, table, ()) for table in _TABLES):
-            return name, ".".join(parts[count:])
-    return parts[0], ".".join(parts[1:])
+        name = ""
+        for part in path.split(".") if path else ():
+            name = join(name, part)
+            own = getattr(start, "__dict__", {})
+            for table in _TABLES:
+                if name in own.get(table, ()):
+                    start, name = own[table][name], ""
+                    break
+        if not name:
+            return start
+        first, _, rest = name.partition(".")
+        return PaddleModel.follow(getattr(start, first), rest)

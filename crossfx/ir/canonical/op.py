@@ -95,21 +95,29 @@ class Op(Generic[P, R]):
     def __repr__(self) -> str:
         return self.name
 
-    def _bind(
-        self, operands: Sequence[Any], attributes: Mapping[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _bind(self, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
         """Every argument spelled out, in order, and lists as tuples: equal calls look equal."""
-        bound = self.signature.bind(*_frozen(operands), **attributes)
-        bound.apply_defaults()
-        attributes = {name: _frozen(value) for name, value in bound.kwargs.items()}
+        further, named = _defaults(self, len(args), tuple(kwargs))
+        operands = _frozen([*args, *(kwargs.get(name, x) for name, x in further.items())])
+        attributes = {name: _frozen(kwargs.get(name, x)) for name, x in named.items()}
         if "axis" in attributes or "axes" in attributes:
-            rank = nest.leaves(bound.args, Value)[0].ndim
+            rank = nest.leaves(operands, Value)[0].ndim
             if "axis" in attributes:
                 attributes["axis"] = normalise_axis(attributes["axis"], rank)
             else:
                 axes = range(rank) if attributes["axes"] is None else attributes["axes"]
                 attributes["axes"] = tuple(sorted({normalise_axis(axis, rank) for axis in axes}))
-        return bound.args, attributes
+        return operands, attributes
+
+
+@functools.lru_cache(maxsize=4096)
+def _defaults(op: Op, count: int, names: tuple[str, ...]) -> tuple[Keywords, Keywords]:
+    """Of the operands after the first `count`, and of the attributes. Checks such a call."""
+    op.signature.bind(*range(count), **dict.fromkeys(names))
+    parameters = op.signature.parameters.values()
+    operands = [p for p in parameters if p.kind < p.VAR_POSITIONAL][count:]
+    attributes = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+    return {p.name: p.default for p in operands}, {p.name: p.default for p in attributes}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -182,8 +190,13 @@ class _Call:
     """A cache key. It compares by text, since 1 == 1.0 == True and 0.0 == -0.0."""
 
     op: Composite
-    operands: tuple[Any, ...] = attrs.field(eq=repr)
-    attributes: dict[str, Any] = attrs.field(eq=repr)
+    operands: Arguments = attrs.field(eq=False)
+    attributes: Keywords = attrs.field(eq=False)
+    text: str = attrs.field(init=False)
+
+    @text.default
+    def _spell(self) -> str:
+        return repr((self.operands, self.attributes))
 
     @property
     def is_static(self) -> bool:
@@ -287,4 +300,4 @@ def family_of(function: Callable[..., Any]) -> str:
 
 
 def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple | range) else value
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple, range)) else value

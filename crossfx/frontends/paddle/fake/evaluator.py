@@ -34,7 +34,7 @@ from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.mutation import Cell, mark_may_alias
 from crossfx.ir.canonical.op import specs_of
 from crossfx.ir.dims import SymDim
-from crossfx.ir.nest import Arguments, Keywords
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.specs import Spec
 from crossfx.ir.written.regions import Region
@@ -44,6 +44,7 @@ HANDLED_FUNCTIONS = (*FUNCTIONS, control.COND, control.WHILE_LOOP, control.RUN_C
 _CASTS_DEPEND_ON_THE_DEVICE = Unsupported(
     "which ops it casts depends on the accelerator", "Cast explicitly, or trace on the CPU."
 )
+_LIFTED = frozenset((SymbolicTensor, int, float, bool, str, type(None)))
 _CLONE = "Write to a clone of the tensor instead."
 _VIEWS_ARE_COPIES = Unsupported(
     "with FLAGS_use_stride_kernel off, Paddle copies where it would share memory",
@@ -89,7 +90,7 @@ class SymbolicEvaluator:
     def lift(self, value: Any) -> Any:
         """`value` with a symbolic tensor for each real one in it."""
         kind = type(value)
-        if kind is SymbolicTensor:
+        if kind in _LIFTED:
             return value
         if issubclass(kind, paddle.Tensor):
             if id(value) not in self.lifted:
@@ -266,7 +267,7 @@ class SymbolicEvaluator:
             Builder.current().refuse("auto_cast", _CASTS_DEPEND_ON_THE_DEVICE)
         kwargs.pop("name", None)
         out = kwargs.pop("out", None)
-        if complex_numbers.is_involved(_specs((args, kwargs))):
+        if _has_complex((args, kwargs)):
             rule = complex_numbers.complex_rule(op, rule)
         bound = rule.bind(args, kwargs)
         (first, *others), keywords = nest.map_leaves(_operand, (bound.args, bound.kwargs))
@@ -356,13 +357,14 @@ def _operand(leaf: Any) -> Any:
     return number if isinstance(number, SymDim) else leaf
 
 
-def _specs(value: Any) -> Any:
-    return nest.map_leaves(lambda x: x.spec if type(x) is SymbolicTensor else x, value)
+def _has_complex(arguments: Nest) -> bool:
+    leaves = (x.spec if type(x) is SymbolicTensor else x for x in nest.leaves(arguments))
+    return any(map(complex_numbers.is_complex, leaves))
 
 
 def _is_complex_arithmetic(rule: Rule, arguments: Any) -> bool:
     """Only kernels and operators have rules for that, so a function's own code must run."""
-    return rule.memory is Aliasing.FRESH and complex_numbers.is_involved(_specs(arguments))
+    return rule.memory is Aliasing.FRESH and _has_complex(arguments)
 
 
 def _check_dtypes(arguments: Any) -> None:

@@ -57,11 +57,12 @@ _LINEAR = {"sum", "mean", "cumsum"}
 _ON_COMPLEX: RuleTable[str] = RuleTable(KERNELS.ignores, KERNELS.synonyms)
 
 
-def is_involved(arguments: Nest) -> bool:
-    """Whether there is a complex spec, number or dtype among the arguments."""
-    names = [spec.dtype for spec in nest.leaves(arguments, TensorSpec)]
-    names += map(dtype_name, nest.leaves(arguments, core.DataType))
-    return bool(PARTS.keys() & names or nest.leaves(arguments, complex))
+def is_complex(argument: object) -> bool:
+    """Whether it is a complex spec, dtype or number."""
+    if isinstance(argument, TensorSpec):
+        return argument.dtype in PARTS
+    is_dtype = type(argument) is core.DataType
+    return dtype_name(argument) in PARTS if is_dtype else isinstance(argument, complex)
 
 
 def complex_rule(op: str, real: Rule) -> Rule:
