@@ -65,6 +65,28 @@ def test_set_grad_enabled_without_a_block(kit):
     assert outline(crossfx.trace(model, kit.randn(2)).graph) == ["no_grad", ["sin"], "add"]
 
 
+def test_set_grad_enabled_among_blocks(kit):
+    def model(x):
+        kit.lib.set_grad_enabled(False)
+        with kit.lib.no_grad():
+            kit.lib.set_grad_enabled(True)
+            a = x.sin()
+        b = x.cos()
+        with (
+            kit.lib.amp.autocast("cpu", enabled=False)
+            if kit.name == "torch"
+            else kit.lib.amp.auto_cast(False)
+        ):
+            kit.lib.set_grad_enabled(True)
+            c = x.exp()
+        return a, b, c, x.tanh()
+
+    x = kit.parameter(kit.randn(2).numpy())
+    rebuilt = crossfx.trace(model, kit.randn(2)).module()
+    key, on = ("requires_grad", True) if kit.name == "torch" else ("stop_gradient", False)
+    assert [getattr(y, key) == on for y in rebuilt(x)] == [True, False, True, True]
+
+
 def test_cond_takes_either_arm_at_run_time(kit):
     def forward(self, x, cond=kit.cond):
         shift = x.mean()

@@ -1,3 +1,4 @@
+import pytest
 import torch
 from torch import fx, nn
 
@@ -42,3 +43,22 @@ def test_fx_leaf_that_cannot_be_traced_counts_as_intercepted():
     model = nn.Sequential(Positives())
     traced = crossfx.trace(fx.GraphModule(model, Tracer().trace(model)), X)
     assert opaque_names(traced) == ["Positives"]
+
+
+@pytest.mark.parametrize("with_inputs", [False, True])
+@pytest.mark.parametrize(
+    ("function", "model"),
+    [
+        (torch.reshape, lambda x: x.reshape(3, 2)),
+        (torch.permute, lambda x: x.permute((1, 0))),
+        (torch.where, lambda x: x.where(x > 0, -x)),
+        (torch.where, lambda x: x.where(condition=x > 0, other=-x)),
+        (torch.split, lambda x: x.split(split_size=1, dim=1)[1]),
+        (torch.norm, lambda x: x.norm(dim=1)),
+    ],
+)
+def test_a_method_is_intercepted_with_its_functions_arguments(function, model, with_inputs):
+    x = torch.randn(2, 3)
+    traced = crossfx.trace(model, x if with_inputs else None, intercept=[function])
+    assert [node.target for node in traced.graph.nodes if node.intercepted] == [function]
+    torch.testing.assert_close(traced.module()(x), model(x))

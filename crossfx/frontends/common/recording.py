@@ -40,9 +40,15 @@ class Recording(abc.ABC):
 
     router: ClassVar[Router[Any]]
 
-    def __init__(self, model: ModelIndex, place: TraceLocation, interception: Interception) -> None:
+    def __init__(
+        self,
+        model: ModelIndex,
+        place: TraceLocation,
+        interception: Interception,
+        grad_mode: bool = True,
+    ) -> None:
         self.model, self.place, self.interception = model, place, interception
-        self.writer = Writer(model, place)
+        self.writer = Writer(model, place, grad_mode)
         self.checks = ResultChecks(self.writer)
         self.reads_sizes = False
         if interception.rules:

@@ -23,10 +23,9 @@ from crossfx.ir.node import Node, target_name, target_of
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import Spec
 from crossfx.ir.written.interpreter import GraphWalker
-from crossfx.ir.written.regions import Region
+from crossfx.ir.written.regions import GRAD_MODES, Region
 
 REPLAY_REMEDY = "Check the node at that place, and any edit that leads to it."
-_GRAD_MODES = {"no_grad": False, "inference_mode": False, "enable_grad": True}
 
 
 def next_call() -> None:
@@ -128,7 +127,7 @@ class Canonicalizer(GraphWalker, abc.ABC):
 
     def run_region(self, node: Node, body: Graph, operands: Sequence[object]) -> object:
         outer = self._grad_enabled
-        self._grad_enabled = _GRAD_MODES.get(target_of(node, Region).name, outer)
+        self._grad_enabled = GRAD_MODES.get(target_of(node, Region).name, outer)
         result = super().run_region(node, body, operands)
         self._grad_enabled = outer
         return result

@@ -14,21 +14,28 @@ from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, subgraphs
+from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import Spec
 from crossfx.ir.written import regions
 from crossfx.ir.written.regions import BRANCH, Branch, Loop, Region
 
-Arm = tuple[list[Node], Any]
+Arm = tuple[list[Node], Nest]
+# The context of a region that a bare call of set_grad_enabled starts, and that no `with` ends.
+_SWITCH = object()
 
 
 @attrs.define
 class _Span:
-    """The positions of a region's nodes. `context` is what the model entered."""
+    """The positions of a region's nodes.
+
+    `context` is what the model entered. `depth` counts the regions and arms around it.
+    """
 
     context: object
     region: Region
     facts: dict[str, Any]
+    depth: int
     start: int
     end: int | None = None
 
@@ -36,9 +43,10 @@ class _Span:
 class Writer:
     """Writes a flat graph. Regions are spans of it, which are outlined once all uses are known."""
 
-    def __init__(self, model: ModelIndex, place: TraceLocation) -> None:
+    def __init__(self, model: ModelIndex, place: TraceLocation, grad_mode: bool = True) -> None:
+        """`grad_mode` is whether gradients are on as the model is called."""
         self.graph = Graph()
-        self._model, self._place = model, place
+        self._model, self._place, self._grad_mode = model, place, grad_mode
         self._nodes: list[Node] = []
         self._optional: set[Node] = set()
         self._spans: list[_Span] = []
@@ -51,9 +59,12 @@ class Writer:
         return len(self._nodes)
 
     @property
-    def open_context(self) -> object:
-        """The context of the innermost open region, or None."""
-        return self._open[-1].context if self._open else None
+    def grad_mode(self) -> bool:
+        """Whether gradients are on, according to the regions that are open."""
+        mode = self._grad_mode
+        for span in self._open:
+            mode = regions.GRAD_MODES.get(span.region.name, mode)
+        return mode
 
     def add(
         self,
@@ -95,21 +106,24 @@ class Writer:
 
         return take_apart(value, node, add, bind)
 
-    def retract(self, target: object) -> None:
-        """Erase the last node if it calls `target`."""
-        if self._nodes and self._nodes[-1].target is target:
-            self.graph.erase_node(self._nodes.pop())
-
     def open_region(self, context: object, region: Region) -> None:
-        self._open.append(_Span(context, region, self._facts, self.position))
+        self._open.append(_Span(context, region, self._facts, len(self._fetched), self.position))
         self._spans.append(self._open[-1])
         self._fetched.append({})
 
     def close_region(self, context: object) -> None:
-        if not self._open or self.open_context is not context:
+        switched = self._end_switch()
+        if not self._open or self._open[-1].context is not context:
             self._place.refuse("a no_grad or autocast block ends out of turn", "Use `with`.")
-        self._open.pop().end = self.position
-        self._fetched.pop()
+        region = self._close_innermost()
+        # Only a block that sets the grad mode puts it back.
+        if switched and region.name not in regions.GRAD_MODES:
+            self.switch_grad_mode(switched)
+
+    def switch_grad_mode(self, region: Region) -> None:
+        """For a bare ``set_grad_enabled``. Switching back ends the region of the last switch."""
+        if not self._end_switch() or regions.GRAD_MODES[region.name] != self.grad_mode:
+            self.open_region(_SWITCH, region)
 
     def body(
         self,
@@ -205,7 +219,19 @@ class Writer:
 
     def _close_regions(self, depth: int) -> None:
         while len(self._open) > depth:
-            self.close_region(self.open_context)
+            self._close_innermost()
+
+    def _close_innermost(self) -> Region:
+        span = self._open.pop()
+        span.end = self.position
+        self._fetched.pop()
+        return span.region
+
+    def _end_switch(self) -> Region | None:
+        """Close the region of a switch, unless a block or an arm has begun in it."""
+        innermost = [(span.context, span.depth) for span in self._open[-1:]]
+        is_switch = innermost == [(_SWITCH, len(self._fetched) - 1)]
+        return self._close_innermost() if is_switch else None
 
     def _renumber(self) -> None:
         """Close the gaps that erased nodes have left among the names."""

@@ -68,6 +68,8 @@ class Branch(_HigherOrder):
         return self.name
 
 
+# Whether gradients are on in a region of that name. Other regions leave that as it is.
+GRAD_MODES = {"no_grad": False, "inference_mode": False, "enable_grad": True}
 BRANCH = Branch()
 
 

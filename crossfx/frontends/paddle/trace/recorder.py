@@ -49,7 +49,7 @@ _CONTAINERS = "paddle.nn.layer.container"
 # What the model may learn of a tensor without the graph then holding for only one size.
 _FREE_OF_SIZES = ("dtype", "ndim", "dim", "ndimension", "place", "stop_gradient", "element_size")
 _SHAPE_QUERIES = ("shape", "size", "ndim", "dim", "ndimension", "numel", paddle.shape, paddle.numel)
-_UNKNOWN, _BARE_CALL = object(), object()
+_UNKNOWN = object()
 
 
 class Recorder(Recording):
@@ -66,7 +66,6 @@ class Recorder(Recording):
         self._inputs = inputs
         self._patched = Patches()
         self._covered: set[int] = set()
-        self._grad_modes = [True]
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -121,7 +120,8 @@ class Recorder(Recording):
             )
         if paddle.get_default_dtype() != self.default_dtype:
             self.refuse("the model changes Paddle's default dtype", "Pass dtype= to each call.")
-        self._follow_grad_mode()
+        if paddle.is_grad_enabled() != self.writer.grad_mode:
+            self.writer.switch_grad_mode(patches.grad_region(paddle.is_grad_enabled()))
         arguments = values.pack((args, kwargs or {}))
         writes = self.evaluator.write_count
         result = self._evaluate(op, target, arguments, intercepted)
@@ -209,13 +209,9 @@ class Recorder(Recording):
 
     def enter_region(self, region: Region) -> None:
         self.writer.open_region(self, region)
-        self._grad_modes.append(paddle.is_grad_enabled())
 
     def exit_region(self) -> None:
-        if self.writer.open_context is _BARE_CALL:
-            self.writer.close_region(_BARE_CALL)
         self.writer.close_region(self)
-        self._grad_modes.pop()
 
     def refuse(self, cause: str, remedy: str) -> NoReturn:
         self.place.refuse(cause, remedy)
@@ -228,14 +224,6 @@ class Recorder(Recording):
 
     def _cover(self, function: object) -> None:
         self._patched.add(patches.kept_builtins(function, self._covered))
-
-    def _follow_grad_mode(self) -> None:
-        """A bare ``paddle.set_grad_enabled(False)`` starts a region that no ``with`` ends."""
-        is_enabled, is_open = paddle.is_grad_enabled(), self.writer.open_context is _BARE_CALL
-        if is_open and is_enabled == self._grad_modes[-1]:
-            self.writer.close_region(_BARE_CALL)
-        elif not is_open and is_enabled != self._grad_modes[-1]:
-            self.writer.open_region(_BARE_CALL, patches.grad_region(is_enabled))
 
     def _evaluate(self, op: str, target: Any, arguments: Any, intercepted: bool) -> Any:
         if nest.leaves(arguments, UnknownProxy) or (intercepted and self._inputs is None):

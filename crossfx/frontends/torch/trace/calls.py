@@ -9,6 +9,9 @@ from typing import Any
 import attrs
 import torch
 
+from crossfx.frontends.common.patching import Function
+from crossfx.ir.nest import Arguments, Keywords
+
 SIZE_QUERIES = frozenset(("size", "shape", "numel", "nelement"))
 OTHER_QUERIES = frozenset(
     (
@@ -34,6 +37,7 @@ DATA_READS = {
 # These run Python on a tensor's memory without asking the dispatcher, and would crash on a fake.
 MEMORY_WALKS = frozenset(("apply_", "map_", "map2_"))
 _VIEW_PROPERTIES = frozenset(("T", "mT", "H", "mH", "data", "real", "imag"))
+_TAKE_LOOSE_INTS = ("reshape", "permute", "flip", "tile", "broadcast_to")
 _OPERATORS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem}
 
 
@@ -73,6 +77,21 @@ def identify(function: Any) -> Callee:
     if method in _OPERATORS:
         return Callee(method, "call_function", _OPERATORS[method])
     return Callee(method, "call_method", method)
+
+
+def as_function_call(
+    name: str, args: Arguments, kwargs: Keywords
+) -> tuple[Function, Arguments, Keywords]:
+    """A call of a method of tensors, as one of the function of that name."""
+    x, *others = args
+    if name in _TAKE_LOOSE_INTS and others and not isinstance(others[0], tuple | list):
+        args = x, tuple(others)
+    elif name in ("where", "polygamma"):
+        args = (others[0], x, *others[1:]) if others else ()
+        kwargs = kwargs if others else {"input": x, **kwargs}
+    elif name == "split":
+        kwargs = {key.replace("size", "size_or_sections"): item for key, item in kwargs.items()}
+    return getattr(torch, name), args, kwargs
 
 
 @functools.cache

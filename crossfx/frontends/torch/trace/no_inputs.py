@@ -103,7 +103,10 @@ class _Attribute(Unknown):
         return _recorder().write("call_function", getattr, args, {}, optional=is_shape)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Unknown:
-        node = _recorder().write("call_method", self._name, (self._owner, *args), kwargs)
+        recorder, args = _recorder(), (self._owner, *args)
+        if self._is_tensor and recorder.intercepts_method(self._name):
+            return recorder.call(*calls.as_function_call(self._name, args, kwargs))
+        node = recorder.write("call_method", self._name, args, kwargs)
         if self._is_tensor:
             return UnknownTensor(node)
         is_sequence = self._name in ("size", "stride") and not args and not kwargs

@@ -23,7 +23,7 @@ from crossfx.frontends.torch.fake.tensor import Fake, sizes_in
 from crossfx.frontends.torch.model import TorchModel, is_built_in
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.opaque import OpaqueCalls
-from crossfx.frontends.torch.trace.regions import region_of
+from crossfx.frontends.torch.trace.regions import grad_mode, region_of
 from crossfx.frontends.torch.trace.session import Session, as_untraced, spec_of
 from crossfx.frontends.torch.trace.sizes import TracedNumber, traced_number
 from crossfx.ir import nest
@@ -35,9 +35,6 @@ from crossfx.ir.proxy import Proxy
 from crossfx.ir.written.regions import Loop
 
 aten = torch.ops.aten
-
-# Calls that return no tensor and write to none, and still belong in the graph.
-_EFFECTS = ("_assert_async", "_set_grad_enabled")
 
 
 class Recorder(Session, Recording):
@@ -57,7 +54,7 @@ class Recorder(Session, Recording):
         opens_hooked: bool = False,
     ) -> None:
         Session.__init__(self, model, builder)
-        Recording.__init__(self, model, self.place, interception)
+        Recording.__init__(self, model, self.place, interception, torch.is_grad_enabled())
         self.opaque_calls, self.opens_hooked = OpaqueCalls(), opens_hooked
         self.is_recording = self.has_leaked = False
         self._nodes: dict[int, tuple[Any, Node]] = {}
@@ -89,8 +86,13 @@ class Recorder(Session, Recording):
         # Under vmap only the ATen calls are on tensors of this trace.
         if not self.is_recording or is_higher_order or torch._C._are_functorch_transforms_active():
             return run()
+        if function is torch._C._set_grad_enabled:
+            self.writer.switch_grad_mode(grad_mode(*args))
+            return run()
         if self.interception.rules and self.interception.matches_function(function):
             return self._intercept(callee.op, callee.target, function, function, args, kwargs)
+        if callee.op == "call_method" and self.intercepts_method(callee.name):
+            return self.call(*calls.as_function_call(callee.name, args, kwargs))
         if callee.name in (*calls.SIZE_QUERIES, "__len__", "dim", "ndim", "ndimension"):
             self.checks.note_size_read()
         if callee.name in calls.DATA_READS or (
@@ -104,6 +106,10 @@ class Recorder(Session, Recording):
         if callee.name == "__deepcopy__":
             return self.record("call_method", "clone", args[:1], {}, run)
         return self.record(callee.op, callee.target, callee.node_args(args), kwargs, run)
+
+    def intercepts_method(self, name: str) -> bool:
+        """A method counts as the function of its name."""
+        return any(rule is vars(torch).get(name) for rule in self.interception.rules)
 
     def call_layer(self, layer: nn.Module, args: Arguments, kwargs: Keywords) -> Any:
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -136,7 +142,8 @@ class Recorder(Session, Recording):
     def enter_region(self, context: Any) -> None:
         if self.is_recording:
             if isinstance(context, torch.set_grad_enabled):
-                self.writer.retract(torch._C._set_grad_enabled)
+                # Its constructor has switched the mode already, as for a bare call.
+                self.writer.switch_grad_mode(grad_mode(context.prev))
             self.writer.open_region(context, region_of(context))
 
     def exit_region(self, context: Any) -> None:
@@ -202,10 +209,11 @@ class Recorder(Session, Recording):
             ),
         ):
             result = run()
-        name = getattr(target, "__name__", "")
         is_query = target is getattr or target in calls.SIZE_QUERIES or target is torch.numel
         has_run = len(self.factory.tape.steps) > steps or op == "call_module" or facts
-        if not (has_run or is_query or name in _EFFECTS or target is setattr or _is_traced(result)):
+        if not (
+            has_run or is_query or target in (torch._assert_async, setattr) or _is_traced(result)
+        ):
             return result
         node = self.writer.add(op, target, node_args, node_kwargs, _is_shape(target, args), **facts)
         written = {id(fake) for fake, writes in operands if fake.storage.writes != writes}
