@@ -20,9 +20,11 @@ from crossfx.frontends.common.protocol import Capture
 from crossfx.ir import nest
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
+from crossfx.ir.canonical.rewrite import exposing
 from crossfx.ir.convention import label
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node, target_of
+from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import agreement, frameworks
 from crossfx.runtime.interface import Interface, Run
 
@@ -135,15 +137,13 @@ class Checker:
             return {}
 
     def _run_opaque(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
-        capture = self._capture
+        capture, subject = self._capture, target_of(node, Opaque).subject
         assert capture is not None
         convert = functools.partial(to_tensor, capture.framework)
         args, kwargs = nest.unpack(nest.map_leaves(convert, (args, kwargs), np.ndarray))
         try:
             with capture.preserved():
-                result = capture.framework.runnable(target_of(node, Opaque).subject)(
-                    *args, **kwargs
-                )
+                result = capture.framework.runnable(subject)(*args, **kwargs)
                 return nest.map_leaves(np.array, agreement.as_arrays(result), np.ndarray)
         except Exception as error:
             raise EagerError(f"{node.target} raised {error!r}") from error
@@ -191,7 +191,10 @@ class Checker:
         return "".join(f"  {line}\n" for line in (*faults, place)) + remedy
 
     def _locate(self, call: ArrayCall, is_graph_wrong: bool) -> tuple[str, str]:
-        nodes, exposed = locating.expose(self.recipe.graph)
+        graph = self.recipe.graph
+        nodes = [x for x in graph.nodes if x.op not in ("get_attr", "output")]
+        nodes = [node for node in nodes if isinstance(node.spec, TensorSpec)]
+        exposed = exposing(graph, nodes)
         arrays, _ = self.interface.match((), nest.unpack(dict(call)))
         exact = dict(zip(nodes, reference.run(exposed, arrays, self._run_opaque), strict=True))
         if is_graph_wrong and self._capture:
@@ -206,7 +209,7 @@ class Checker:
             return describe_place(path, own[0] if len(set(own)) == 1 else None), remedy
         built = dict(zip(nodes, self.recipe.build(exposed).run(arrays), strict=True))
         # With every value as an output no kernels fuse, so the fault may not show.
-        node = locating.miscompiled_node(built, exact) or self.recipe.graph.outputs[0]
+        node = locating.miscompiled_node(built, exact) or graph.outputs[0]
         call_node = node if node.target is not operator.getitem else node.args[0]
         if isinstance(call_node.target, Opaque):
             return node.place, f"Correct the converter for {call_node.target.name}."

@@ -10,28 +10,14 @@ import numpy as np
 
 from crossfx.frontends.common.protocol import Capture
 from crossfx.ir import nest
-from crossfx.ir.canonical.builder import Builder
-from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.canonical.rewrite import replay
 from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
-from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import TOLERANCES, relative_error
 
 Values = Mapping[Node, np.ndarray]
 
 _ROUNDING = 1e-5
-
-
-def expose(graph: CanonicalGraph) -> tuple[list[Node], CanonicalGraph]:
-    """The graph's inputs and calls that are one tensor, and a graph with those as its outputs."""
-    nodes = [node for node in graph.nodes if node.op in ("placeholder", "call_function")]
-    nodes = [node for node in nodes if isinstance(node.spec, TensorSpec)]
-    with Builder(graph.shapes, framework=graph.framework) as builder:
-        inputs = [builder.input(node.name, node.tensor_spec) for node in graph.inputs]
-        values = replay(graph, inputs, lambda node, args, kwargs: None)
-        return nodes, builder.finish([values[node] for node in nodes])
 
 
 def miscompiled_node(compiled: Values, reference: Values) -> Node | None:

@@ -91,8 +91,8 @@ def compare_training(
 
     with contextlib.ExitStack() as stack:
         for side in Side:
-            stack.enter_context(owners[side].preserving_random_state())
-            stack.enter_context(modes.preserving(given[side], owners[side], parameters=True))
+            index = owners[side].index_type(given[side])
+            stack.enter_context(index.preserving_data(parameters_too=True))
             stack.enter_context(steppers[side].preserved())
         batch = examples_for(given, first)
         start = compare_on(batch, weights=weights)
@@ -189,8 +189,9 @@ def _steppers(models: Both[object], owners: Both[Framework], optimizers: object)
         )
         training, name = owners[side].training, side.name.lower()
         parameters = [x.tensor for x in training.state(models[side]).values() if x.is_parameter]
-        stepper = training.stepper(optimizer, scheduler, parameters)
-        if stepper is None or not (scheduler is None or hasattr(scheduler, "step")):
+        stepper = training.stepper_type(optimizer, scheduler, parameters)
+        is_own = isinstance(optimizer, stepper.optimizer_type)
+        if not is_own or not (scheduler is None or hasattr(scheduler, "step")):
             raise InputError(
                 f"the {name} model's optimizer is a {type(optimizer).__name__}. Give a "
                 f"{owners[side].name.title()} optimizer, or (optimizer, scheduler)."
@@ -213,9 +214,8 @@ def _split(batches: object) -> tuple[object, Iterable[object]]:
         raise InputError(
             f"batches is a {type(batches).__name__}. Give a list of each step's inputs."
         )
-    rest = (
-        tuple(batch) if type(batch) is list else batch for batch in batches
-    )  # As a DataLoader gives.
+    # A DataLoader gives a list for a tuple.
+    rest = (tuple(batch) if type(batch) is list else batch for batch in batches)
     first = next(rest, None)
     if first is None:
         raise InputError("there are no batches. Give the inputs of at least one step.")

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-import attrs
 import numpy as np
 
 from crossfx.comparison.graph.flat import OutputPicker, shape_of
 from crossfx.errors import InputError
 from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.builder import Builder, Value
-from crossfx.ir.canonical.evaluate import look_up
 from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.canonical.rewrite import replay
+from crossfx.ir.canonical.rewrite import rewrite
 from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec
@@ -44,29 +42,23 @@ def with_picked_result(graph: CanonicalGraph, pick: Pick) -> CanonicalGraph:
             f"outputs returned {result!r}. Return the tensors that are to be compared."
         )
     trials = [picked([place], other) for place, other in enumerate(others)]
-    with Builder(graph.shapes, framework=graph.framework) as builder:
-        inputs = [builder.input(node.name, node.tensor_spec) for node in graph.inputs]
-        values = replay(graph, inputs, lambda node, args, kwargs: None)
 
-        def value_of(number: int, array: np.ndarray) -> Value:
-            places = [at for at, x in enumerate(trials) if not _are_same(x[number], array)]
-            places = places or list(range(len(nodes)))
-            if len(places) == 1 and _are_same(trials[places[0]][number], others[places[0]]):
-                return values[nodes[places[0]]]
-            call = functools.partial(picked, places)
-            picker = OutputPicker(("outputs",), lambda *arrays: call(*arrays)[number])
-            operands = [values[nodes[place]] for place in places]
-            with builder.at(*nodes[places[0]].origins):
-                return builder.emit(picker, operands, {}, TensorSpec(array.shape, array.dtype))
+    def value_of(number: int, array: np.ndarray, values: Mapping[Node, Value]) -> Value:
+        places = [at for at, x in enumerate(trials) if not _are_same(x[number], array)]
+        places = places or list(range(len(nodes)))
+        if len(places) == 1 and _are_same(trials[places[0]][number], others[places[0]]):
+            return values[nodes[places[0]]]
+        builder, call = Builder.current(), functools.partial(picked, places)
+        picker = OutputPicker(("outputs",), lambda *arrays: call(*arrays)[number])
+        operands = [values[nodes[place]] for place in places]
+        with builder.at(*nodes[places[0]].origins):
+            return builder.emit(picker, operands, {}, TensorSpec(array.shape, array.dtype))
 
-        chosen = [value_of(*item) for item in enumerate(nest.leaves(result, np.ndarray))]
-        for name, held in graph.results.items():
-            builder.record(name, look_up(held, values))
-        arguments = builder.nodes_of(look_up(dict(graph.signature.arguments), values))
-        builder.graph.signature = attrs.evolve(graph.signature, arguments=arguments)
-        by_name = {node.name: values[node] for node in graph.inputs}
-        writes = [(by_name[name], values[node]) for name, node in graph.writes.items()]
-        return builder.finish(nest.fill(result, chosen, np.ndarray), writes)
+    def result_of(values: Mapping[Node, Value]) -> Nest:
+        arrays = enumerate(nest.leaves(result, np.ndarray))
+        return nest.fill(result, [value_of(*item, values) for item in arrays], np.ndarray)
+
+    return rewrite(graph, result_of=result_of)
 
 
 def _sample(node: Node, seed: tuple[int, int]) -> np.ndarray:

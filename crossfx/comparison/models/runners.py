@@ -14,11 +14,9 @@ from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models.anchored import AnchoredGraph
 from crossfx.comparison.models.example import Example
 from crossfx.ir import nest
-from crossfx.ir.canonical.builder import Builder
-from crossfx.ir.canonical.rewrite import replay
+from crossfx.ir.canonical.rewrite import exposing
 from crossfx.ir.node import Node
 from crossfx.ir.written.interpreter import GraphWalker
-from crossfx.runtime.extras import load_part
 
 # The paired outputs of one model. One is None if it cannot be computed.
 Outputs = Sequence[np.ndarray | None]
@@ -83,17 +81,11 @@ class CompiledRunner:
 
     def observe(self, weights: WeightSet) -> dict[Node, np.ndarray]:
         """Builds the model again, with the result of every written node and layer as an output."""
-        flat, graph, recipe = self.side.flat, self.side.flat.graph, self.recipe
+        flat, graph = self.side.flat, self.side.flat.graph
         wanted = {*nest.leaves(graph.results, Node), *(layer.node for layer in self.side.layers)}
         nodes = flat.in_order(wanted & flat.input_dependent)
         nodes = [node for node in nodes if is_tensor(node) and node.all_input_nodes]
-        with Builder(framework=graph.framework) as builder:
-            inputs = [builder.input(node.name, node.tensor_spec) for node in graph.inputs]
-            values = replay(graph, inputs, lambda node, args, kwargs: None)
-            exposed = builder.finish([values[node] for node in nodes])
-        executable = load_part("tvm").build(
-            exposed, target=recipe.target, converters=recipe.converters, threads=recipe.threads
-        )
+        executable = self.recipe.build(exposing(graph, nodes))
         return dict(zip(nodes, executable.run(list(self.side.inputs().values())), strict=True))
 
 

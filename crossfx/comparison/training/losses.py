@@ -50,7 +50,7 @@ class Objective:
         with self.model.blaming("failed on a batch"):
             return self.model.live.runnable(self.model.module)(*args, **kwargs)
 
-    def loss(self, batch: Example) -> object:
+    def loss(self, batch: Example) -> Nest:
         args, kwargs = self.inputs(batch).arguments(self.model.as_tensor)
         result = self.model.module(*args, **kwargs)
         if self.function is not None:

@@ -75,27 +75,10 @@ def held(models: Both[object]) -> Iterator[Modes]:
     )
     with contextlib.ExitStack() as stack:
         for model, framework in modes.layers:
-            stack.enter_context(framework.preserving_random_state())
-            stack.enter_context(preserving(model, framework, parameters=False))
+            stack.enter_context(framework.index_type(model).preserving_data())
             stack.enter_context(framework.training.mode.routing_dropouts(model))
         stack.enter_context(DROPOUTS.handled_by(modes.dropouts))
         yield modes
-
-
-@contextlib.contextmanager
-def preserving(model: object, framework: Framework, parameters: bool) -> Iterator[None]:
-    """Puts back the running statistics and other buffers, and perhaps the parameters."""
-    training = framework.training
-    norms = filter(None, map(training.mode.statistics, training.mode.layers(model).values()))
-    tensors = [x.tensor for x in training.state(model).values() if parameters or not x.is_parameter]
-    tensors += [tensor for norm in norms for tensor in (norm.mean, norm.variance)]
-    copies = [(x, framework.to_numpy(x).copy()) for x in tensors if training.has_data(x)]
-    try:
-        yield
-    finally:
-        for tensor, array in copies:
-            if framework.to_numpy(tensor).tobytes() != array.tobytes():
-                framework.assign(tensor, array)
 
 
 def _recurrent_rates(model: object, framework: Framework | None) -> dict[str, float]:

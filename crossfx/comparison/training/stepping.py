@@ -21,7 +21,6 @@ from crossfx.comparison.report.sides import Both, Side
 from crossfx.comparison.training.dropouts import DropoutPairing
 from crossfx.comparison.training.losses import Objective
 from crossfx.comparison.training.mapping import Arrays, PairedWeight, WeightMap
-from crossfx.comparison.training.modes import preserving
 from crossfx.comparison.training.updates import Cause, Update, update_causes
 from crossfx.frontends.common.optimizers import Stepper
 from crossfx.runtime import frameworks
@@ -78,7 +77,7 @@ class TrainingRun:
     def _as_a_trial(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for model in self.weights.models:
-                stack.enter_context(preserving(model.module, model.live, parameters=False))
+                stack.enter_context(model.live.index_type(model.module).preserving_data())
             yield
 
     def _back_propagate(self, batch: Both[Example]) -> Both[float]:
@@ -97,7 +96,7 @@ class TrainingRun:
                 model.blaming(f"failed at step {len(self.losses) + 1}"),
             ):
                 loss = self.objectives[side].loss(batch[side])
-                stepper.back_propagate(loss)
+                loss.backward()
             return float(frameworks.to_numpy(loss).astype(float).item())
 
         return Both.of(run)
@@ -119,12 +118,8 @@ class TrainingRun:
         with self._as_a_trial():
             found = self.diagnose(batch, losses)
         if not found and loss_error > 10 * self.rounding:
-            found = [
-                Finding(
-                    "value",
-                    f"{self.labels.contrast('the loss', *losses)}, and the cause is not known",
-                )
-            ]
+            message = f"{self.labels.contrast('the loss', *losses)}, and the cause is not known"
+            found = [Finding("value", message)]
         if not found and worst and error > _KINK:
             message = f"the gradients differ by {error:.1e}, and the cause is not known"
             found = [Finding("gradient", message, *worst.places)]
@@ -173,19 +168,14 @@ class TrainingRun:
         return self.steppers[side].gradient(self._tensor(weight, side)) is not None
 
     def _statistics_causes(self) -> Iterator[Cause]:
+        is_across = len({*self.labels.frameworks}) > 1
         for (ours, theirs), places in self.weights.norms:
             means = Both(ours.mean, theirs.mean).map(frameworks.to_numpy)
             variances = Both(ours.variance, theirs.variance).map(frameworks.to_numpy)
             if ours.momentum != theirs.momentum and not np.allclose(*means, rtol=1e-6, atol=0):
-                yield Cause(
-                    places,
-                    Finding(
-                        "attribute", self._momenta(Both(ours.momentum, theirs.momentum)), *places
-                    ),
-                )
-            elif len({*self.labels.frameworks}) > 1 and not np.allclose(
-                *variances, rtol=1e-5, atol=0
-            ):
+                message = self._momenta(Both(ours.momentum, theirs.momentum))
+                yield Cause(places, Finding("attribute", message, *places))
+            elif is_across and not np.allclose(*variances, rtol=1e-5, atol=0):
                 yield Cause("variance", Finding("value", _VARIANCE_NOTE, *places), is_note=True)
 
     def _momenta(self, shares: Both[float | None]) -> str:

@@ -7,7 +7,7 @@ import contextlib
 import copy
 import inspect
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import Any, ClassVar, Protocol
 
 import attrs
 import numpy as np
@@ -15,6 +15,9 @@ import numpy as np
 Tensor = object
 # An optimizer's settings for one parameter, under names that are the same for both frameworks.
 Hyperparameters = dict[str, object]
+# An optimizer's "params", with the settings that they share under the framework's own names.
+Group = dict[str, Any]
+_ALGORITHMS = {"Momentum": "SGD", "AdamW": "Adam", "RMSProp": "RMSprop"}
 
 
 class Steppable(Protocol):
@@ -24,6 +27,8 @@ class Steppable(Protocol):
 @attrs.frozen
 class Stepper(abc.ABC):
     """An optimizer, perhaps with a scheduler, and the parameters of its model."""
+
+    optimizer_type: ClassVar[type]
 
     optimizer: Steppable
     scheduler: Steppable | None
@@ -37,11 +42,12 @@ class Stepper(abc.ABC):
     def set_gradient(self, parameter: Tensor, gradient: np.ndarray | None) -> None: ...
 
     @abc.abstractmethod
-    def back_propagate(self, loss: Tensor) -> None: ...
+    def _settings(self, parameter: Tensor, group: Group) -> Hyperparameters:
+        """Those of a parameter in that group, but for the algorithm."""
 
+    @property
     @abc.abstractmethod
-    def hyperparameters(self, parameter: Tensor) -> Hyperparameters | None:
-        """None for a parameter that the optimizer does not hold."""
+    def _groups(self) -> list[Group]: ...
 
     @abc.abstractmethod
     def update(self) -> float:
@@ -50,6 +56,17 @@ class Stepper(abc.ABC):
     @abc.abstractmethod
     def _clone(self, value: object) -> object:
         """A copy of a tensor, and anything else as it is."""
+
+    def hyperparameters(self, parameter: Tensor) -> Hyperparameters | None:
+        """None for a parameter that the optimizer does not hold."""
+        group = next((x for x in self._groups if any(p is parameter for p in x["params"])), None)
+        if group is None:
+            return None
+        package = self.optimizer_type.__module__.partition(".")[0]
+        kinds = type(self.optimizer).__mro__
+        kind = next((x for x in kinds[:-2] if x.__module__.startswith(f"{package}.")), kinds[0])
+        settings = {"algorithm": _ALGORITHMS.get(kind.__name__, kind.__name__)}
+        return _without_idle_settings(settings | self._settings(parameter, group))
 
     def advance_schedule(self, loss: float) -> None:
         if self.scheduler is not None:
@@ -93,7 +110,7 @@ def norm_of(arrays: Sequence[np.ndarray | None]) -> float:
     return float(np.linalg.norm([np.linalg.norm(x.astype(float)) for x in arrays if x is not None]))
 
 
-def without_idle_settings(settings: Hyperparameters) -> Hyperparameters:
+def _without_idle_settings(settings: Hyperparameters) -> Hyperparameters:
     """Drops the settings that others make meaningless, and those that are switched off."""
     if not settings.get("momentum"):
         settings = settings | {"nesterov": False, "dampening": 0}

@@ -11,7 +11,7 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from types import CodeType, FunctionType
 from typing import Any, Generic, Self, TypeAlias, TypeVar
@@ -74,6 +74,17 @@ def unpatched(owner: object, name: str) -> Any:
     value = _read(owner, name)
     original, installed, _ = _slots.get((id(owner), name), (value, value, []))
     return original if value is installed else value
+
+
+@contextlib.contextmanager
+def assigned(settings: Iterable[tuple[object, Mapping[str, object]]]) -> Iterator[None]:
+    """Give objects other attributes for a block. Unlike patches, these are not counted."""
+    with contextlib.ExitStack() as undo:
+        for owner, attributes in settings:
+            for name, value in attributes.items():
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+        yield
 
 
 class Router(Generic[H]):

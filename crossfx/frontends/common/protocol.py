@@ -15,6 +15,7 @@ from crossfx.errors import InputError
 from crossfx.frontends.common.guards import admit_small_sizes
 from crossfx.frontends.common.inputs import NEEDS_INPUTS, Inputs, with_placeholders
 from crossfx.frontends.common.model_index import ModelIndex
+from crossfx.frontends.common.patching import assigned
 from crossfx.frontends.common.replay import Canonicalizer
 from crossfx.frontends.common.tracing import Trace, Tracing, retrace
 from crossfx.frontends.common.training import Training
@@ -29,6 +30,7 @@ class Framework(abc.ABC):
     """A framework's tracer, and the bridge between its tensors and NumPy."""
 
     name: str
+    index_type: type[ModelIndex]
     training: Training
     dialect: Dialect
 
@@ -66,9 +68,9 @@ class Framework(abc.ABC):
     def runnable(self, model: Any) -> Callable[..., Any]:
         """A callable that runs `model` eagerly without recording gradients."""
 
-    @abc.abstractmethod
     def preserving_random_state(self) -> contextlib.AbstractContextManager[None]:
         """A block after which the framework's generator is as before."""
+        return self.index_type.preserving_random_state()
 
     @abc.abstractmethod
     def supported_ops(self) -> Mapping[str, str]:
@@ -154,8 +156,7 @@ class Capture(abc.ABC):
             raise InputError(f"{cause}. {NEEDS_INPUTS}")
         return self._trace.canonicalizer(self.inputs)
 
-    @contextlib.contextmanager
-    def _in_traced_mode(self) -> Iterator[None]:
+    def _in_traced_mode(self) -> contextlib.AbstractContextManager[None]:
         """The model's own code took its branches in the traced mode, so its layers must too.
 
         A model that has since been put in eval mode stays so, if that changes none of its branches.
@@ -164,11 +165,7 @@ class Capture(abc.ABC):
         now_in_eval = switched and not any(layer.training for layer in switched)
         if now_in_eval and self.inputs and (not self._tracing or self.traces_alike(self.inputs)):
             switched = []
-        with contextlib.ExitStack() as undo:
-            for layer in switched:
-                undo.callback(setattr, layer, "training", layer.training)
-                layer.training = not layer.training
-            yield
+        return assigned((layer, {"training": not layer.training}) for layer in switched)
 
 
 def _mutates(index: ModelIndex, call_mutates: Callable[[Node], bool], node: Node) -> bool:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import attrs
 import numpy as np
 
-from crossfx.frontends.common.patching import Patch, Patches, Router
+from crossfx.frontends.common.model_index import ModelIndex
+from crossfx.frontends.common.patching import Patch, Patches, Router, assigned
 
 Tensor = object
 
@@ -50,16 +52,21 @@ class RunningStatistics:
 class TrainMode(abc.ABC):
     """One framework's layers and functions that depend on the mode."""
 
-    @abc.abstractmethod
+    index_type: type[ModelIndex]
+    recurrent_type: type
+
     def layers(self, model: object) -> dict[str, object]:
         """By path, the model itself included. Empty for a function."""
+        is_layer = isinstance(model, self.index_type.layer_type)
+        return dict(self.index_type(model).layers) if is_layer else {}
 
     @abc.abstractmethod
     def statistics(self, layer: object) -> RunningStatistics | None: ...
 
-    @abc.abstractmethod
-    def recurrent_dropout(self, layer: object) -> float:
+    def recurrent_dropout(self, layer: Any) -> float:
         """The rate between a recurrent layer's levels, which its kernel applies out of reach."""
+        is_recurrent = issubclass(type(layer), self.recurrent_type)
+        return layer.dropout if is_recurrent and layer.training and layer.num_layers > 1 else 0.0
 
     @abc.abstractmethod
     def _dropout_patches(self) -> list[Patch]: ...
@@ -84,13 +91,7 @@ class TrainMode(abc.ABC):
     def evaluating(self, model: object) -> contextlib.AbstractContextManager[None]:
         return self._with(model, lambda layer: {"training": False})
 
-    @contextlib.contextmanager
     def _with(
         self, model: object, attributes_of: Callable[[object], dict[str, object]]
-    ) -> Iterator[None]:
-        with contextlib.ExitStack() as undo:
-            for layer in self.layers(model).values():
-                for name, value in attributes_of(layer).items():
-                    undo.callback(setattr, layer, name, getattr(layer, name))
-                    setattr(layer, name, value)
-            yield
+    ) -> contextlib.AbstractContextManager[None]:
+        return assigned((layer, attributes_of(layer)) for layer in self.layers(model).values())

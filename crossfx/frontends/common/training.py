@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import attrs
 
-from crossfx.frontends.common.optimizers import Steppable, Stepper
+from crossfx.frontends.common.optimizers import Stepper
 from crossfx.frontends.common.train_mode import TrainMode
 
 
@@ -25,19 +25,16 @@ class Stored:
 
 class Training(abc.ABC):
     mode: TrainMode
+    stepper_type: type[Stepper]
 
-    @abc.abstractmethod
-    def stepper(
-        self, optimizer: Steppable, scheduler: Steppable | None, parameters: Sequence[object]
-    ) -> Stepper | None:
-        """None if `optimizer` is not one of this framework's."""
-
-    @abc.abstractmethod
-    def has_data(self, tensor: Any) -> bool: ...
-
-    @abc.abstractmethod
-    def state(self, model: Any) -> dict[str, Stored]:
+    def state(self, model: object) -> dict[str, Stored]:
         """What a checkpoint of a layer holds, each tensor once. Empty for a function."""
+        is_layer, names = isinstance(model, self.mode.index_type.layer_type), dict[int, str]()
+        entries = self._checkpoint(model).items() if is_layer else ()
+        return {name: x for name, x in entries if names.setdefault(id(x.tensor), name) == name}
+
+    @abc.abstractmethod
+    def _checkpoint(self, layer: Any) -> dict[str, Stored]: ...
 
     @abc.abstractmethod
     def save(self, model: Any, path: os.PathLike[str]) -> None:
@@ -58,9 +55,9 @@ class Training(abc.ABC):
     @abc.abstractmethod
     def is_tracked(self, tensor: Any) -> bool: ...
 
-    @abc.abstractmethod
     def watch(self, tensor: Any, receive: Callable[[Any], None]) -> None:
         """Have `receive` called with the gradient of a tracked tensor, as it now stands."""
+        tensor.register_hook(receive)
 
     @abc.abstractmethod
     def gradients(

@@ -20,9 +20,11 @@ from crossfx.frontends.paddle import numbers
 from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.builder import Builder, Value
-from crossfx.ir.canonical.graph import Opaque
+from crossfx.ir.canonical.evaluate import Evaluator
+from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight
 from crossfx.ir.canonical.op import Op, Primitive, Trait, has_trait
 from crossfx.ir.dims import SymDim
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.proxy import VALUE_REMEDY
 from crossfx.ir.specs import TensorSpec
@@ -43,13 +45,10 @@ class NeedsData(CrossfxError):
 
 def elements(value: Value, purpose: str, remedy: str = VALUE_REMEDY) -> np.ndarray:
     """The tensor's elements: an array of objects if any of them depends on a symbolic dim."""
-    ancestors = _ancestors(value.node, _READABLE_ROLES)
+    ancestors = known_ancestors(value.node, _READABLE_ROLES)
     if ancestors is None:
         raise NeedsData(purpose, remedy)
-    found: dict[Node, Any] = {}
-    for node in ancestors:
-        found[node] = _evaluate(node, *nest.map_leaves(found.__getitem__, node.arguments, Node))
-    return found[value.node]
+    return _Elements().value_of(Builder.current().graph, ancestors)
 
 
 def fixed_elements(value: Value, purpose: str) -> np.ndarray:
@@ -58,7 +57,7 @@ def fixed_elements(value: Value, purpose: str) -> np.ndarray:
 
 def is_literal(value: Value, roles: tuple[str, ...] = ("constant",)) -> bool:
     """Whether the elements follow from weights of those roles alone, at any sizes."""
-    ancestors = _ancestors(value.node, roles)
+    ancestors = known_ancestors(value.node, roles)
     return ancestors is not None and not nest.leaves([n.arguments for n in ancestors], SymDim)
 
 
@@ -100,7 +99,7 @@ def as_number(number: Any) -> Any:
     return scalars.specialise(numbers.unwrap(number))
 
 
-def _ancestors(last: Node, roles: tuple[str, ...]) -> list[Node] | None:
+def known_ancestors(last: Node, roles: tuple[str, ...]) -> list[Node] | None:
     """The nodes that `last` is computed from, in order, unless one has data that is not known."""
     order: dict[Node, None] = {}
     pending = [(last, False)]
@@ -117,8 +116,10 @@ def _ancestors(last: Node, roles: tuple[str, ...]) -> list[Node] | None:
     return list(order)
 
 
-def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if node.op == "get_attr":
+class _Elements(Evaluator[np.ndarray]):
+    """Keeps sizes symbolic through the ops that allow it, and specialises them for any other."""
+
+    def weight(self, node: Node, weight: Weight) -> np.ndarray:
         if node.role == "buffer":
             warnings.warn(
                 f"the model reads the buffer {node.target!r} as a Python value, so the graph holds "
@@ -126,23 +127,25 @@ def _evaluate(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
                 CrossfxWarning,
                 stacklevel=2,
             )
-        return Builder.current().graph.weight_of(node).array()
-    if node.target is operator.getitem:
-        return args[0][args[1]]
-    if symbolic := _symbolic_numbers((args, kwargs)):
-        needs_data = any(map(scalars.depends_on_data, symbolic))
-        # To compare such a size here would decide the comparison for every run.
-        is_truth = needs_data and getattr(node.spec, "dtype", None) == "bool"
-        result = None if is_truth else _evaluate_symbolically(node, args, kwargs)
-        if result is not None:
-            return _settled(result, node.tensor_spec.dtype)
-        if needs_data:
-            raise NeedsData("a Python value that follows from the size of a selection")
-    specs = iter([used.tensor_spec for used in nest.leaves(node.args, Node)])
-    args = nest.map_leaves(lambda array: _fixed(array, next(specs).dtype), args, np.ndarray)
-    return reference.evaluate(
-        target_of(node, Op), *nest.map_leaves(scalars.specialise, (args, kwargs), SymDim)
-    )
+        return weight.array()
+
+    def body(self, graph: CanonicalGraph) -> CanonicalGraph:
+        return graph
+
+    def call(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
+        if symbolic := _symbolic_numbers((args, kwargs)):
+            needs_data = any(map(scalars.depends_on_data, symbolic))
+            # To compare such a size here would decide the comparison for every run.
+            is_truth = needs_data and getattr(node.spec, "dtype", None) == "bool"
+            result = None if is_truth else _evaluate_symbolically(node, args, kwargs)
+            if result is not None:
+                return _settled(result, node.tensor_spec.dtype)
+            if needs_data:
+                raise NeedsData("a Python value that follows from the size of a selection")
+        specs = iter([used.tensor_spec for used in nest.leaves(node.args, Node)])
+        args = nest.map_leaves(lambda array: _fixed(array, next(specs).dtype), args, np.ndarray)
+        args, kwargs = nest.map_leaves(scalars.specialise, (args, kwargs), SymDim)
+        return reference.evaluate(target_of(node, Op), args, kwargs)
 
 
 def _symbolic_numbers(arguments: nest.Nest) -> list[scalars.Number]:

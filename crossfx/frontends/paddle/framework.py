@@ -24,6 +24,7 @@ from crossfx.ir.interception import Interception
 
 class PaddleFramework(Framework):
     name = "paddle"
+    index_type = PaddleModel
     training = PaddleTraining()
     dialect = DIALECT
 
@@ -32,7 +33,6 @@ class PaddleFramework(Framework):
     to_numpy = staticmethod(bridge.to_numpy)
     from_numpy = staticmethod(bridge.from_numpy)
     assign = staticmethod(bridge.assign)
-    preserving_random_state = staticmethod(PaddleModel.preserving_random_state)
 
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
         if inputs is not None and (saved := as_saved_model(model)):

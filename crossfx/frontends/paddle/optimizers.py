@@ -6,12 +6,7 @@ import numpy as np
 import paddle
 from paddle import Tensor, optimizer as optimizers
 
-from crossfx.frontends.common.optimizers import (
-    Hyperparameters,
-    Stepper,
-    norm_of,
-    without_idle_settings,
-)
+from crossfx.frontends.common.optimizers import Group, Hyperparameters, Stepper, norm_of
 from crossfx.frontends.paddle import bridge
 
 # Each setting, by its key in a parameter group. The optimizer keeps it under an underscore.
@@ -20,11 +15,11 @@ _NAMES = {
     **{name: name for name in ("momentum", "beta1", "beta2", "epsilon", "rho")},
     **{name: name for name in ("amsgrad", "centered")},
 }
-_ALGORITHMS = {"Momentum": "SGD", "AdamW": "Adam", "RMSProp": "RMSprop"}
 
 
 class PaddleStepper(Stepper):
     optimizer: optimizers.Optimizer
+    optimizer_type = optimizers.Optimizer
 
     def gradient(self, parameter: Tensor) -> np.ndarray | None:
         return None if parameter.grad is None else np.array(bridge.to_numpy(parameter.grad))
@@ -35,31 +30,19 @@ class PaddleStepper(Stepper):
         elif parameter.grad is not None:
             parameter.clear_gradient(False)
 
-    def back_propagate(self, loss: Tensor) -> None:
-        loss.backward()
-
-    def hyperparameters(self, parameter: Tensor) -> Hyperparameters | None:
-        group = next((x for x in self._groups if any(p is parameter for p in x["params"])), None)
-        if group is None:
-            return None
+    def _settings(self, parameter: Tensor, group: Group) -> Hyperparameters:
         own = vars(self.optimizer)
         given = {key: own[f"_{key}"] for key in _NAMES if f"_{key}" in own}
         given |= (own.get("_default_dict") or {}) | group
         settings = {name: given[key] for key, name in _NAMES.items() if key in given}
-        plain = {name: x.item() if isinstance(x, Tensor) else x for name, x in settings.items()}
         share = (getattr(parameter, "optimize_attr", None) or {}).get("learning_rate", 1.0)
         share *= own["_lr_ratio"](parameter) if own.get("_lr_ratio") else 1.0
-        kinds = type(self.optimizer).__mro__
-        kind = next((x for x in kinds[:-2] if x.__module__.startswith("paddle.")), kinds[0])
-        return without_idle_settings(
-            {
-                "algorithm": _ALGORITHMS.get(kind.__name__, kind.__name__),
-                "learning rate": self.optimizer.get_lr() * share,
-                "initial accumulator": own.get("initial_accumulator_value"),
-                **plain,
-                **self._decay(parameter, given),
-            }
-        )
+        return {
+            "learning rate": self.optimizer.get_lr() * share,
+            "initial accumulator": own.get("initial_accumulator_value"),
+            **{name: x.item() if isinstance(x, Tensor) else x for name, x in settings.items()},
+            **self._decay(parameter, given),
+        }
 
     def update(self) -> float:
         used = []
@@ -71,7 +54,7 @@ class PaddleStepper(Stepper):
         return norm_of(used)
 
     @property
-    def _groups(self) -> list[dict[str, Tensor]]:
+    def _groups(self) -> list[Group]:
         held = self.optimizer._param_groups
         return held if isinstance(held[0], dict) else [{"params": held}]
 

@@ -7,13 +7,12 @@ import inspect
 import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import paddle
 from paddle import Tensor, nn
 
-from crossfx.frontends.common.optimizers import Steppable, Stepper
-from crossfx.frontends.common.patching import Patch
+from crossfx.frontends.common.patching import Patch, assigned
 from crossfx.frontends.common.train_mode import (
     DROPOUTS,
     Dropout,
@@ -22,27 +21,19 @@ from crossfx.frontends.common.train_mode import (
     TrainMode,
 )
 from crossfx.frontends.common.training import Stored, Training
-from crossfx.frontends.paddle import bridge
+from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.optimizers import PaddleStepper
 
 _NORMS = (nn.layer.norm._BatchNormBase, nn.BatchNorm)
 
 
 class PaddleTrainMode(TrainMode):
-    def layers(self, model: object) -> dict[str, object]:
-        is_layer = isinstance(model, nn.Layer)
-        return dict(nn.Layer.named_sublayers(model, include_self=True)) if is_layer else {}
+    index_type, recurrent_type = PaddleModel, nn.layer.rnn.RNNBase
 
     def statistics(self, layer: object) -> RunningStatistics | None:
         if not isinstance(layer, _NORMS):
             return None
         return RunningStatistics(layer._mean, layer._variance, round(1 - layer._momentum, 7))
-
-    def recurrent_dropout(self, layer: object) -> float:
-        is_active = (
-            isinstance(layer, nn.layer.rnn.RNNBase) and layer.training and layer.num_layers > 1
-        )
-        return getattr(layer, "dropout", 0.0) if is_active else 0.0
 
     def _dropout_patches(self) -> list[Patch]:
         """The dropouts of channels and of attention go through this function too."""
@@ -56,66 +47,43 @@ class PaddleTrainMode(TrainMode):
 
 
 class PaddleTraining(Training):
-    mode = PaddleTrainMode()
+    mode, stepper_type = PaddleTrainMode(), PaddleStepper
 
-    def stepper(
-        self, optimizer: Steppable, scheduler: Steppable | None, parameters: Sequence[object]
-    ) -> Stepper | None:
-        is_own = isinstance(optimizer, paddle.optimizer.Optimizer)
-        return PaddleStepper(optimizer, scheduler, parameters) if is_own else None
-
-    def has_data(self, tensor: Any) -> bool:
-        return bridge.has_data(tensor)
-
-    def state(self, model: Any) -> dict[str, Stored]:
-        layers = _layers(model)
-        parameters = {id(tensor) for tensor in model.parameters()} if layers else set()
+    def _checkpoint(self, layer: nn.Layer) -> dict[str, Stored]:
+        layers = layer.sublayers(include_self=True)
         # Paddle keeps running statistics as parameters that are never trained.
         norms = filter(None, map(self.mode.statistics, layers))
-        parameters -= {id(tensor) for norm in norms for tensor in (norm.mean, norm.variance)}
-        matrices = {id(layer.weight) for layer in layers if isinstance(layer, paddle.nn.Linear)}
-        names: dict[int, str] = {}
+        statistics = {id(tensor) for norm in norms for tensor in (norm.mean, norm.variance)}
+        parameters = set(map(id, layer.parameters())) - statistics
+        matrices = {id(inner.weight) for inner in layers if isinstance(inner, nn.Linear)}
         return {
             name: Stored(tensor, id(tensor) in parameters, id(tensor) in matrices)
-            for name, tensor in (model.state_dict() if layers else {}).items()
-            if names.setdefault(id(tensor), name) == name
+            for name, tensor in layer.state_dict().items()
         }
 
-    def save(self, model: Any, path: os.PathLike[str]) -> None:
+    def save(self, model: nn.Layer, path: os.PathLike[str]) -> None:
         paddle.save(model.state_dict(), os.fspath(path))
 
     def load(self, file: BinaryIO) -> object:
         return _ArrayUnpickler(file, encoding="latin1").load()
 
     @contextlib.contextmanager
-    def recording(self, model: Any) -> Iterator[None]:
+    def recording(self, model: nn.Layer) -> Iterator[None]:
         """The recurrent kernel keeps what its backward pass needs only in training mode."""
-        recurrent = [
-            (layer, layer.training, layer.dropout)
-            for layer in _layers(model)
-            if isinstance(layer, paddle.nn.layer.rnn.RNNBase)
-        ]
-        try:
-            for layer, was_training, _ in recurrent:
-                layer.training, layer.dropout = True, layer.dropout if was_training else 0.0
-            with paddle.enable_grad():
-                yield
-        finally:
-            for layer, was_training, dropout in recurrent:
-                layer.training, layer.dropout = was_training, dropout
+        layers = self.mode.layers(model).values()
+        idle = [x for x in layers if isinstance(x, nn.layer.rnn.RNNBase) and not x.training]
+        with assigned((x, {"training": True, "dropout": 0.0}) for x in idle), paddle.enable_grad():
+            yield
 
-    def track(self, tensor: Any) -> None:
+    def track(self, tensor: Tensor) -> None:
         tensor.stop_gradient = False
 
-    def is_tracked(self, tensor: Any) -> bool:
+    def is_tracked(self, tensor: Tensor) -> bool:
         return not tensor.stop_gradient
 
-    def watch(self, tensor: Any, receive: Callable[[Any], None]) -> None:
-        tensor.register_hook(receive)
-
     def gradients(
-        self, outputs: Sequence[Any], seeds: Sequence[Any], tensors: Sequence[Any]
-    ) -> Sequence[Any]:
+        self, outputs: Sequence[Tensor], seeds: Sequence[Tensor], tensors: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
         return paddle.grad(list(outputs), list(tensors), list(seeds), allow_unused=True)
 
 
@@ -135,10 +103,6 @@ class _ArrayUnpickler(pickle.Unpickler):
         if f"{module}.{name}" not in self._ALLOWED:
             raise pickle.UnpicklingError(f"GLOBAL {module}.{name} is not plain data")
         return super().find_class(module, name)
-
-
-def _layers(model: Any) -> list[Any]:
-    return model.sublayers(include_self=True) if isinstance(model, paddle.nn.Layer) else []
 
 
 def _dropout(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,15 +27,16 @@ from crossfx.ir.interception import Interception
 
 class Torch(Framework):
     name = "torch"
+    index_type = TorchModel
     training = TorchTraining()
     dialect = DIALECT
 
-    preserving_random_state = staticmethod(TorchModel.preserving_random_state)
     is_tensor = staticmethod(torch.is_tensor)
     spec_of = staticmethod(bridge.spec_of)
     to_numpy = staticmethod(bridge.to_numpy)
     from_numpy = staticmethod(bridge.from_numpy)
     assign = staticmethod(TorchModel.assign)
+    supported_ops = staticmethod(supported_ops)
 
     def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
         if isinstance(model, ExportedProgram):
@@ -73,9 +74,6 @@ class Torch(Framework):
                 return function(*args, **kwargs)
 
         return run
-
-    def supported_ops(self) -> Mapping[str, str]:
-        return supported_ops()
 
 
 def _callable(model: Any) -> Any:

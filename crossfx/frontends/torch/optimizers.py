@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from crossfx.errors import InputError
-from crossfx.frontends.common.optimizers import Hyperparameters, Stepper, without_idle_settings
+from crossfx.frontends.common.optimizers import Group, Hyperparameters, Stepper
 from crossfx.frontends.torch import bridge
 
 _NAMES = {
@@ -25,6 +25,7 @@ _NAMES = {
 
 class TorchStepper(Stepper):
     optimizer: torch.optim.Optimizer
+    optimizer_type = torch.optim.Optimizer
 
     def gradient(self, parameter: Tensor) -> np.ndarray | None:
         if parameter.grad is not None and parameter.grad.is_sparse:
@@ -36,20 +37,14 @@ class TorchStepper(Stepper):
             None if gradient is None else bridge.from_numpy(gradient.copy()).to(parameter)
         )
 
-    def back_propagate(self, loss: Tensor) -> None:
-        loss.backward()
+    @property
+    def _groups(self) -> list[Group]:
+        return self.optimizer.param_groups
 
-    def hyperparameters(self, parameter: Tensor) -> Hyperparameters | None:
-        groups = self.optimizer.param_groups
-        group = next((x for x in groups if any(held is parameter for held in x["params"])), None)
-        if group is None:
-            return None
+    def _settings(self, parameter: Tensor, group: Group) -> Hyperparameters:
         settings = {name: group[key] for key, name in _NAMES.items() if key in group}
         settings |= zip(("beta1", "beta2"), group.get("betas", ()), strict=False)
-        plain = {name: x.item() if isinstance(x, Tensor) else x for name, x in settings.items()}
-        kinds = type(self.optimizer).__mro__
-        kind = next((x for x in kinds[:-2] if x.__module__.startswith("torch.")), kinds[0])
-        return without_idle_settings({"algorithm": kind.__name__.replace("AdamW", "Adam"), **plain})
+        return {name: x.item() if isinstance(x, Tensor) else x for name, x in settings.items()}
 
     def update(self) -> float:
         """Torch clips in place, in a hook or a subclass, so the gradients show it afterwards."""

@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _NormBase
 
-from crossfx.frontends.common.optimizers import Steppable, Stepper
 from crossfx.frontends.common.patching import Patch
 from crossfx.frontends.common.train_mode import (
     DROPOUTS,
@@ -25,6 +24,7 @@ from crossfx.frontends.common.train_mode import (
     TrainMode,
 )
 from crossfx.frontends.common.training import Stored, Training
+from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.optimizers import TorchStepper
 
 # Plain data that training scripts save beside the weights: their options and their scores.
@@ -38,17 +38,12 @@ _SHARED_AXES = {"dropout": 0, "dropout1d": 1, "dropout2d": 2, "dropout3d": 3}
 
 
 class TorchTrainMode(TrainMode):
-    def layers(self, model: object) -> dict[str, object]:
-        return dict(model.named_modules()) if isinstance(model, torch.nn.Module) else {}
+    index_type, recurrent_type = TorchModel, torch.nn.RNNBase
 
     def statistics(self, layer: object) -> RunningStatistics | None:
         if not isinstance(layer, _NormBase) or layer.running_mean is None:
             return None
         return RunningStatistics(layer.running_mean, layer.running_var, layer.momentum)
-
-    def recurrent_dropout(self, layer: object) -> float:
-        is_active = isinstance(layer, torch.nn.RNNBase) and layer.training and layer.num_layers > 1
-        return getattr(layer, "dropout", 0.0) if is_active else 0.0
 
     def _dropout_patches(self) -> list[Patch]:
         return [
@@ -65,31 +60,16 @@ class TorchTrainMode(TrainMode):
 
 
 class TorchTraining(Training):
-    mode = TorchTrainMode()
+    mode, stepper_type = TorchTrainMode(), TorchStepper
 
-    def stepper(
-        self, optimizer: Steppable, scheduler: Steppable | None, parameters: Sequence[object]
-    ) -> Stepper | None:
-        is_own = isinstance(optimizer, torch.optim.Optimizer)
-        return TorchStepper(optimizer, scheduler, parameters) if is_own else None
-
-    def has_data(self, tensor: Any) -> bool:
-        return (
-            not tensor.is_meta and not torch.nn.parameter.is_lazy(tensor) and not tensor.is_sparse
-        )
-
-    def state(self, model: Any) -> dict[str, Stored]:
-        if not isinstance(model, torch.nn.Module):
-            return {}
-        names: dict[int, str] = {}
-        tensors = model.state_dict(keep_vars=True)
+    def _checkpoint(self, layer: torch.nn.Module) -> dict[str, Stored]:
         return {
             name: Stored(tensor, isinstance(tensor, torch.nn.Parameter))
-            for name, tensor in tensors.items()
-            if isinstance(tensor, torch.Tensor) and names.setdefault(id(tensor), name) == name
+            for name, tensor in layer.state_dict(keep_vars=True).items()
+            if isinstance(tensor, Tensor)
         }
 
-    def save(self, model: Any, path: os.PathLike[str]) -> None:
+    def save(self, model: torch.nn.Module, path: os.PathLike[str]) -> None:
         with open(path, "wb") as file:
             torch.save(model.state_dict(), file)
 
@@ -98,22 +78,19 @@ class TorchTraining(Training):
             return torch.load(file, map_location="cpu", weights_only=True)
 
     @contextlib.contextmanager
-    def recording(self, model: Any) -> Iterator[None]:
+    def recording(self, model: torch.nn.Module) -> Iterator[None]:
         with torch.inference_mode(False), torch.enable_grad():
             yield
 
-    def track(self, tensor: Any) -> None:
+    def track(self, tensor: Tensor) -> None:
         tensor.requires_grad_()
 
-    def is_tracked(self, tensor: Any) -> bool:
+    def is_tracked(self, tensor: Tensor) -> bool:
         return bool(tensor.requires_grad)
 
-    def watch(self, tensor: Any, receive: Callable[[Any], None]) -> None:
-        tensor.register_hook(receive)
-
     def gradients(
-        self, outputs: Sequence[Any], seeds: Sequence[Any], tensors: Sequence[Any]
-    ) -> Sequence[Any]:
+        self, outputs: Sequence[Tensor], seeds: Sequence[Tensor], tensors: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
         return torch.autograd.grad(outputs, tensors, seeds, allow_unused=True)
 
 

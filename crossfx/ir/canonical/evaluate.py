@@ -37,8 +37,15 @@ class Evaluator(abc.ABC, Generic[T]):
         return lambda *inputs: tuple(self.outputs(graph, inputs))
 
     def values(self, graph: CanonicalGraph, inputs: Sequence[T]) -> dict[Node, Nest]:
-        nodes = graph.nodes
-        values: dict[Node, Nest] = dict(zip(graph.inputs, inputs, strict=True))
+        return self._walk(graph, graph.nodes, dict(zip(graph.inputs, inputs, strict=True)))
+
+    def value_of(self, graph: CanonicalGraph, nodes: Sequence[Node]) -> Nest:
+        """Of the last of `nodes`, which are all that it needs, in order and without an input."""
+        return self._walk(graph, nodes, {})[nodes[-1]]
+
+    def _walk(
+        self, graph: CanonicalGraph, nodes: Sequence[Node], values: dict[Node, Nest]
+    ) -> dict[Node, Nest]:
         last_users = {used: node for node in nodes for used in node.all_input_nodes}
 
         def resolve(leaf: Node | CanonicalGraph) -> Nest:

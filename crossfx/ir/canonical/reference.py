@@ -25,18 +25,18 @@ def run(
 ) -> list[np.ndarray]:
     """`graph.outputs` for `graph.inputs`. `run_opaque` stands in for intercepted layers."""
     sizes = _named_sizes([node.spec for node in graph.inputs], list(inputs))
-    return _Reference(run_opaque).outputs(specialise(graph, sizes) if sizes else graph, inputs)
+    return NumpyEvaluator(run_opaque).outputs(specialise(graph, sizes) if sizes else graph, inputs)
 
 
 def evaluate(op: Op, operands: Sequence[Nest], attributes: Mapping[str, Nest]) -> Nest:
     """One op on arrays, whose specs decide the result's. Attributes hold no symbolic dims."""
     if isinstance(op, HigherOrder):
-        bodies = nest.map_leaves(_Reference().body, dict(attributes), CanonicalGraph)
+        bodies = nest.map_leaves(NumpyEvaluator().body, dict(attributes), CanonicalGraph)
         return op.numpy(*operands, **bodies)
     specs = nest.map_leaves(lambda x: TensorSpec(x.shape, x.dtype), tuple(operands), np.ndarray)
     if isinstance(op, Composite):
         arrays = nest.leaves(tuple(operands), np.ndarray)
-        return _Reference().result(op.definition(specs, attributes), arrays)
+        return NumpyEvaluator().result(op.definition(specs, attributes), arrays)
     assert isinstance(op, Primitive)
     spec = op.infer(*specs, **attributes)
     with np.errstate(all="ignore"):
@@ -47,9 +47,11 @@ def evaluate(op: Op, operands: Sequence[Nest], attributes: Mapping[str, Nest]) -
 
 
 @attrs.frozen
-class _Reference(Evaluator[np.ndarray]):
+class NumpyEvaluator(Evaluator[np.ndarray]):
+    """`sizes` has the value of each symbol, and gains those that depend on data."""
+
     run_opaque: RunOpaque | None = None
-    data_sizes: dict[str, int] = attrs.Factory(dict)
+    sizes: dict[str, int] = attrs.Factory(dict)
     keeps_values = False
 
     def weight(self, node: Node, weight: Weight) -> np.ndarray:
@@ -60,15 +62,15 @@ class _Reference(Evaluator[np.ndarray]):
         result = self._run(node, args, kwargs)
         if bound:
             sizes = _named_sizes(node.spec, result)
-            self.data_sizes.update({name: sizes[name] for name in bound})
+            self.sizes.update({name: sizes[name] for name in bound})
         return result
 
     def _run(self, node: Node, args: Arguments, kwargs: Keywords) -> Nest:
         if isinstance(condition := kwargs.get("condition"), dims.Condition):
-            if not condition.holds(self.data_sizes):
+            if not condition.holds(self.sizes):
                 raise InputError(f"{dims.failure_message(condition)}\n  {node.place}")
             return None
-        args, kwargs = fix_sizes((args, kwargs), self.data_sizes)
+        args, kwargs = fix_sizes((args, kwargs), self.sizes)
         if isinstance(node.target, Opaque):
             if self.run_opaque is None:
                 remedy = "Trace without intercepting it."

@@ -20,13 +20,21 @@ from crossfx.ir.specs import TensorSpec
 Visitor = Callable[[Node, Arguments, Keywords], Nest]
 
 
+def _keep_all(node: Node, args: Arguments, kwargs: Keywords) -> None:
+    """The visitor that changes nothing."""
+
+
 def rewrite(
-    graph: CanonicalGraph, visit: Visitor, sizes: Mapping[str, int] | None = None
+    graph: CanonicalGraph,
+    visit: Visitor = _keep_all,
+    sizes: Mapping[str, int] | None = None,
+    result_of: Callable[[Mapping[Node, Nest]], Nest] | None = None,
 ) -> CanonicalGraph:
     """A new graph in which `visit` has had its say on each call, inside bodies too.
 
     `visit` runs under the new Builder, whose origins are those of the node. It gets the bodies of
     a higher-order op as functions of Values. `sizes`, if given, fixes the inputs' symbols.
+    `result_of` makes another result from what each node has become.
     """
     shapes = graph.shapes if sizes is None else None
     with Builder(shapes, framework=graph.framework) as builder:
@@ -39,7 +47,15 @@ def rewrite(
             builder.record(name, look_up(result, values))
         by_name = {node.name: values[node] for node in graph.inputs}
         writes = [(by_name[name], values[node]) for name, node in graph.writes.items()]
-        return builder.finish(look_up(fix_sizes(graph.result, sizes), values), writes)
+        result = result_of(values) if result_of else look_up(fix_sizes(graph.result, sizes), values)
+        return builder.finish(result, writes)
+
+
+def exposing(graph: CanonicalGraph, nodes: Sequence[Node]) -> CanonicalGraph:
+    """A graph of the same inputs, whose only outputs are the values of `nodes`."""
+    with Builder(graph.shapes, framework=graph.framework) as builder:
+        inputs = [builder.input(node.name, node.tensor_spec) for node in graph.inputs]
+        return builder.finish(look_up(list(nodes), replay(graph, inputs, _keep_all)))
 
 
 def replay(
@@ -76,7 +92,7 @@ def expand(
 def specialise(graph: CanonicalGraph, sizes: Mapping[str, int]) -> CanonicalGraph:
     """The graph at fixed sizes."""
     check_guards(graph.shapes.guards, sizes)
-    return rewrite(graph, lambda node, args, kwargs: None, sizes)
+    return rewrite(graph, sizes=sizes)
 
 
 def fix_sizes(value: Nest, sizes: Mapping[str, int] | None) -> Nest:
