@@ -7,14 +7,13 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
 from crossfx.errors import CrossfxWarning, InputError
+from crossfx.ir.nest import Function
 from crossfx.ir.tables import describe_target
-
-Function: TypeAlias = Callable[..., Any]
 
 
 class UnusedRuleWarning(CrossfxWarning):

@@ -29,6 +29,7 @@ T = TypeVar("T")
 Nest: TypeAlias = Any
 Arguments: TypeAlias = tuple[Nest, ...]
 Keywords: TypeAlias = dict[str, Nest]
+Function: TypeAlias = Callable[..., Nest]
 
 
 Form: TypeAlias = Literal["tuple", "mapping", "object"]

@@ -8,6 +8,7 @@ import numpy as np
 
 from crossfx.ir import nest
 from crossfx.ir.constants import digest
+from crossfx.ir.convention import label
 from crossfx.runtime import frameworks
 
 # Of the largest finite value that is expected, by dtype. Integers and booleans must be equal.
@@ -48,11 +49,7 @@ def disagreements(actual: Any, expected: Any) -> list[str]:
     if found.keys() != wanted.keys():
         return [f"the result has the parts {list(found)} instead of {list(wanted)}"]
     faults = {path: fault(found[path], wanted[path]) for path in wanted}
-    return [
-        f"result{''.join(f'[{key!r}]' for key in path)} {text}"
-        for path, text in faults.items()
-        if text
-    ]
+    return [f"{label('result', *path)} {text}" for path, text in faults.items() if text]
 
 
 def fault(actual: Any, expected: Any) -> str | None:
@@ -61,11 +58,8 @@ def fault(actual: Any, expected: Any) -> str | None:
     if spec != expected_spec:
         return f"is {spec or actual} instead of {expected_spec or expected}"
     if spec is None:
-        return (
-            None
-            if _is_same_constant(actual, expected)
-            else f"is {actual!r} instead of {expected!r}"
-        )
+        is_same = _is_same_constant(actual, expected)
+        return None if is_same else f"is {actual!r} instead of {expected!r}"
     error, tolerance = relative_error(actual, expected), TOLERANCES.get(spec.dtype, 0.0)
     if error <= tolerance:
         return None

@@ -7,13 +7,14 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from crossfx.errors import InputError
 from crossfx.frontends.common.protocol import Framework
+from crossfx.frontends.common.reachability import variables
 from crossfx.ir.specs import TensorSpec
 from crossfx.runtime.extras import load_part, missing_extra
 
@@ -31,14 +32,9 @@ def _owner_of_class(cls: type) -> str | None:
     return next((package for package in packages if package in NAMES), None)
 
 
-def _owner_of_object(value: object) -> str | None:
-    cls: type = type(value)
-    return _owner_of_class(cls)
-
-
 def of_tensor(value: Any) -> Framework | None:
     """None for anything that is not a framework's tensor, a NumPy array included."""
-    name = _owner_of_object(value)
+    name = _owner_of_class(type(value))
     return named(name) if name and named(name).is_tensor(value) else None
 
 
@@ -84,7 +80,7 @@ def of_model(model: Any, tensors: Iterable[Any] = ()) -> Framework:
     """The framework of a module, or of a function: by its inputs, or else by what it refers to."""
     if isinstance(model, type):
         raise InputError(f"{model.__name__} is a class. Pass an instance: {model.__name__}(...).")
-    own = _owner_of_object(getattr(model, "__self__", model))
+    own = _owner_of_class(type(getattr(model, "__self__", model)))
     if is_tensor(model) or not (own or callable(model)):
         raise InputError(
             f"cannot trace a {type(model).__name__}. Pass a torch.nn.Module, a paddle.nn.Layer, an "
@@ -117,8 +113,7 @@ def _referred_to(function: Any) -> list[str]:
         function = function.func
     mentioned = [function]
     if inspect.isfunction(function):
-        mentioned += inspect.getclosurevars(function).nonlocals.values()
-        mentioned += [function.__globals__.get(name) for name in _names_in(function.__code__)]
+        mentioned += [value for _, value in variables(function)]
     found = {_owner(value) for value in mentioned}
     return [name for name in NAMES if name in found]
 
@@ -128,9 +123,4 @@ def _owner(value: Any) -> str | None:
         return value.__name__.partition(".")[0]
     if inspect.isroutine(value):
         return str(getattr(value, "__module__", "")).partition(".")[0]
-    return _owner_of_object(value)
-
-
-def _names_in(code: CodeType) -> set[str]:
-    nested = (_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType))
-    return set(code.co_names).union(*nested)
+    return _owner_of_class(type(value))

@@ -20,7 +20,7 @@ from crossfx.ir.nest import Nest
 
 
 @attrs.frozen
-class _Sizes:
+class _SymbolValues:
     """The values of Dynamo's symbols in one call."""
 
     symbols: dict[object, int]
@@ -66,7 +66,7 @@ class ResultLayout:
         ]
 
     def arrange(self, args: Sequence[Nest], results: Sequence[Nest]) -> tuple[Nest, ...]:
-        graph, sizes = self._graph, _Sizes({})
+        graph, sizes = self._graph, _SymbolValues({})
         for position in self._symbolic:
             sizes.bind(graph.arguments[position], args[position])
         memory: dict[object, torch.UntypedStorage] = {}
@@ -97,7 +97,7 @@ class ResultLayout:
         self,
         result: torch.Tensor,
         fake: torch.Tensor,
-        sizes: _Sizes,
+        sizes: _SymbolValues,
         memory: dict[object, torch.UntypedStorage],
     ) -> torch.Tensor:
         storage, strides = _storage(fake), tuple(map(sizes.of, fake.stride()))
@@ -126,7 +126,7 @@ def _storage(fake: torch.Tensor) -> object:
 
 
 def _view_of(
-    real: torch.Tensor, fake_input: torch.Tensor, fake: torch.Tensor, sizes: _Sizes
+    real: torch.Tensor, fake_input: torch.Tensor, fake: torch.Tensor, sizes: _SymbolValues
 ) -> torch.Tensor:
     if fake is fake_input:
         return real

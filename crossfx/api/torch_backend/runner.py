@@ -42,7 +42,7 @@ def backend(
 
     `mode` chooses among Inductor's settings, and has no effect here.
     """
-    return _Runner(DynamoGraph(module), dict(options or {}))
+    return _DynamoRunner(DynamoGraph(module), dict(options or {}))
 
 
 @attrs.frozen
@@ -60,7 +60,7 @@ class _Variant:
         return all(torch.equal(_bits(args[p]), bits) for p, bits in self.weights.items())
 
 
-class _Runner:
+class _DynamoRunner:
     def __init__(self, graph: DynamoGraph, options: dict[str, Nest]) -> None:
         self._graph, self._layout, self._options = graph, ResultLayout(graph), options
         self._is_frozen = options.pop("frozen", False)

@@ -15,6 +15,7 @@ from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque
 from crossfx.ir.canonical.op import Body, Composite, Family, Op, Trait, has_trait
 from crossfx.ir.canonical.rewrite import inline, rewrite
+from crossfx.ir.convention import label
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
@@ -69,7 +70,7 @@ class FlatGraph:
         if place >= self.returned:
             return f"the overwritten input {[*self.writes][place - self.returned].name}"
         paths = [path for path, leaf in nest.paths(self.graph.result) if isinstance(leaf, Node)]
-        return "output" + "".join(f"[{key!r}]" for key in paths[place])
+        return label("output", *paths[place])
 
     def users(self, node: Node) -> list[Node]:
         return [user for user in node.users if user.op != "output"]

@@ -20,8 +20,9 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from crossfx.frontends.common.patching import Function, Patch, Patches, Router
+from crossfx.frontends.common.patching import Patch, Patches, Router
 from crossfx.frontends.common.reachability import names_in
+from crossfx.ir.nest import Function
 
 # By the function's name. Each takes its positional arguments, and may return NotImplemented.
 Shadows: TypeAlias = Mapping[str, Function]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import NoReturn
 
@@ -13,8 +13,10 @@ import attrs
 
 from crossfx.errors import CrossfxError, ShapeError, TraceError, describe_place
 from crossfx.frontends.common.interrupts import check_interrupts
+from crossfx.ir import ops
 from crossfx.ir.node import Node
 from crossfx.ir.source import Frame, Source, find_source, is_internal, source_at
+from crossfx.ir.specs import TensorSpec
 
 TRACE_REMEDY = (
     "Check that the model runs eagerly on such inputs. If it does, keep the layer whole with "
@@ -86,6 +88,16 @@ class TraceLocation:
         error = TraceError.at(cause, remedy, self.module_path, self.source)
         self.refusal = self.refusal or error
         raise error
+
+    def check_carries(self, before: Sequence[TensorSpec], after: Sequence[object]) -> None:
+        """Refuse unless a step of a loop gives tensors like those that it took."""
+        specs = [spec for spec in after if isinstance(spec, TensorSpec)]
+        if len(specs) < len(after) or not ops.are_alike(before, specs):
+            old, new = ([*map(str, side)] for side in (before, after))
+            self.refuse(
+                f"a step of a loop turns the carries {old} into {new}",
+                "Keep their shapes and dtypes, by writing into a tensor of the largest size.",
+            )
 
     @contextlib.contextmanager
     def explaining_failures(self, remedy: str) -> Iterator[None]:

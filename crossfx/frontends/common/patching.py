@@ -14,12 +14,14 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from types import CodeType, FunctionType
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import attrs
 
+from crossfx.ir.nest import Function
+
 H = TypeVar("H")
-Function: TypeAlias = Callable[..., Any]
+
 
 MISSING = object()
 

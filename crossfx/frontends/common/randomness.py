@@ -19,9 +19,10 @@ import numpy as np
 
 from crossfx.errors import TraceError
 from crossfx.frontends.common.location import TraceLocation
-from crossfx.frontends.common.patching import Function, Patch, Router, unpatched
+from crossfx.frontends.common.patching import Patch, Router, unpatched
 from crossfx.frontends.common.reachability import variables
 from crossfx.frontends.common.state import GLOBAL_GENERATORS, Change, Snapshot, is_global_draw
+from crossfx.ir.nest import Function
 from crossfx.ir.source import is_internal
 
 _REMEDY = "Draw it before the call and pass it in as a tensor, or only draw it in training."

@@ -26,7 +26,7 @@ from crossfx.frontends.common.state import Snapshot
 from crossfx.frontends.common.writer import Writer
 from crossfx.ir import nest
 from crossfx.ir.interception import Interception
-from crossfx.ir.nest import Nest
+from crossfx.ir.nest import Arguments, Nest
 from crossfx.ir.node import Node
 
 Parameters = Sequence[inspect.Parameter]
@@ -162,3 +162,7 @@ def record_call(recorder: Recording, inputs: Inputs | Parameters) -> RecordedCal
     used = writer.needed_since(start, result)
     found = [*fingerprint(used, model.data_of, result), writer.regions_over(used)]
     return RecordedCall(used, result, found)
+
+
+def reads_shape(target: object, args: Arguments) -> bool:
+    return target is getattr and args[1] == "shape"

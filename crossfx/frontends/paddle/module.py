@@ -80,7 +80,7 @@ class _PlaceKeepingRunner(GraphRunner):
 
 
 @attrs.frozen
-class _Program:
+class _LayerCode:
     """What a GraphLayer runs, and for which calls that holds.
 
     With `takes_any_size`, the contract is checked as if each size were 1. A copy has no `graph`.
@@ -93,7 +93,7 @@ class _Program:
     graph: Graph | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Program, (self.code, self.signature, self.contract, self.takes_any_size)
+        return _LayerCode, (self.code, self.signature, self.contract, self.takes_any_size)
 
 
 class _Forward:
@@ -138,7 +138,9 @@ class GraphLayer(Numbered, paddle.nn.Layer):
         if inputs and list(inputs.specs) == [node.target for node in graph.placeholders]:
             takes_any_size = not reads_sizes and not inputs.shapes.examples
             contract = _of_any_size(inputs.contract) if takes_any_size else inputs.contract
-        self._load(_Program(write_code(graph, DIALECT), signature, contract, takes_any_size, graph))
+        self._load(
+            _LayerCode(write_code(graph, DIALECT), signature, contract, takes_any_size, graph)
+        )
 
     def call_signature(self) -> inspect.Signature:
         return self._program().signature
@@ -165,10 +167,10 @@ class GraphLayer(Numbered, paddle.nn.Layer):
         self.__dict__.update(state)
         self._load(self._program())
 
-    def _program(self) -> _Program:
+    def _program(self) -> _LayerCode:
         return vars(self)[_PROGRAM]
 
-    def _load(self, program: _Program) -> None:
+    def _load(self, program: _LayerCode) -> None:
         forward = program.code.starting_with("check_if_static", _check_if_static).compile()
         self.__dict__.update({_PROGRAM: program, "<forward>": forward})
         if "code" not in self._sub_layers | self._parameters | self._buffers:

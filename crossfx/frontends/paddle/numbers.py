@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from crossfx.frontends.common import scalars
-from crossfx.frontends.common.scalars import Function, Number
+from crossfx.frontends.common.scalars import Number
 from crossfx.frontends.common.scalars.faces import SymbolicNumber
+from crossfx.ir.nest import Function
 
 
 class SymbolicScalar(SymbolicNumber):

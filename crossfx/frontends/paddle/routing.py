@@ -8,8 +8,8 @@ from typing import Any, NoReturn, Protocol
 
 import paddle
 
-from crossfx.frontends.common.patching import MISSING, Function, Router, unpatched
-from crossfx.ir.nest import Arguments, Keywords
+from crossfx.frontends.common.patching import MISSING, Router, unpatched
+from crossfx.ir.nest import Arguments, Function, Keywords
 from crossfx.ir.written.regions import Region
 
 

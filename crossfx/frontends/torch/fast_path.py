@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
-from crossfx.frontends.common.patching import Function, Patches, Router
+from crossfx.frontends.common.patching import Patches, Router
+from crossfx.ir.nest import Function
 
 # The handler says whether gradients are on, as far as the model's caller is concerned.
 _ROUTER: Router[Callable[[], bool]] = Router("crossfx_torch_fast_path")

@@ -175,7 +175,7 @@ class Composite(Op[P, R]):
 
     def definition(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> CanonicalGraph:
         """The expansion as a graph with one input for each TensorSpec in `operands`."""
-        call = _Call(self, tuple(operands), dict(attributes))
+        call = _CompositeCall(self, tuple(operands), dict(attributes))
         if call.is_static:
             return _expand_static(call)
         shapes = dims.ShapeEnv.current()
@@ -186,7 +186,7 @@ class Composite(Op[P, R]):
 
 
 @attrs.frozen
-class _Call:
+class _CompositeCall:
     """A cache key. It compares by text, since 1 == 1.0 == True and 0.0 == -0.0."""
 
     op: Composite
@@ -212,12 +212,12 @@ class _Call:
 
 
 @functools.lru_cache(maxsize=2048)
-def _expand_static(call: _Call) -> CanonicalGraph:
+def _expand_static(call: _CompositeCall) -> CanonicalGraph:
     return call.expand(dims.ShapeEnv())
 
 
 @functools.lru_cache(maxsize=512)
-def _expand_symbolic(call: _Call, examples: tuple[tuple[str, int], ...]) -> CanonicalGraph:
+def _expand_symbolic(call: _CompositeCall, examples: tuple[tuple[str, int], ...]) -> CanonicalGraph:
     return call.expand(dims.ShapeEnv(dict(examples)))
 
 

@@ -25,10 +25,8 @@ from crossfx.ir.source import shared_parts
 if TYPE_CHECKING:
     from crossfx.ir.graph import Graph
 
-CARRY_REMEDY = "Keep their shapes and dtypes, by writing into a tensor of the largest size."
 
-
-class _HigherOrder:
+class _TargetWithBodies:
     name: str
 
     def __getattr__(self, attribute: str) -> str:
@@ -41,7 +39,7 @@ class _HigherOrder:
 
 
 @attrs.frozen(eq=False)
-class Region(_HigherOrder):
+class Region(_TargetWithBodies):
     """A block that runs under ``enter(**settings)``, such as ``no_grad`` or ``autocast``."""
 
     name: str = "region"
@@ -58,7 +56,7 @@ class Region(_HigherOrder):
 
 
 @attrs.frozen
-class Branch(_HigherOrder):
+class Branch(_TargetWithBodies):
     """Runs one of two subgraphs, as a one-element tensor decides."""
 
     name: str = "cond"
@@ -74,7 +72,7 @@ BRANCH = Branch()
 
 
 @attrs.frozen
-class Loop(_HigherOrder):
+class Loop(_TargetWithBodies):
     """Runs its bodies as ``function(*bodies, *tuples)`` does.
 
     The tuples hold the first operands, as many as `counts` says. Each body takes a value in place

@@ -20,9 +20,8 @@ from crossfx.frontends.common.location import TraceLocation
 from crossfx.ir import dims, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.dims import Condition, Dim, ShapeEnv, SymDim
+from crossfx.ir.nest import Function
 from crossfx.ir.proxy import BRANCH_REMEDY
-
-Function: TypeAlias = Callable[..., Any]
 
 
 class NeedsSymbolicShapes(BaseException):

@@ -8,13 +8,15 @@ import sys
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from crossfx.errors import InputError
 from crossfx.frontends.common import scalars
 from crossfx.frontends.common.location import TraceLocation
-from crossfx.frontends.common.scalars import Function, Number, text
+from crossfx.frontends.common.scalars import Number, text
 from crossfx.ir import dims
 from crossfx.ir.dims import Condition
+from crossfx.ir.nest import Function
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _RELATIONS = dict(zip(("==", "!=", "<", "<=", ">", ">="), scalars.COMPARISONS, strict=True))
@@ -114,9 +116,8 @@ class SymbolicNumber(TrackedNumber):
 class ModelNumber(SymbolicNumber):
     """A symbolic number in the hands of the model's own code, which leaves no other record."""
 
-    def record_assertion(self, left: object, relation: str, right: object) -> None:
-        """Add a call of `assert_size` to the written graph."""
-        raise NotImplementedError
+    # Its `record_effect` adds a call that gives no result to the written graph.
+    tracer: Any
 
     def decide(self, function: Function, operands: tuple[Any, ...], truth: Number) -> bool:
         """A branch on data is refused, unless one way is so much the usual one that it is taken.
@@ -137,8 +138,12 @@ class ModelNumber(SymbolicNumber):
             scalars.refuse(f"a Python branch asks whether {truth}, which depends on the data")
         dims.expect(truth if verdict else truth.negated())
         relation = next(name for name, known in _RELATIONS.items() if known is function)
-        self.record_assertion(operands[0], relation if verdict else _NEGATED[relation], operands[1])
+        relation = relation if verdict else _NEGATED[relation]
+        self.tracer.record_effect(assert_size, (operands[0], relation, operands[1]))
         return verdict
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: object = None) -> np.ndarray:
+        return np.array(scalars.specialise(self.number), dtype)
 
     def __hash__(self) -> int:
         # einops goes without its cache for a size that has no hash, and computes the same.

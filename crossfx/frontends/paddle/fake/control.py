@@ -15,7 +15,7 @@ from crossfx.ir import nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.nest import Nest
-from crossfx.ir.written.regions import CARRY_REMEDY, Loop
+from crossfx.ir.written.regions import Loop
 
 if TYPE_CHECKING:
     from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator
@@ -104,7 +104,8 @@ def while_loop(
         with holding(values):
             outputs = evaluator.lift(body(*variables))
             outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
-            _require_alike(targets, nest.leaves(outputs))
+            found = nest.map_leaves(lambda x: x.spec, nest.leaves(outputs), SymbolicTensor)
+            evaluator.place.check_carries([target.spec for target in targets], found)
             goes_on = evaluator.read(cond(*outputs))
             for target, output in zip(targets, nest.leaves(outputs), strict=True):
                 evaluator.write("while_loop", target, output.read())
@@ -115,18 +116,6 @@ def while_loop(
     for base, value in zip(bases, finals, strict=True):
         evaluator.write("while_loop", SymbolicTensor(base), value)
     return variables
-
-
-def _require_alike(before: Sequence[SymbolicTensor], after: Sequence[Any]) -> None:
-    are_alike = len(before) == len(after) and all(
-        type(b) is SymbolicTensor
-        and a.dtype == b.dtype
-        and ops.same_shape(a.spec.shape, b.spec.shape)
-        for a, b in zip(before, after, strict=True)
-    )
-    if not are_alike:
-        old, new = ([str(getattr(x, "spec", x)) for x in side] for side in (before, after))
-        raise Unsupported(f"a step of a loop turns the carries {old} into {new}", CARRY_REMEDY)
 
 
 def run_cell(

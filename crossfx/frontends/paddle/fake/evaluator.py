@@ -20,7 +20,6 @@ from crossfx.errors import (
     UnsupportedOpError,
 )
 from crossfx.frontends.common.location import TraceLocation
-from crossfx.frontends.common.patching import Function
 from crossfx.frontends.common.replay import inside_layer
 from crossfx.frontends.common.rules import Aliasing, Rule
 from crossfx.frontends.paddle import numbers, routing
@@ -34,7 +33,7 @@ from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.mutation import Cell, mark_may_alias
 from crossfx.ir.canonical.op import specs_of
 from crossfx.ir.dims import SymDim
-from crossfx.ir.nest import Arguments, Keywords, Nest
+from crossfx.ir.nest import Arguments, Function, Keywords, Nest
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.specs import Spec
 from crossfx.ir.written.regions import Region

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import multiprocessing
-import os
-import signal
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +18,7 @@ from crossfx.frontends.common.opaque.shapes import (
     trial_sizes,
 )
 from crossfx.frontends.paddle import bridge, routing
+from crossfx.frontends.paddle.isolation import in_child
 from crossfx.ir import nest
 from crossfx.ir.canonical.rewrite import fix_sizes
 from crossfx.ir.nest import Nest
@@ -66,31 +62,12 @@ def _infer(question: _Question) -> Nest:
     That mode belongs to the whole process and crashes on arguments that it does not expect, as an
     eager kernel may on made-up data. So a child process asks.
     """
-    return _in_child(lambda: _infer_statically(question.kernel, *question.arguments))
-
-
-def _in_child(function: Callable[[], Any]) -> Any:
-    if not hasattr(os, "fork"):
-        raise ValueError("this platform cannot fork")
-    reader, writer = multiprocessing.Pipe(duplex=False)
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = os.fork()
-    if child == 0:
-        try:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            writer.send(function())
-        finally:
-            os._exit(0)
-    writer.close()
     try:
-        if reader.poll(_TIMEOUT_SECONDS):
-            with contextlib.suppress(EOFError):
-                return reader.recv()
-        raise ValueError("static mode gave no answer")
-    finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-        reader.close()
+        return in_child(
+            lambda: _infer_statically(question.kernel, *question.arguments), _TIMEOUT_SECONDS
+        )
+    except ChildProcessError as error:
+        raise ValueError("static mode gave no answer") from error
 
 
 def _infer_statically(kernel: Callable[..., Any], args: Any, kwargs: Any) -> Spec:

@@ -6,10 +6,7 @@ import contextlib
 import functools
 import gc
 import json
-import os
-import signal
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -25,6 +22,7 @@ from paddle.jit.pir_translated_layer import PirTranslatedLayer, _PirProgramHolde
 
 from crossfx.errors import FileFormatError
 from crossfx.frontends.paddle import bridge
+from crossfx.frontends.paddle.isolation import CAN_FORK, in_child
 from crossfx.frontends.paddle.saved import kernels, weights
 from crossfx.frontends.paddle.saved.layers import SavedModel
 from crossfx.ir.specs import TensorSpec
@@ -164,30 +162,22 @@ def _too_new(path: Path, fact: str) -> FileFormatError:
 
 def _try_in_child(read: Callable[[], object], path: Path) -> None:
     """Raise if reading fails. Even to free a program that is half read can end the process."""
-    if not hasattr(os, "fork"):
-        return
-    receiver, sender = os.pipe()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = os.fork()
-    if child == 0:
+
+    def complain() -> str:
         try:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(_TIMEOUT_SECONDS)
             gc.freeze()
             read()
             gc.collect()
         except FileFormatError as error:
-            os.write(sender, os.fsencode(str(error)))
+            return str(error)
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
-            os.write(sender, os.fsencode(f"Paddle cannot read {path}: {cause}. {_AGAIN}"))
-        finally:
-            os._exit(0)
-    os.close(sender)
-    with open(receiver, "rb") as pipe:
-        complaint = os.fsdecode(pipe.read())
-    if os.waitpid(child, 0)[1] != 0:
+            return f"Paddle cannot read {path}: {cause}. {_AGAIN}"
+        return ""
+
+    try:
+        complaint = in_child(complain, _TIMEOUT_SECONDS) if CAN_FORK else ""
+    except ChildProcessError:
         complaint = f"{path} is damaged: Paddle's reader crashes on it. {_AGAIN}"
     if complaint:
         raise FileFormatError(complaint)

@@ -22,10 +22,11 @@ from paddle.base.framework import Variable
 from paddle.base.layer_helper_base import LayerHelperBase
 from paddle.jit.dy2static.program_translator import StaticFunction
 
-from crossfx.frontends.common.patching import Function, Patch, plain_functions, unpatched
+from crossfx.frontends.common.patching import Patch, plain_functions, unpatched
 from crossfx.frontends.common.randomness import ignore
 from crossfx.frontends.paddle import routing
 from crossfx.frontends.paddle.routing import ROUTER, Handler
+from crossfx.ir.nest import Function
 from crossfx.ir.written.regions import Region
 
 _NAMESPACES = (

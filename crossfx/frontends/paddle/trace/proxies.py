@@ -8,26 +8,23 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
 import paddle
 
-from crossfx.frontends.common import scalars
 from crossfx.frontends.common.builtins import TracedKinds
 from crossfx.frontends.common.inputs import lacks_value, unpacked_length
-from crossfx.frontends.common.scalars import Function, Number
-from crossfx.frontends.common.scalars.faces import ModelNumber, assert_size
+from crossfx.frontends.common.scalars import Number
+from crossfx.frontends.common.scalars.faces import ModelNumber
 from crossfx.frontends.paddle import numbers, routing
 from crossfx.frontends.paddle.fake import values
 from crossfx.frontends.paddle.fake.tensor import routed_member
 from crossfx.frontends.paddle.numbers import SymbolicScalar
+from crossfx.ir.nest import Function
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
-from crossfx.ir.written.operators import BINARY_OPERATORS
+from crossfx.ir.written.operators import AUGMENTED
 
 if TYPE_CHECKING:
     from crossfx.frontends.paddle.trace.recorder import Recorder
-
-_IN_PLACE = {getattr(operator, f"__i{name}__") for name in BINARY_OPERATORS}
 
 
 class PaddleProxy(Proxy):
@@ -41,7 +38,7 @@ class PaddleProxy(Proxy):
 
     def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
         # In Paddle ``x += y`` rebinds x, which is what Python falls back on.
-        if function in _IN_PLACE:
+        if function in AUGMENTED:
             return NotImplemented
         return self.tracer.record("call_function", function, operands)
 
@@ -63,12 +60,6 @@ class SizeProxy(ModelNumber, PaddleProxy):
 
     def derive(self, function: Function, operands: tuple[Any, ...], result: Number) -> Any:
         return self.apply_operator(function, *operands)
-
-    def record_assertion(self, left: object, relation: str, right: object) -> None:
-        self.tracer.record_effect(assert_size, (left, relation, right))
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(scalars.specialise(self.number), dtype)
 
     __array_ufunc__: Any = ModelNumber.__array_ufunc__
     __getitem__ = __iter__ = None  # type: ignore[assignment]

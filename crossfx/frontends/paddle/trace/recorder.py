@@ -15,8 +15,8 @@ from crossfx.frontends.common.builtins import shadow_builtins
 from crossfx.frontends.common.inputs import NEEDS_INPUTS, Inputs
 from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
 from crossfx.frontends.common.opaque.shapes import symbolic_sizes
-from crossfx.frontends.common.patching import Function, Patches
-from crossfx.frontends.common.recording import Recording
+from crossfx.frontends.common.patching import Patches
+from crossfx.frontends.common.recording import Recording, reads_shape
 from crossfx.frontends.common.scalars import guarding_errors
 from crossfx.frontends.common.writer import Arm
 from crossfx.frontends.paddle import bridge, const_eval, routing
@@ -39,7 +39,7 @@ from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.dims import Dim
 from crossfx.ir.interception import Interception
-from crossfx.ir.nest import Arguments, Keywords, Nest
+from crossfx.ir.nest import Arguments, Function, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.specs import DimSpec, Spec
 from crossfx.ir.written.regions import Region
@@ -133,7 +133,7 @@ class Recorder(Recording):
         if (args[1] if target is getattr else target) in _SHAPE_QUERIES:
             self.checks.note_size_read()
         if is_constant and not has_effect:
-            return paddle.Size(result) if _is_shape(target, args) else nest.unpack(result)
+            return paddle.Size(result) if reads_shape(target, args) else nest.unpack(result)
         is_optional = target is getattr or isinstance(result, SymbolicScalar)
         facts |= {"spec": self._spec_of(result), "intercepted": intercepted}
         operands, keywords = self.as_argument(arguments)
@@ -142,7 +142,7 @@ class Recorder(Recording):
             self.checks.after_intercepted(node, self.opaque_calls.last)
         self.checks.after_call(node)
         proxies = self.bind(result, node)
-        return Shape(proxies) if self._inputs and _is_shape(target, args) else proxies
+        return Shape(proxies) if self._inputs and reads_shape(target, args) else proxies
 
     def record_effect(self, function: Function, args: Arguments) -> None:
         if handler() is self:
@@ -332,7 +332,3 @@ def _is_plain(layer: paddle.nn.Layer, path: str) -> bool:
 
 def _as_array(tensor: SymbolicTensor) -> np.ndarray:
     return np.array(const_eval.fixed_elements(tensor.read(), ".numpy()"))
-
-
-def _is_shape(target: Any, args: Arguments) -> bool:
-    return target is getattr and args[1] == "shape"

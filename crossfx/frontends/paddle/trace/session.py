@@ -9,13 +9,13 @@ import paddle
 
 from crossfx.errors import TraceError
 from crossfx.frontends.common.inputs import Inputs
-from crossfx.frontends.common.patching import Function, Patches
+from crossfx.frontends.common.patching import Patches
 from crossfx.frontends.paddle import routing
 from crossfx.frontends.paddle.fake.evaluator import HANDLED_FUNCTIONS, SymbolicEvaluator
 from crossfx.frontends.paddle.trace import patches
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder, Value
-from crossfx.ir.nest import Nest
+from crossfx.ir.nest import Function, Nest
 
 
 @contextlib.contextmanager

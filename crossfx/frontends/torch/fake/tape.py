@@ -25,7 +25,7 @@ def real_tensor_mode() -> Iterator[None]:
 
 
 @attrs.frozen
-class _Step:
+class _TapeEntry:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -44,7 +44,7 @@ class _Step:
 class History:
     """The steps that lead to some tensors."""
 
-    steps: Sequence[_Step]
+    steps: Sequence[_TapeEntry]
 
     @property
     def sources(self) -> list[Storage]:
@@ -94,7 +94,7 @@ class History:
 
 class Tape:
     def __init__(self) -> None:
-        self.steps: list[_Step] = []
+        self.steps: list[_TapeEntry] = []
 
     def note(
         self,
@@ -104,7 +104,7 @@ class Tape:
         results: Any,
         written: Sequence[Storage] = (),
     ) -> None:
-        self.steps.append(_Step(op, args, kwargs, results, written))
+        self.steps.append(_TapeEntry(op, args, kwargs, results, written))
 
     def note_alias(self, fake: Fake, original: Fake) -> None:
         self.note(lambda tensor: tensor, (original,), {}, fake)
@@ -117,7 +117,7 @@ class Tape:
                 return stand_in(layout.shape, layout.dtype, device)
             return storage.data
 
-        self.steps.append(_Step(load, (), {}, fake, source=storage))
+        self.steps.append(_TapeEntry(load, (), {}, fake, source=storage))
 
     def history(self, wanted: Any) -> History:
         """What it takes to compute the fake tensors in the nest `wanted`, as they are now."""

@@ -58,7 +58,7 @@ class Importer:
     def _attribute(self, graph: Graph, node: fx.Node, path: str) -> Any:
         value = self._model.fetch(path)
         if isinstance(value, fx.GraphModule):
-            return _Subgraph(path)
+            return _BodyPath(path)
         role = self._model.named(value).role if self._model.is_tensor(value) else "constant"
         count = self._model.parameter_count(value)
         return graph.get_attr(
@@ -77,7 +77,7 @@ class Importer:
             else:
                 facts["parameter_count"] = self._model.parameter_count(layer)
                 facts["intercepted"] = self._interception.matches_layer(layer, target)
-        elif nest.leaves(args, _Subgraph):
+        elif nest.leaves(args, _BodyPath):
             target, args, kwargs = self._higher_order(graph, node, args)
         elif op == "call_function":
             subject = getattr(target, "subject", target)
@@ -85,7 +85,7 @@ class Importer:
         return graph.create_node(op, target, args, kwargs, name=node.name, **facts)
 
     def _higher_order(self, graph: Graph, node: fx.Node, args: Any) -> tuple[Any, Any, Any]:
-        def body(subgraph: _Subgraph) -> Graph:
+        def body(subgraph: _BodyPath) -> Graph:
             return self._body(graph, self._model.fetch(subgraph), subgraph)
 
         region: Region
@@ -107,7 +107,7 @@ class Importer:
             case "wrap_with_autocast", (device, dtype, enabled, _, inside, *operands):
                 region = contexts.autocast(device, dtype, enabled)
             case _:
-                return node.target, nest.map_leaves(graph.get_attr, args, _Subgraph), node.kwargs
+                return node.target, nest.map_leaves(graph.get_attr, args, _BodyPath), node.kwargs
         return region, operands, {"body": body(inside)}
 
     def _body(self, parent: Graph, module: fx.GraphModule, prefix: str) -> Graph:
@@ -150,7 +150,7 @@ def flatten_arguments(module: fx.GraphModule, arguments: Mapping[str, Any]) -> l
     return leaves
 
 
-class _Subgraph(str):
+class _BodyPath(str):
     """The path of a GraphModule that a higher-order op takes as an argument."""
 
 

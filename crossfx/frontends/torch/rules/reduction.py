@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,9 +14,9 @@ from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.dims import Dim
+from crossfx.ir.nest import Function
 
 Axes = Sequence[int] | int | None
-Function = Callable[..., Any]
 
 
 def _axes(x: Value, dim: Axes) -> list[int]:

@@ -9,8 +9,7 @@ from typing import Any
 import attrs
 import torch
 
-from crossfx.frontends.common.patching import Function
-from crossfx.ir.nest import Arguments, Keywords
+from crossfx.ir.nest import Arguments, Function, Keywords
 
 SIZE_QUERIES = frozenset(("size", "shape", "numel", "nelement"))
 OTHER_QUERIES = frozenset(

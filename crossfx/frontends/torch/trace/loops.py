@@ -14,7 +14,7 @@ from crossfx.frontends.torch.trace import patches
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.specs import TensorSpec
-from crossfx.ir.written.regions import CARRY_REMEDY, Loop
+from crossfx.ir.written.regions import Loop
 
 if TYPE_CHECKING:
     from crossfx.frontends.torch.trace.session import Session
@@ -113,10 +113,8 @@ def run_on_fakes(
         returned[:] = map(factory.adopt, pytree.tree_leaves(body(*inputs)))
         if any(fake.storage.writes for fake in inputs):
             session.place.refuse("a loop writes to its own operand", "Write to a clone of it.")
-        if body is bodies[-1] and not _agree(carries, returned[:count]):
-            before, after = ([str(x.spec) for x in side] for side in (carries, returned[:count]))
-            cause = f"a step of a loop turns the carries {before} into {after}"
-            session.place.refuse(cause, CARRY_REMEDY)
+        if body is bodies[-1]:
+            session.place.check_carries(specs[:count], [fake.spec for fake in returned[:count]])
         return session.dispatch.checked([x.cell.read() for x in returned if x.cell], assertions)
 
     results: Sequence[Value | None]
@@ -139,10 +137,3 @@ def run_on_fakes(
     stacked = [TensorSpec((xs[0].dims[0], *y.dims), y.spec.dtype) for y in returned[count:]]
     pairs = zip([*specs[:count], *stacked], results, strict=True)
     return tuple(factory.source(spec, "loop", value) for spec, value in pairs)
-
-
-def _agree(left: Sequence[Fake], right: Sequence[Fake]) -> bool:
-    return len(left) == len(right) and all(
-        a.dtype == b.dtype and ops.same_shape(a.dims, b.dims)
-        for a, b in zip(left, right, strict=True)
-    )

@@ -20,10 +20,10 @@ from crossfx.ir import nest
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
-from crossfx.ir.written.operators import BINARY_OPERATORS
+from crossfx.ir.written.operators import AUGMENTED
 
 _SQRT = math.sqrt
-_IN_PLACE = {getattr(operator, f"i{name}") for name in BINARY_OPERATORS}
+
 _OWN_ATTRIBUTES = frozenset(("node", "apply_operator", "refuse"))
 _DESCRIPTIONS = calls.SIZE_QUERIES | calls.OTHER_QUERIES | {"ndim", "dtype", "device"}
 
@@ -40,7 +40,7 @@ class Unknown(Proxy):
 
     def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
         has_tensor = any(map(_may_be_tensor, operands))
-        if function in _IN_PLACE and not _may_be_tensor(self):
+        if function in AUGMENTED and not _may_be_tensor(self):
             return NotImplemented
         node = _recorder().write("call_function", function, operands, {})
         if has_tensor:

@@ -13,12 +13,13 @@ import torch._higher_order_ops.utils
 from torch.autograd.function import FunctionMeta
 
 from crossfx.frontends.common.builtins import TracedKinds
-from crossfx.frontends.common.patching import Function, Patch, Router
+from crossfx.frontends.common.patching import Patch, Router
 from crossfx.frontends.common.randomness import ignore
 from crossfx.frontends.torch.fake.numbers import SYM_TYPES
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import regions
 from crossfx.frontends.torch.trace.sizes import TracedNumber
+from crossfx.ir.nest import Function
 from crossfx.ir.proxy import Proxy
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from crossfx.frontends.common import scalars
 from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TRACE_REMEDY
 from crossfx.frontends.common.patching import Patches, plain_functions
-from crossfx.frontends.common.recording import Recording
+from crossfx.frontends.common.recording import Recording, reads_shape
 from crossfx.frontends.common.scalars import guarding_errors
 from crossfx.frontends.common.writer import Arm
 from crossfx.frontends.torch.fake import numbers
@@ -215,7 +215,9 @@ class Recorder(Session, Recording):
             has_run or is_query or target in (torch._assert_async, setattr) or _is_traced(result)
         ):
             return result
-        node = self.writer.add(op, target, node_args, node_kwargs, _is_shape(target, args), **facts)
+        node = self.writer.add(
+            op, target, node_args, node_kwargs, reads_shape(target, args), **facts
+        )
         written = {id(fake) for fake, writes in operands if fake.storage.writes != writes}
         if isinstance(target, str) and target.endswith("_"):
             written.add(id(args[0]))
@@ -378,10 +380,6 @@ def _call_intercepted(session: Session, body: Any, plain: Any, /, *args: Any, **
     if not isinstance(session, Recorder):
         return body(*args, **kwargs)
     return session.call_intercepted(plain, body, args, kwargs)
-
-
-def _is_shape(target: object, args: Arguments) -> bool:
-    return target is getattr and args[1] == "shape"
 
 
 def _is_traced(value: Any) -> bool:

@@ -35,7 +35,7 @@ from crossfx.ir.canonical.mutation import Cell, mark_may_alias
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.proxy import BRANCH_REMEDY, VALUE_REMEDY
-from crossfx.ir.specs import DimSpec, TensorSpec
+from crossfx.ir.specs import DimSpec, TensorSpec, tensor_specs
 from crossfx.ir.written.regions import Loop
 
 # These branch on data only to raise an error.
@@ -279,11 +279,8 @@ def spec_of(value: Any) -> Any:
                 return TensorSpec(leaf.shape, leaf.dtype)
         if isinstance(leaf, int | torch.SymInt) and not isinstance(leaf, bool):
             number = numbers.from_symint(as_untraced(leaf))
-            return (
-                None
-                if isinstance(number, scalars.ScalarExpr | scalars.TensorItem)
-                else DimSpec(number)
-            )
+            is_dim = not isinstance(number, scalars.ScalarExpr | scalars.TensorItem)
+            return DimSpec(number) if is_dim else None
         return None
 
     return nest.map_leaves(describe, nest.pack(value, torch.is_tensor))
@@ -293,10 +290,7 @@ def _are_alike(left: Any, right: Any) -> bool:
     def outline(spec: Any) -> Any:
         return nest.map_leaves(lambda leaf: (leaf.ndim, leaf.dtype), spec, TensorSpec)
 
-    pairs = zip(nest.leaves(left, TensorSpec), nest.leaves(right, TensorSpec), strict=False)
-    return outline(left) == outline(right) and all(
-        ops.same_shape(a.shape, b.shape) for a, b in pairs
-    )
+    return outline(left) == outline(right) and ops.are_alike(*map(tensor_specs, (left, right)))
 
 
 def _describe(spec: Any) -> str:

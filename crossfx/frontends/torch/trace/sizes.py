@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 
 from crossfx.frontends.common import scalars
-from crossfx.frontends.common.scalars import Function, Number
-from crossfx.frontends.common.scalars.faces import ModelNumber, TrackedNumber, assert_size
+from crossfx.frontends.common.scalars import Number
+from crossfx.frontends.common.scalars.faces import ModelNumber, TrackedNumber
 from crossfx.frontends.torch.fake import numbers
+from crossfx.ir.nest import Function
 from crossfx.ir.node import Node
 
 # Python's own functions would specialise a SymInt when the graph is replayed.
@@ -52,11 +52,7 @@ class _StaticFloat(TracedNumber, float):
 
 
 class _Symbolic(TracedNumber, ModelNumber):
-    def record_assertion(self, left: object, relation: str, right: object) -> None:
-        self.tracer.record_effect(assert_size, (left, relation, right))
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(scalars.specialise(self.number), dtype)
+    pass
 
 
 class _SymbolicInt(_Symbolic, torch.SymInt):
