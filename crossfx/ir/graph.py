@@ -22,9 +22,7 @@ from crossfx.ir.written.operators import has_side_effect
 class Namespace:
     """What a graph shares with its subgraphs: the names in use, a count of edits, and its hooks.
 
-    A trace sets the hooks. `resolve` fetches the layer or tensor at a path, or raises
-    AttributeError. `mutates` tells the calls that write in place though their names do not say so.
-    `replay` gives each node its spec, and returns the flops of each.
+    A trace sets `replay`, which gives each node its spec and returns the flops of each.
     `specs_version` is the version at which the specs were last brought up to date.
     """
 
@@ -70,12 +68,33 @@ class Namespace:
 
 
 class Graph:
-    """A graph as written, with torch.fx's six opcodes and its editing methods."""
+    """A graph as written, with torch.fx's six opcodes and its editing methods.
+
+    A frontend may set `resolve`, which fetches the layer or tensor at a path or raises
+    AttributeError, and `mutates`, which tells the calls that write in place though their names
+    do not say so.
+    """
 
     def __init__(self, parent: Graph | None = None) -> None:
         self.namespace: Namespace = parent.namespace if parent else Namespace()
         self._root = Node(self, "", "root", "")
         self._cursor: Node | None = None
+
+    @property
+    def resolve(self) -> Callable[[str], Any] | None:
+        return self.namespace.resolve
+
+    @resolve.setter
+    def resolve(self, resolve: Callable[[str], Any] | None) -> None:
+        self.namespace.resolve = resolve
+
+    @property
+    def mutates(self) -> Callable[[Node], bool] | None:
+        return self.namespace.mutates
+
+    @mutates.setter
+    def mutates(self, mutates: Callable[[Node], bool] | None) -> None:
+        self.namespace.mutates = mutates
 
     @property
     def nodes(self) -> list[Node]:
@@ -216,8 +235,7 @@ class Graph:
     def copy(self, parent: Graph | None = None) -> Graph:
         """An independent graph with the same nodes and names."""
         graph = Graph(parent)
-        own, new = self.namespace, graph.namespace
-        new.resolve, new.mutates = own.resolve, own.mutates
+        graph.resolve, graph.mutates = self.resolve, self.mutates
         copies: dict[Node, Node] = {}
 
         def copied(value: Node | Graph) -> Node | Graph:
@@ -319,9 +337,9 @@ class Graph:
             return f"has the target {node.target!r}. Give {node.op} a string."
         elif node.op == "call_method" and not node.args:
             return "calls a method on nothing. Pass the tensor as its first argument."
-        elif node.op in ("get_attr", "call_module") and self.namespace.resolve is not None:
+        elif node.op in ("get_attr", "call_module") and self.resolve is not None:
             try:
-                self.namespace.resolve(node.target)
+                self.resolve(node.target)
             except AttributeError:
                 return f"refers to {node.target!r}, which the model lacks. Add it to the model."
         return None
@@ -354,7 +372,7 @@ def facts_of(node: Node) -> dict[str, Any]:
 
 def writes(node: Node) -> bool:
     """Whether a node may do more than return a value."""
-    mutates = node.graph.namespace.mutates
+    mutates = node.graph.mutates
     if has_side_effect(node) or (mutates is not None and mutates(node)):
         return True
     return any(writes(inner) for graph in subgraphs(node).values() for inner in graph.nodes)

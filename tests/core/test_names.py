@@ -20,3 +20,10 @@ def test_only_the_two_frontends_counterparts_share_a_class_name():
         return sorted(owners) == ["paddle", "torch"]
 
     assert {name: x for name, x in homes.items() if x[1:] and not are_counterparts(x)} == {}
+
+
+def test_one_file_names_all_that_is_private_in_torch():
+    private = re.compile(r"\btorch(\.(?!ops\b)\w+)*(\._[A-Za-z]| import .*\b_[A-Za-z])")
+
+    files = {x.name for x in PACKAGE.rglob("*.py") if private.search(x.read_text())}
+    assert files == {"internals.py"}

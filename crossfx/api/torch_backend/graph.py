@@ -11,13 +11,9 @@ from collections.abc import Collection, Sequence
 
 import torch
 from torch import fx, nn
-from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
-from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 
+from crossfx.frontends.torch import internals
 from crossfx.ir.nest import Nest
-
-# These change no value, and the fake results say which need a gradient.
-_GRAD_MODES = (torch._C._set_grad_enabled, _enter_inference_mode, _exit_inference_mode)
 
 
 class ArgumentKind(enum.Enum):
@@ -78,13 +74,15 @@ class DynamoGraph:
                 values[node] = arg
         # Dynamo guards on the caller's autocast, so this graph sees no other.
         autocast = ("cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu"))
-        outer = graph.call_function(_enter_autocast, autocast) if autocast[2] else None
+        outer = graph.call_function(internals.enter_autocast, autocast) if autocast[2] else None
         for node in self.module.graph.nodes:
             if node.op in ("get_attr", "call_module"):
                 setattr(root, node.target, getattr(self.module, node.target))
             if node.op == "output" and outer:
-                graph.call_function(_exit_autocast, (outer,))
-            if node not in values and node.op != "placeholder" and node.target not in _GRAD_MODES:
+                graph.call_function(internals.exit_autocast, (outer,))
+            # Grad modes change no value, and the fake results say which need a gradient.
+            is_dropped = node.op == "placeholder" or node.target in internals.GRAD_MODE_CALLS
+            if node not in values and not is_dropped:
                 values[node] = graph.node_copy(node, values.__getitem__)
         return fx.GraphModule(root, graph)
 

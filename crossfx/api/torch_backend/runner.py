@@ -20,6 +20,7 @@ from crossfx.api import compiling, tracing
 from crossfx.api.torch_backend.graph import ArgumentKind, DynamoGraph, is_written
 from crossfx.api.torch_backend.results import ResultLayout, without_backward
 from crossfx.errors import CrossfxError, InputError
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.bridge import from_numpy
 from crossfx.ir.nest import Nest
 
@@ -64,7 +65,7 @@ class _DynamoRunner:
     def __init__(self, graph: DynamoGraph, options: dict[str, Nest]) -> None:
         self._graph, self._layout, self._options = graph, ResultLayout(graph), options
         self._is_frozen = options.pop("frozen", False)
-        self._may_fall_back = torch._dynamo.config.suppress_errors
+        self._may_fall_back = internals.suppresses_errors()
         self._is_refused = False
         self._variants: collections.OrderedDict[_Key, _Variant] = collections.OrderedDict()
         self._sets_of_weights = 0

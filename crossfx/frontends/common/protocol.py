@@ -87,8 +87,8 @@ class Capture(abc.ABC):
         self.framework, self.graph, self.inputs = framework, trace.graph, trace.inputs
         self.index, self._trace, self._tracing = trace.model, trace, tracing
         self.model, self._version = self.index.subject, self.graph.version
-        self.graph.namespace.resolve = self.index.fetch
-        self.graph.namespace.mutates = functools.partial(_mutates, self.index, self.mutates)
+        self.graph.resolve = self.index.fetch
+        self.graph.mutates = functools.partial(_mutates, self.index, self.mutates)
 
     @classmethod
     def of_code(

@@ -11,7 +11,7 @@ from torch import fx, nn
 
 from crossfx.errors import InputError
 from crossfx.frontends.common.inputs import Inputs
-from crossfx.frontends.torch import bridge
+from crossfx.frontends.torch import bridge, internals
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import patches
 from crossfx.ir import dims, nest
@@ -90,7 +90,7 @@ def _specs_of(arguments: Keywords) -> Keywords:
 def _spec_if_tensor(value: object) -> TensorSpec | None:
     if isinstance(value, Fake):
         return value.spec
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return bridge.spec_of(value) if isinstance(value, torch.Tensor) else None
 
 

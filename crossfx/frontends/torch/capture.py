@@ -7,7 +7,6 @@ import functools
 from collections.abc import Callable
 from typing import TypeVar
 
-import torch
 from torch import fx
 
 from crossfx.errors import CrossfxError
@@ -16,6 +15,7 @@ from crossfx.frontends.common.protocol import Capture, Framework
 from crossfx.frontends.common.recording import Parameters
 from crossfx.frontends.common.scalars import NeedsSymbolicShapes
 from crossfx.frontends.common.tracing import Trace, record
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.call_check import CallCheck
 from crossfx.frontends.torch.fx.exporter import export_module
 from crossfx.frontends.torch.fx.importer import Importer
@@ -68,7 +68,7 @@ class TorchCapture(Capture):
 
     @staticmethod
     def mutates(node: Node) -> bool:
-        if isinstance(node.target, torch._ops.OpOverload):
+        if isinstance(node.target, internals.OpOverload):
             return bool(node.target._schema.is_mutable)
         name = getattr(node.target, "__name__", "")
         if name in ("batch_norm", "instance_norm"):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from crossfx.frontends.common.patching import Patches, Router
+from crossfx.frontends.torch import internals
 from crossfx.ir.nest import Function
 
 # The handler says whether gradients are on, as far as the model's caller is concerned.
@@ -36,7 +37,7 @@ def _encode(
     """Where no gradient is needed, an encoder gives zeros for padding that only ends each row."""
     first, padding = encoder.layers[0], src_key_padding_mask
     needs_gradient = is_grad_enabled() and any(p.requires_grad for p in first.parameters())
-    is_fast = torch.backends.mha._is_fastpath_enabled and not (first.training or needs_gradient)
+    is_fast = internals.is_fast_path_on() and not (first.training or needs_gradient)
     is_nested = getattr(encoder, "use_nested_tensor", False) and src.dim() == 3 and mask is None
     if padding is None or not (is_fast and is_nested):
         return original(encoder, src, mask, padding, is_causal)

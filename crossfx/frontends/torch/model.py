@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 from torch.nn.utils import parametrize
 
 from crossfx.frontends.common.model_index import ModelIndex
-from crossfx.frontends.torch import bridge
+from crossfx.frontends.torch import bridge, internals
 from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.ir.canonical.graph import Role
@@ -35,7 +35,7 @@ class TorchModel(ModelIndex):
         return _ROLES.get(table, "parameter" if is_parameter else "constant")
 
     def size_of(self, tensor: torch.Tensor) -> int:
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             return tensor.numel()
 
     def array_of(self, tensor: torch.Tensor) -> np.ndarray | None:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.modules.batchnorm import _NormBase
 
 from crossfx.frontends.common.patching import Patch
 from crossfx.frontends.common.train_mode import (
@@ -24,6 +23,7 @@ from crossfx.frontends.common.train_mode import (
     TrainMode,
 )
 from crossfx.frontends.common.training import Stored, Training
+from crossfx.frontends.torch.internals import NormBase
 from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.optimizers import TorchStepper
 
@@ -41,7 +41,7 @@ class TorchTrainMode(TrainMode):
     index_type, recurrent_type = TorchModel, torch.nn.RNNBase
 
     def statistics(self, layer: object) -> RunningStatistics | None:
-        if not isinstance(layer, _NormBase) or layer.running_mean is None:
+        if not isinstance(layer, NormBase) or layer.running_mean is None:
             return None
         return RunningStatistics(layer.running_mean, layer.running_var, layer.momentum)
 
@@ -55,7 +55,7 @@ class TorchTrainMode(TrainMode):
         ]
 
     def _untracked(self, layer: object) -> dict[str, object]:
-        is_tracking = isinstance(layer, _NormBase) and layer.training
+        is_tracking = isinstance(layer, NormBase) and layer.training
         return {"track_running_stats": False} if is_tracking else {}
 
 

@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from crossfx.errors import INTERCEPT_REMEDY, ShapeError, Unsupported
 from crossfx.frontends.common import scalars
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fake import binding, layout, numbers, variants
 from crossfx.frontends.torch.fake.canonicalize import CallCanonicalizer
 from crossfx.frontends.torch.fake.factory import CPU, FakeTensorFactory, device_for
 from crossfx.frontends.torch.fake.layout import Result
 from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage, example_of, sizes_in
+from crossfx.frontends.torch.internals import DispatchKey, TorchDispatchMode
 from crossfx.frontends.torch.rules.table import decomposition_for, rule_for
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Value
@@ -58,7 +58,7 @@ class FakeDispatch(TorchDispatchMode):
             aten._local_scalar_dense.default: self._element,
             aten._assert_async.default: self._assert,
             aten._assert_async.msg: self._assert,
-            aten._assert_scalar.default: lambda truth, message: torch._check(
+            aten._assert_scalar.default: lambda truth, message: internals.check(
                 truth, lambda: message
             ),
             aten._assert_tensor_metadata.default: lambda *args, **kwargs: None,
@@ -83,7 +83,7 @@ class FakeDispatch(TorchDispatchMode):
                 self._autocasts = torch.is_autocast_enabled("cpu")
         self._running.append(op)
         try:
-            with torch._C.DisableTorchFunction():
+            with internals.DisableTorchFunction():
                 return self._run(op, args, kwargs or {})
         finally:
             self._running.pop()
@@ -102,7 +102,7 @@ class FakeDispatch(TorchDispatchMode):
             return self._special[op](*args, **kwargs)
         definition = variants.definition_of(op)
         # Autocast may apply to the ops inside this one.
-        if definition and self._autocasts and not variants.has_kernel(op, DispatchKey.AutocastCPU):
+        if definition and self._autocasts and not internals.has_kernel(op, DispatchKey.AutocastCPU):
             return self._expand(definition, args, kwargs, autocasts=True)
         if variants.written_arguments(op) and variants.functional_variant(op):
             return self._run_in_place(op, args, kwargs)
@@ -122,7 +122,7 @@ class FakeDispatch(TorchDispatchMode):
     ) -> Any:
         outer, self._autocasts = self._autocasts, autocasts
         try:
-            with self, torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, not autocasts):
+            with self, internals.ExcludeDispatchKey(DispatchKey.AutocastCPU, not autocasts):
                 return function(*args, **kwargs)
         finally:
             self._autocasts = outer
@@ -268,7 +268,7 @@ class FakeDispatch(TorchDispatchMode):
         real = self.factory.constant_value(fake)
         if real is None and self.expects_false and fake.dtype == torch.bool:
             message = "the inputs of a loss are out of its range"
-            self._expand(lambda: torch._assert_async(~fake, message), (), {})
+            self._expand(lambda: internals.assert_async(~fake, message), (), {})
             return False
         if real is None:
             kind = float if fake.is_floating_point() else bool if fake.dtype == torch.bool else int

@@ -12,7 +12,7 @@ from crossfx.errors import CrossfxWarning, Unsupported
 from crossfx.frontends.common import scalars
 from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex, NamedTensor
-from crossfx.frontends.torch import bridge
+from crossfx.frontends.torch import bridge, internals
 from crossfx.frontends.torch.fake.layout import Layout
 from crossfx.frontends.torch.fake.tape import Tape, real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import (
@@ -60,7 +60,7 @@ class FakeTensorFactory:
         """A tensor that no ATen call made. `data` is its real value, if that is known."""
         data = bridge.from_numpy(data) if isinstance(data, np.ndarray) else data
         sizes = tuple(map(scalars.example, spec.shape))
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             if isinstance(data, torch.Tensor) and data.shape == sizes:
                 layout, device = Layout.of(data), device_for(data.device)
                 data = None if data.is_meta else data
@@ -141,7 +141,7 @@ class FakeTensorFactory:
             return Builder.current().constant(bridge.to_numpy(real))
 
     def _weight(self, attribute: NamedTensor) -> Fake:
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             tensor = self._dense(attribute.tensor)
             spec = bridge.spec_of(tensor)
             load = None if tensor.is_meta else lambda: bridge.to_numpy(tensor)

@@ -12,8 +12,9 @@ from typing import Any
 
 import attrs
 import torch
-from torch._prims_common import make_contiguous_strides_for, suggest_memory_format
 
+from crossfx.frontends.torch import internals
+from crossfx.frontends.torch.internals import make_contiguous_strides_for, suggest_memory_format
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.specs import TensorSpec
 
@@ -99,7 +100,7 @@ def _infer(op: Any, frozen_args: tuple, frozen_kwargs: tuple, default_dtype: tor
             return value
         if value.layout != torch.strided or value.is_quantized:
             raise NotImplementedError(f"{op} returns a tensor that is not dense")
-        aliases = first is not None and torch._C._is_alias_of(value, first)
+        aliases = first is not None and internals.is_alias_of(value, first)
         return Result(Layout.of(value), aliases, value is first)
 
     return describe(_CPU_BEHAVIOUR.get(op.overloadpacket, _call)(op, *args, **kwargs))

@@ -8,19 +8,20 @@ from typing import Any
 
 import attrs
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from crossfx.errors import TraceError
 from crossfx.frontends.common import scalars
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.tensor import Fake, Storage, sizes_in
+from crossfx.frontends.torch.internals import without_modes
 from crossfx.ir import nest
 
 
 @contextlib.contextmanager
 def real_tensor_mode() -> Iterator[None]:
     """Run Torch on real tensors from inside a trace."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+    with without_modes(), internals.DisableTorchFunction(), torch.no_grad():
         yield
 
 
@@ -81,7 +82,7 @@ class History:
                 return real(number.source()).item()
             return scalars.example(number)
 
-        with real_tensor_mode(), torch._C._DisableAutocast():
+        with real_tensor_mode(), internals.DisableAutocast():
             for step in self.steps:
                 args, kwargs = nest.map_leaves(real, (step.args, step.kwargs))
                 results = step.function(*args, **kwargs)

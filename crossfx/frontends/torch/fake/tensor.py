@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 import torch
-from torch._subclasses import FakeTensor
 from torch.overrides import handle_torch_function
 
 from crossfx.frontends.common import scalars
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
 from crossfx.frontends.torch.fake.near_aliases import AliasSet
+from crossfx.frontends.torch.internals import FakeTensor
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape, SymDim
@@ -68,7 +69,7 @@ class Fake(FakeTensor):
         cls, example: Layout, shape: Shape, storage: Storage, cell: Any, device: torch.device
     ) -> Fake:
         is_static = all(type(size) is int for size in shape)
-        fake = torch.Tensor._make_wrapper_subclass(
+        fake = internals.make_wrapper_subclass(
             cls,
             example.shape,
             strides=example.strides,
@@ -103,7 +104,7 @@ class Fake(FakeTensor):
         for fake in self.aliases or [self]:
             if fake.storage.base is fake:
                 fake.storage.base = fake._new_object()
-            with torch._C._DisableTorchDispatch():
+            with internals.DisableTorchDispatch():
                 fake.data = other
             fake.example, fake.dims, fake.alias_set = other.example, other.dims, other.alias_set
             fake.storage, fake.cell = other.storage, other.cell
@@ -132,7 +133,7 @@ class Fake(FakeTensor):
 
     def _readable(self) -> torch.Tensor:
         """Itself while a trace answers for it, and afterwards its value, as a cache needs."""
-        return self if torch._C._is_torch_function_mode_enabled() else outlived_value(self)
+        return self if internals.is_function_mode_on() else outlived_value(self)
 
     def __repr__(self) -> str:
         return f"<traced tensor {self.spec}>"
@@ -206,7 +207,7 @@ def _route_operator(method: str, function: Callable[..., Any], reflected: bool =
     plain: Any = getattr(torch.Tensor, method, None)
 
     def routed(*operands: Any) -> Any:
-        if not torch._C._is_torch_function_mode_enabled():
+        if not internals.is_function_mode_on():
             return plain(*operands)
         return handle_torch_function(function, (), *(operands[::-1] if reflected else operands))
 

@@ -7,21 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch._decomp import decomposition_table
 
-
-def has_kernel(op: Any, key: DispatchKey) -> bool:
-    name = op.name()
-    return torch._C._dispatch_has_kernel(name) and (
-        torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
-    )
+from crossfx.frontends.torch import internals
+from crossfx.frontends.torch.internals import DispatchKey, decomposition_table
 
 
 @functools.cache
 def definition_of(op: Any) -> Callable[..., Any] | None:
     """The other ops that Torch itself runs for `op`, if it has no kernel."""
-    if has_kernel(op, DispatchKey.CompositeImplicitAutograd):
+    if internals.has_kernel(op, DispatchKey.CompositeImplicitAutograd):
         return functools.partial(op._op_dk, DispatchKey.CompositeImplicitAutograd)
     return op.impl_aten if op.namespace == "prims" and hasattr(op, "impl_aten") else None
 

@@ -10,12 +10,11 @@ import attrs
 import torch
 from torch import fx
 from torch.export import ExportedProgram
-from torch.export.pt2_archive._package import load_pt2
-from torch.utils import _pytree as pytree
 
 from crossfx.errors import FileFormatError, InputError
 from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.torch.fx.importer import flatten_arguments
+from crossfx.frontends.torch.internals import load_pt2, pytree
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.dims import Dim, ShapeEnv
 from crossfx.ir.specs import TensorSpec

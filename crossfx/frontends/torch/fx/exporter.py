@@ -12,6 +12,7 @@ from torch import fx, nn
 
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.frontends.common.rebuilding import install_members
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fx.modules import (
     Holder,
     NestedGraphs,
@@ -130,7 +131,7 @@ def _class_name(node: Node, path: str) -> str:
 
 def _spellable(function: Callable[..., object]) -> Callable[..., object]:
     """fx calls Torch's functions by a dotted name, which not all of them answer to."""
-    if isinstance(function, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+    if isinstance(function, internals.OperatorBase | internals.OpOverloadPacket):
         return function
     try:
         package, _, rest = fx.node._get_qualified_name(function).partition(".")

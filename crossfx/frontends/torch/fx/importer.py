@@ -8,14 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import fx
-from torch.fx._pytree import tree_flatten_spec
-from torch.utils import _pytree as pytree
 
 from crossfx.errors import InputError
 from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.model_index import join
 from crossfx.frontends.common.writer import take_apart
 from crossfx.frontends.torch.fx.modules import NestedGraphs
+from crossfx.frontends.torch.internals import pytree, tree_flatten_spec
 from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.trace import loops, regions as contexts
 from crossfx.ir import nest

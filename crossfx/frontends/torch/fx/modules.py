@@ -13,6 +13,7 @@ import torch
 from torch import fx, nn
 
 from crossfx.frontends.common.rebuilding import Numbered
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.trace import patches
 from crossfx.frontends.torch.trace.recorder import applier
 from crossfx.ir import nest
@@ -26,7 +27,7 @@ from crossfx.ir.written.regions import Branch, Loop, Region
 
 
 def _spell(value: object) -> str | None:
-    if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+    if isinstance(value, internals.OpOverload | internals.OpOverloadPacket):
         return f"torch.ops.{value}"
     if isinstance(value, torch.device):
         return f"torch.device({str(value)!r})"

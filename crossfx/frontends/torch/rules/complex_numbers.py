@@ -15,6 +15,7 @@ from torch import Tensor
 
 from crossfx.errors import Unsupported
 from crossfx.frontends.common.rules import Function, Rule, RuleTable
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.rules.operands import Operand
 from crossfx.frontends.torch.rules.shape import pad
 from crossfx.frontends.torch.rules.table import RULES, decomposition, rule
@@ -114,7 +115,7 @@ def stft(
     *options: bool | None,
 ) -> Tensor:
     """Torch's definition in C++ would fix the length. That in Python keeps it symbolic."""
-    return torch._refs.stft(x, n_fft, hop, width, window, False, "constant", *options)
+    return internals.stft(x, n_fft, hop, width, window, False, "constant", *options)
 
 
-decomposition("stft.center")(torch._refs.stft)
+decomposition("stft.center")(internals.stft)

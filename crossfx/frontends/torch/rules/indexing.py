@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.rules.operands import Operand, as_tensor, on_scalars_too
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dtypes, ops
@@ -267,6 +268,8 @@ def _positions(x: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | Non
             continue
         mask, axis = masks[position], len(spelled)
         for size, length in zip(mask.shape, x.shape[axis:], strict=False):
-            torch._check_index(size == length, lambda: "the mask has another shape than the tensor")
+            internals.check_index(
+                size == length, lambda: "the mask has another shape than the tensor"
+            )
         spelled += mask.nonzero().unbind(1)
     return spelled

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from crossfx.errors import Unsupported
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.rules.operands import on_scalars_too
 from crossfx.frontends.torch.rules.table import decomposition, rule
 from crossfx.ir import dims, ops
@@ -112,7 +112,7 @@ def as_strided(self: Value, size: Shape, stride: Shape, storage_offset: Dim | No
 @decomposition("split_with_sizes", "unsafe_split_with_sizes")
 def split_with_sizes(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
     ends = list(itertools.accumulate(sizes, initial=0))
-    torch._check(ends[-1] == x.shape[dim], lambda: f"{sizes} do not add up to {x.shape[dim]}")
+    internals.check(ends[-1] == x.shape[dim], lambda: f"{sizes} do not add up to {x.shape[dim]}")
     return [x.narrow(dim, start, size) for start, size in zip(ends, sizes, strict=False)]
 
 

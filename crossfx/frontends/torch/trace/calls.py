@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import torch
 
+from crossfx.frontends.torch import internals
 from crossfx.ir.nest import Arguments, Function, Keywords
 
 SIZE_QUERIES = frozenset(("size", "shape", "numel", "nelement"))
@@ -69,7 +70,7 @@ def identify(function: Any) -> Callee:
         access = getattr if name == "__get__" else setattr
         return Callee(attribute, "call_function", access, attribute)
     method = name if getattr(torch.Tensor, name, None) is function else _methods().get(id(function))
-    if method is None and getattr(function, "__objclass__", None) is torch._C.TensorBase:
+    if method is None and getattr(function, "__objclass__", None) is internals.TensorBase:
         method = name
     if method is None:
         return Callee(name, "call_function", function)

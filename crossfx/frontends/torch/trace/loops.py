@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.internals import pytree
 from crossfx.frontends.torch.trace import patches
 from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Value

@@ -14,6 +14,7 @@ import torch
 from crossfx.errors import TraceError
 from crossfx.frontends.common.builtins import Shadows
 from crossfx.frontends.common.inputs import NEEDS_INPUTS, lacks_value, unpacked_length
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.recorder import Recorder
 from crossfx.ir import nest
@@ -75,13 +76,13 @@ class Unknown(Proxy):
 class UnknownSize(Unknown, torch.SymInt):
     """Torch's parser takes ``zeros(n, m)`` only if `n` is a SymInt without a __torch_function__."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = internals.no_torch_function
     __hash__ = object.__hash__
 
 
 class UnknownTensor(Unknown, torch.Tensor):
     def __new__(cls, node: Node) -> UnknownTensor:
-        return torch.Tensor._make_wrapper_subclass(cls, (), dtype=torch.int64)
+        return internals.make_wrapper_subclass(cls, (), dtype=torch.int64)
 
     @classmethod
     def __torch_dispatch__(

@@ -11,7 +11,7 @@ import torch
 from crossfx.frontends.common import opaque, scalars
 from crossfx.frontends.common.opaque import Behaviour
 from crossfx.frontends.common.opaque.trials import Trials
-from crossfx.frontends.torch import bridge
+from crossfx.frontends.torch import bridge, internals
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import Fake, sizes_in
@@ -101,7 +101,7 @@ class OpaqueCalls:
             can_run = history.can_run and not data_symbols_in(arguments)
             with patches.handled_by(None), real_tensor_mode(), model.preserving_random_state():
                 example = [*map(bridge.to_numpy, history.run(operands))] if can_run else None
-                trials = Trials(model, body, arguments, make, torch._C._is_alias_of)
+                trials = Trials(model, body, arguments, make, internals.is_alias_of)
                 self._tried[key] = trials.observe(example)
         behaviour, data = self._tried[key]
         self._known[key] = behaviour

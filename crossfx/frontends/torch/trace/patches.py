@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
-import torch._higher_order_ops.utils
 from torch.autograd.function import FunctionMeta
 
 from crossfx.frontends.common.builtins import TracedKinds
 from crossfx.frontends.common.patching import Patch, Router
 from crossfx.frontends.common.randomness import ignore
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fake.numbers import SYM_TYPES
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import regions
@@ -63,13 +63,13 @@ def _higher_order(
 
 def _enter(session: Session, original: Any, context: Any) -> Any:
     session.enter_region(context)
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return original(context)
 
 
 def _exit(session: Session, original: Any, context: Any, *exception: Any) -> Any:
     session.exit_region(context)
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return original(context, *exception)
 
 
@@ -77,7 +77,7 @@ def _check_all(
     session: Session, original: Any, error: type, truth: Any, message: Any = None
 ) -> None:
     text = message() if callable(message) else message
-    torch._assert_async(truth.all(), str(text or "a check in the model failed"))
+    internals.assert_async(truth.all(), str(text or "a check in the model failed"))
 
 
 def _is_causal(
@@ -111,7 +111,7 @@ def _is_exporting(session: Session, original: Any) -> bool:
 _ROUTES: list[tuple[object, str, Callable[..., object]]] = [
     (torch.nn.Module, "__call__", _call_layer),
     (torch, "cond", _cond),
-    (torch._higher_order_ops.utils, "_hop_compile_and_call", _higher_order),
+    (internals.higher_order_utils, "_hop_compile_and_call", _higher_order),
     (torch, "_check_tensor_all_with", _check_all),
     (torch.nn.modules.transformer, "_detect_is_causal_mask", _is_causal),
     *((kind, "check_forward_args", _check_recurrent) for kind in (torch.nn.RNNBase, torch.nn.LSTM)),

@@ -18,6 +18,7 @@ from crossfx.frontends.common.patching import Patches, plain_functions
 from crossfx.frontends.common.recording import Recording, reads_shape
 from crossfx.frontends.common.scalars import guarding_errors
 from crossfx.frontends.common.writer import Arm
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.tensor import Fake, sizes_in
 from crossfx.frontends.torch.model import TorchModel, is_built_in
@@ -82,11 +83,11 @@ class Recorder(Session, Recording):
     def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         callee = calls.identify(function)
         run = functools.partial(super().call, function, args, kwargs)
-        is_higher_order = isinstance(function, torch._ops.HigherOrderOperator)
+        is_higher_order = isinstance(function, internals.HigherOrderOperator)
         # Under vmap only the ATen calls are on tensors of this trace.
-        if not self.is_recording or is_higher_order or torch._C._are_functorch_transforms_active():
+        if not self.is_recording or is_higher_order or internals.are_transforms_active():
             return run()
-        if function is torch._C._set_grad_enabled:
+        if function is internals.set_grad_enabled:
             self.writer.switch_grad_mode(grad_mode(*args))
             return run()
         if self.interception.rules and self.interception.matches_function(function):
@@ -212,7 +213,7 @@ class Recorder(Session, Recording):
         is_query = target is getattr or target in calls.SIZE_QUERIES or target is torch.numel
         has_run = len(self.factory.tape.steps) > steps or op == "call_module" or facts
         if not (
-            has_run or is_query or target in (torch._assert_async, setattr) or _is_traced(result)
+            has_run or is_query or target in (internals.assert_async, setattr) or _is_traced(result)
         ):
             return result
         node = self.writer.add(
@@ -241,7 +242,7 @@ class Recorder(Session, Recording):
             is_known = fake is not tensor or id(fake) in self._nodes
             return fake.alias() if is_known and id(fake) not in written else fake
 
-        with self._recording(False), torch._C.DisableTorchFunction():
+        with self._recording(False), internals.DisableTorchFunction():
             packed = nest.map_leaves(distinct, nest.pack(result, torch.is_tensor), torch.Tensor)
             node.spec = spec_of(packed)
         return nest.unpack(self._bind(packed, node, numbers_too))
@@ -331,15 +332,15 @@ class Recorder(Session, Recording):
     def _record_aten_call(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         """An ATen call from where a TorchFunctionMode cannot see, such as ``torch.from_numpy``."""
         if op is aten.lift_fresh.default:
-            with self._recording(False), torch._C.DisableTorchFunction():
+            with self._recording(False), internals.DisableTorchFunction():
                 fake = self.factory.literal(args[0], may_change=True)
             return self.record("call_method", "clone", (fake.storage.data,), {}, lambda: fake)
 
         def run() -> Any:
-            with self.dispatch, torch._C.DisableTorchFunction():
+            with self.dispatch, internals.DisableTorchFunction():
                 return op(*args, **kwargs)
 
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             return self.record("call_function", op, args, kwargs, run)
 
     @contextlib.contextmanager

@@ -20,6 +20,7 @@ from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TRACE_REMEDY, TraceLocation
 from crossfx.frontends.common.patching import Patches
 from crossfx.frontends.common.replay import inside_layer
+from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.dispatch import FakeDispatch
 from crossfx.frontends.torch.fake.factory import FakeTensorFactory, device_for
@@ -64,12 +65,12 @@ class Session(TorchFunctionMode):
             ShapeEnv.current().place = self.place.__str__
             stack.callback(_undo_seeding, torch.initial_seed(), torch.get_rng_state())
             stack.enter_context(torch.set_grad_enabled(torch.is_grad_enabled()))
-            stack.enter_context(torch._C._DisableAutocast())
+            stack.enter_context(internals.DisableAutocast())
             if torch.get_default_device().type == "meta":
                 stack.enter_context(torch.device("cpu"))
             stack.enter_context(shadow_builtins(self.model.functions, self.shadows()))
             # Below autograd, ops such as linear and layer_norm reach the dispatch mode whole.
-            stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
+            stack.enter_context(internals.BelowAutograd())
             stack.enter_context(without_fast_path(torch.is_grad_enabled))
             stack.enter_context(Patches([*patches.PATCHES, *patches.vision_patches()]))
             with patches.handled_by(self), self.dispatch, self:
@@ -107,7 +108,7 @@ class Session(TorchFunctionMode):
             self.place.refuse(cause, VALUE_REMEDY)
         if callee.is_query:
             return self._query(callee.name, function, args, kwargs)
-        if isinstance(function, torch._ops.HigherOrderOperator):
+        if isinstance(function, internals.HigherOrderOperator):
             return self._call_higher_order(function, args)
         args, kwargs = nest.map_leaves(self._as_fake, (args, kwargs))
         if callee.target is setattr and callee.name == "data":
@@ -121,7 +122,7 @@ class Session(TorchFunctionMode):
         if callee.name == "contiguous" and isinstance(args[0], Fake):
             # The method does not dispatch if there is nothing to copy.
             return torch.ops.aten.contiguous.default(*args, **kwargs)
-        if function is torch._pad_packed_sequence and isinstance(args[-1], torch.SymInt):
+        if function is internals.pad_packed_sequence and isinstance(args[-1], torch.SymInt):
             return _pad_packed(*args)
         if function in _LITERALS and args:
             data = nest.map_leaves(tuple, args[-1], torch.Size)
@@ -205,7 +206,7 @@ class Session(TorchFunctionMode):
 
     def _as_fake(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
-            is_batched = torch._C._functorch.is_functorch_wrapped_tensor(leaf)
+            is_batched = internals.is_batched(leaf)
             return leaf if is_batched else self.factory.adopt(leaf)
         if isinstance(leaf, torch.device):
             return device_for(leaf)
@@ -239,7 +240,7 @@ class Session(TorchFunctionMode):
             if self.builder is None:
                 raise scalars.NeedsSymbolicShapes
             if name == "item":
-                torch._check(fakes[0].numel() == 1, lambda: "only one element can be an item")
+                internals.check(fakes[0].numel() == 1, lambda: "only one element can be an item")
                 return _items(fakes[0].reshape(()).clone())
             if name == "tolist":
                 return _items(fakes[0].clone())
@@ -275,7 +276,7 @@ def spec_of(value: Any) -> Any:
         if isinstance(leaf, Fake):
             return leaf.spec
         if isinstance(leaf, torch.Tensor):
-            with torch._C.DisableTorchFunction():
+            with internals.DisableTorchFunction():
                 return TensorSpec(leaf.shape, leaf.dtype)
         if isinstance(leaf, int | torch.SymInt) and not isinstance(leaf, bool):
             number = numbers.from_symint(as_untraced(leaf))
@@ -345,7 +346,7 @@ def _pad_packed(
 ) -> tuple[Fake, Fake]:
     """The operator takes only a plain length, so add the times that have no sequence left first."""
     batch_sizes = nn.functional.pad(batch_sizes, (0, length - batch_sizes.shape[0]))
-    return torch._pad_packed_sequence(data, batch_sizes, batch_first, value, 0)
+    return internals.pad_packed_sequence(data, batch_sizes, batch_first, value, 0)
 
 
 def _with_array(function: Any, *operands: Any) -> Fake:
