@@ -31,10 +31,14 @@ def _owner_of_class(cls: type) -> str | None:
     packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__)
     return next((package for package in packages if package in NAMES), None)
 
+def _owner_of_object(value: object) -> str | None:
+    cls: type = type(value)
+    return _owner_of_class(cls)
+
 
 def of_tensor(value: Any) -> Framework | None:
     """None for anything that is not a framework's tensor, a NumPy array included."""
-    name = _owner_of_class(type(value))
+    name = _owner_of_object(value)
     return named(name) if name and named(name).is_tensor(value) else None
 
 
@@ -80,7 +84,7 @@ def of_model(model: Any, tensors: Iterable[Any] = ()) -> Framework:
     """The framework of a module, or of a function: by its inputs, or else by what it refers to."""
     if isinstance(model, type):
         raise InputError(f"{model.__name__} is a class. Pass an instance: {model.__name__}(...).")
-    own = _owner_of_class(type(getattr(model, "__self__", model)))
+    own = _owner_of_object(getattr(model, "__self__", model))
     if is_tensor(model) or not (own or callable(model)):
         raise InputError(
             f"cannot trace a {type(model).__name__}. Pass a torch.nn.Module, a paddle.nn.Layer, an "
@@ -123,4 +127,4 @@ def _owner(value: Any) -> str | None:
         return value.__name__.partition(".")[0]
     if inspect.isroutine(value):
         return str(getattr(value, "__module__", "")).partition(".")[0]
-    return _owner_of_class(type(value))
+    return _owner_of_object(value)
