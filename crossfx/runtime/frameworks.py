@@ -31,6 +31,7 @@ def _owner_of_class(cls: type) -> str | None:
     packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__)
     return next((package for package in packages if package in NAMES), None)
 
+
 def _owner_of_object(value: object) -> str | None:
     cls: type = type(value)
     return _owner_of_class(cls)

@@ -11,7 +11,7 @@ from crossfx.porting.targets.rules.operands import Widths, padded, per_axis, sto
 from crossfx.porting.targets.rules.table import SHARED
 
 
-class Geometry(TypedDict):
+class ConvAttributes(TypedDict):
     """The attributes of a convolution. Only a transposed one has `output_padding`."""
 
     strides: Shape
@@ -25,7 +25,7 @@ def _is_even(padding: Widths) -> bool:
     return all(isinstance(before, int) and before == after for before, after in padding)
 
 
-def _settings(geometry: Geometry) -> dict[str, object]:
+def _settings(geometry: ConvAttributes) -> dict[str, object]:
     """Without padding that is uneven or varies, which neither target's convolution takes."""
     padding = geometry["padding"]
     widths = per_axis([before for before, _ in padding]) if _is_even(padding) else 0
@@ -48,7 +48,7 @@ def _sizes(inputs: Dim, outputs: Dim, weight: Var) -> tuple[Term, ...]:
 
 @SHARED.function()
 def conv_function(
-    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[Geometry]
+    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[ConvAttributes]
 ) -> Term | None:
     if x.ndim > 5:
         return None
@@ -58,7 +58,7 @@ def conv_function(
 
 @SHARED.layer()
 def conv_layer(
-    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[Geometry]
+    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[ConvAttributes]
 ) -> Layer:
     sizes = _sizes(weight.shape[1] * geometry["groups"], weight.shape[0], weight)
     settings = _settings(geometry) | target.has_bias(bias)
@@ -67,7 +67,7 @@ def conv_layer(
     return Layer(constructor, (source,), stored(weight=weight, bias=bias))
 
 
-def _transposed_settings(geometry: Geometry) -> dict[str, object] | None:
+def _transposed_settings(geometry: ConvAttributes) -> dict[str, object] | None:
     extra = geometry["output_padding"]
     steps = zip(extra, geometry["strides"], strict=True)
     if _is_even(geometry["padding"]) and all(isinstance(n, int) and n < step for n, step in steps):
@@ -77,7 +77,7 @@ def _transposed_settings(geometry: Geometry) -> dict[str, object] | None:
 
 @SHARED.function()
 def conv_transpose_function(
-    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[Geometry]
+    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[ConvAttributes]
 ) -> Term | None:
     settings = _transposed_settings(geometry)
     function = target.word(f"F.conv_transpose{x.ndim - 2}d")
@@ -86,7 +86,7 @@ def conv_transpose_function(
 
 @SHARED.layer()
 def conv_transpose_layer(
-    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[Geometry]
+    target: Target, x: Var, weight: Var, bias: Var | None, **geometry: Unpack[ConvAttributes]
 ) -> Layer | None:
     settings = _transposed_settings(geometry)
     if settings is None:
