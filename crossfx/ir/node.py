@@ -42,7 +42,7 @@ class Node:
     graph: Graph
     name: str
     op: str
-    target: Any
+    target: Target
     _spec: Spec = None
     module_path: str = ""
     source: Source | None = None

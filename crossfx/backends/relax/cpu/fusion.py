@@ -94,7 +94,7 @@ class Fusion:
             return
         if role is not Role.ASSEMBLY:
             formula = self._shared_intake(node)
-            if formula is not None and (role is Role.POINT or formula.takes(node.target)):
+            if formula is not None and (role is Role.POINT or formula.takes(target_of(node, Op))):
                 self.inlined.add(node)
             else:
                 formula = _Formula(takes_anchor=True)
