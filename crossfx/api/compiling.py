@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from crossfx.api.check.checker import Checker, CheckResult
 from crossfx.api.recipe import Converters, Recipe
@@ -17,11 +17,16 @@ from crossfx.runtime.interface import Interface
 from crossfx.storage import files
 from crossfx.storage.library_file import open_library, save_library
 
+if TYPE_CHECKING:
+    from crossfx.backends.relax import Executable, KernelTime
+
 
 class Compiled:
     """A model in machine code. Made by `compile`, or by `load` from an exported library."""
 
-    def __init__(self, executable: Any, interface: Interface, recipe: Recipe | None = None) -> None:
+    def __init__(
+        self, executable: Executable, interface: Interface, recipe: Recipe | None = None
+    ) -> None:
         self._executable = executable
         self._interface = interface
         self._recipe = recipe
@@ -75,14 +80,14 @@ def interface_of(compiled: Compiled) -> Interface:
     return compiled._interface
 
 
-def check_call(compiled: Compiled, /, *args: Any, **kwargs: Any) -> CheckResult:
+def check_call(compiled: Compiled, /, *args: object, **kwargs: object) -> CheckResult:
     """The check that `compile` makes, on copies of these arguments. May raise an EagerError."""
     assert compiled._recipe is not None
     call = as_arrays(compiled._interface.contract.bind(args, kwargs))
     return Checker(compiled._recipe, compiled._interface, compiled._executable.run).check(call)
 
 
-def profile(compiled: Compiled, /, *args: Any, **kwargs: Any) -> list[Any]:
+def profile(compiled: Compiled, /, *args: object, **kwargs: object) -> list[KernelTime]:
     """The time that each kernel takes on these inputs, with the layers that it came from."""
     tensors, _ = compiled._interface.match(args, kwargs)
     return compiled._executable.profile([frameworks.to_numpy(tensor) for tensor in tensors])

@@ -15,17 +15,18 @@ from crossfx.errors import InputError
 from crossfx.frontends.common.inputs import Inputs
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.convention import Convention, name_arguments
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.specs import TensorSpec
 from crossfx.runtime import frameworks
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+Call = tuple[Arguments, Keywords]
 
 _DYNAMIC_FORM = 'Write dynamic={input position or name: {axis: "name"}}.'
 # Symbols with no example get multiples of this, which suits strides of up to 32 in any network.
 _EXAMPLE_STEP = 32
 
 
-def as_call(inputs: Any) -> Call:
+def as_call(inputs: object) -> Call:
     """A tuple is positional, a mapping is keywords, and anything else is the one argument."""
     if type(inputs) is list and inputs and all(map(_is_input_spec, inputs)):
         inputs = tuple(inputs)  # As paddle.jit.save takes them.
@@ -38,7 +39,7 @@ def as_call(inputs: Any) -> Call:
     return ((), dict(inputs)) if isinstance(inputs, Mapping) else ((inputs,), {})
 
 
-def is_example(value: Any) -> bool:
+def is_example(value: object) -> bool:
     return isinstance(value, TensorSpec) or frameworks.is_tensor(value)
 
 
@@ -76,7 +77,7 @@ def small_size(axis: int) -> int:
     return _EXAMPLE_STEP * axis or 2
 
 
-def random_arrays(specs: Any, sizes: Mapping[str, int], seed: int = 0) -> Any:
+def random_arrays(specs: object, sizes: Mapping[str, int], seed: int = 0) -> Nest:
     """A nest with an array for each TensorSpec. Integers are 0 or 1, valid as any id or mask."""
     rng = np.random.default_rng(seed)
 
@@ -110,7 +111,7 @@ def _from_input_spec(leaf: Any, names: Iterator[str]) -> object:
 
 
 def _name_arguments(
-    signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+    signature: inspect.Signature, args: Arguments, kwargs: Keywords
 ) -> dict[str, Any]:
     try:
         bound = signature.bind(*args, **kwargs)
@@ -123,7 +124,7 @@ def _name_arguments(
     return name_arguments(bound)
 
 
-def _key_among(keys: list[Any], key: Any) -> Any:
+def _key_among(keys: list[Any], key: object) -> Any:
     if key in keys:
         return key
     if isinstance(key, int) and -len(keys) <= key < len(keys):
@@ -131,7 +132,7 @@ def _key_among(keys: list[Any], key: Any) -> Any:
     raise InputError(f"dynamic names the input {key!r}, but there are only {keys}. {_DYNAMIC_FORM}")
 
 
-def _make_dynamic(name: str, spec: Any, axes: Any, sizes: dict[str, int]) -> Any:
+def _make_dynamic(name: str, spec: Any, axes: Any, sizes: dict[str, int]) -> Nest:
     """In a container, `axes` applies to every tensor, unless it is keyed as the container is."""
     if not isinstance(axes, Mapping) or not nest.leaves(spec, TensorSpec):
         raise InputError(f"dynamic gives {axes!r} for {name}, which is {spec}. {_DYNAMIC_FORM}")

@@ -223,10 +223,10 @@ def canonicalize(traced: Traced) -> CanonicalGraph:
 
 
 def trace(
-    model: Any,
-    inputs: Any = None,
+    model: object,
+    inputs: object = None,
     *,
-    intercept: Any = (),
+    intercept: object = (),
     dynamic: Mapping[int | str, Mapping[Any, Any]] | None = None,
 ) -> Traced:
     """Record what a Torch or Paddle model does, without running a kernel or changing the model.

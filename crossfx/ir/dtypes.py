@@ -31,7 +31,7 @@ def _ml_dtypes() -> Any:
     return ml_dtypes
 
 
-def name_of(dtype: Any) -> str:
+def name_of(dtype: object) -> str:
     """The name of a NumPy, Torch or Paddle dtype."""
     if isinstance(dtype, type | np.dtype):
         return np.dtype(dtype).name

@@ -13,7 +13,8 @@ import attrs
 
 from crossfx.errors import CrossfxError, GraphError
 from crossfx.ir import drawing, nest, tables
-from crossfx.ir.node import FACTS, LINKS, OPCODES, Node
+from crossfx.ir.nest import Function
+from crossfx.ir.node import FACTS, LINKS, OPCODES, Node, Target
 from crossfx.ir.written import regions
 from crossfx.ir.written.operators import has_side_effect
 
@@ -134,7 +135,7 @@ class Graph:
     def create_node(
         self,
         op: str,
-        target: Any,
+        target: Target,
         args: Iterable[Any] | None = None,
         kwargs: Mapping[str, Any] | None = None,
         name: str | None = None,
@@ -157,7 +158,7 @@ class Graph:
 
     def call_function(
         self,
-        function: Callable[..., Any],
+        function: Function,
         args: Iterable[Any] | None = None,
         kwargs: Mapping[str, Any] | None = None,
         **facts: Any,
@@ -182,7 +183,7 @@ class Graph:
     ) -> Node:
         return self.create_node("call_module", path, args, kwargs, **{"module_path": path, **facts})
 
-    def output(self, result: Any, **facts: Any) -> Node:
+    def output(self, result: object, **facts: Any) -> Node:
         return self.create_node("output", "output", (result,), **facts)
 
     def inserting_before(self, node: Node) -> contextlib.AbstractContextManager[None]:
@@ -382,7 +383,7 @@ def _unlink(node: Node) -> None:
     node.prev.next, node.next.prev = node.next, node.prev
 
 
-def _name_for(target: Any) -> str:
+def _name_for(target: Target) -> str:
     name = target if isinstance(target, str) else getattr(target, "__name__", type(target).__name__)
     if name.startswith("__") and name.endswith("__"):
         return name[2:-2]

@@ -107,7 +107,7 @@ class Interception:
                 return rule, int(is_bound)
         return None, 0
 
-    def matches_layer(self, layer: Any, path: str) -> bool:
+    def matches_layer(self, layer: object, path: str) -> bool:
         """Ask when the layer is called, so that a rule counts as used only if it had an effect."""
         return self._note(lambda rule: _matches_layer(rule, layer, path))
 
@@ -152,7 +152,7 @@ def _classes_matched_by(rule: object) -> list[type]:
     return [rule, *(kind for child in children for kind in _classes_matched_by(child))]
 
 
-def _matches_layer(rule: Any, layer: Any, path: str) -> bool:
+def _matches_layer(rule: object, layer: object, path: str) -> bool:
     if isinstance(rule, Where):
         return bool(rule.predicate(layer, path))
     if isinstance(rule, type):

@@ -246,13 +246,13 @@ def _parts(value: Nest) -> Iterable[Nest]:
     return (value.fields if container is Record else value,)
 
 
-def fill(template: Any, values: Iterable[Any], kind: Any = object) -> Any:
+def fill(template: Any, values: Iterable[Any], kind: Any = object) -> Nest:
     """The inverse of `leaves`: `template` with `values`, in order, for its instances of `kind`."""
     remaining = iter(values)
     return map_leaves(lambda _: next(remaining), template, kind)
 
 
-def children(value: Any) -> Mapping[Any, Any] | None:
+def children(value: Nest) -> Mapping[Any, Any] | None:
     """A container's items by index, key or field name, and None for a leaf."""
     if type(value) in (tuple, list):
         return dict(enumerate(value))
@@ -272,7 +272,7 @@ def item(container: Nest, key: object) -> Nest:
     return (children(container) or {})[key]
 
 
-def paths(value: Any, prefix: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def paths(value: object, prefix: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each leaf with the keys that lead to it."""
     items = children(value)
     if items is None:
@@ -282,7 +282,7 @@ def paths(value: Any, prefix: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any,
             yield from paths(item, (*prefix, key))
 
 
-def pack(value: Any, is_leaf: Callable[[Any], bool]) -> Any:
+def pack(value: object, is_leaf: Callable[[Any], bool]) -> Nest:
     """`value` as a nest. Any other object is taken apart only if it holds a leaf."""
     return _pack(value, is_leaf, (), {})
 
@@ -302,7 +302,7 @@ def unpack(value: Nest, replace: Callable[[Nest], object] = lambda leaf: leaf) -
 
 
 def _pack(
-    value: Any,
+    value: object,
     is_leaf: Callable[[Any], bool],
     enclosing: tuple[int, ...],
     constants: dict[int, Any],
@@ -318,7 +318,7 @@ def _pack(
             "Pass and return plain containers of tensors."
         )
 
-    def packed(items: Any) -> dict[Any, Any]:
+    def packed(items: Nest) -> dict[Any, Any]:
         inside = (*enclosing, id(value))
         return {key: _pack(item, is_leaf, inside, constants) for key, item in items}
 

@@ -10,6 +10,7 @@ import attrs
 
 from crossfx.errors import GraphError, describe_place
 from crossfx.ir import nest
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.source import Frame, Origin, Source, path_parts
 from crossfx.ir.specs import Spec, TensorSpec
 
@@ -89,7 +90,7 @@ class Node:
         self.set_arguments(self._args, kwargs)
 
     @property
-    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def arguments(self) -> tuple[Arguments, Keywords]:
         """``(args, kwargs)`` as one nest."""
         return self._args, self._kwargs
 
@@ -137,20 +138,20 @@ class Node:
             used._users[self] = None
         self._inputs = inputs
 
-    def update_arg(self, index: int, value: Any) -> None:
+    def update_arg(self, index: int, value: object) -> None:
         args = list(self._args)
         args[index] = value
         self.args = tuple(args)
 
-    def update_kwarg(self, name: str, value: Any) -> None:
+    def update_kwarg(self, name: str, value: object) -> None:
         self.kwargs = {**self._kwargs, name: value}
 
-    def replace_input_with(self, old: Node, new: Any) -> None:
+    def replace_input_with(self, old: Node, new: object) -> None:
         swapped = nest.map_leaves(lambda node: new if node is old else node, self.arguments, Node)
         self.set_arguments(*swapped)
 
     def replace_all_uses_with(
-        self, replace_with: Any, delete_user_cb: Callable[[Node], bool] | None = None
+        self, replace_with: object, delete_user_cb: Callable[[Node], bool] | None = None
     ) -> list[Node]:
         """Point this node's users at `replace_with`, and return them.
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any, NoReturn
+
+from numpy.typing import DTypeLike
 
 from crossfx.errors import TraceError
 from crossfx.ir import nest
+from crossfx.ir.nest import Function
 from crossfx.ir.node import Node
 from crossfx.ir.source import find_source
 from crossfx.ir.written.operators import BINARY_OPERATORS
@@ -30,7 +32,7 @@ class Proxy:
     def __init__(self, node: Node) -> None:
         self.node = node
 
-    def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
+    def apply_operator(self, function: Function, *operands: object) -> Any:
         """Record ``function(*operands)``, where `function` is from `operator`."""
         args = nest.map_leaves(lambda proxy: proxy.node, operands, Proxy)
         return type(self)(self.node.graph.call_function(function, args, source=find_source()))
@@ -51,7 +53,7 @@ class Proxy:
     def __float__(self) -> float:
         self.refuse("float()", VALUE_REMEDY)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: object = None) -> Any:
         self.refuse("conversion to NumPy", VALUE_REMEDY)
 
     def __iter__(self) -> Any:
@@ -62,11 +64,11 @@ class Proxy:
         return f"{type(self).__name__}({self.node})"
 
 
-def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+def _forward(function: Function) -> Function:
     return lambda self, *others: self.apply_operator(function, self, *others)
 
 
-def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
+def _reflected(function: Function) -> Function:
     return lambda self, other: self.apply_operator(function, other, self)
 
 

@@ -13,7 +13,7 @@ from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.dims import Dim, Shape, SymDim
 
 
-def _to_dim(size: Any) -> Dim:
+def _to_dim(size: object) -> Dim:
     if isinstance(size, SymDim):
         return size
     if isinstance(size, str) and size.isidentifier():
@@ -31,7 +31,7 @@ def _to_shape(sizes: Iterable[Any]) -> Shape:
     return tuple([size if type(size) is int and size >= 0 else _to_dim(size) for size in sizes])
 
 
-def _to_dtype(dtype: Any) -> str:
+def _to_dtype(dtype: object) -> str:
     if type(dtype) is str and dtype in dtypes.ALL:
         return dtype
     name = dtypes.name_of(dtype)

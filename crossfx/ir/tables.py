@@ -24,7 +24,7 @@ Flops = Mapping[Node, Dim | None]
 _LONGEST_CONSTANT = 60
 
 
-def describe_target(target: Any) -> str:
+def describe_target(target: object) -> str:
     """A function's public name, such as ``torch.nn.functional.relu``. Never an address."""
     if isinstance(target, str):
         return target

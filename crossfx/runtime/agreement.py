@@ -9,13 +9,14 @@ import numpy as np
 from crossfx.ir import nest
 from crossfx.ir.constants import digest
 from crossfx.ir.convention import label
+from crossfx.ir.nest import Nest
 from crossfx.runtime import frameworks
 
 # Of the largest finite value that is expected, by dtype. Integers and booleans must be equal.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 
 
-def as_arrays(result: Any) -> Any:
+def as_arrays(result: object) -> Nest:
     """A model's result as a nest with NumPy arrays for its tensors."""
     return nest.map_leaves(
         lambda leaf: frameworks.to_numpy(leaf) if frameworks.is_tensor(leaf) else leaf,
@@ -37,13 +38,13 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(difference / (np.abs(expected[finite]).max() or 1.0))
 
 
-def largest_error(actual: Any, expected: Any) -> float:
+def largest_error(actual: object, expected: object) -> float:
     """The largest `relative_error` between two results that have no `disagreements`."""
     pairs = zip(*(nest.leaves(as_arrays(r), np.ndarray) for r in (actual, expected)), strict=True)
     return max((relative_error(*pair) for pair in pairs), default=0.0)
 
 
-def disagreements(actual: Any, expected: Any) -> list[str]:
+def disagreements(actual: object, expected: object) -> list[str]:
     """How two results differ in structure, shape, dtype or value, one line for each leaf."""
     found, wanted = (dict(nest.paths(as_arrays(result))) for result in (actual, expected))
     if found.keys() != wanted.keys():
@@ -68,7 +69,7 @@ def fault(actual: Any, expected: Any) -> str | None:
     return f"is off by {error:.1e} of its largest value, where {tolerance:.0e} is allowed"
 
 
-def _is_same_constant(actual: Any, expected: Any) -> bool:
+def _is_same_constant(actual: object, expected: object) -> bool:
     """Each call makes its own plain objects, which equal only themselves."""
     if type(expected).__eq__ is object.__eq__ and type(expected).__repr__ is object.__repr__:
         return type(actual) is type(expected)

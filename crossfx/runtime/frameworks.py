@@ -37,7 +37,7 @@ def _owner_of_object(value: object) -> str | None:
     return _owner_of_class(cls)
 
 
-def of_tensor(value: Any) -> Framework | None:
+def of_tensor(value: object) -> Framework | None:
     """None for anything that is not a framework's tensor, a NumPy array included."""
     name = _owner_of_object(value)
     return named(name) if name and named(name).is_tensor(value) else None
@@ -53,7 +53,7 @@ def of_tensors(values: Iterable[Any]) -> Framework | None:
     return next(iter(found.values()), None)
 
 
-def spec_of(value: Any) -> TensorSpec | None:
+def spec_of(value: object) -> TensorSpec | None:
     """The spec of a NumPy array or of either framework's tensor, and None for anything else."""
     if isinstance(value, np.ndarray):
         return TensorSpec(value.shape, value.dtype)
@@ -61,7 +61,7 @@ def spec_of(value: Any) -> TensorSpec | None:
     return framework.spec_of(value) if framework else None
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     return isinstance(value, np.ndarray) or of_tensor(value) is not None
 
 
@@ -81,7 +81,7 @@ def converter_for(cls: type) -> Callable[[Any], np.ndarray] | None:
     return named(name).to_numpy if name and cls is sys.modules[name].Tensor else None
 
 
-def of_model(model: Any, tensors: Iterable[Any] = ()) -> Framework:
+def of_model(model: object, tensors: Iterable[Any] = ()) -> Framework:
     """The framework of a module, or of a function: by its inputs, or else by what it refers to."""
     if isinstance(model, type):
         raise InputError(f"{model.__name__} is a class. Pass an instance: {model.__name__}(...).")
@@ -112,7 +112,7 @@ def of_model(model: Any, tensors: Iterable[Any] = ()) -> Framework:
     return named(candidates[0])
 
 
-def _referred_to(function: Any) -> list[str]:
+def _referred_to(function: object) -> list[str]:
     """The frameworks that a function is part of, or names among its globals and free variables."""
     while isinstance(function, functools.partial):
         function = function.func
@@ -123,7 +123,7 @@ def _referred_to(function: Any) -> list[str]:
     return [name for name in NAMES if name in found]
 
 
-def _owner(value: Any) -> str | None:
+def _owner(value: object) -> str | None:
     if isinstance(value, ModuleType):
         return value.__name__.partition(".")[0]
     if inspect.isroutine(value):

@@ -13,9 +13,10 @@ from crossfx.ir import dims, nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Signature, Weight, sizes_bound_by
 from crossfx.ir.canonical.op import OPS, Body, HigherOrder, Op
+from crossfx.ir.nest import Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.source import Frame, Origin, Source
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import Spec, TensorSpec
 from crossfx.storage import opset
 from crossfx.storage.values import Codec, decode_convention, encode_convention
 
@@ -24,7 +25,7 @@ def encode_graph(graph: CanonicalGraph) -> dict[str, Any]:
     """Everything but the data of the weights."""
     origins: dict[Origin, int] = {}
 
-    def encode_other(value: Any) -> Any:
+    def encode_other(value: object) -> Any:
         if isinstance(value, Node):
             return {"node": value.name}
         return {"graph": encode_nodes(value)} if isinstance(value, CanonicalGraph) else None
@@ -126,7 +127,7 @@ class _Decoder:
     def _body(self, nodes: list[Any]) -> Body[Value]:
         return lambda *operands: self.add_nodes(nodes, {}, list(operands))[0]
 
-    def _add_call(self, entry: Any, args: list[Any], kwargs: dict[str, Any], spec: Any) -> Any:
+    def _add_call(self, entry: Any, args: list[Any], kwargs: Keywords, spec: Spec) -> Any:
         builder, op = Builder.current(), entry["op"]
         if op == "get_attr":
             return builder.weight(self.weights[entry["target"]])
@@ -165,7 +166,7 @@ def _encode_origin(origin: Origin) -> list[Any]:
     return [origin.node, origin.module_path, origin.label, *place]
 
 
-def _decode_origin(node: Any, module_path: Any, label: Any, *place: Any) -> Origin:
+def _decode_origin(node: object, module_path: object, label: object, *place: object) -> Origin:
     source = None
     if place:
         file, line, text = place
@@ -223,7 +224,7 @@ def _check_interface(graph: CanonicalGraph) -> None:
         raise ValueError("a size does not follow from the inputs")
 
 
-def _typed(value: Any, kind: type) -> Any:
+def _typed(value: object, kind: type) -> Any:
     if not isinstance(value, kind):
         raise ValueError(f"{value!r} is not a {kind.__name__}")
     return value

@@ -29,7 +29,7 @@ MAX_DIM_FACTORS = 256
 _PLAIN = (type(None), bool, int, float, str)
 
 
-def dump_json(document: Any) -> str:
+def dump_json(document: object) -> str:
     text = json.dumps(document, separators=(",", ":"), allow_nan=False)
     _check_limits(text)
     return text
@@ -66,7 +66,7 @@ class Codec:
     encode_other: Callable[[Any], Any] = lambda value: None
     decoders: Mapping[str, Callable[[Any], Any]] = attrs.Factory(dict)
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: object) -> Any:
         if isinstance(value, np.bool_ | np.integer | np.floating):
             value = value.item()
         match value:
@@ -109,7 +109,7 @@ class Codec:
         text, attributes = describe_value(value), _plain_attributes(value)
         return {"described": self.encode([text, attributes]) if attributes else text}
 
-    def decode(self, data: Any) -> Any:
+    def decode(self, data: object) -> Any:
         if isinstance(data, list):
             return [self.decode(item) for item in data]
         if not isinstance(data, dict):
@@ -202,7 +202,7 @@ def _plain_attributes(value: object) -> dict[str, Nest]:
     }
 
 
-def _dim(value: Any) -> dims.Dim:
+def _dim(value: object) -> dims.Dim:
     if isinstance(value, dims.SymDim) or (type(value) is int and abs(value) < 2**63):
         return value
     raise ValueError(f"{value!r} is not a size")

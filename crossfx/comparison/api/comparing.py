@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -27,13 +27,13 @@ from crossfx.runtime.agreement import as_arrays
 
 
 def compare(
-    left: Any,
-    right: Any,
-    inputs: Any,
+    left: object,
+    right: object,
+    inputs: object,
     *,
     weights: Literal["own", "copy"] = "own",
     gradients: bool = False,
-    intercept: Any = (),
+    intercept: object = (),
     hints: Hints | None = None,
     rtol: float | None = None,
     atol: float | None = None,

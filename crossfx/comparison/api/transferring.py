@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
 
 import attrs
 
@@ -41,11 +40,11 @@ class TransferError(CrossfxError):
 
 
 def transfer_weights(
-    source: Any,
-    destination: Any,
-    inputs: Any,
+    source: object,
+    destination: object,
+    inputs: object,
     *,
-    intercept: Any = (),
+    intercept: object = (),
     hints: Hints | None = None,
     partial: bool = False,
     right_inputs: object = None,

@@ -112,7 +112,7 @@ class Labels:
     names: tuple[str, str]
     frameworks: tuple[str, str]
 
-    def contrast(self, subject: str, left: Any, right: Any) -> str:
+    def contrast(self, subject: str, left: object, right: object) -> str:
         return (
             f"{subject} is {shown(left)} in {self.names[0]} and {shown(right)} in {self.names[1]}"
         )
@@ -122,7 +122,7 @@ class Labels:
             left, right = _COORDINATES[left], _COORDINATES[right]
         return self.contrast(_NAMES.get(name, name), left, right)
 
-    def advice(self, name: str, left: Any, right: Any) -> str:
+    def advice(self, name: str, left: object, right: object) -> str:
         """Which argument to set on either side, if the frameworks have one."""
         if name not in _ARGUMENTS or not set(self.frameworks) <= {"torch", "paddle"}:
             return ""
@@ -181,7 +181,7 @@ def sentences(first: str, *others: str) -> str:
     return " ".join([f"{first}.", *rest]) if rest else first
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     """Tuples that repeat one value, as strides and padding mostly do, show it once."""
     if isinstance(value, tuple):
         parts = [shown(item) for item in value]

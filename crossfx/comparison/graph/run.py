@@ -23,12 +23,13 @@ from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, data_symbols_in, sizes_bound_by
 from crossfx.ir.canonical.op import HigherOrder, Op
 from crossfx.ir.canonical.rewrite import fix_sizes
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.ops.selection import assert_size, dynamic_iota
 from crossfx.ir.specs import tensor_specs
 
 # Given an intercepted call, its arguments as arrays and the weights to use: its result.
-CallOpaque = Callable[[Node, tuple[Any, ...], dict[str, Any], WeightSet], Any]
+CallOpaque = Callable[[Node, Arguments, Keywords, WeightSet], Any]
 
 
 class Run:
@@ -55,7 +56,7 @@ class Run:
         self._pinned: dict[Node, Any] = {}
         self._rerouted: dict[tuple[Node, Node], Any] = {}
 
-    def accept(self, node: Node, value: Any) -> Any:
+    def accept(self, node: Node, value: object) -> Any:
         """What to keep as the value of `node`, which has just been computed."""
         return value
 
@@ -83,8 +84,8 @@ class Run:
         return self._rerouted[user, used] if (user, used) in self._rerouted else self[used]
 
     def compute(
-        self, node: Node, arguments: Any = None, replaced: Mapping[Node, Any] | None = None
-    ) -> Any:
+        self, node: Node, arguments: object = None, replaced: Mapping[Node, Any] | None = None
+    ) -> Nest:
         """The result of `node`, perhaps with other `arguments` or `replaced` operands."""
         if node.op == "placeholder":
             return None if self.inputs is None else self._carried(self.inputs[node], node)
@@ -107,12 +108,12 @@ class Run:
                 self.failures[node] = error
             return None
 
-    def pin(self, node: Node, value: Any) -> None:
+    def pin(self, node: Node, value: object) -> None:
         """Give `node` this value from now on, or with None its own again."""
         self.forget(node)
         _set_or_remove(self._pinned, node, value)
 
-    def reroute(self, user: Node, used: Node, value: Any) -> None:
+    def reroute(self, user: Node, used: Node, value: object) -> None:
         """Give `user` alone this value for `used`, or with None the true one again."""
         self.forget(user)
         _set_or_remove(self._rerouted, (user, used), value)
@@ -155,7 +156,7 @@ class Run:
             return array.astype(np.float64, copy=False)
         return array if node is None else as_traced(array, node)
 
-    def _call(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, node: Node, args: Arguments, kwargs: Keywords) -> Any:
         op = node.target
         if op is assert_size:
             return None
@@ -194,7 +195,7 @@ def _is_large(node: Node) -> bool:
     return getattr(node.spec, "size", 0) > 1 << 16
 
 
-def _set_or_remove(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+def _set_or_remove(mapping: dict[Any, Any], key: object, value: object) -> None:
     if value is None:
         mapping.pop(key, None)
     else:

@@ -57,7 +57,7 @@ class MatchedRun(Run):
         self._index = index
         self._left_matches: collections.Counter[Node] = collections.Counter()
 
-    def accept(self, node: Node, value: Any) -> Any:
+    def accept(self, node: Node, value: object) -> Any:
         if value is None and node.target in (ops.reshape, ops.broadcast_to):
             return self._reshaped_as_on_the_left(node)
         if not isinstance(value, np.ndarray) or (is_view(node) and self.has_match(node)):

@@ -23,7 +23,7 @@ from crossfx.ir import dtypes, nest
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Role, Weight
 from crossfx.ir.canonical.rewrite import specialise
 from crossfx.ir.interception import UnusedRuleWarning
-from crossfx.ir.nest import Nest
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import as_arrays
@@ -41,10 +41,10 @@ class BoundModel:
 
     def __init__(
         self,
-        model: Any,
+        model: object,
         example: Example,
         role: str,
-        intercept: Any = (),
+        intercept: object = (),
         outputs: OutputsFunction | None = None,
     ) -> None:
         self.example, self.role, self._outputs = example, role, outputs
@@ -137,7 +137,9 @@ class BoundModel:
     def _state_of(self, layer: object) -> dict[str, Stored]:
         return self.live.training.state(layer) if self.capture else {}
 
-    def call_opaque(self, node: Node, args: Any, kwargs: Any, weights: WeightSet) -> Any:
+    def call_opaque(
+        self, node: Node, args: Arguments, kwargs: Keywords, weights: WeightSet
+    ) -> Nest:
         """Run an intercepted layer in its framework, on arrays. None if there is none to run."""
         if self.capture is None or target_of(node, Opaque).subject is None or not self.has_data:
             return None
@@ -191,7 +193,7 @@ class BoundModel:
             dtype = dtypes.to_numpy(self.weights[name].spec.dtype)
             self.live.assign(self.tensor(name), np.asarray(array, dtype, order="C"))
 
-    def _trace(self, model: Any, intercept: Any) -> Traced:
+    def _trace(self, model: object, intercept: object) -> Traced:
         if isinstance(model, Traced):
             return model
         args, kwargs = self.example.arguments(np.array)

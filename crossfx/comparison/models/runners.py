@@ -15,6 +15,7 @@ from crossfx.comparison.models.anchored import AnchoredGraph
 from crossfx.comparison.models.example import Example
 from crossfx.ir import nest
 from crossfx.ir.canonical.rewrite import exposing
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.written.interpreter import GraphWalker
 
@@ -111,18 +112,18 @@ class Watcher(GraphWalker):
         super().__init__(side.model.written.fetch)
         self._side, self._watch = side, watch
 
-    def call(self, args: Any, kwargs: Any) -> Any:
+    def call(self, args: Arguments, kwargs: Keywords) -> Any:
         model = self._side.model
         arguments = model.graph.contract.bind(args, kwargs)
         return self.run(model.written.graph, list(arguments.values()))
 
-    def run_node(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> Any:
         result = super().run_node(node, args, kwargs)
         for canonical, tensor in self._parts(node, result):
             self._watch(node, canonical, tensor)
         return result
 
-    def _parts(self, written: Node, result: Any) -> Iterator[tuple[Node, Any]]:
+    def _parts(self, written: Node, result: object) -> Iterator[tuple[Node, Any]]:
         is_tensor = self._side.model.live.is_tensor
         parts = dict(nest.paths(nest.pack(result, is_tensor)))
         for path, node in nest.paths(self._side.flat.graph.results.get(written.name)):

@@ -242,6 +242,6 @@ def listed(items: Sequence[str], limit: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def _finite(instance: Any, field: Any, value: Any) -> Any:
+def _finite(instance: object, field: object, value: object) -> Any:
     """JSON has no infinity, which is the error where only one side gives NaN."""
     return None if isinstance(value, float) and not math.isfinite(value) else value

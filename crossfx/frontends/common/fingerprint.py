@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from crossfx.ir.tables import without_address
 def fingerprint(
     nodes: Sequence[Node],
     data_of: Callable[[str], object],
-    result: Any = None,
+    result: object = None,
     aliases: Mapping[Node, Node] | None = None,
 ) -> list[object]:
     """Equal for runs of nodes that compute `result` alike, whatever the nodes' names.
@@ -49,7 +48,7 @@ def fingerprint(
     return nest.map_leaves(describe, [*calls, result])
 
 
-def ancestors(result: Any, inputs: Sequence[Node], aliases: Mapping[Node, Node]) -> list[Node]:
+def ancestors(result: object, inputs: Sequence[Node], aliases: Mapping[Node, Node]) -> list[Node]:
     """`inputs` and all that `result` needs, in an order that depends only on how it needs them."""
     found, pending = dict.fromkeys(inputs), nest.leaves(result, Node)
     while pending:

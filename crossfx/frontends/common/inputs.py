@@ -16,6 +16,7 @@ from crossfx.errors import CrossfxWarning, InputError, TraceError
 from crossfx.ir.contract import CallContract
 from crossfx.ir.convention import Convention
 from crossfx.ir.dims import ShapeEnv
+from crossfx.ir.nest import Arguments, Keywords
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Inputs:
     def contract(self) -> CallContract:
         return CallContract(self.specs, self.shapes.guards, self.convention)
 
-    def as_call(self, values: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def as_call(self, values: Mapping[str, Any]) -> tuple[Arguments, Keywords]:
         """One value for each placeholder, as ``(args, kwargs)`` for the model."""
         names = list(self.specs)
         return (

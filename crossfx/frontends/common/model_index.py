@@ -68,19 +68,19 @@ class ModelIndex(abc.ABC):
     def is_framework_file(file: str) -> bool: ...
 
     @abc.abstractmethod
-    def role_of(self, tensor: Any, table: str = "", name: str = "") -> Role:
+    def role_of(self, tensor: object, table: str = "", name: str = "") -> Role:
         """Of a tensor that a layer keeps under `name` in `table`, or that no layer keeps."""
 
     @abc.abstractmethod
-    def size_of(self, tensor: Any) -> int: ...
+    def size_of(self, tensor: object) -> int: ...
 
     @abc.abstractmethod
-    def array_of(self, tensor: Any) -> np.ndarray | None:
+    def array_of(self, tensor: object) -> np.ndarray | None:
         """None for a tensor without data, or one that is not dense."""
 
     @staticmethod
     @abc.abstractmethod
-    def assign(tensor: Any, array: np.ndarray) -> None: ...
+    def assign(tensor: object, array: np.ndarray) -> None: ...
 
     @staticmethod
     @abc.abstractmethod
@@ -90,7 +90,7 @@ class ModelIndex(abc.ABC):
         return self.array_of(self.fetch(path))
 
     @staticmethod
-    def follow(start: Any, path: str) -> Any:
+    def follow(start: object, path: str) -> Any:
         """What lies at `path` below a layer. Raises AttributeError."""
         return functools.reduce(getattr, path.split(".") if path else (), start)
 
@@ -128,7 +128,7 @@ class ModelIndex(abc.ABC):
             return self._tensors[id(member)].path
         return self._layers[id(member)][0] if id(member) in self._layers else None
 
-    def named(self, tensor: Any) -> NamedTensor:
+    def named(self, tensor: object) -> NamedTensor:
         """A tensor that the index lacks is added to it."""
         if id(tensor) not in self._tensors:
             self.add(UNNAMED, tensor)
@@ -137,7 +137,7 @@ class ModelIndex(abc.ABC):
     def has_weights(self, layer: Any) -> bool:
         return bool([*layer.parameters(), *layer.buffers()])
 
-    def add(self, stem: str, member: Any) -> str:
+    def add(self, stem: str, member: object) -> str:
         """Give a path to something that the model uses and does not hold."""
         names = numbered(stem, len(self.external))
         path = next(n for n in names if n not in self.external and not hasattr(self.root, n))
@@ -154,10 +154,10 @@ class ModelIndex(abc.ABC):
             prefix = prefix.rpartition(".")[0]
         return self.follow(self.external.get(prefix, self.root), path[len(prefix) :].lstrip("."))
 
-    def layers_in(self, top: Any) -> list[Any]:
+    def layers_in(self, top: object) -> list[Any]:
         return [layer for _, layer in self.walk(top, self.path_of(top) or "?")]
 
-    def walk(self, top: Any, path: str) -> Iterator[tuple[str, Any]]:
+    def walk(self, top: object, path: str) -> Iterator[tuple[str, Any]]:
         """`top` and the layers in it, once each, with their paths."""
         seen: set[int] = set()
         pending = [(path, top)]
@@ -170,7 +170,7 @@ class ModelIndex(abc.ABC):
                 inner = getattr(layer, self.sublayer_table).items()
                 pending += reversed([(join(path, name), sublayer) for name, sublayer in inner])
 
-    def parameter_count(self, member: Any) -> int:
+    def parameter_count(self, member: object) -> int:
         held = [member]
         if isinstance(member, self.layer_type):
             held = [p for layer in self.layers_in(member) for _, p in layer._parameters.items()]
@@ -216,12 +216,12 @@ class ModelIndex(abc.ABC):
                 if np.asarray(self.array_of(tensor)).tobytes() != copy.tobytes():
                     self.assign(tensor, copy)
 
-    def changed_attributes(self, top: Any) -> list[str]:
+    def changed_attributes(self, top: object) -> list[str]:
         """Of a layer and those in it, since the innermost `preserved` block began."""
         changed = self._snapshots[-1].changed_attributes
         return [name for layer in self.layers_in(top) for name in changed(layer)]
 
-    def _index(self, prefix: str, member: Any) -> None:
+    def _index(self, prefix: str, member: object) -> None:
         if self.is_tensor(member):
             self._tensors.setdefault(id(member), NamedTensor(member, prefix, self.role_of(member)))
             return

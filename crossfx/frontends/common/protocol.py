@@ -21,6 +21,7 @@ from crossfx.frontends.common.tracing import Trace, Tracing, retrace
 from crossfx.frontends.common.training import Training
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.interception import Interception
+from crossfx.ir.nest import Arguments, Function, Keywords
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
 from crossfx.ir.written.expressions import Dialect
@@ -35,25 +36,25 @@ class Framework(abc.ABC):
     dialect: Dialect
 
     @abc.abstractmethod
-    def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
+    def capture(self, model: object, inputs: Inputs | None, interception: Interception) -> Capture:
         """Trace a module or a plain function."""
 
     @abc.abstractmethod
-    def signature(self, model: Any) -> inspect.Signature:
+    def signature(self, model: object) -> inspect.Signature:
         """The parameters by which `model` is called."""
 
-    def example_call(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    def example_call(self, model: object) -> tuple[Arguments, Keywords] | None:
         """The ``(args, kwargs)`` that a model such as an exported program carries with it."""
         return None
 
     @abc.abstractmethod
-    def is_tensor(self, value: Any) -> bool: ...
+    def is_tensor(self, value: object) -> bool: ...
 
     @abc.abstractmethod
-    def spec_of(self, tensor: Any) -> TensorSpec: ...
+    def spec_of(self, tensor: object) -> TensorSpec: ...
 
     @abc.abstractmethod
-    def to_numpy(self, tensor: Any) -> np.ndarray:
+    def to_numpy(self, tensor: object) -> np.ndarray:
         """The tensor's data, shared where possible, whatever its strides, device or dtype."""
 
     @abc.abstractmethod
@@ -61,11 +62,11 @@ class Framework(abc.ABC):
         """A tensor with the array's data, shared where possible."""
 
     @abc.abstractmethod
-    def assign(self, tensor: Any, array: np.ndarray) -> None:
+    def assign(self, tensor: object, array: np.ndarray) -> None:
         """Overwrite the tensor's data in place, unseen by autograd."""
 
     @abc.abstractmethod
-    def runnable(self, model: Any) -> Callable[..., Any]:
+    def runnable(self, model: object) -> Function:
         """A callable that runs `model` eagerly without recording gradients."""
 
     def preserving_random_state(self) -> contextlib.AbstractContextManager[None]:

@@ -198,7 +198,7 @@ class Snapshot:
             self._positions[path] = value, _position(value)
 
     def _save(
-        self, path: str, holder: Any, depth: int, names: tuple[str, ...] | None = None
+        self, path: str, holder: object, depth: int, names: tuple[str, ...] | None = None
     ) -> None:
         key = id(holder) if names is None else (id(holder), names)
         if type(holder) in _DICTS and names is None and not holder:
@@ -292,7 +292,7 @@ def _changed_keys(before: Any, after: Any) -> list[Any]:
     return [key for key in keys if after.get(key, MISSING) is not before.get(key, MISSING)]
 
 
-def _items(value: Any) -> Iterable[tuple[object, object]]:
+def _items(value: object) -> Iterable[tuple[object, object]]:
     if isinstance(value, (tuple, *_SEQUENCES)):
         return enumerate(value)
     return (value if isinstance(value, dict) else nest.attributes_of(value)).items()

@@ -34,10 +34,10 @@ class Training(abc.ABC):
         return {name: x for name, x in entries if names.setdefault(id(x.tensor), name) == name}
 
     @abc.abstractmethod
-    def _checkpoint(self, layer: Any) -> dict[str, Stored]: ...
+    def _checkpoint(self, layer: object) -> dict[str, Stored]: ...
 
     @abc.abstractmethod
-    def save(self, model: Any, path: os.PathLike[str]) -> None:
+    def save(self, model: object, path: os.PathLike[str]) -> None:
         """Write a layer's checkpoint in the framework's own format."""
 
     @abc.abstractmethod
@@ -45,15 +45,15 @@ class Training(abc.ABC):
         """What a file in that format holds. Raises UnpicklingError rather than run code from it."""
 
     @abc.abstractmethod
-    def recording(self, model: Any) -> contextlib.AbstractContextManager[Any]:
+    def recording(self, model: object) -> contextlib.AbstractContextManager[Any]:
         """A block in which what `model` computes can be differentiated."""
 
     @abc.abstractmethod
-    def track(self, tensor: Any) -> None:
+    def track(self, tensor: object) -> None:
         """Ask for the gradient of an input."""
 
     @abc.abstractmethod
-    def is_tracked(self, tensor: Any) -> bool: ...
+    def is_tracked(self, tensor: object) -> bool: ...
 
     def watch(self, tensor: Any, receive: Callable[[Any], None]) -> None:
         """Have `receive` called with the gradient of a tracked tensor, as it now stands."""

@@ -14,8 +14,8 @@ from crossfx.frontends.common.location import TraceLocation
 from crossfx.frontends.common.model_index import ModelIndex
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph, subgraphs
-from crossfx.ir.nest import Nest
-from crossfx.ir.node import Node, target_of
+from crossfx.ir.nest import Function, Nest
+from crossfx.ir.node import Node, Target, target_of
 from crossfx.ir.specs import Spec
 from crossfx.ir.written import regions
 from crossfx.ir.written.regions import BRANCH, Branch, Loop, Region
@@ -69,7 +69,7 @@ class Writer:
     def add(
         self,
         op: str,
-        target: Any,
+        target: Target,
         args: Iterable[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         optional: bool = False,
@@ -78,7 +78,7 @@ class Writer:
         """An `optional` node stays only if it comes to be used."""
         check_interrupts()
         if op == "call_module":
-            count = self._model.parameter_count(self._model.fetch(target))
+            count = self._model.parameter_count(self._model.fetch(str(target)))
             facts |= {"module_path": target, "parameter_count": count}
         facts = facts if op == "placeholder" else self._facts | facts
         self._nodes.append(self.graph.create_node(op, target, args, kwargs, **facts))
@@ -98,10 +98,10 @@ class Writer:
         )
         return node
 
-    def take_apart(self, value: Any, node: Node, bind: Callable[[Any, Node], Any]) -> Any:
+    def take_apart(self, value: object, node: Node, bind: Callable[[Any, Node], Any]) -> Any:
         """`node`'s result, the nest `value`, with ``bind(leaf, its node)`` for each leaf."""
 
-        def add(function: Callable[..., Any], args: tuple[Node, Any], spec: Spec) -> Node:
+        def add(function: Function, args: tuple[Node, Any], spec: Spec) -> Node:
             return self.add("call_function", function, args, optional=True, spec=spec)
 
         return take_apart(value, node, add, bind)
@@ -128,7 +128,7 @@ class Writer:
     def body(
         self,
         arms: list[Arm],
-        function: Callable[..., Any],
+        function: Function,
         inputs: Sequence[Any],
         bind: Callable[[Any, Node], Any],
         nodes_of: Callable[[Any], Any],
@@ -176,7 +176,7 @@ class Writer:
         nodes = [node for node in self._nodes[start:end] if not node.erased]
         return [node for node in nodes if node.graph is nodes[-1].graph]
 
-    def needed_since(self, start: int, result: Any) -> list[Node]:
+    def needed_since(self, start: int, result: object) -> list[Node]:
         """The nodes from `start` on, without the optional ones that `finish` would erase."""
         needed: dict[Node, None] = {}
         returned = set(nest.leaves(result, Node))
@@ -195,7 +195,7 @@ class Writer:
         ]
         return [region for region in found if region[1]]
 
-    def finish(self, result: Any) -> Graph:
+    def finish(self, result: object) -> Graph:
         self.graph.output(result, spec=nest.map_leaves(lambda node: node.spec, result, Node))
         for node in reversed(self._nodes):
             if node in self._optional and not node.users and not node.erased:
@@ -254,8 +254,8 @@ class Writer:
 
 
 def take_apart(
-    value: Any, node: Node, add: Callable[..., Node], bind: Callable[[Any, Node], Any]
-) -> Any:
+    value: object, node: Node, add: Callable[..., Node], bind: Callable[[Any, Node], Any]
+) -> Nest:
     """See `Writer.take_apart`. ``add(function, args, spec=)`` makes the node of a part."""
     items = nest.children(value)
     if items is None:

@@ -18,7 +18,7 @@ from crossfx.ir.specs import TensorSpec
 _NAMES = {int(dtype): name.lower() for name, dtype in core.DataType.__members__.items()}
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: object) -> str:
     """The name of anything that Paddle takes as a dtype. It spells bfloat16 as uint16, too."""
     if isinstance(dtype, core.DataType):
         return _NAMES[int(dtype)]
@@ -30,22 +30,22 @@ def paddle_dtype(name: str) -> Any:
     return getattr(paddle, name)
 
 
-def is_real(value: Any) -> bool:
+def is_real(value: object) -> bool:
     """Whether `value` is a tensor, and not one of the stand-ins that pass for one."""
     return issubclass(type(value), paddle.Tensor)
 
 
-def has_data(tensor: Any) -> bool:
+def has_data(tensor: paddle.Tensor) -> bool:
     return tensor._is_initialized() or 0 in tensor.shape
 
 
-def spec_of(tensor: Any) -> TensorSpec:
+def spec_of(tensor: paddle.Tensor) -> TensorSpec:
     if is_real(tensor) and (not tensor.is_dense() or tensor.is_dist()):
         raise InputError("sparse and distributed tensors are not supported. Pass a dense tensor.")
     return TensorSpec([int(size) for size in tensor.shape], dtype_name(tensor.dtype))
 
 
-def to_numpy(tensor: Any) -> np.ndarray:
+def to_numpy(tensor: paddle.Tensor) -> np.ndarray:
     spec = spec_of(tensor)
     if spec.size == 0:
         return np.empty(spec.shape, dtypes.to_numpy(spec.dtype))
@@ -62,7 +62,7 @@ def to_numpy(tensor: Any) -> np.ndarray:
 class _Memory:
     """Lends NumPy a tensor's buffer, which `Tensor.numpy` would copy."""
 
-    def __init__(self, tensor: Any, spec: TensorSpec) -> None:
+    def __init__(self, tensor: paddle.Tensor, spec: TensorSpec) -> None:
         self.tensor = tensor
         self.__array_interface__ = {
             "version": 3,
@@ -79,7 +79,7 @@ def from_numpy(array: np.ndarray) -> Any:
         return paddle.to_tensor(np.asarray(array, order="C"))
 
 
-def assign(tensor: Any, array: np.ndarray) -> None:
+def assign(tensor: paddle.Tensor, array: np.ndarray) -> None:
     with routing.handled_by(None), paddle.no_grad():
         if has_data(tensor):
             paddle.assign(from_numpy(array), tensor.detach())

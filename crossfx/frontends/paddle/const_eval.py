@@ -154,7 +154,7 @@ def _symbolic_numbers(arguments: nest.Nest) -> list[scalars.Number]:
     return nest.leaves((arguments, inside), scalars.Symbolic)
 
 
-def _evaluate_symbolically(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _evaluate_symbolically(node: Node, args: Arguments, kwargs: Keywords) -> Any:
     op, spec = target_of(node, Op), node.spec
     if not isinstance(spec, TensorSpec) or not spec.is_static:
         return None

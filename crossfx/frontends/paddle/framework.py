@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import paddle
@@ -20,6 +20,7 @@ from crossfx.frontends.paddle.saved.layers import as_saved_model, saved_inputs, 
 from crossfx.frontends.paddle.saved.sizes import declared_specs
 from crossfx.frontends.paddle.training import PaddleTraining
 from crossfx.ir.interception import Interception
+from crossfx.ir.nest import Arguments, Function, Keywords
 
 
 class PaddleFramework(Framework):
@@ -34,12 +35,12 @@ class PaddleFramework(Framework):
     from_numpy = staticmethod(bridge.from_numpy)
     assign = staticmethod(bridge.assign)
 
-    def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
+    def capture(self, model: object, inputs: Inputs | None, interception: Interception) -> Capture:
         if inputs is not None and (saved := as_saved_model(model)):
             return capture_saved(self, saved, inputs, interception)
         return capture_code(self, model, inputs, interception)
 
-    def example_call(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    def example_call(self, model: object) -> tuple[Arguments, Keywords] | None:
         declared = saved_inputs(model)
         return None if declared is None else (tuple(declared_specs(declared).values()), {})
 
@@ -51,7 +52,7 @@ class PaddleFramework(Framework):
         function = model.forward if isinstance(model, paddle.nn.Layer) else model
         return inspect.signature(getattr(function, "dygraph_function", function))
 
-    def runnable(self, model: Any) -> Callable[..., Any]:
+    def runnable(self, model: Any) -> Function:
         def run(*args: Any, **kwargs: Any) -> Any:
             with paddle.no_grad():
                 return model(*args, **kwargs)

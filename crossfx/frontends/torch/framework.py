@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,6 +22,7 @@ from crossfx.frontends.torch.model import TorchModel
 from crossfx.frontends.torch.rules.table import supported_ops
 from crossfx.frontends.torch.training import TorchTraining
 from crossfx.ir.interception import Interception
+from crossfx.ir.nest import Arguments, Function, Keywords
 
 
 class Torch(Framework):
@@ -38,7 +38,7 @@ class Torch(Framework):
     assign = staticmethod(TorchModel.assign)
     supported_ops = staticmethod(supported_ops)
 
-    def capture(self, model: Any, inputs: Inputs | None, interception: Interception) -> Capture:
+    def capture(self, model: object, inputs: Inputs | None, interception: Interception) -> Capture:
         if isinstance(model, ExportedProgram):
             module = exported.module_of(model)
             inputs = inputs and exported.checked_inputs(model, module, inputs)
@@ -62,13 +62,13 @@ class Torch(Framework):
         except ValueError:  # Torch's built-in functions have no signature, and take anything.
             return inspect.signature(lambda *args, **kwargs: None)
 
-    def example_call(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    def example_call(self, model: object) -> tuple[Arguments, Keywords] | None:
         return exported.example_call(model) if isinstance(model, ExportedProgram) else None
 
-    def runnable(self, model: Any) -> Callable[..., Any]:
+    def runnable(self, model: object) -> Function:
         function = _callable(model)
 
-        def run(*args: Any, **kwargs: Any) -> Any:
+        def run(*args: object, **kwargs: object) -> Any:
             is_grad_enabled = torch.is_grad_enabled()
             with without_fast_path(lambda: is_grad_enabled), torch.no_grad():
                 return function(*args, **kwargs)
@@ -76,7 +76,7 @@ class Torch(Framework):
         return run
 
 
-def _callable(model: Any) -> Any:
+def _callable(model: object) -> Any:
     return exported.module_of(model) if isinstance(model, ExportedProgram) else model
 
 

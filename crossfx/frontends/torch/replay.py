@@ -69,7 +69,7 @@ class SpecPropagation(Replay):
         return result
 
     def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> Any:
-        def body(*args: Any, **kwargs: Any) -> Any:
+        def body(*args: object, **kwargs: object) -> Any:
             return Replay.run_node(self, node, args, kwargs)
 
         with self.session.place.replaying(node):
@@ -137,10 +137,10 @@ class TorchCanonicalizer(Canonicalizer, Replay):
         with builder.at(*builder.origins or value.node.origins):
             return builder.refuse("a complex result", _COMPLEX, fake.spec, value)
 
-    def _values_of(self, value: Any) -> Any:
+    def _values_of(self, value: object) -> Nest:
         """A nest with the canonical form of each tensor and size."""
 
-        def convert(leaf: Any) -> Any:
+        def convert(leaf: object) -> Any:
             if isinstance(leaf, torch.Tensor):
                 return self._value_of(leaf)
             return scalars.dim_or_plain(numbers.from_symint(leaf))
@@ -148,7 +148,7 @@ class TorchCanonicalizer(Canonicalizer, Replay):
         return nest.map_leaves(convert, nest.pack(value, _is_traced))
 
 
-def _is_traced(value: Any) -> bool:
+def _is_traced(value: object) -> bool:
     return isinstance(value, (torch.Tensor, *numbers.SYM_TYPES))
 
 

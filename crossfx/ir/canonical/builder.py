@@ -31,7 +31,8 @@ from crossfx.ir.canonical.graph import (
 )
 from crossfx.ir.dims import Condition, Dim, Shape, ShapeEnv, SymDim
 from crossfx.ir.interception import class_names
-from crossfx.ir.node import Node
+from crossfx.ir.nest import Arguments, Function, Keywords, Nest
+from crossfx.ir.node import Node, Target
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.source import Origin
 from crossfx.ir.specs import Spec, TensorSpec, tensor_specs
@@ -39,7 +40,7 @@ from crossfx.ir.specs import Spec, TensorSpec, tensor_specs
 T = TypeVar("T")
 
 # Filled by the op families: what each of Python's operators means on a Value.
-OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {}
+OPERATORS: dict[Function, Callable[..., Value]] = {}
 
 _ambient: ContextVar[Builder | None] = ContextVar("crossfx_builder", default=None)
 
@@ -67,7 +68,7 @@ class Value(Proxy):
     def size(self) -> Dim:
         return self.spec.size
 
-    def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
+    def apply_operator(self, function: Function, *operands: object) -> Any:
         # Without an in-place form Python falls back on the pure one, and rebinds the name.
         return OPERATORS[function](*operands) if function in OPERATORS else NotImplemented
 
@@ -143,7 +144,7 @@ class Builder:
     def input(self, name: str, spec: TensorSpec) -> Value:
         return Value(self.graph.placeholder(name, spec=spec))
 
-    def declare_inputs(self, specs: Mapping[str, Any], positional: int) -> dict[str, Any]:
+    def declare_inputs(self, specs: Mapping[str, Nest], positional: int) -> Keywords:
         """Add an input for each TensorSpec in the model's arguments; return those as Values."""
         arguments = {}
         for name, argument in specs.items():
@@ -172,7 +173,7 @@ class Builder:
             root._weight_nodes[weight.name] = Value(node)
         return root._weight_nodes[weight.name]
 
-    def constant(self, data: Any, dtype: str | None = None) -> Value:
+    def constant(self, data: object, dtype: str | None = None) -> Value:
         """A literal tensor, copied. Equal literals share one node."""
         array = np.array(data, dtype and dtypes.to_numpy(dtype), order="C")
         array.flags.writeable = False
@@ -180,11 +181,13 @@ class Builder:
         digest = hashlib.sha256(str(spec).encode() + array.tobytes()).hexdigest()
         return self.weight(Weight(f"constant_{digest[:16]}", spec, "constant", lambda: array))
 
-    def emit(self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], spec: Spec) -> Any:
+    def emit(self, target: Target, args: Sequence[Nest], kwargs: Keywords, spec: Spec) -> Nest:
         """Add a call whose spec is known. Returns a Value, or a nest of them shaped like `spec`."""
         args, kwargs = self.nodes_of((tuple(args), dict(kwargs)))
         name = getattr(target, "name", None)
-        node = self.graph.call_function(target, args, kwargs, name=name, spec=spec, **self._place)
+        node = self.graph.create_node(
+            "call_function", target, args, kwargs, name, spec=spec, **self._place
+        )
         for symbol in sizes_bound_by(node):
             self._bound_sizes.add(symbol)
             self.root._size_count = max(self.root._size_count, int(symbol[1:]))
@@ -205,13 +208,13 @@ class Builder:
 
     def opaque(
         self,
-        subject: Any,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
+        subject: object,
+        args: Arguments,
+        kwargs: Keywords,
         *,
         spec: Spec,
         is_checked: bool = False,
-    ) -> Any:
+    ) -> Nest:
         """Add a call of an intercepted layer or function. `args`, `kwargs` and `spec` are nests."""
         if isinstance(subject, type) or not hasattr(subject, "__name__"):
             names = class_names(subject if isinstance(subject, type) else type(subject))
@@ -220,7 +223,7 @@ class Builder:
         return self.emit(Opaque(tuple(names), subject, is_checked), args, kwargs, spec)
 
     def refuse(
-        self, op: str, cause: Unsupported | ShapeError, spec: Spec = None, operands: Any = ()
+        self, op: str, cause: Unsupported | ShapeError, spec: Spec = None, operands: object = ()
     ) -> Any:
         """Note an op with no lowering, for `finish` to raise with all the others.
 
@@ -237,14 +240,14 @@ class Builder:
         )
         return self.emit(stand_in, nest.leaves(operands, Value), {}, spec)
 
-    def record(self, written: str, value: Any) -> None:
+    def record(self, written: str, value: object) -> None:
         """Say which Values hold the result of the written node of that name, as it returned."""
         if self.parent is None:
             self.graph.results[written] = nest.map_leaves(
                 lambda leaf: leaf.node if isinstance(leaf, Value) else None, value
             )
 
-    def finish(self, result: Any, writes: Sequence[tuple[Value, Value]] = ()) -> CanonicalGraph:
+    def finish(self, result: object, writes: Sequence[tuple[Value, Value]] = ()) -> CanonicalGraph:
         """Drop dead nodes and freeze. `writes` pairs each overwritten input with its last value."""
         for target, value in writes:
             if target.node.op != "placeholder":
@@ -264,7 +267,7 @@ class Builder:
         graph.frozen = True
         return graph
 
-    def nodes_of(self, value: Any) -> Any:
+    def nodes_of(self, value: object) -> Nest:
         """A nest with each Value replaced by its node in this graph."""
         return nest.map_leaves(lambda leaf: self.capture(leaf.node), value, Value)
 
@@ -311,7 +314,7 @@ class Builder:
             remedy = "Return it as a tensor, or read it from the shape of a returned one."
             self.refuse("a returned Python number", Unsupported("it depends on the data", remedy))
 
-    def _values_of(self, node: Node) -> Any:
+    def _values_of(self, node: Node) -> Nest:
         if isinstance(node.spec, TensorSpec):
             return Value(node)
         specs = nest.children(node.spec)

@@ -17,7 +17,7 @@ from crossfx.ir.convention import Convention
 from crossfx.ir.dims import Condition, ShapeEnv, SymDim
 from crossfx.ir.graph import Graph
 from crossfx.ir.node import Node, target_of
-from crossfx.ir.specs import TensorSpec, tensor_specs
+from crossfx.ir.specs import Spec, TensorSpec, tensor_specs
 
 Role = Literal["parameter", "buffer", "constant"]
 
@@ -63,7 +63,7 @@ class Opaque:
     def name(self) -> str:
         return self.names[0]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self.subject(*args, **kwargs)
 
     def __str__(self) -> str:
@@ -77,7 +77,7 @@ class Signature:
     The first `positional` arguments were traced by position, and the others by keyword.
     """
 
-    arguments: Mapping[str, Any] = attrs.Factory(dict)
+    arguments: Mapping[str, nest.Nest] = attrs.Factory(dict)
     positional: int = 0
     convention: Convention = attrs.field(factory=Convention, eq=False)
 
@@ -100,7 +100,7 @@ class CanonicalGraph(Graph):
         self.weights: dict[str, Weight] = parent.weights if parent else {}
         self.shapes: ShapeEnv = parent.shapes if parent else ShapeEnv()
         self.signature = Signature()
-        self.results: dict[str, Any] = {}
+        self.results: dict[str, nest.Nest] = {}
         self.layouts: dict[str, tuple[int, ...]] = {}
         self.framework = ""
         self.frozen = False
@@ -115,7 +115,7 @@ class CanonicalGraph(Graph):
         return CallContract(specs, self.shapes.guards, self.signature.convention)
 
     @property
-    def result(self) -> Any:
+    def result(self) -> nest.Nest:
         """The model's result, as a nest of nodes, dims and constants."""
         return self.output_node.args[0]
 
@@ -162,7 +162,7 @@ class CanonicalGraph(Graph):
         expected = self._expected_spec(node)
         return None if expected == node.spec else f"has the spec {node.spec}, not {expected}."
 
-    def _expected_spec(self, node: Node) -> Any:
+    def _expected_spec(self, node: Node) -> Spec:
         if node.op == "get_attr" and node.target in self.weights:
             return self.weight_of(node).spec
         operands = nest.map_leaves(lambda used: used.spec, node.args, Node)

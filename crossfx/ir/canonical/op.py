@@ -19,7 +19,7 @@ from crossfx.errors import ShapeError
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph
-from crossfx.ir.nest import Arguments, Keywords, Nest
+from crossfx.ir.nest import Arguments, Function, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.specs import Spec, TensorSpec
 
@@ -81,7 +81,7 @@ class Op(Generic[P, R]):
     signature: inspect.Signature
     traits: Trait = attrs.field(default=Trait.NONE, kw_only=True)
 
-    def infer(self, *operands: Any, **attributes: Any) -> Spec:
+    def infer(self, *operands: object, **attributes: object) -> Spec:
         """The spec of the result, from the specs of the operands. Raises ShapeError."""
         raise NotImplementedError
 
@@ -132,7 +132,7 @@ class Primitive(Op[P, R]):
     numpy: Callable[..., Any]
     simplify: Callable[..., Value | None] | None = None
 
-    def infer(self, *operands: Any, **attributes: Any) -> Spec:
+    def infer(self, *operands: object, **attributes: object) -> Spec:
         try:
             return self.rule(*operands, **attributes)
         except ShapeError as error:
@@ -170,7 +170,7 @@ class Composite(Op[P, R]):
 
     expand: Callable[P, R]
 
-    def infer(self, *operands: Any, **attributes: Any) -> Spec:
+    def infer(self, *operands: object, **attributes: object) -> Spec:
         return self.definition(operands, attributes).output_node.spec
 
     def definition(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> CanonicalGraph:
@@ -280,7 +280,7 @@ def in_float32(definition: Callable[P, R]) -> Callable[P, R]:
     return widened
 
 
-def require(condition: Any, complaint: str) -> None:
+def require(condition: object, complaint: str) -> None:
     """For shape rules. A condition on symbolic dims becomes a guard."""
     if not dims.expect(condition):
         raise ShapeError(complaint)
@@ -291,13 +291,13 @@ def normalise_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def specs_of(operands: Any) -> Any:
+def specs_of(operands: object) -> Nest:
     return nest.map_leaves(lambda value: value.spec, operands, Value)
 
 
-def family_of(function: Callable[..., Any]) -> str:
+def family_of(function: Function) -> str:
     return function.__module__.rpartition(".")[2]
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: object) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, (list, tuple, range)) else value

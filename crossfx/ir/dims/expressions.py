@@ -51,10 +51,10 @@ Monomial: TypeAlias = tuple[Atom, ...]
 def _arithmetic(function: Callable[[Dim, Dim], Any]) -> tuple[Any, Any]:
     """The forward and reflected methods for `function`, which defer to other operand types."""
 
-    def forward(self: SymDim, other: Any) -> Any:
+    def forward(self: SymDim, other: object) -> Any:
         return function(self, other) if isinstance(other, int | SymDim) else NotImplemented
 
-    def reflected(self: SymDim, other: Any) -> Any:
+    def reflected(self: SymDim, other: object) -> Any:
         return function(other, self) if isinstance(other, int) else NotImplemented
 
     return forward, reflected

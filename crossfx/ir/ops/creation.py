@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ def iota(*, size: Dim) -> TensorSpec:
     return TensorSpec((size,), "int64")
 
 
-def constant(data: Any, dtype: str | None = None) -> Value:
+def constant(data: object, dtype: str | None = None) -> Value:
     return Builder.current().constant(data, dtype)
 
 

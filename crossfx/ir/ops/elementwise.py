@@ -28,6 +28,7 @@ from crossfx.ir.canonical.op import (
 )
 from crossfx.ir.dims import Dim, Shape, SymDim
 from crossfx.ir.dtypes import ALL, BITS, FLOATS, INTEGERS, NUMBERS, Scalar
+from crossfx.ir.nest import Arguments, Function, Keywords
 from crossfx.ir.specs import Shaped, TensorSpec
 
 Operand = Value | Scalar | SymDim
@@ -65,7 +66,7 @@ class Elementwise(Primitive[P, Value]):
 
     def _bind(
         self, operands: Sequence[Any], attributes: Mapping[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    ) -> tuple[Arguments, Keywords]:
         self.signature.bind(*operands, **attributes)
         conditions, values = operands[: self.conditions], operands[self.conditions :]
         dtype = common_dtype(values, ALL)
@@ -83,20 +84,20 @@ def _as_operand(x: Any, dtype: str) -> Any:
 
 def _elementwise(
     name: str,
-    function: Callable[..., Any],
+    function: Function,
     allowed: Sequence[str],
     parameters: str,
     result: str | None = None,
     conditions: int = 0,
 ) -> Elementwise:
-    def rule(*operands: Any) -> TensorSpec:
+    def rule(*operands: object) -> TensorSpec:
         dtype = common_dtype(operands[conditions:], allowed)
         if conditions:
             common_dtype(operands[:conditions], ["bool"])
         shape = broadcast_shapes(*(x.shape for x in operands if isinstance(x, TensorSpec)))
         return TensorSpec(shape, result or dtype)
 
-    def numpy(*operands: Any) -> Any:
+    def numpy(*operands: object) -> Any:
         values = operands[conditions:]
         dtype = dtypes.widened(next(x.dtype.name for x in values if isinstance(x, np.ndarray)))
         return function(*operands[:conditions], *(np.asarray(x).astype(dtype) for x in values))
@@ -214,7 +215,7 @@ OPERATORS.update(
 )
 
 
-def unchanged(spec: TensorSpec, x: Value, *others: Any, **attributes: Any) -> Value | None:
+def unchanged(spec: TensorSpec, x: Value, *others: object, **attributes: object) -> Value | None:
     """The simplification of an op that does nothing when its result has its operand's spec."""
     return x if spec == x.spec else None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -89,7 +88,7 @@ def flip(x: Shaped, *, axes: Sequence[int]) -> TensorSpec:
     return TensorSpec(x.shape, x.dtype)
 
 
-def _pad(x: np.ndarray, *, widths: Any, value: Scalar) -> np.ndarray:
+def _pad(x: np.ndarray, *, widths: Widths, value: Scalar) -> np.ndarray:
     shape = [before + size + after for size, (before, after) in zip(x.shape, widths, strict=True)]
     padded = np.full(shape, np.array(dtypes.coerce(value, x.dtype.name)).astype(x.dtype))
     padded[tuple(slice(w[0], w[0] + size) for size, w in zip(x.shape, widths, strict=True))] = x

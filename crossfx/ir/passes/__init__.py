@@ -9,6 +9,7 @@ from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.canonical.op import Composite, HigherOrder, Op
 from crossfx.ir.canonical.rewrite import inline, rewrite
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.passes import constants
 from crossfx.ir.passes.duplicates import SeenCalls
@@ -27,7 +28,7 @@ def simplify(
     """
     seen = SeenCalls()
 
-    def visit(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def visit(node: Node, args: Arguments, kwargs: Keywords) -> Any:
         if not isinstance(node.target, Op) or isinstance(node.target, HigherOrder):
             return None
         op = redefine(node) or node.target

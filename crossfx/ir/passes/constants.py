@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Weight
 from crossfx.ir.canonical.op import Op, Primitive
 from crossfx.ir.dims import SymDim
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
 
@@ -24,7 +24,7 @@ _MOST_GROWTH = 2**16
 _serial_numbers = itertools.count()
 
 
-def fold(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Value | None:
+def fold(node: Node, args: Arguments, kwargs: Keywords) -> Value | None:
     """The result of a primitive as a weight, if its operands are weights."""
     operands = nest.leaves(args, Value)
     if not isinstance(node.target, Primitive) or not isinstance(node.spec, TensorSpec):

@@ -8,6 +8,7 @@ from typing import Any
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.op import Op
+from crossfx.ir.nest import Arguments, Keywords
 
 
 class SeenCalls:
@@ -16,9 +17,7 @@ class SeenCalls:
     def __init__(self) -> None:
         self._results: dict[Hashable, Any] = {}
 
-    def first_of(
-        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], make: Callable[[], Any]
-    ) -> Any:
+    def first_of(self, op: Op, args: Arguments, kwargs: Keywords, make: Callable[[], Any]) -> Any:
         """The result of an equal call, which takes on the current origins too, or else `make()`."""
         builder = Builder.current()
         tensors = tuple(value.node for value in nest.leaves(args, Value))

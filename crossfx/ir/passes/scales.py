@@ -14,6 +14,7 @@ from crossfx.ir import ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.canonical.rewrite import rewrite
+from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.passes.constants import array_of, is_known, lazy_weight, weight_of
 from crossfx.ir.source import Origin
@@ -37,7 +38,7 @@ class _Affine:
     def is_conv(self) -> bool:
         return self.node.target is ops.conv
 
-    def per_channel(self, operand: Any) -> np.ndarray | None:
+    def per_channel(self, operand: object) -> np.ndarray | None:
         """`operand` as a vector, if it is a finite constant that varies only by channel."""
         if isinstance(operand, Value) and is_known(operand):
             array = array_of(operand)
@@ -68,7 +69,7 @@ def fold_scales(graph: CanonicalGraph) -> CanonicalGraph:
     """`graph` must have been simplified, so that its scales and shifts are weights."""
     affines: dict[Node, _Affine] = {}
 
-    def visit(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def visit(node: Node, args: Arguments, kwargs: Keywords) -> Any:
         affine = _begin(node, args) or _extend(node, args, affines)
         if affine is None:
             return None
@@ -79,7 +80,7 @@ def fold_scales(graph: CanonicalGraph) -> CanonicalGraph:
     return rewrite(graph, visit)
 
 
-def _begin(node: Node, args: tuple[Any, ...]) -> _Affine | None:
+def _begin(node: Node, args: Arguments) -> _Affine | None:
     if node.target not in (ops.conv, ops.matmul) or node.tensor_spec.dtype not in _EXACT_ENOUGH:
         return None
     x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
@@ -93,7 +94,7 @@ def _begin(node: Node, args: tuple[Any, ...]) -> _Affine | None:
     return _Affine(node, x, weight, None, shift, node.origins)
 
 
-def _extend(node: Node, args: tuple[Any, ...], affines: dict[Node, _Affine]) -> _Affine | None:
+def _extend(node: Node, args: Arguments, affines: dict[Node, _Affine]) -> _Affine | None:
     if node.target not in (ops.add, ops.subtract, ops.multiply):
         return None
     for position in (0,) if node.target is ops.subtract else (0, 1):

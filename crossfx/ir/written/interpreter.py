@@ -8,7 +8,7 @@ from typing import Any
 from crossfx.errors import InputError
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph
-from crossfx.ir.nest import Arguments, Nest
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.written.regions import Branch, Loop, Region
 
@@ -39,7 +39,7 @@ class GraphWalker:
                     del values[used]
         return None
 
-    def run_node(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run_node(self, node: Node, args: Arguments, kwargs: Keywords) -> Any:
         match node.op, node.target:
             case "get_attr", str(path):
                 return self.fetch(path)

@@ -18,7 +18,7 @@ import attrs
 
 from crossfx.errors import GraphError
 from crossfx.ir import nest
-from crossfx.ir.nest import Keywords
+from crossfx.ir.nest import Function, Keywords, Nest
 from crossfx.ir.node import Node, enclosing_layers
 from crossfx.ir.source import shared_parts
 
@@ -34,7 +34,7 @@ class _TargetWithBodies:
             return self.name
         raise AttributeError(attribute)
 
-    def __call__(self, *operands: Any, **subgraphs: Graph) -> NoReturn:
+    def __call__(self, *operands: object, **subgraphs: Graph) -> NoReturn:
         raise GraphError(f"{self} runs only as part of its graph. Call Traced.module().")
 
 
@@ -93,7 +93,7 @@ class Loop(_TargetWithBodies):
     def run(self, bodies: Iterable[Callable[..., Any]], operands: Sequence[Any]) -> Any:
         tuples, outer = self.split(operands)
 
-        def closed(body: Callable[..., Any]) -> Callable[..., Any]:
+        def closed(body: Function) -> Function:
             return lambda *own: body(*own, *outer)
 
         return self.function(*map(closed, bodies), *tuples)
@@ -190,13 +190,15 @@ def inline(graph: Graph, call: Node) -> list[Node]:
     return moved
 
 
-def _free_values(nodes: Sequence[Node], result: Any = None) -> list[Node]:
+def _free_values(nodes: Sequence[Node], result: object = None) -> list[Node]:
     inside = set(nodes)
     used = [*(used for node in nodes for used in node.all_input_nodes), *nest.leaves(result, Node)]
     return [node for node in dict.fromkeys(used) if node not in inside]
 
 
-def _move_into(body: Graph, nodes: Sequence[Node], operands: Sequence[Node], result: Any) -> None:
+def _move_into(
+    body: Graph, nodes: Sequence[Node], operands: Sequence[Node], result: object
+) -> None:
     stand_ins = {
         operand: body.placeholder(operand.name, spec=operand.spec, module_path=operand.module_path)
         for operand in operands
@@ -204,7 +206,7 @@ def _move_into(body: Graph, nodes: Sequence[Node], operands: Sequence[Node], res
     for operand, placeholder in stand_ins.items():
         placeholder.name = operand.name
 
-    def inward(value: Any) -> Any:
+    def inward(value: object) -> Nest:
         return nest.map_leaves(lambda node: stand_ins.get(node, node), value, Node)
 
     for node in nodes:

@@ -57,7 +57,7 @@ class _Formula:
     only_anchor: Op | None = None
     length: int = 0
 
-    def takes(self, anchor: Op) -> bool:
+    def takes(self, anchor: object) -> bool:
         return self.takes_anchor and (self.only_anchor is None or self.only_anchor is anchor)
 
 
@@ -94,7 +94,7 @@ class Fusion:
             return
         if role is not Role.ASSEMBLY:
             formula = self._shared_intake(node)
-            if formula is not None and (role is Role.POINT or formula.takes(target_of(node, Op))):
+            if formula is not None and (role is Role.POINT or formula.takes(node.target)):
                 self.inlined.add(node)
             else:
                 formula = _Formula(takes_anchor=True)

@@ -144,7 +144,7 @@ def depends_on_data(number: object) -> bool:
     return is_size or isinstance(number, TensorItem)
 
 
-def example(number: Any) -> Any:
+def example(number: Number) -> Any:
     """The value at the example's sizes. A tensor's element has none, and 1 stands in."""
     if items_in(number):
         return kind_of(number)(1)
@@ -195,14 +195,14 @@ def as_dim(number: Number) -> Dim:
     return resolved if isinstance(resolved, SymDim) else specialise(resolved)
 
 
-def dim_or_plain(leaf: Any) -> Any:
+def dim_or_plain(leaf: object) -> Any:
     """For the edge of a canonical graph: dims stay symbolic, and other numbers cannot."""
     if isinstance(leaf, SymDim) or not isinstance(leaf, Symbolic):
         return leaf
     return specialise(leaf)
 
 
-def with_sizes(number: Any) -> Any:
+def with_sizes(number: Number) -> Any:
     """`number` with a data-dependent size for each whole number in it that depends on data."""
     if not depends_on_data(number):
         return number

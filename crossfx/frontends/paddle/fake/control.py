@@ -29,12 +29,12 @@ Body = Callable[..., Any]
 
 def cond(
     evaluator: SymbolicEvaluator,
-    pred: Any,
+    pred: object,
     true_fn: Arm = None,
     false_fn: Arm = None,
     name: str | None = None,
-    return_names: Any = None,
-) -> Any:
+    return_names: object = None,
+) -> Nest:
     outer_tensors: list[SymbolicTensor] = []
 
     def run(arm: Arm) -> Any:
@@ -58,13 +58,13 @@ def _is_from_outside(cell: Cell) -> bool:
 class PyLayerContext:
     """Takes what a forward keeps for its backward, which a canonical graph does not have."""
 
-    def save_for_backward(self, *tensors: Any) -> None:
+    def save_for_backward(self, *tensors: object) -> None:
         self._saved = tensors
 
     def saved_tensor(self) -> tuple[Any, ...]:
         return self._saved
 
-    def _note_for_autograd(self, *arguments: Any) -> None:
+    def _note_for_autograd(self, *arguments: object) -> None:
         """None of these changes a value."""
 
     mark_not_inplace = mark_non_differentiable = _note_for_autograd

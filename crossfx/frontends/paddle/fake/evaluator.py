@@ -86,7 +86,7 @@ class SymbolicEvaluator:
             if cell in self._assumed_contiguous and cell.is_mutated
         }
 
-    def lift(self, value: Any) -> Any:
+    def lift(self, value: Nest) -> Nest:
         """`value` with a symbolic tensor for each real one in it."""
         kind = type(value)
         if kind in _LIFTED:
@@ -105,11 +105,11 @@ class SymbolicEvaluator:
             return (tuple if kind is tuple else list)(map(self.lift, value))
         return nest.map_leaves(self.lift, value) if kind in (dict, slice) else value
 
-    def read(self, value: Any) -> Any:
+    def read(self, value: object) -> Nest:
         """Arguments as a rule takes them."""
         return nest.map_leaves(_operand, self.lift(value))
 
-    def fresh(self, result: Any, *operands: Any) -> Any:
+    def fresh(self, result: object, *operands: object) -> Nest:
         """A rule's result as Paddle's code takes it. A Value in it gets memory of its own."""
         has_gradient = paddle.is_grad_enabled() and not all(
             tensor.stop_gradient for tensor in _symbolic(operands)
@@ -132,7 +132,7 @@ class SymbolicEvaluator:
     def mark_may_alias(self, *shared: SymbolicTensor) -> None:
         mark_may_alias(*(tensor.cell for tensor in shared))
 
-    def write(self, op: str, target: SymbolicTensor, value: Value, sources: Any = ()) -> None:
+    def write(self, op: str, target: SymbolicTensor, value: Value, sources: object = ()) -> None:
         """Overwrite `target`. `sources` are the tensors that the kernel reads meanwhile."""
         self.write_count += 1
         base = target.cell.base
@@ -204,7 +204,7 @@ class SymbolicEvaluator:
             self._refuse_member(f"{name}()")
         return member(*args, **kwargs)
 
-    def get_attribute(self, tensor: Any, name: str) -> Any:
+    def get_attribute(self, tensor: object, name: str) -> Any:
         tensor, member = self.lift(tensor), routing.tensor_member(name)
         if name == "data":
             return tensor.detach()
@@ -212,7 +212,7 @@ class SymbolicEvaluator:
             self._refuse_member(name)
         return member.fget(tensor)  # type: ignore[misc]
 
-    def call_layer(self, layer: Any, eager: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def call_layer(self, layer: object, eager: Function, args: Arguments, kwargs: Keywords) -> Any:
         with inside_layer(Builder.current(), self.place, self.model.path_of(layer), layer):
             return eager(layer, *args, **kwargs)
 
@@ -241,7 +241,9 @@ class SymbolicEvaluator:
         except ShapeError as error:
             self.refuse(str(error), OPERANDS_REMEDY)
 
-    def store(self, op: str, target: Any, result: SymbolicTensor, sources: Any) -> SymbolicTensor:
+    def store(
+        self, op: str, target: object, result: SymbolicTensor, sources: object
+    ) -> SymbolicTensor:
         """Finish an op that works in place, or that was given `out`."""
         target = self.lift(target)
         if result.spec == target.spec:
@@ -303,7 +305,12 @@ class SymbolicEvaluator:
         return copy
 
     def _stand_in(
-        self, kernel: Function, cause: Unsupported, args: Arguments, kwargs: Keywords, target: Any
+        self,
+        kernel: Function,
+        cause: Unsupported,
+        args: Arguments,
+        kwargs: Keywords,
+        target: object,
     ) -> Any:
         """Note the refusal, and go on with a result of the right spec."""
         op = f"pd_op.{routing.kernel_name(kernel)}"
@@ -345,11 +352,11 @@ def _overwritten(kernel: str, args: Arguments, kwargs: Keywords) -> Any:
     return args[position] if args else kwargs.get("x", kwargs.get("input"))
 
 
-def _symbolic(value: Any) -> list[SymbolicTensor]:
+def _symbolic(value: object) -> list[SymbolicTensor]:
     return [leaf for leaf in nest.leaves(value) if type(leaf) is SymbolicTensor]
 
 
-def _operand(leaf: Any) -> Any:
+def _operand(leaf: object) -> Any:
     if type(leaf) is SymbolicTensor:
         return leaf.read()
     number = numbers.unwrap(leaf)
@@ -361,12 +368,12 @@ def _has_complex(arguments: Nest) -> bool:
     return any(map(complex_numbers.is_complex, leaves))
 
 
-def _is_complex_arithmetic(rule: Rule, arguments: Any) -> bool:
+def _is_complex_arithmetic(rule: Rule, arguments: object) -> bool:
     """Only kernels and operators have rules for that, so a function's own code must run."""
     return rule.memory is Aliasing.FRESH and _has_complex(arguments)
 
 
-def _check_dtypes(arguments: Any) -> None:
+def _check_dtypes(arguments: object) -> None:
     for tensor in _symbolic(arguments):
         if tensor.spec.dtype not in (*dtypes.ALL, *complex_numbers.PARTS):
             raise Unsupported(f"{tensor.spec.dtype} is not supported")

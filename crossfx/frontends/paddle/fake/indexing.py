@@ -20,6 +20,7 @@ from crossfx.frontends.paddle.rules.operands import filled
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.op import require
+from crossfx.ir.nest import Nest
 from crossfx.ir.specs import TensorSpec
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class _Key:
         return [found.get(axis) for axis in range(max(found) + 1)]
 
 
-def get_item(evaluator: SymbolicEvaluator, x: SymbolicTensor, key: Any) -> SymbolicTensor:
+def get_item(evaluator: SymbolicEvaluator, x: SymbolicTensor, key: object) -> SymbolicTensor:
     parsed = _parse(x, evaluator.read(key))
     view = evaluator.view(x, parsed.select)
     if not parsed.advanced:
@@ -73,7 +74,7 @@ def get_item(evaluator: SymbolicEvaluator, x: SymbolicTensor, key: Any) -> Symbo
     return evaluator.fresh(ops.index(view.read(), parsed.indices()), x)
 
 
-def set_item(evaluator: SymbolicEvaluator, x: SymbolicTensor, key: Any, value: Any) -> None:
+def set_item(evaluator: SymbolicEvaluator, x: SymbolicTensor, key: object, value: object) -> None:
     parsed = _parse(x, evaluator.read(key))
     view = evaluator.view(x, parsed.select)
     update, dtype = evaluator.read(value), x.spec.dtype
@@ -91,7 +92,7 @@ def set_item(evaluator: SymbolicEvaluator, x: SymbolicTensor, key: Any, value: A
     evaluator.write("__setitem__", view, update, evaluator.lift(value))
 
 
-def _is_masked_fill(key: Any, update: Value) -> bool:
+def _is_masked_fill(key: object, update: Value) -> bool:
     return type(key) is SymbolicTensor and key.spec.dtype == "bool" and update.size == 1
 
 
@@ -106,7 +107,7 @@ def _scattered(x: Value, key: _Key, update: Value) -> Value:
     return ops.where(mask, update, x)
 
 
-def _parse(x: SymbolicTensor, key: Any) -> _Key:
+def _parse(x: SymbolicTensor, key: object) -> _Key:
     items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = x.ndim - sum(map(_axes_taken, items))
     require(spare >= 0, f"there are too many indices for {x.spec}")
@@ -131,7 +132,7 @@ def _parse(x: SymbolicTensor, key: Any) -> _Key:
     return _Key(tuple(basic), advanced)
 
 
-def _item(item: Any) -> Any:
+def _item(item: object) -> Any:
     if isinstance(item, slice):
         start, stop = (None if b is None else operands.as_dim(b) for b in (item.start, item.stop))
         return slice(start, stop, 1 if item.step is None else operands.as_int(item.step))
@@ -150,7 +151,7 @@ def _item(item: Any) -> Any:
     return operands.as_dim(item)
 
 
-def _index_tensor(items: Any) -> Value:
+def _index_tensor(items: Nest) -> Value:
     if nest.leaves(items, Value | dims.SymDim):
         as_tensor = functools.partial(filled, (), dtype="int64")
         return ops.stack([_index_tensor(i) if isinstance(i, list) else as_tensor(i) for i in items])
@@ -158,7 +159,7 @@ def _index_tensor(items: Any) -> Value:
     return ops.constant(array, None if array.size else "int64")
 
 
-def _axes_taken(item: Any) -> int:
+def _axes_taken(item: object) -> int:
     if item is None or item is ...:
         return 0
     return item.ndim if isinstance(item, Value) and item.dtype == "bool" else 1

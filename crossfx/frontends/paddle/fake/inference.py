@@ -21,13 +21,13 @@ from crossfx.frontends.paddle import bridge, routing
 from crossfx.frontends.paddle.isolation import in_child
 from crossfx.ir import nest
 from crossfx.ir.canonical.rewrite import fix_sizes
-from crossfx.ir.nest import Nest
+from crossfx.ir.nest import Arguments, Function, Keywords, Nest
 from crossfx.ir.specs import Spec, TensorSpec
 
 _TIMEOUT_SECONDS = 60
 
 
-def kernel_spec(kernel: Callable[..., Any], arguments: Nest) -> Spec:
+def kernel_spec(kernel: Function, arguments: Nest) -> Spec:
     """For ``(args, kwargs)`` with specs and dims. Raises ValueError if Paddle cannot tell."""
 
     def infer(sizes: Sizes) -> Nest:
@@ -70,7 +70,7 @@ def _infer(question: _Question) -> Nest:
         raise ValueError("static mode gave no answer") from error
 
 
-def _infer_statically(kernel: Callable[..., Any], args: Any, kwargs: Any) -> Spec:
+def _infer_statically(kernel: Function, args: Arguments, kwargs: Keywords) -> Spec:
     with routing.handled_by(None):
         paddle.enable_static()
         with paddle.static.program_guard(paddle.static.Program()):

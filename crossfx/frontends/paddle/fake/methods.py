@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator
 
 
-def _numpy(evaluator: SymbolicEvaluator, x: SymbolicTensor, *flags: Any) -> np.ndarray:
+def _numpy(evaluator: SymbolicEvaluator, x: SymbolicTensor, *flags: object) -> np.ndarray:
     return np.array(const_eval.elements(x.read(), ".numpy()"))
 
 
 def _array(
-    evaluator: SymbolicEvaluator, x: SymbolicTensor, dtype: Any = None, copy: Any = None
+    evaluator: SymbolicEvaluator, x: SymbolicTensor, dtype: Any = None, copy: object = None
 ) -> np.ndarray:
     return np.array(const_eval.elements(x.read(), "conversion to NumPy"), dtype)
 
@@ -91,14 +91,18 @@ def _contiguous(evaluator: SymbolicEvaluator, x: SymbolicTensor) -> SymbolicTens
 
 
 def _copy_in_place(
-    evaluator: SymbolicEvaluator, x: SymbolicTensor, other: Any, *flags: Any, **keywords: Any
+    evaluator: SymbolicEvaluator,
+    x: SymbolicTensor,
+    other: object,
+    *flags: object,
+    **keywords: object,
 ) -> SymbolicTensor:
     if isinstance(other, np.ndarray):
         other = evaluator.fresh(ops.constant(other))
     return evaluator.store("copy_", x, evaluator.lift(other), ())
 
 
-def _set_value(evaluator: SymbolicEvaluator, x: SymbolicTensor, value: Any) -> None:
+def _set_value(evaluator: SymbolicEvaluator, x: SymbolicTensor, value: object) -> None:
     _copy_in_place(evaluator, x, value)
 
 

@@ -19,6 +19,7 @@ from crossfx.frontends.paddle.fake import layout
 from crossfx.ir import dims
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.mutation import Cell
+from crossfx.ir.nest import Function
 from crossfx.ir.specs import TensorSpec
 
 
@@ -44,10 +45,10 @@ class Shape(paddle.Size):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Any:
         return Shape([*self, *other]) if isinstance(other, list | tuple) else NotImplemented
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: object) -> Any:
         return Shape([*other, *self]) if isinstance(other, list | tuple) else NotImplemented
 
     def __mul__(self, count: Any) -> Shape:
@@ -83,7 +84,7 @@ def handler() -> routing.Handler:
     return found
 
 
-def routed_member(tensor: Any, name: str) -> Any:
+def routed_member(tensor: object, name: str) -> Any:
     """A member of `paddle.Tensor` on a stand-in, answered by this thread's handler."""
     member = None if name.startswith("__") else routing.tensor_member(name)
     if member is None:
@@ -202,7 +203,7 @@ def _install_special_methods() -> None:
             setattr(SymbolicTensor, f"__{name}__", _special_method(f"__{name}__"))
 
 
-def _special_method(name: str) -> Callable[..., Any]:
+def _special_method(name: str) -> Function:
     return lambda *args, **kwargs: handler().call_method(name, args, kwargs)
 
 

@@ -12,6 +12,7 @@ from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.frontends.paddle.numbers import SymbolicScalar
 from crossfx.ir import nest
 from crossfx.ir.dims import SymDim
+from crossfx.ir.nest import Nest
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.specs import DimSpec, Spec
 
@@ -19,11 +20,11 @@ Symbolic = SymbolicTensor | SymbolicScalar
 _LEAVES = (SymbolicTensor, SymbolicScalar, Proxy, paddle.Tensor, np.ndarray, paddle.dtype)
 
 
-def pack(value: Any) -> Any:
+def pack(value: object) -> Nest:
     return nest.pack(value, lambda leaf: isinstance(leaf, _LEAVES))
 
 
-def spec_of(value: Any) -> Spec:
+def spec_of(value: object) -> Spec:
     def describe(leaf: Symbolic) -> Spec:
         if isinstance(leaf, SymbolicTensor):
             return leaf.spec
@@ -32,7 +33,7 @@ def spec_of(value: Any) -> Spec:
     return nest.map_leaves(describe, value, Symbolic)
 
 
-def canonical(value: Any) -> Any:
+def canonical(value: object) -> Nest:
     """A nest as a canonical graph holds it: Values, dims and constants."""
 
     def convert(leaf: Symbolic) -> Any:

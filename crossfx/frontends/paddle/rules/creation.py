@@ -32,7 +32,7 @@ from crossfx.ir.canonical.op import require
 from crossfx.ir.dims import SymDim
 
 
-def literal(data: Any, dtype: str | None = None) -> Value:
+def literal(data: object, dtype: str | None = None) -> Value:
     """What `paddle.to_tensor` makes of numbers, arrays, tensors and lists of them."""
     if nest.leaves(data, Value | SymDim | numbers.SymbolicScalar):
         return _assembled(data, dtype or _natural_dtype(nest.leaves(data)))
@@ -54,14 +54,14 @@ def _natural_dtype(parts: Sequence[Any]) -> str:
     return np.result_type(*map(dtypes.to_numpy, [*tensor_dtypes, *numeric])).name
 
 
-def _assembled(data: Any, dtype: str) -> Value:
+def _assembled(data: object, dtype: str) -> Value:
     if isinstance(data, list | tuple):
         return ops.stack([_assembled(item, dtype) for item in data])
     return ops.cast(data, dtype=dtype) if isinstance(data, Value) else filled((), data, dtype)
 
 
 @FUNCTIONS.rule(paddle.tensor.creation._to_tensor_non_static)
-def _to_tensor(data: Any, dtype: DType, _place: object, _stop_gradient: bool) -> Value:
+def _to_tensor(data: object, dtype: DType, _place: object, _stop_gradient: bool) -> Value:
     return literal(data, dtype and dtype_name(dtype))
 
 
@@ -120,7 +120,7 @@ def _assign_value(
 
 
 @KERNELS.rule()
-def arange(start: Any, end: Any, step: Any, dtype: DType, _place: object) -> Value:
+def arange(start: object, end: object, step: object, dtype: DType, _place: object) -> Value:
     """Each bound is first converted to the result's dtype."""
     dtype = dtype_name(dtype)
     start, end, step = (_bound(number, dtype) for number in (start, end, step))
@@ -147,7 +147,7 @@ def _bound(number: Any, dtype: str) -> Any:
 
 
 @FUNCTIONS.rule(paddle.arange, ignores=("device", "requires_grad", "pin_memory"))
-def _arange(start: Any, end: Any, step: Any, dtype: DType) -> Value:
+def _arange(start: object, end: object, step: object, dtype: DType) -> Value:
     """Paddle's code passes the bounds to NumPy."""
     start, end = (0, start) if end is None else (start, end)
     are_whole = all(
@@ -236,7 +236,7 @@ def is_empty(x: Value) -> Value:
 
 
 @KERNELS.rule()
-def range_v2(start: Any, end: Any, step: Any, dtype: DType, _place: object) -> Value:
+def range_v2(start: object, end: object, step: object, dtype: DType, _place: object) -> Value:
     """Unlike `arange`, it includes the end."""
     start, end, step = (
         const_eval.as_number(_bound(x, dtype_name(dtype))) for x in (start, end, step)

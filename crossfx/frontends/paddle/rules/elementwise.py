@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import paddle
@@ -155,7 +154,7 @@ def increment(x: Value, value: float = 1.0) -> Value:
 
 
 @KERNELS.rule()
-def pow_(x: Value, y: Any = 1.0) -> Value:
+def pow_(x: Value, y: object = 1.0) -> Value:
     """Paddle rounds the exponent to float32."""
     if x.dtype == "float64" and type(y) is float:
         y = float(np.float32(y))
@@ -188,7 +187,7 @@ def where(condition: Value, x: Value, y: Value) -> Value:
 
 
 @FUNCTIONS.rule(paddle.where)
-def _where(condition: Value, x: Any, y: Any) -> Value:
+def _where(condition: Value, x: object, y: object) -> Value:
     """Paddle's code broadcasts by hand, at fixed sizes."""
     if x is None or y is None:
         return NotImplemented

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import paddle
 
@@ -162,7 +161,7 @@ def put_along_axis(
 def _put_along_axis(
     arr: Value,
     indices: Value,
-    values: Any,
+    values: object,
     axis: int,
     reduce: str,
     include_self: bool,

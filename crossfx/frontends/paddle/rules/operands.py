@@ -77,7 +77,7 @@ def scalar_for(number: Any, dtype: str) -> Any:
     return dtypes.coerce(number, dtype)
 
 
-def filled(shape: Sequence[Dim], number: Any, dtype: str) -> Value:
+def filled(shape: Sequence[Dim], number: object, dtype: str) -> Value:
     value = scalar_for(number, dtype)
     if isinstance(value, Value):
         return ops.broadcast_to(value, shape=shape)
@@ -107,7 +107,7 @@ def channels_first(x: Value, data_format: str, function: Callable[[Value], Value
     return ops.move_axis(function(ops.move_axis(x, -1, 1)), 1, -1)
 
 
-def as_dim(size: Any) -> Dim:
+def as_dim(size: object) -> Dim:
     """An integer argument, which Paddle also takes as a tensor of one element."""
     if isinstance(size, Value):
         size = const_eval.items(size, "a size").item()
@@ -125,9 +125,9 @@ def as_dims(sizes: Any) -> list[Dim]:
     return [as_dim(size) for size in (sizes if is_many else [sizes])]
 
 
-def as_int(number: Any) -> int:
+def as_int(number: object) -> int:
     return scalars.specialise(as_dim(number))
 
 
-def as_ints(sizes: Any) -> list[int]:
+def as_ints(sizes: object) -> list[int]:
     return [scalars.specialise(size) for size in as_dims(sizes)]

@@ -40,7 +40,7 @@ _TAKE_NUMBERS: dict[str, Callable[[Any, Any], Value]] = {
 }
 
 
-def _apply(name: str, is_reflected: bool, x: Value, other: Any) -> Any:
+def _apply(name: str, is_reflected: bool, x: Value, other: object) -> Any:
     if other is None and name in ("eq", "ne"):
         return name == "ne"
     if isinstance(other, np.ndarray):
@@ -65,7 +65,7 @@ def _apply(name: str, is_reflected: bool, x: Value, other: Any) -> Any:
     return function(other, x) if is_reflected else function(x, other)
 
 
-def _dtype_beside(x: Value, number: Any, name: str) -> str:
+def _dtype_beside(x: Value, number: object, name: str) -> str:
     """A NumPy scalar that is no Python float takes the tensor's dtype, whatever it loses."""
     if x.dtype in dtypes.FLOATS:
         return x.dtype

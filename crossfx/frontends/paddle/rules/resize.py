@@ -109,7 +109,7 @@ def _is_exact(length: Dim, size: Dim, scale: float) -> bool:
 @FUNCTIONS.rule(paddle_common._interpolate_wrapper)
 def _interpolate(
     x: Value,
-    size: Any,
+    size: object,
     scale_factor: Any,
     mode: str,
     align_corners: bool,

@@ -120,7 +120,7 @@ def strided_slice(
 
 
 @FUNCTIONS.rule(paddle.narrow, memory=Aliasing.VIEW)
-def _narrow(input: Value, dim: int, start: Any, length: Integer) -> Value:
+def _narrow(input: Value, dim: int, start: object, length: Integer) -> Value:
     """Paddle's code works on strides."""
     first = as_dim(start)
     first = first + input.shape[dim] if first < 0 else first

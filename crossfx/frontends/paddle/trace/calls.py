@@ -21,7 +21,7 @@ from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.op import specs_of
 from crossfx.ir.interception import ObjectCall
-from crossfx.ir.nest import Arguments, Keywords, Nest
+from crossfx.ir.nest import Arguments, Function, Keywords, Nest
 from crossfx.ir.specs import TensorSpec, tensor_specs
 
 
@@ -39,14 +39,14 @@ class PyLayerCall:
     def __name__(self) -> str:
         return self.py_layer.__name__
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self.py_layer.apply(*args, **kwargs)
 
     def __str__(self) -> str:
         return f"{self.py_layer.__name__}.apply"
 
 
-def callee_of(op: str, target: Any, fetch: Callable[[str], Any]) -> Callable[..., Any]:
+def callee_of(op: str, target: Any, fetch: Callable[[str], Any]) -> Function:
     """What a call_module, call_method or call_function node calls."""
     if op == "call_module":
         return fetch(target)
@@ -70,8 +70,8 @@ class OpaqueCalls:
     _known: dict[opaque.CallKey, Behaviour] = attrs.Factory(dict)
 
     def add(
-        self, evaluator: SymbolicEvaluator, callee: Any, args: Arguments, kwargs: Keywords
-    ) -> Any:
+        self, evaluator: SymbolicEvaluator, callee: object, args: Arguments, kwargs: Keywords
+    ) -> Nest:
         subject = subject_of(callee)
         arguments = evaluator.lift(values.pack((args, kwargs)))
         operands, tensors = values.canonical(arguments), nest.leaves(arguments, SymbolicTensor)

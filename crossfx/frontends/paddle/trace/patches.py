@@ -138,17 +138,21 @@ class _KernelModule(ModuleType):
         return value if routing.current() is None else routing.routed(value)
 
 
-def _call_function(handler: Handler, eager: Function, f: Function, /, *args: Any, **kw: Any) -> Any:
+def _call_function(
+    handler: Handler, eager: Function, f: Function, /, *args: object, **kw: object
+) -> Any:
     return handler.call_function(f, eager, args, kw)
 
 
 def _substitute(
-    handler: Handler, eager: Function, other: Function, /, *args: Any, **kw: Any
+    handler: Handler, eager: Function, other: Function, /, *args: object, **kw: object
 ) -> Any:
     return other(*args, **kw)
 
 
-def _call_method(handler: Handler, eager: Function, name: str, /, *args: Any, **kw: Any) -> Any:
+def _call_method(
+    handler: Handler, eager: Function, name: str, /, *args: object, **kw: object
+) -> Any:
     if name == "__init__":
         # ``paddle.Tensor([1.0])`` makes a real tensor, which is a constant of the graph.
         with routing.handled_by(None):
@@ -156,7 +160,9 @@ def _call_method(handler: Handler, eager: Function, name: str, /, *args: Any, **
     return handler.call_method(name, args, kw)
 
 
-def _call_layer(handler: Handler, eager: Function, layer: Any, /, *args: Any, **kw: Any) -> Any:
+def _call_layer(
+    handler: Handler, eager: Function, layer: object, /, *args: object, **kw: object
+) -> Any:
     return handler.call_layer(layer, eager, args, kw)
 
 
@@ -236,7 +242,7 @@ def _exit(handler: Handler, eager: Function, *args: object) -> None:
     handler.exit_region()
 
 
-def _auto_cast_region(*args: Any, **kwargs: Any) -> Region:
+def _auto_cast_region(*args: object, **kwargs: object) -> Region:
     signature = inspect.signature(paddle.amp.auto_cast)
     settings = {
         name: value
@@ -247,7 +253,12 @@ def _auto_cast_region(*args: Any, **kwargs: Any) -> Region:
 
 
 def _run_block(
-    handler: Handler, eager: Function, describe: Callable[..., Region], /, *args: Any, **kwargs: Any
+    handler: Handler,
+    eager: Function,
+    describe: Callable[..., Region],
+    /,
+    *args: object,
+    **kwargs: object,
 ) -> Iterator[None]:
     with contextlib.contextmanager(eager)(*args, **kwargs):
         handler.enter_region(describe(*args, **kwargs))

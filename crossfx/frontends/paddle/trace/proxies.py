@@ -18,7 +18,7 @@ from crossfx.frontends.paddle import numbers, routing
 from crossfx.frontends.paddle.fake import values
 from crossfx.frontends.paddle.fake.tensor import routed_member
 from crossfx.frontends.paddle.numbers import SymbolicScalar
-from crossfx.ir.nest import Function
+from crossfx.ir.nest import Arguments, Function
 from crossfx.ir.node import Node
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
 from crossfx.ir.written.operators import AUGMENTED
@@ -30,19 +30,19 @@ if TYPE_CHECKING:
 class PaddleProxy(Proxy):
     """`symbolic` is what the node evaluates to on the tracer's evaluator."""
 
-    def __init__(self, node: Node, tracer: Recorder, symbolic: Any = None) -> None:
+    def __init__(self, node: Node, tracer: Recorder, symbolic: object = None) -> None:
         vars(self).update(node=node, tracer=tracer, symbolic=symbolic)
 
     tracer: Recorder
     symbolic: Any
 
-    def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
+    def apply_operator(self, function: Function, *operands: object) -> Any:
         # In Paddle ``x += y`` rebinds x, which is what Python falls back on.
         if function in AUGMENTED:
             return NotImplemented
         return self.tracer.record("call_function", function, operands)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         """``x.size`` is a number that can also be called."""
         return self.tracer.record("call_function", operator.call, (self, *args), kwargs)
 
@@ -58,7 +58,7 @@ class SizeProxy(ModelNumber, PaddleProxy):
         super().__init__(node, tracer, symbolic)
         self.number = symbolic.number
 
-    def derive(self, function: Function, operands: tuple[Any, ...], result: Number) -> Any:
+    def derive(self, function: Function, operands: Arguments, result: Number) -> Any:
         return self.apply_operator(function, *operands)
 
     __array_ufunc__: Any = ModelNumber.__array_ufunc__
@@ -82,7 +82,7 @@ class _TensorLike(PaddleProxy):
     def __getattr__(self, name: str) -> Any:
         return routed_member(self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in ("stop_gradient", "requires_grad"):
             self.tracer.record("call_function", setattr, (self, name, value))
         elif name in ("data", "grad"):
@@ -108,7 +108,7 @@ class TensorProxy(_TensorLike):
     def __float__(self) -> float:
         return self.tracer.ask(float, self)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+    def __array__(self, *args: object, **kwargs: object) -> Any:
         return self.tracer.call_method("__array__", (self, *args), kwargs)
 
     def __len__(self) -> int:
@@ -163,7 +163,7 @@ def _sqrt(number: Any) -> object:
 
 
 def _extreme(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def apply(*pair: Any) -> Any:
+    def apply(*pair: object) -> Any:
         sizes = [size for size in pair if isinstance(size, SizeProxy)]
         return sizes[0].apply_operator(pick, *pair) if sizes else pick(*pair)
 

@@ -40,7 +40,7 @@ from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.dims import Dim
 from crossfx.ir.interception import Interception
 from crossfx.ir.nest import Arguments, Function, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.node import Node, Target
 from crossfx.ir.specs import DimSpec, Spec
 from crossfx.ir.written.regions import Region
 
@@ -82,7 +82,7 @@ class Recorder(Recording):
     def declare(self, inputs: Inputs) -> dict[str, Nest]:
         return declare(self.evaluator, inputs)
 
-    def bind(self, value: Nest, node: Node) -> Any:
+    def bind(self, value: Nest, node: Node) -> Nest:
         if value is _UNKNOWN or self._inputs is None:
             return UnknownProxy(node, self)
 
@@ -105,7 +105,7 @@ class Recorder(Recording):
     def record(
         self,
         op: str,
-        target: Any,
+        target: Target,
         args: Arguments,
         kwargs: Keywords | None = None,
         *,
@@ -148,7 +148,7 @@ class Recorder(Recording):
         if handler() is self:
             self.writer.add("call_function", function, self.as_argument(args))
 
-    def ask(self, question: Callable[[Any], Any], tensor: Any) -> Any:
+    def ask(self, question: Callable[[Any], Any], tensor: object) -> Any:
         """For the protocols, such as `len` and `bool`, whose answer must be a plain value."""
         handler()
         self.reads_sizes = True
@@ -188,7 +188,7 @@ class Recorder(Recording):
             return self._call(member, args, kwargs)
         return self.record("call_method", name, args, kwargs)
 
-    def get_attribute(self, tensor: Any, name: str) -> Any:
+    def get_attribute(self, tensor: object, name: str) -> Any:
         return self.record("call_function", getattr, (tensor, name), name=name)
 
     def call_layer(self, layer: Any, eager: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -225,7 +225,7 @@ class Recorder(Recording):
     def _cover(self, function: object) -> None:
         self._patched.add(patches.kept_builtins(function, self._covered))
 
-    def _evaluate(self, op: str, target: Any, arguments: Any, intercepted: bool) -> Any:
+    def _evaluate(self, op: str, target: Target, arguments: object, intercepted: bool) -> Any:
         if nest.leaves(arguments, UnknownProxy) or (intercepted and self._inputs is None):
             return _UNKNOWN
         callee = callee_of(op, target, self.model.fetch)
@@ -242,7 +242,7 @@ class Recorder(Recording):
                 result = callee(*args, **kwargs)
             return self.evaluator.lift(values.pack(result))
 
-    def symbolic(self, leaf: Any) -> Any:
+    def symbolic(self, leaf: object) -> Any:
         """What a proxy or a real tensor is on the evaluator."""
         if isinstance(leaf, PaddleProxy):
             return self._own(leaf).symbolic
@@ -256,8 +256,8 @@ class Recorder(Recording):
             )
         return proxy
 
-    def as_argument(self, value: Any) -> Any:
-        def convert(leaf: Any) -> Any:
+    def as_argument(self, value: object) -> Nest:
+        def convert(leaf: object) -> Any:
             if isinstance(leaf, PaddleProxy):
                 return self._own(leaf).node
             if isinstance(leaf, values.Symbolic):
@@ -277,11 +277,11 @@ class Recorder(Recording):
 
     def _cond(
         self,
-        pred: Any,
+        pred: object,
         true_fn: control.Arm = None,
         false_fn: control.Arm = None,
-        *_: Any,
-        **__: Any,
+        *_: object,
+        **__: object,
     ) -> Any:
         arms: list[Arm] = []
         then, otherwise = (self._recorded(f or (lambda: None), arms) for f in (true_fn, false_fn))

@@ -13,6 +13,7 @@ from crossfx.frontends.common.rules import Rule
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Result
 from crossfx.frontends.torch.fake.tensor import Fake
+from crossfx.frontends.torch.internals import OpOverload
 from crossfx.frontends.torch.rules.complex_numbers import complex_rule
 from crossfx.frontends.torch.rules.operands import ComputedScalar
 from crossfx.frontends.torch.rules.table import rule_for
@@ -24,12 +25,12 @@ from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.ops import Complex
 
 
-def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def bind(op: OpOverload, args: Arguments, kwargs: Keywords) -> dict[str, Any]:
     """The arguments that were given, by their names in the schema."""
     return dict(zip(_schema(op)[0], args, strict=False)) | kwargs
 
 
-def apply_rule(op: Any, rule: Rule, arguments: dict[str, Any], results: list[Result]) -> list[Any]:
+def apply_rule(op: OpOverload, rule: Rule, arguments: Keywords, results: list[Result]) -> list[Any]:
     """A cell for each of `results`, or None where the rule gives no value."""
     layouts = [*(f.example for f in nest.leaves(arguments, Fake)), *(r.layout for r in results)]
     for name in (dtypes.name_of(layout.dtype.to_real()) for layout in layouts):
@@ -55,7 +56,7 @@ def apply_rule(op: Any, rule: Rule, arguments: dict[str, Any], results: list[Res
     return [None if value is None else Cell(value) for value in nest.leaves(call())]
 
 
-def with_sizes(op: Any, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
+def with_sizes(op: OpOverload, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
     """Where the op takes a size, a tensor's element becomes a size that depends on data."""
     rule = rule_for(op)
     sizes = [a.name for a in op._schema.arguments if "SymInt" in str(a.real_type)]
@@ -73,7 +74,7 @@ def with_sizes(op: Any, args: Arguments, kwargs: Keywords) -> tuple[Arguments, K
     return tuple(arguments.values())[: len(args)], {name: arguments[name] for name in kwargs}
 
 
-def refuse_needed_data(op: Any, arguments: Keywords) -> None:
+def refuse_needed_data(op: OpOverload, arguments: Keywords) -> None:
     """A tensor's element may be an operand or a size, but not a setting."""
     rule = rule_for(op)
     for name, value in arguments.items():
@@ -83,7 +84,7 @@ def refuse_needed_data(op: Any, arguments: Keywords) -> None:
 
 
 @functools.cache
-def _schema(op: Any) -> tuple[list[str], dict[str, Any]]:
+def _schema(op: OpOverload) -> tuple[list[str], dict[str, Any]]:
     arguments = op._schema.arguments
     defaults = {a.name: a.default_value for a in arguments if a.has_default_value()}
     return [argument.name for argument in arguments], defaults
@@ -93,7 +94,7 @@ def _tensor(fake: Fake, value: Value) -> Value | Complex:
     return Complex.from_pairs(value) if fake.example.dtype.is_complex else value
 
 
-def _convert(rule: Rule, name: str, leaf: Any) -> Any:
+def _convert(rule: Rule, name: str, leaf: object) -> Any:
     """A number stays symbolic where the type of the rule's parameter allows that."""
     if isinstance(leaf, Fake):
         return _tensor(leaf, leaf.cell.read())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,12 +15,13 @@ from crossfx.frontends.torch.fake import binding, layout, numbers, variants
 from crossfx.frontends.torch.fake.factory import FakeTensorFactory
 from crossfx.frontends.torch.fake.layout import Layout, Result
 from crossfx.frontends.torch.fake.tensor import Fake, canonical_spec, example_of, sizes_in
+from crossfx.frontends.torch.internals import OpOverload
 from crossfx.frontends.torch.rules.table import rule_for
 from crossfx.ir import dims, nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape
-from crossfx.ir.nest import Arguments, Keywords
+from crossfx.ir.nest import Arguments, Function, Keywords
 from crossfx.ir.specs import TensorSpec
 
 
@@ -28,13 +29,13 @@ class CallCanonicalizer:
     """`running` is the stack of ATen calls, and `expand` calls a function on fake tensors."""
 
     def __init__(
-        self, factory: FakeTensorFactory, running: Sequence[Any], expand: Callable[..., Any]
+        self, factory: FakeTensorFactory, running: Sequence[Any], expand: Function
     ) -> None:
         self.factory, self._running, self._expand = factory, running, expand
 
     def cells(
         self,
-        op: Any,
+        op: OpOverload,
         args: Arguments,
         kwargs: Keywords,
         results: list[Result],
@@ -59,7 +60,7 @@ class CallCanonicalizer:
         ]
 
     def without_layouts(
-        self, op: Any, rule: Rule, args: Arguments, kwargs: Keywords
+        self, op: OpOverload, rule: Rule, args: Arguments, kwargs: Keywords
     ) -> tuple[Any, list[Cell | None]]:
         """What a call returns and its cells, from its rule alone. The results are contiguous."""
         guess = Result(Layout.contiguous((), _result_dtype(op, args, kwargs)), op.is_view)
@@ -68,7 +69,7 @@ class CallCanonicalizer:
         return results if len(op._schema.returns) > 1 else results[0], cells
 
     def _by_rule_or_fallback(
-        self, op: Any, args: Arguments, kwargs: Keywords, results: list[Result]
+        self, op: OpOverload, args: Arguments, kwargs: Keywords, results: list[Result]
     ) -> Any:
         if rule := rule_for(op):
             return binding.apply_rule(op, rule, binding.bind(op, args, kwargs), results)
@@ -91,11 +92,11 @@ class CallCanonicalizer:
         return [fake.cell for fake in fakes]
 
     def _specs(
-        self, op: Any, args: Arguments, kwargs: Keywords, results: list[Result]
+        self, op: OpOverload, args: Arguments, kwargs: Keywords, results: list[Result]
     ) -> list[TensorSpec]:
         """The specs of results that no rule gave."""
 
-        def at_ambient_sizes(leaf: Any) -> Any:
+        def at_ambient_sizes(leaf: object) -> Any:
             return Layout.dense(leaf.spec) if isinstance(leaf, Fake) else example_of(leaf)
 
         def infer(sizes: Sizes) -> Shapes:
@@ -112,7 +113,9 @@ class CallCanonicalizer:
             for shape, result in zip(shapes, results, strict=True)
         ]
 
-    def stand_in(self, op: Any, cause: Any, spec: TensorSpec | None, operands: Any) -> Any:
+    def stand_in(
+        self, op: OpOverload, cause: Any, spec: TensorSpec | None, operands: object
+    ) -> Any:
         """Refuse the op that the model called, of which `op` may be only a part."""
         called = (self._running[0] if self._running else op).overloadpacket
         if called is not op.overloadpacket and isinstance(cause, Unsupported) and not cause.reason:
@@ -121,10 +124,10 @@ class CallCanonicalizer:
         return Builder.current().refuse(str(called), cause, spec, values)
 
 
-def _result_dtype(op: Any, args: Arguments, kwargs: Keywords) -> torch.dtype:
+def _result_dtype(op: OpOverload, args: Arguments, kwargs: Keywords) -> torch.dtype:
     """What the meta kernel gives where every size is 1, or else the first operand's dtype."""
 
-    def shrunk(leaf: Any) -> Any:
+    def shrunk(leaf: object) -> Any:
         if isinstance(leaf, Fake):
             return Layout.contiguous((1,) * len(leaf.dims), leaf.example.dtype)
         return 1 if isinstance(leaf, torch.SymInt) else example_of(leaf)

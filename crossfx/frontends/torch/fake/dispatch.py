@@ -17,13 +17,13 @@ from crossfx.frontends.torch.fake.factory import CPU, FakeTensorFactory, device_
 from crossfx.frontends.torch.fake.layout import Result
 from crossfx.frontends.torch.fake.tape import real_tensor_mode
 from crossfx.frontends.torch.fake.tensor import QUERIES, Fake, Storage, example_of, sizes_in
-from crossfx.frontends.torch.internals import DispatchKey, TorchDispatchMode
+from crossfx.frontends.torch.internals import DispatchKey, OpOverload, TorchDispatchMode
 from crossfx.frontends.torch.rules.table import decomposition_for, rule_for
 from crossfx.ir import dims, nest, ops
 from crossfx.ir.canonical.builder import Value
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape
-from crossfx.ir.nest import Arguments, Keywords
+from crossfx.ir.nest import Arguments, Function, Keywords, Nest
 from crossfx.ir.proxy import BRANCH_REMEDY
 
 aten = torch.ops.aten
@@ -70,7 +70,7 @@ class FakeDispatch(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(
-        self, op: Any, types: Any, args: Arguments = (), kwargs: Any = None
+        self, op: OpOverload, types: object, args: Arguments = (), kwargs: Any = None
     ) -> Any:
         if op in QUERIES:
             return QUERIES[op](*args)
@@ -88,7 +88,7 @@ class FakeDispatch(TorchDispatchMode):
         finally:
             self._running.pop()
 
-    def _run(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def _run(self, op: OpOverload, args: Arguments, kwargs: Keywords) -> Any:
         if op is not aten.lift_fresh.default:
             args, kwargs = nest.map_leaves(self.factory.adopt, (args, kwargs), torch.Tensor)
         if any(
@@ -118,7 +118,7 @@ class FakeDispatch(TorchDispatchMode):
         return self._compute(op, args, kwargs)
 
     def _expand(
-        self, function: Any, args: Arguments, kwargs: Keywords, autocasts: bool = False
+        self, function: Function, args: Arguments, kwargs: Keywords, autocasts: bool = False
     ) -> Any:
         outer, self._autocasts = self._autocasts, autocasts
         try:
@@ -128,7 +128,7 @@ class FakeDispatch(TorchDispatchMode):
             self._autocasts = outer
 
     def _compute(
-        self, op: Any, args: Arguments, kwargs: Keywords, cause: Unsupported | None = None
+        self, op: OpOverload, args: Arguments, kwargs: Keywords, cause: Unsupported | None = None
     ) -> Any:
         """One call that is not taken apart any further, unless it has no rule to lower it."""
         arguments = binding.bind(op, args, kwargs)
@@ -177,7 +177,7 @@ class FakeDispatch(TorchDispatchMode):
             fake.alias_set = args[0].alias_set
         return fake
 
-    def _fold(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def _fold(self, op: OpOverload, args: Arguments, kwargs: Keywords) -> Nest:
         """The call's real result, if its operands are the same in every call."""
         constants = self.factory.constant_value((args, kwargs))
         if constants is None or variants.written_arguments(op):
@@ -187,7 +187,7 @@ class FakeDispatch(TorchDispatchMode):
         return nest.unpack(nest.map_leaves(self.factory.literal, real, torch.Tensor))
 
     def _compute_by_rule(
-        self, op: Any, args: Arguments, kwargs: Keywords, error: Exception
+        self, op: OpOverload, args: Arguments, kwargs: Keywords, error: Exception
     ) -> tuple[Any, Sequence[Cell | None]]:
         """For a call whose meta kernel needs the data, or a size that depends on it."""
         place, name = self.factory.place, self._running[0].overloadpacket
@@ -205,7 +205,7 @@ class FakeDispatch(TorchDispatchMode):
         except (Unsupported, ShapeError) as fault:
             place.refuse(f"{name} cannot be traced with these operands: {fault}", INTERCEPT_REMEDY)
 
-    def _run_in_place(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def _run_in_place(self, op: OpOverload, args: Arguments, kwargs: Keywords) -> Any:
         arguments = binding.bind(op, args, kwargs)
         names = variants.written_arguments(op)
         targets = nest.leaves([arguments[name] for name in names], Fake)
@@ -224,7 +224,7 @@ class FakeDispatch(TorchDispatchMode):
             return tuple(targets) if op._schema.returns else None
         return targets[0]
 
-    def _overwrite(self, op: Any, target: Fake, source: Fake) -> None:
+    def _overwrite(self, op: OpOverload, target: Fake, source: Fake) -> None:
         is_known = not any(map(dims.is_data_dependent, sizes_in((target, source))))
         if is_known and target.example.shape != source.example.shape:
             raise RuntimeError(f"{source.spec} does not fit in place of {target.spec}")
@@ -232,7 +232,7 @@ class FakeDispatch(TorchDispatchMode):
         if self.factory.is_lowering:
             self._store(op, target, source.cell.read())
 
-    def _store(self, op: Any, target: Fake, value: Value) -> None:
+    def _store(self, op: OpOverload, target: Fake, value: Value) -> None:
         try:
             target.cell.write(value)
         except (Unsupported, ShapeError) as cause:
@@ -246,7 +246,7 @@ class FakeDispatch(TorchDispatchMode):
             self.factory.place.refuse(cause, "Use the form that returns a new tensor.")
         target.rebind(result)
 
-    def _resize(self, target: Fake, size: Any, memory_format: Any = None) -> Fake:
+    def _resize(self, target: Fake, size: Any, memory_format: object = None) -> Fake:
         if tuple(map(example_of, size)) == target.example.shape:
             return target
         if 0 not in target.example.shape:
@@ -283,7 +283,7 @@ class FakeDispatch(TorchDispatchMode):
             self.assertions.append((truth.cell.read(), f"{message}\n  {self.factory.place}"))
 
 
-def _needs_data(op: Any, error: Exception) -> bool:
+def _needs_data(op: OpOverload, error: Exception) -> bool:
     """Whether a meta kernel failed for want of data, or does not exist, whatever the sizes."""
     if op is aten.index.Tensor:
         return False  # Masks have been replaced by positions.
@@ -294,7 +294,7 @@ def _needs_data(op: Any, error: Exception) -> bool:
 
 
 def _involves_complex(args: Arguments, kwargs: Keywords) -> bool:
-    def is_complex(leaf: Any) -> bool:
+    def is_complex(leaf: object) -> bool:
         dtype = leaf.example.dtype if isinstance(leaf, Fake) else leaf
         return isinstance(leaf, complex) or (isinstance(dtype, torch.dtype) and dtype.is_complex)
 

@@ -22,6 +22,7 @@ from crossfx.frontends.torch.fake.tensor import (
     canonical_spec,
     outlived_value,
 )
+from crossfx.frontends.torch.internals import OpOverload
 from crossfx.ir import dtypes
 from crossfx.ir.canonical.builder import Builder, Value
 from crossfx.ir.canonical.graph import Weight
@@ -55,7 +56,7 @@ class FakeTensorFactory:
         self._snapshots: dict[Storage, tuple[torch.Tensor, bytes]] = {}
 
     def source(
-        self, spec: TensorSpec, role: str, value: Value | None = None, data: Any = None
+        self, spec: TensorSpec, role: str, value: Value | None = None, data: object = None
     ) -> Fake:
         """A tensor that no ATen call made. `data` is its real value, if that is known."""
         data = bridge.from_numpy(data) if isinstance(data, np.ndarray) else data
@@ -105,7 +106,7 @@ class FakeTensorFactory:
         return self.model.named(real)
 
     def note(
-        self, op: Any, args: Arguments, kwargs: Keywords, result: object, written: list[Fake]
+        self, op: OpOverload, args: Arguments, kwargs: Keywords, result: object, written: list[Fake]
     ) -> None:
         """Log a call on the tape, and count its writes."""
         for fake in written:
@@ -116,7 +117,7 @@ class FakeTensorFactory:
     def note_write(self, target: Fake, source: Fake) -> None:
         self.note(torch.ops.aten.copy_.default, (target, source), {}, None, [target])
 
-    def constant_value(self, wanted: Any) -> Any:
+    def constant_value(self, wanted: object) -> Any:
         """The nest `wanted` with real tensors, or None unless they are the same in every call."""
         history = self.tape.history(wanted)
         if not history.depends_only_on(*_CONSTANT_ROLES):

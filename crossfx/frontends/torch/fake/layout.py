@@ -14,7 +14,11 @@ import attrs
 import torch
 
 from crossfx.frontends.torch import internals
-from crossfx.frontends.torch.internals import make_contiguous_strides_for, suggest_memory_format
+from crossfx.frontends.torch.internals import (
+    OpOverload,
+    make_contiguous_strides_for,
+    suggest_memory_format,
+)
 from crossfx.ir.dims import ShapeEnv
 from crossfx.ir.specs import TensorSpec
 
@@ -69,13 +73,13 @@ class _Scalar:
     value: Any
 
 
-def infer(op: Any, args: tuple, kwargs: dict, example_of: Callable[[Any], Any]) -> Any:
+def infer(op: OpOverload, args: tuple, kwargs: dict, example_of: Callable[[Any], Any]) -> Any:
     """What `op` returns, with a `Result` for each tensor.
 
     `example_of` turns a tensor into its `Layout` and a symbolic number into a plain one.
     """
 
-    def freeze(value: Any) -> Any:
+    def freeze(value: object) -> Any:
         if isinstance(value, list | tuple):
             return tuple(freeze(item) for item in value)
         value = example_of(value)
@@ -86,14 +90,16 @@ def infer(op: Any, args: tuple, kwargs: dict, example_of: Callable[[Any], Any]) 
 
 
 @functools.lru_cache(maxsize=8192)
-def _infer(op: Any, frozen_args: tuple, frozen_kwargs: tuple, default_dtype: torch.dtype) -> Any:
+def _infer(
+    op: OpOverload, frozen_args: tuple, frozen_kwargs: tuple, default_dtype: torch.dtype
+) -> Any:
     args = _thaw(frozen_args)
     kwargs = {name: _thaw(value) for name, value in frozen_kwargs}
     if any(a.name == "device" and a.kwarg_only for a in op._schema.arguments):
         kwargs |= {"device": _META} | ({"pin_memory": None} if "pin_memory" in kwargs else {})
     first = args[0] if args and isinstance(args[0], torch.Tensor) else None
 
-    def describe(value: Any) -> Any:
+    def describe(value: object) -> Any:
         if isinstance(value, list | tuple):
             return tuple(describe(item) for item in value)
         if not isinstance(value, torch.Tensor):
@@ -106,7 +112,7 @@ def _infer(op: Any, frozen_args: tuple, frozen_kwargs: tuple, default_dtype: tor
     return describe(_CPU_BEHAVIOUR.get(op.overloadpacket, _call)(op, *args, **kwargs))
 
 
-def _thaw(value: Any) -> Any:
+def _thaw(value: object) -> Any:
     match value:
         case tuple():
             return [_thaw(item) for item in value]
@@ -119,11 +125,11 @@ def _thaw(value: Any) -> Any:
     return value
 
 
-def _call(op: Any, *args: Any, **kwargs: Any) -> Any:
+def _call(op: OpOverload, *args: object, **kwargs: object) -> Any:
     return op(*args, **kwargs)
 
 
-def _view(op: Any, tensor: torch.Tensor, size: Any) -> torch.Tensor:
+def _view(op: OpOverload, tensor: torch.Tensor, size: object) -> torch.Tensor:
     """Meta and CPU kernels may order strides differently, so none rules a view out here."""
     try:
         return op(tensor, size)
@@ -134,7 +140,7 @@ def _view(op: Any, tensor: torch.Tensor, size: Any) -> torch.Tensor:
         return tensor.as_strided(copy.shape, copy.stride())
 
 
-def _view_as_complex(op: Any, pairs: torch.Tensor) -> torch.Tensor:
+def _view_as_complex(op: OpOverload, pairs: torch.Tensor) -> torch.Tensor:
     """As for `_view`."""
     try:
         return op(pairs)
@@ -142,7 +148,7 @@ def _view_as_complex(op: Any, pairs: torch.Tensor) -> torch.Tensor:
         return op(pairs.as_strided(pairs.shape, pairs.contiguous().stride(), 0))
 
 
-def _convolution(op: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+def _convolution(op: OpOverload, *args: object, **kwargs: object) -> torch.Tensor:
     """The CPU keeps channels last, which decides whether a later reshape copies."""
     result = op(*args, **kwargs)
     if torch.channels_last in map(suggest_memory_format, args[:2]):
@@ -150,7 +156,7 @@ def _convolution(op: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
     return result
 
 
-def _recurrence(op: Any, sequence: torch.Tensor, *args: Any) -> tuple[torch.Tensor, ...]:
+def _recurrence(op: OpOverload, sequence: torch.Tensor, *args: object) -> tuple[torch.Tensor, ...]:
     """Meta kernels take every step of a sequence, where one shows all but the length."""
     time_axis = 1 if args[-1] else 0
     output, *state = op(sequence.narrow(time_axis, 0, 1), *args)

@@ -24,12 +24,13 @@ from crossfx.frontends.common.scalars import (
     with_sizes,
 )
 from crossfx.ir.dims import Condition, SymDim, expect
+from crossfx.ir.nest import Function
 
 SYM_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 SymNumber = torch.SymInt | torch.SymFloat | torch.SymBool
 
 
-def to_symint(number: Any) -> Any:
+def to_symint(number: Number) -> Any:
     """`number` as Torch takes it. A plain one stays as it is."""
     if not isinstance(number, Symbolic):
         return number
@@ -37,12 +38,12 @@ def to_symint(number: Any) -> Any:
     return {int: torch.SymInt, float: torch.SymFloat, bool: torch.SymBool}[node.pytype](node)
 
 
-def from_symint(value: Any) -> Any:
+def from_symint(value: object) -> Any:
     """The number behind a SymInt, SymFloat or SymBool. Anything else is returned as it is."""
     return value.node.number if isinstance(value, SYM_TYPES) else value
 
 
-def _operation(function: Callable[..., Any]) -> Callable[..., SymNode]:
+def _operation(function: Function) -> Callable[..., SymNode]:
     return lambda *nodes: SymNode(apply(function, *(node.number for node in nodes)))
 
 

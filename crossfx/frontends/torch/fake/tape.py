@@ -14,8 +14,9 @@ from crossfx.frontends.common import scalars
 from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.tensor import Fake, Storage, sizes_in
-from crossfx.frontends.torch.internals import without_modes
+from crossfx.frontends.torch.internals import OpOverload, without_modes
 from crossfx.ir import nest
+from crossfx.ir.nest import Arguments, Keywords, Nest
 
 
 @contextlib.contextmanager
@@ -69,12 +70,12 @@ class History:
         )
         return is_fixed and all(s.role in roles and s.data is not None for s in self.sources)
 
-    def run(self, wanted: Any) -> Any:
+    def run(self, wanted: object) -> Nest:
         """The nest `wanted` with real tensors for its fake ones. Nothing outside is written to."""
         values: dict[int, torch.Tensor] = {}
         written = {storage for step in self.steps for storage in step.written}
 
-        def real(leaf: Any) -> Any:
+        def real(leaf: object) -> Any:
             if isinstance(leaf, Fake):
                 return values[id(leaf)]
             number = numbers.from_symint(leaf)
@@ -99,10 +100,10 @@ class Tape:
 
     def note(
         self,
-        op: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        results: Any,
+        op: OpOverload,
+        args: Arguments,
+        kwargs: Keywords,
+        results: object,
         written: Sequence[Storage] = (),
     ) -> None:
         self.steps.append(_TapeEntry(op, args, kwargs, results, written))
@@ -120,7 +121,7 @@ class Tape:
 
         self.steps.append(_TapeEntry(load, (), {}, fake, source=storage))
 
-    def history(self, wanted: Any) -> History:
+    def history(self, wanted: object) -> History:
         """What it takes to compute the fake tensors in the nest `wanted`, as they are now."""
         needed: set[int] = set()
         storages: set[Storage] = set()
@@ -155,5 +156,5 @@ def stand_in(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
     return torch.full(shape, dtype == torch.bool, dtype=dtype, device=device)
 
 
-def _plain(results: Any) -> Any:
+def _plain(results: object) -> Any:
     return list(results) if isinstance(results, tuple) else results

@@ -15,10 +15,11 @@ from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.layout import Layout
 from crossfx.frontends.torch.fake.near_aliases import AliasSet
-from crossfx.frontends.torch.internals import FakeTensor
+from crossfx.frontends.torch.internals import FakeTensor, OpOverload
 from crossfx.ir import dims, dtypes, nest
 from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.dims import Shape, SymDim
+from crossfx.ir.nest import Arguments, Function
 from crossfx.ir.specs import TensorSpec
 from crossfx.ir.written.operators import BINARY_OPERATORS
 
@@ -66,7 +67,7 @@ class Fake(FakeTensor):
     to_dense = torch.Tensor.to_dense
 
     def __new__(
-        cls, example: Layout, shape: Shape, storage: Storage, cell: Any, device: torch.device
+        cls, example: Layout, shape: Shape, storage: Storage, cell: object, device: torch.device
     ) -> Fake:
         is_static = all(type(size) is int for size in shape)
         fake = internals.make_wrapper_subclass(
@@ -85,7 +86,7 @@ class Fake(FakeTensor):
             storage.base = fake
         return fake
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: object) -> None:
         """FakeTensor's own would expect a FakeTensorMode."""
 
     @property
@@ -142,7 +143,9 @@ class Fake(FakeTensor):
         return repr(self)
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        cls, op: OpOverload, types: object, args: Arguments = (), kwargs: Any = None
+    ) -> Any:
         """Reached by a tensor that outlives its trace, as in a cache that the model keeps."""
         if op in QUERIES:
             return QUERIES[op](*args)
@@ -150,7 +153,7 @@ class Fake(FakeTensor):
         return op(*args, **kwargs)
 
 
-def example_of(leaf: Any) -> Any:
+def example_of(leaf: object) -> Any:
     """A tensor's layout, or a number's value, at the example's sizes."""
     return leaf.example if isinstance(leaf, Fake) else scalars.example(numbers.from_symint(leaf))
 
@@ -179,7 +182,7 @@ def _specialised(answer: Callable[[torch.Tensor], Any]) -> Callable[[Fake], Any]
     return query
 
 
-def _is_contiguous(fake: Fake, memory_format: Any = torch.contiguous_format) -> bool:
+def _is_contiguous(fake: Fake, memory_format: object = torch.contiguous_format) -> bool:
     return fake.example.meta_tensor().is_contiguous(memory_format=memory_format)
 
 
@@ -202,11 +205,11 @@ QUERIES: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _route_operator(method: str, function: Callable[..., Any], reflected: bool = False) -> None:
+def _route_operator(method: str, function: Function, reflected: bool = False) -> None:
     """Show a tracer ``x + y`` as `operator.add`, as torch.fx does, and not as ``x.add(y)``."""
     plain: Any = getattr(torch.Tensor, method, None)
 
-    def routed(*operands: Any) -> Any:
+    def routed(*operands: object) -> Any:
         if not internals.is_function_mode_on():
             return plain(*operands)
         return handle_torch_function(function, (), *(operands[::-1] if reflected else operands))

@@ -54,7 +54,7 @@ def module_of(program: ExportedProgram) -> fx.GraphModule:
 def example_call(program: ExportedProgram) -> Any:
     """The program's inputs, with a spec for each tensor whose sizes may vary."""
 
-    def example(given: Any, exported: Any) -> Any:
+    def example(given: object, exported: Any) -> Any:
         if not torch.is_tensor(exported) or not any(map(_varies, exported.shape)):
             return given
         shape = [_name(size) if _varies(size) else int(size) for size in exported.shape]
@@ -98,7 +98,7 @@ def _exported_inputs(program: ExportedProgram) -> list[Any]:
     return [node.meta.get("val") for node, spec in pairs if spec.kind.name == "USER_INPUT"]
 
 
-def _varies(size: Any) -> bool:
+def _varies(size: object) -> bool:
     return isinstance(size, torch.SymInt) and bool(size.node.expr.free_symbols)
 
 

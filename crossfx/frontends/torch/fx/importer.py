@@ -20,6 +20,7 @@ from crossfx.frontends.torch.trace import loops, regions as contexts
 from crossfx.ir import nest
 from crossfx.ir.graph import Graph
 from crossfx.ir.interception import Interception
+from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node
 from crossfx.ir.source import Source, source_at
 from crossfx.ir.written.regions import BRANCH, Region
@@ -64,7 +65,9 @@ class Importer:
             path, name=node.name, role=role, parameter_count=count, **_place(node)
         )
 
-    def _call(self, graph: Graph, node: fx.Node, prefix: str, args: Any, kwargs: Any) -> Node:
+    def _call(
+        self, graph: Graph, node: fx.Node, prefix: str, args: Arguments, kwargs: Keywords
+    ) -> Node:
         op, target, facts = node.op, node.target, _place(node)
         if op == "call_module":
             target = facts["module_path"] = join(prefix, target)
@@ -83,7 +86,7 @@ class Importer:
             facts["intercepted"] = self._interception.matches_function(subject)
         return graph.create_node(op, target, args, kwargs, name=node.name, **facts)
 
-    def _higher_order(self, graph: Graph, node: fx.Node, args: Any) -> tuple[Any, Any, Any]:
+    def _higher_order(self, graph: Graph, node: fx.Node, args: Arguments) -> tuple[Any, Any, Any]:
         def body(subgraph: _BodyPath) -> Graph:
             return self._body(graph, self._model.fetch(subgraph), subgraph)
 
@@ -153,7 +156,7 @@ class _BodyPath(str):
     """The path of a GraphModule that a higher-order op takes as an argument."""
 
 
-def _thawed(value: Any) -> Any:
+def _thawed(value: object) -> Nest:
     """fx has list and dict classes of its own."""
     if isinstance(value, Mapping):
         return {key: _thawed(item) for key, item in value.items()}
@@ -165,7 +168,7 @@ def _thawed(value: Any) -> Any:
     return value
 
 
-def _is_node(value: Any) -> bool:
+def _is_node(value: object) -> bool:
     return isinstance(value, Node)
 
 

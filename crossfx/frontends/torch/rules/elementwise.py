@@ -182,7 +182,7 @@ def clamp(
 
 
 @decomposition("fake_quantize_per_tensor_affine")
-def fake_quantize(x: Tensor, scale: Any, zero_point: Any, low: int, high: int) -> Tensor:
+def fake_quantize(x: Tensor, scale: object, zero_point: object, low: int, high: int) -> Tensor:
     step = torch.as_tensor(scale, dtype=torch.float32)
     levels = ((x * step.reciprocal()).round() + zero_point).clamp(low, high)
     return ((levels - zero_point) * step).to(x.dtype)

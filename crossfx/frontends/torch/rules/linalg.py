@@ -58,7 +58,7 @@ def addbmm(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float 
 
 @decomposition("_grouped_mm")
 def grouped_mm(
-    x: Tensor, weights: Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
+    x: Tensor, weights: Tensor, offs: Any = None, bias: object = None, out_dtype: object = None
 ) -> Tensor:
     """Consecutive rows share a matrix. Where they end is data, so each matrix takes every row."""
     if (x.ndim, weights.ndim) != (2, 3) or bias is not None or out_dtype not in (None, x.dtype):

@@ -70,7 +70,7 @@ def on_scalars_too(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let a rule along one axis take a 0-d tensor, which Torch treats as one element."""
 
     @functools.wraps(function)
-    def apply(self: Value, **arguments: Any) -> Any:
+    def apply(self: Value, **arguments: object) -> Any:
         if self.ndim:
             return function(self, **arguments)
         result = function(ops.flatten(self), **arguments)

@@ -87,7 +87,7 @@ def unfold(self: Value, dimension: int, size: int, step: int) -> Value:
 
 
 @decomposition("as_strided")
-def stride_over_storage(x: Any, size: Any, stride: Any, offset: Any = None) -> Any:
+def stride_over_storage(x: Any, size: object, stride: Any, offset: Any = None) -> Any:
     """Strides count in the storage, so turn that into a vector for the rule."""
     base = x.storage.base
     in_storage_order = base.permute(sorted(range(base.ndim), key=lambda axis: -base.stride(axis)))

@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from crossfx.frontends.common.rules import Function, Rule, RuleTable
+from crossfx.frontends.torch.internals import OpOverload
 from crossfx.ir.canonical.op import family_of
 
 Entry = TypeVar("Entry")
@@ -49,16 +50,16 @@ def with_more_results(function: Callable[..., object], count: int) -> Callable[.
 
 
 @functools.cache
-def rule_for(op: Any) -> Rule | None:
+def rule_for(op: OpOverload) -> Rule | None:
     return _look_up(RULES, op)
 
 
 @functools.cache
-def decomposition_for(op: Any) -> Callable[..., Any] | None:
+def decomposition_for(op: OpOverload) -> Callable[..., Any] | None:
     return _look_up(DECOMPOSITIONS, op)
 
 
-def _look_up(table: Mapping[str, Entry], op: Any) -> Entry | None:
+def _look_up(table: Mapping[str, Entry], op: OpOverload) -> Entry | None:
     prefix = "" if op.namespace == "aten" else f"{op.namespace}::"
     is_out = any(argument.is_out for argument in op._schema.arguments)
     shared = None if is_out else table.get(prefix + op.overloadpacket.__name__)

@@ -57,7 +57,7 @@ class Callee:
             return self.name not in _VIEW_PROPERTIES
         return self.name in SIZE_QUERIES or self.name in OTHER_QUERIES
 
-    def node_args(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def node_args(self, args: Arguments) -> tuple[Any, ...]:
         return args if self.attribute is None else (args[0], self.attribute, *args[1:])
 
 

@@ -15,11 +15,12 @@ from crossfx.errors import TraceError
 from crossfx.frontends.common.builtins import Shadows
 from crossfx.frontends.common.inputs import NEEDS_INPUTS, lacks_value, unpacked_length
 from crossfx.frontends.torch import internals
+from crossfx.frontends.torch.internals import OpOverload
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.recorder import Recorder
 from crossfx.ir import nest
-from crossfx.ir.nest import Arguments, Keywords
-from crossfx.ir.node import Node
+from crossfx.ir.nest import Arguments, Function, Keywords
+from crossfx.ir.node import Node, Target
 from crossfx.ir.proxy import VALUE_REMEDY, Proxy
 from crossfx.ir.written.operators import AUGMENTED
 
@@ -39,7 +40,7 @@ class Unknown(Proxy):
             self.refuse(calls.DATA_READS[name], VALUE_REMEDY)
         return _Attribute(self, name)
 
-    def apply_operator(self, function: Callable[..., Any], *operands: Any) -> Any:
+    def apply_operator(self, function: Function, *operands: object) -> Any:
         has_tensor = any(map(_may_be_tensor, operands))
         if function in AUGMENTED and not _may_be_tensor(self):
             return NotImplemented
@@ -68,7 +69,7 @@ class Unknown(Proxy):
 
     @classmethod
     def __torch_function__(
-        cls, function: Any, types: Any, args: Arguments = (), kwargs: Any = None
+        cls, function: Function, types: object, args: Arguments = (), kwargs: Any = None
     ) -> Any:
         return _recorder().call(function, args, kwargs or {})
 
@@ -86,7 +87,7 @@ class UnknownTensor(Unknown, torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(
-        cls, op: Any, types: Any, args: Arguments = (), kwargs: Any = None
+        cls, op: OpOverload, types: object, args: Arguments = (), kwargs: Any = None
     ) -> Any:
         _recorder().place.refuse(f"{op} is called from outside Python", NEEDS_INPUTS)
 
@@ -103,7 +104,7 @@ class _Attribute(Unknown):
         args, is_shape = (self._owner, self._name), self._name == "shape"
         return _recorder().write("call_function", getattr, args, {}, optional=is_shape)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Unknown:
+    def __call__(self, *args: object, **kwargs: object) -> Unknown:
         recorder, args = _recorder(), (self._owner, *args)
         if self._is_tensor and recorder.intercepts_method(self._name):
             return recorder.call(*calls.as_function_call(self._name, args, kwargs))
@@ -124,7 +125,7 @@ class SymbolicRecorder(Recorder):
         return UnknownSize(node) if node.args else UnknownTensor(node)
 
     def shadows(self) -> Shadows:
-        def shadow(function: Any, *args: Any) -> Any:
+        def shadow(function: Function, *args: object) -> Any:
             unknowns = nest.leaves(args, Unknown)
             if not unknowns or (function is len and args[0] is not unknowns[0]):
                 return NotImplemented
@@ -138,13 +139,15 @@ class SymbolicRecorder(Recorder):
             **{f.__name__: functools.partial(shadow, f) for f in functions},
         }
 
-    def write(self, op: str, target: Any, args: Arguments, kwargs: Keywords, **facts: Any) -> Node:
+    def write(
+        self, op: str, target: Target, args: Arguments, kwargs: Keywords, **facts: Any
+    ) -> Node:
         return self.writer.add(op, target, *self.as_argument((args, kwargs)), **facts)
 
     def record(
         self,
         op: str,
-        target: Any,
+        target: Target,
         args: Arguments,
         kwargs: Keywords,
         run: Callable[[], Any],
@@ -157,11 +160,11 @@ class SymbolicRecorder(Recorder):
     def is_traced_query(self, callee: calls.Callee, args: Arguments) -> bool:
         return bool(nest.leaves(args, Unknown))
 
-    def is_tensor(self, value: Any) -> bool:
+    def is_tensor(self, value: object) -> bool:
         return isinstance(value, torch.Tensor | Unknown)
 
     def run_cond(
-        self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
+        self, predicate: object, then: Callable[[], Any], otherwise: Callable[[], Any]
     ) -> Any:
         return then(), otherwise()
 
@@ -169,12 +172,12 @@ class SymbolicRecorder(Recorder):
         self.place.refuse("a loop needs the shapes of what it carries", NEEDS_INPUTS)
 
     def returning(
-        self, result: Any, node: Node, written: Any = (), numbers_too: bool = False
+        self, result: object, node: Node, written: object = (), numbers_too: bool = False
     ) -> Any:
         return UnknownTensor(node)
 
 
-def _may_be_tensor(value: Any) -> bool:
+def _may_be_tensor(value: object) -> bool:
     return value._is_tensor if isinstance(value, _Attribute) else isinstance(value, torch.Tensor)
 
 

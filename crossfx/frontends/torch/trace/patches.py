@@ -19,7 +19,7 @@ from crossfx.frontends.torch.fake.numbers import SYM_TYPES
 from crossfx.frontends.torch.fake.tensor import Fake
 from crossfx.frontends.torch.trace import regions
 from crossfx.frontends.torch.trace.sizes import TracedNumber
-from crossfx.ir.nest import Function
+from crossfx.ir.nest import Arguments, Function
 from crossfx.ir.proxy import Proxy
 
 if TYPE_CHECKING:
@@ -35,24 +35,26 @@ torch.library.define(
 )
 
 
-def _call_layer(session: Session, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_layer(
+    session: Session, original: Function, layer: object, /, *args: object, **kwargs: object
+) -> Any:
     return session.call_layer(layer, args, kwargs)
 
 
-def _function_attribute(session: Session, original: Any, cls: type, name: str) -> Any:
+def _function_attribute(session: Session, original: Function, cls: type, name: str) -> Any:
     """``apply`` is often bound early, but it looks `forward` up on every call."""
     found = original(cls, name)
     return functools.partial(session.apply_function, cls, found) if name == "forward" else found
 
 
 def _cond(
-    session: Session, original: Any, pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()
+    session: Session, original: Function, pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()
 ) -> Any:
     return session.cond(pred, lambda: true_fn(*operands), lambda: false_fn(*operands))
 
 
 def _higher_order(
-    session: Session, original: Any, function: Any, args: Any, kwargs: Any = None
+    session: Session, original: Function, function: Function, args: Arguments, kwargs: Any = None
 ) -> Any:
     """Reached by a ``cond`` that was imported by name, and by Torch's loops."""
     if function.__name__ == "_cond_op_wrapper":
@@ -61,34 +63,38 @@ def _higher_order(
     return session.call_loop(name, args)
 
 
-def _enter(session: Session, original: Any, context: Any) -> Any:
+def _enter(session: Session, original: Function, context: object) -> Any:
     session.enter_region(context)
     with internals.DisableTorchFunction():
         return original(context)
 
 
-def _exit(session: Session, original: Any, context: Any, *exception: Any) -> Any:
+def _exit(session: Session, original: Function, context: object, *exception: object) -> Any:
     session.exit_region(context)
     with internals.DisableTorchFunction():
         return original(context, *exception)
 
 
 def _check_all(
-    session: Session, original: Any, error: type, truth: Any, message: Any = None
+    session: Session, original: Function, error: type, truth: Any, message: object = None
 ) -> None:
     text = message() if callable(message) else message
     internals.assert_async(truth.all(), str(text or "a check in the model failed"))
 
 
 def _is_causal(
-    session: Session, original: Any, mask: Any, is_causal: Any = None, size: Any = None
+    session: Session,
+    original: Function,
+    mask: object,
+    is_causal: object = None,
+    size: object = None,
 ) -> bool:
     """Torch looks at a mask's data only to find a faster way to the same result."""
     return is_causal is True
 
 
 def _check_recurrent(
-    session: Session, original: Any, layer: Any, input: Any, hidden: Any, batch_sizes: Any
+    session: Session, original: Function, layer: Any, input: Any, hidden: object, batch_sizes: Any
 ) -> None:
     """For a packed sequence Torch reads the batch size from data. The rule checks the state."""
     if batch_sizes is None:
@@ -97,13 +103,13 @@ def _check_recurrent(
         layer.check_input(input, batch_sizes)
 
 
-def _seed(session: Session, original: Any, function: Any, seed: int) -> torch.Generator:
+def _seed(session: Session, original: Function, function: Function, seed: int) -> torch.Generator:
     """A trace draws nothing, and must not rewind the generator under other threads."""
     session.record_effect(function, (seed,))
     return torch.default_generator
 
 
-def _is_exporting(session: Session, original: Any) -> bool:
+def _is_exporting(session: Session, original: Function) -> bool:
     """Libraries take no shortcuts for particular sizes in an export."""
     return session.is_symbolic or original()
 

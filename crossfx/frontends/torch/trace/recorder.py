@@ -16,11 +16,12 @@ from crossfx.frontends.common.inputs import Inputs
 from crossfx.frontends.common.location import TRACE_REMEDY
 from crossfx.frontends.common.patching import Patches, plain_functions
 from crossfx.frontends.common.recording import Recording, reads_shape
-from crossfx.frontends.common.scalars import guarding_errors
+from crossfx.frontends.common.scalars import Number, guarding_errors
 from crossfx.frontends.common.writer import Arm
 from crossfx.frontends.torch import internals
 from crossfx.frontends.torch.fake import numbers
 from crossfx.frontends.torch.fake.tensor import Fake, sizes_in
+from crossfx.frontends.torch.internals import OpOverload
 from crossfx.frontends.torch.model import TorchModel, is_built_in
 from crossfx.frontends.torch.trace import calls, patches
 from crossfx.frontends.torch.trace.opaque import OpaqueCalls
@@ -30,8 +31,8 @@ from crossfx.frontends.torch.trace.sizes import TracedNumber, traced_number
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.interception import Interception
-from crossfx.ir.nest import Arguments, Keywords, Nest
-from crossfx.ir.node import Node
+from crossfx.ir.nest import Arguments, Function, Keywords, Nest
+from crossfx.ir.node import Node, Target
 from crossfx.ir.proxy import Proxy
 from crossfx.ir.written.regions import Loop
 
@@ -80,7 +81,7 @@ class Recorder(Session, Recording):
     def is_same_tensor(self, one: object, other: object) -> bool:
         return isinstance(one, Fake) and any(alias is other for alias in one.aliases)
 
-    def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def call(self, function: Function, args: Arguments, kwargs: Keywords) -> Any:
         callee = calls.identify(function)
         run = functools.partial(super().call, function, args, kwargs)
         is_higher_order = isinstance(function, internals.HigherOrderOperator)
@@ -113,7 +114,7 @@ class Recorder(Session, Recording):
         return any(rule is vars(torch).get(name) for rule in self.interception.rules)
 
     def call_layer(self, layer: nn.Module, args: Arguments, kwargs: Keywords) -> Any:
-        def run(*args: Any, **kwargs: Any) -> Any:
+        def run(*args: object, **kwargs: object) -> Any:
             args, kwargs = nest.map_leaves(as_untraced, (args, kwargs))
             return super(Recorder, self).call_layer(layer, args, kwargs)
 
@@ -127,7 +128,9 @@ class Recorder(Session, Recording):
             return self.record("call_module", path, args, kwargs, lambda: run(*args, **kwargs))
         return super().call_layer(layer, args, kwargs)
 
-    def apply_function(self, cls: type, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def apply_function(
+        self, cls: type, forward: Function, /, *args: object, **kwargs: object
+    ) -> Any:
         """An autograd Function stays one node, so that a rebuilt module has its backward."""
         if not self.is_recording:
             return forward(*args, **kwargs)
@@ -140,18 +143,18 @@ class Recorder(Session, Recording):
             "call_function", target, operands, kwargs, lambda: body(*operands, **kwargs)
         )
 
-    def enter_region(self, context: Any) -> None:
+    def enter_region(self, context: object) -> None:
         if self.is_recording:
             if isinstance(context, torch.set_grad_enabled):
                 # Its constructor has switched the mode already, as for a bare call.
                 self.writer.switch_grad_mode(grad_mode(context.prev))
             self.writer.open_region(context, region_of(context))
 
-    def exit_region(self, context: Any) -> None:
+    def exit_region(self, context: object) -> None:
         if self.is_recording:
             self.writer.close_region(context)
 
-    def cond(self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    def cond(self, predicate: object, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         if not self.is_recording or not self.is_tensor(predicate):
             return super().cond(predicate, then, otherwise)
         choice = self.as_argument(predicate)
@@ -171,7 +174,7 @@ class Recorder(Session, Recording):
         result = super().loop(target, [self._recorded(body, arms) for body in bodies], operands)
         return self.returning(result, self.writer.loop(target, own, arms))
 
-    def _recorded(self, body: Callable[..., Any], arms: list[Arm]) -> Callable[..., Any]:
+    def _recorded(self, body: Function, arms: list[Arm]) -> Function:
         """`body`, but its nodes go to `arms`, with a placeholder for each argument."""
 
         def run(*inputs: Fake) -> Any:
@@ -183,17 +186,17 @@ class Recorder(Session, Recording):
         return run
 
     def run_cond(
-        self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
+        self, predicate: object, then: Callable[[], Any], otherwise: Callable[[], Any]
     ) -> Any:
         return super().cond(predicate, then, otherwise)
 
-    def is_tensor(self, value: Any) -> bool:
+    def is_tensor(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
 
     def record(
         self,
         op: str,
-        target: Any,
+        target: Target,
         args: Arguments,
         kwargs: Keywords,
         run: Callable[[], Any],
@@ -227,8 +230,8 @@ class Recorder(Session, Recording):
         return result
 
     def returning(
-        self, result: Any, node: Node, written: Any = (), numbers_too: bool = False
-    ) -> Any:
+        self, result: object, node: Node, written: Any = (), numbers_too: bool = False
+    ) -> Nest:
         """`result` as the model gets it, with each part known as coming from `node`."""
         if isinstance(result, torch.Size):
             node.spec = spec_of(result)
@@ -247,21 +250,21 @@ class Recorder(Session, Recording):
             node.spec = spec_of(packed)
         return nest.unpack(self._bind(packed, node, numbers_too))
 
-    def derive(self, function: Callable[..., Any], operands: Arguments, number: Any) -> Any:
+    def derive(self, function: Function, operands: Arguments, number: Number) -> Any:
         if patches.current() is not self or not self.is_recording:
             return numbers.to_symint(number)
         node = self.writer.add("call_function", function, self.as_argument(operands), optional=True)
         node.spec = spec_of(numbers.to_symint(number))
         return traced_number(number, node, self)
 
-    def record_effect(self, function: Callable[..., Any], args: Arguments) -> None:
+    def record_effect(self, function: Function, args: Arguments) -> None:
         if patches.current() is self and self.is_recording:
             self.writer.add("call_function", function, self.as_argument(args))
 
-    def as_argument(self, value: Any) -> Any:
+    def as_argument(self, value: object) -> Nest:
         return nest.map_leaves(self._node_or_constant, nest.pack(value, _is_atom))
 
-    def _node_or_constant(self, leaf: Any) -> Any:
+    def _node_or_constant(self, leaf: object) -> Any:
         if id(leaf) in self._nodes:
             return self._nodes[id(leaf)][1]
         if isinstance(leaf, Proxy):
@@ -302,7 +305,7 @@ class Recorder(Session, Recording):
         op: str,
         target: Any,
         subject: Any,
-        body: Callable[..., Any],
+        body: Function,
         args: Arguments,
         kwargs: Keywords,
     ) -> Any:
@@ -320,7 +323,9 @@ class Recorder(Session, Recording):
             self.checks.after_intercepted(node, call.behaviour)
         return result
 
-    def call_intercepted(self, plain: Any, body: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def call_intercepted(
+        self, plain: Function, body: Function, args: Arguments, kwargs: Keywords
+    ) -> Any:
         rule, bound = self.interception.rule_for_call(plain, args)
         if rule is None or not self.is_recording:
             return body(*args, **kwargs)
@@ -329,7 +334,7 @@ class Recorder(Session, Recording):
             "call_function", rule, getattr(rule, "subject", rule), body, args[bound:], kwargs
         )
 
-    def _record_aten_call(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def _record_aten_call(self, op: OpOverload, args: Arguments, kwargs: Keywords) -> Any:
         """An ATen call from where a TorchFunctionMode cannot see, such as ``torch.from_numpy``."""
         if op is aten.lift_fresh.default:
             with self._recording(False), internals.DisableTorchFunction():
@@ -362,7 +367,7 @@ class Recorder(Session, Recording):
 
 
 @functools.cache
-def applier(cls: Any) -> Callable[..., Any]:
+def applier(cls: Any) -> Function:
     """``cls.apply`` under the name of the class, which is its `subject`."""
 
     def apply(*args: Any, **kwargs: Any) -> Any:
@@ -373,16 +378,18 @@ def applier(cls: Any) -> Callable[..., Any]:
     return apply
 
 
-def _is_atom(value: Any) -> bool:
+def _is_atom(value: object) -> bool:
     return isinstance(value, (torch.Tensor, torch.Size, TracedNumber, Proxy, *numbers.SYM_TYPES))
 
 
-def _call_intercepted(session: Session, body: Any, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_intercepted(
+    session: Session, body: Function, plain: Function, /, *args: object, **kwargs: object
+) -> Any:
     if not isinstance(session, Recorder):
         return body(*args, **kwargs)
     return session.call_intercepted(plain, body, args, kwargs)
 
 
-def _is_traced(value: Any) -> bool:
+def _is_traced(value: object) -> bool:
     leaves = nest.leaves(nest.pack(value, _is_atom))
     return any(isinstance(leaf, (torch.Tensor, *numbers.SYM_TYPES)) for leaf in leaves)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 
 from crossfx.ir.written.regions import Region
@@ -26,7 +24,7 @@ def autocast(device_type: str, dtype: torch.dtype | None, enabled: bool) -> Regi
     return Region("autocast", torch.autocast, settings)
 
 
-def region_of(context: Any) -> Region:
+def region_of(context: object) -> Region:
     """The region for an instance of one of `CONTEXTS`."""
     if isinstance(context, torch.autocast):
         return autocast(context.device, context.fast_dtype, context._enabled)

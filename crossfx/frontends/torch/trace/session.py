@@ -34,9 +34,9 @@ from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical.builder import Builder
 from crossfx.ir.canonical.mutation import Cell, mark_may_alias
 from crossfx.ir.dims import ShapeEnv
-from crossfx.ir.nest import Arguments, Keywords
+from crossfx.ir.nest import Arguments, Function, Keywords, Nest
 from crossfx.ir.proxy import BRANCH_REMEDY, VALUE_REMEDY
-from crossfx.ir.specs import DimSpec, TensorSpec, tensor_specs
+from crossfx.ir.specs import DimSpec, Spec, TensorSpec, tensor_specs
 from crossfx.ir.written.regions import Loop
 
 # These branch on data only to raise an error.
@@ -94,11 +94,11 @@ class Session(TorchFunctionMode):
         return nest.fill(dict(inputs.specs), map(fake, *leaves))
 
     def __torch_function__(
-        self, function: Any, types: Any, args: Arguments = (), kwargs: Any = None
+        self, function: Function, types: object, args: Arguments = (), kwargs: Any = None
     ) -> Any:
         return self.call(function, args, kwargs or {})
 
-    def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def call(self, function: Function, args: Arguments, kwargs: Keywords) -> Any:
         """Run one of Torch's functions. No real tensor is read or written."""
         callee = calls.identify(function)
         if callee.name in calls.DATA_READS and args and isinstance(args[0], torch.Tensor):
@@ -142,20 +142,24 @@ class Session(TorchFunctionMode):
                 return layer._orig_mod(*args, **kwargs)
             return layer._call_impl(*args, **kwargs)
 
-    def apply_function(self, cls: type, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def apply_function(
+        self, cls: type, forward: Function, /, *args: object, **kwargs: object
+    ) -> Any:
         """Run the `forward` of an autograd Function."""
         return forward(*args, **kwargs)
 
-    def record_effect(self, function: Callable[..., Any], args: Arguments) -> None:
+    def record_effect(self, function: Function, args: Arguments) -> None:
         """Called for what returns no tensor and still belongs in a written graph."""
 
-    def enter_region(self, context: Any) -> None:
+    def enter_region(self, context: object) -> None:
         """Called as one of `regions.CONTEXTS` is entered."""
 
-    def exit_region(self, context: Any) -> None:
+    def exit_region(self, context: object) -> None:
         """Called as it is left."""
 
-    def cond(self, predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    def cond(
+        self, predicate: object, then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> Nest:
         if not isinstance(predicate, torch.Tensor):
             return then() if predicate else otherwise()
         results: list[Any] = []
@@ -204,7 +208,7 @@ class Session(TorchFunctionMode):
         with self:
             return torch.cond(*args) if name == "cond" else self.call_loop(name, args)
 
-    def _as_fake(self, leaf: Any) -> Any:
+    def _as_fake(self, leaf: object) -> Any:
         if isinstance(leaf, torch.Tensor):
             is_batched = internals.is_batched(leaf)
             return leaf if is_batched else self.factory.adopt(leaf)
@@ -221,7 +225,7 @@ class Session(TorchFunctionMode):
         else:
             old.rebind(new)
 
-    def _query(self, name: str, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def _query(self, name: str, function: Function, args: Arguments, kwargs: Keywords) -> Any:
         if args and isinstance(args[0], Fake):
             if name == "data_ptr":
                 self.place.refuse("a traced tensor has no address", VALUE_REMEDY)
@@ -231,7 +235,7 @@ class Session(TorchFunctionMode):
                     scalars.specialise(size)
         return function(*map(as_untraced, args), **kwargs)
 
-    def _read(self, name: str, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def _read(self, name: str, function: Function, args: Arguments, kwargs: Keywords) -> Any:
         """A tensor's data is at hand only if it is the same in every call."""
         fakes = nest.map_leaves(self._as_fake, args)
         real = self.factory.constant_value(fakes)
@@ -262,17 +266,17 @@ def _undo_seeding(seed: int, state: torch.Tensor) -> None:
         torch.set_rng_state(state)
 
 
-def as_untraced(leaf: Any) -> Any:
+def as_untraced(leaf: object) -> Any:
     """A traced size as Torch's own kind of number."""
     if isinstance(leaf, TracedNumber):
         return numbers.to_symint(leaf.number)
     return torch.Size(map(as_untraced, leaf)) if isinstance(leaf, torch.Size) else leaf
 
 
-def spec_of(value: Any) -> Any:
+def spec_of(value: object) -> Nest:
     """The spec of whatever a node may hold."""
 
-    def describe(leaf: Any) -> Any:
+    def describe(leaf: object) -> Any:
         if isinstance(leaf, Fake):
             return leaf.spec
         if isinstance(leaf, torch.Tensor):
@@ -288,13 +292,13 @@ def spec_of(value: Any) -> Any:
 
 
 def _are_alike(left: Any, right: Any) -> bool:
-    def outline(spec: Any) -> Any:
+    def outline(spec: Spec) -> Nest:
         return nest.map_leaves(lambda leaf: (leaf.ndim, leaf.dtype), spec, TensorSpec)
 
     return outline(left) == outline(right) and ops.are_alike(*map(tensor_specs, (left, right)))
 
 
-def _describe(spec: Any) -> str:
+def _describe(spec: Spec) -> str:
     return str(nest.map_leaves(str, spec))
 
 
@@ -308,15 +312,15 @@ def _items(fake: Fake) -> Any:
     return [*map(_items, fake.unbind())] if fake.dims else torch.ops.aten._local_scalar_dense(fake)
 
 
-def _select_computed(x: Any, index: Any) -> tuple[Any, Any]:
+def _select_computed(x: object, index: object) -> tuple[Any, Any]:
     """Apply the integers in an index that are symbolic or 0-d tensors, which Torch would read."""
 
-    def is_computed(part: Any) -> bool:
+    def is_computed(part: object) -> bool:
         if isinstance(part, Fake):
             return not part.dims and part.dtype in (torch.int64, torch.int32)
         return isinstance(part, torch.SymInt)
 
-    def axes_taken(part: Any) -> int:
+    def axes_taken(part: object) -> int:
         if isinstance(part, torch.Tensor | np.ndarray) and dtypes.name_of(part.dtype) in _MASKS:
             return part.ndim
         return 0 if part is None or part is ... or isinstance(part, bool) else 1
@@ -349,23 +353,23 @@ def _pad_packed(
     return internals.pad_packed_sequence(data, batch_sizes, batch_first, value, 0)
 
 
-def _with_array(function: Any, *operands: Any) -> Fake:
+def _with_array(function: Function, *operands: Any) -> Fake:
     """Torch leaves ``tensor + array`` to NumPy, whose promotion therefore applies."""
     names = [dtypes.name_of(operand.dtype) for operand in operands]
     dtype = getattr(torch, np.result_type(*names).name)
     return function(*(torch.as_tensor(operand).to(dtype) for operand in operands))
 
 
-def _holds_traced(data: Any) -> bool:
+def _holds_traced(data: object) -> bool:
     return not isinstance(data, Fake) and any(
         isinstance(leaf, (Fake, *numbers.SYM_TYPES)) for leaf in nest.leaves(data)
     )
 
 
-def _assemble(function: Any, args: Arguments, kwargs: Keywords) -> Fake:
+def _assemble(function: Function, args: Arguments, kwargs: Keywords) -> Fake:
     """``torch.tensor([n, x.sum()])``, whose elements Torch would read as Python numbers."""
 
-    def sample(leaf: Any) -> Any:
+    def sample(leaf: object) -> Any:
         if isinstance(leaf, Fake):
             with real_tensor_mode():
                 return torch.zeros((), dtype=leaf.example.dtype)

@@ -11,7 +11,7 @@ from crossfx.frontends.common import scalars
 from crossfx.frontends.common.scalars import Number
 from crossfx.frontends.common.scalars.faces import ModelNumber, TrackedNumber
 from crossfx.frontends.torch.fake import numbers
-from crossfx.ir.nest import Function
+from crossfx.ir.nest import Arguments, Function
 from crossfx.ir.node import Node
 
 # Python's own functions would specialise a SymInt when the graph is replayed.
@@ -24,10 +24,10 @@ _SYM_FUNCTIONS: dict[Function, Function] = {
 
 
 class ArithmeticRecorder(Protocol):
-    def derive(self, function: Function, operands: tuple[Any, ...], number: Number) -> Any:
+    def derive(self, function: Function, operands: Arguments, number: Number) -> Any:
         """The result of ``function(*operands)``, which is `number`, for the model to go on with."""
 
-    def record_effect(self, function: Function, args: tuple[Any, ...]) -> None: ...
+    def record_effect(self, function: Function, args: Arguments) -> None: ...
 
 
 class TracedNumber(TrackedNumber):
@@ -36,7 +36,7 @@ class TracedNumber(TrackedNumber):
     written: Node
     tracer: ArithmeticRecorder
 
-    def derive(self, function: Function, operands: tuple[Any, ...], result: Number) -> Any:
+    def derive(self, function: Function, operands: Arguments, result: Number) -> Any:
         return self.tracer.derive(_SYM_FUNCTIONS.get(function, function), operands, result)
 
     def unwrap(self, operand: object) -> object:
@@ -63,7 +63,7 @@ class _SymbolicFloat(_Symbolic, torch.SymFloat):
     pass
 
 
-def traced_number(number: Any, written: Node, tracer: ArithmeticRecorder) -> TracedNumber:
+def traced_number(number: Number, written: Node, tracer: ArithmeticRecorder) -> TracedNumber:
     traced: TracedNumber
     if isinstance(number, scalars.Symbolic):
         node = numbers.SymNode(number)
