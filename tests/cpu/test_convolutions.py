@@ -128,11 +128,25 @@ def test_one_compile_serves_every_image():
     assert_right_at_all_sizes(network(), axes, (2, 3, 20, 21), (1, 3, 1, 1), (3, 3, 7, 90))
 
 
-@pytest.mark.parametrize("processor", [Processor(64, 32), Processor(16, 32)], ids=str)
-def test_the_schedules_of_other_processors(processor, monkeypatch):
-    """LLVM splits or widens the vectors, so the schedules for AVX-512 and NEON run anywhere."""
-    monkeypatch.setattr(Processor, "of", lambda target: processor)
+@pytest.fixture(params=[Processor(64, 32), Processor(32, 16), Processor(16, 32)], ids=str)
+def any_processor(request, monkeypatch):
+    """LLVM splits or widens vectors, so the schedules for AVX-512, AVX2 and NEON run anywhere."""
+    monkeypatch.setattr(Processor, "of", lambda target: request.param)
+    return request.param
+
+
+def test_the_schedules_of_other_processors(any_processor):
     assert_compiles_right(network(), noise(2, 3, 21, 23))
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_filters_that_end_within_a_tile(any_processor, kernel):
+    filters = 3 * any_processor.lanes("float32") - 3 if any_processor.vector_bytes > 16 else 19
+    layer, x = nn.Conv2d(16, filters, kernel).eval(), noise(1, 16, 34, 34)
+    x[0, 2, 5, 5] = torch.inf
+    tiled = [getattr(call.kwargs["template"], "tile", None) for call in kernels_of(layer, x)]
+    assert any(tile and tile.columns > filters for tile in tiled)
+    assert_compiles_right(layer, x)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16])

@@ -66,7 +66,7 @@ def attend(
         score=scores.formula(call, FORMULAS),
         softmax=softmax,
         epilogue=epilogue.formula(call, FORMULAS + len(scores.views)),
-        tile=products.choose_tile(height, columns, keys, "float32", memory.processor),
+        tile=products.choose_tile(height, columns, keys, "float32", memory.processor, whole=True),
     )
     return call.launch(template, result, epilogue.dtype)
 

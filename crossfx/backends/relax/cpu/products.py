@@ -9,13 +9,7 @@ import attrs
 from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.kernels.product import Operand, Product
 from crossfx.backends.relax.cpu.kernels.tile import RUN_LENGTH, Tile
-from crossfx.backends.relax.cpu.launch import (
-    KernelCall,
-    is_worth_threads,
-    loop_over,
-    loops_over,
-    single_step,
-)
+from crossfx.backends.relax.cpu.launch import KernelCall, loop_over, loops_over, single_step
 from crossfx.backends.relax.cpu.memory import LayoutCache, dtype_of, is_constant
 from crossfx.backends.relax.cpu.processor import FEWEST_LANES, Processor
 from crossfx.backends.relax.cpu.views import View, typical
@@ -31,8 +25,10 @@ _LOAD_COST = 1.3
 # Tiles this close to the best count as equal, so that more layers share a kernel. The slack is
 # in vector multiplications: a few microseconds.
 _TOLERANCE, _SLACK = 1.03, 10_000
+# Fewer take less time than waking other threads does.
+_PARALLEL_MULTIPLICATIONS = 2**16
 # Rows by vectors.
-_SHAPES = ((6, 4), (8, 3), (7, 3), (8, 2), (6, 2), (4, 3), (5, 2), (4, 2), (2, 5), (8, 1))
+_SHAPES = ((6, 4), (8, 3), (5, 5), (7, 3), (8, 2), (6, 2), (4, 3), (5, 2), (4, 2), (2, 5), (8, 1))
 _ROW_SHAPES = ((1, 4), (1, 1))
 
 
@@ -77,7 +73,7 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: L
     if packed:
         tile = attrs.evolve(tile, panel_dtype=memory.half_dtype_for(right))
         right = memory.packed(right, len(batch), tile.columns, tile.panel_dtype)
-    call = KernelCall()
+    call, (least, most) = KernelCall(), dims.bounds(width)
     template = Product(
         left=_operand(call, left, batch, rows, depth),
         right=_operand(
@@ -94,15 +90,25 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: L
         columns=call.axis(loop_over(views, shape, len(outer))),
         epilogue=epilogue.formula(call, 1),
         tile=tile,
-        wide=dims.bounds(width)[1] >= tile.columns,
-        narrow=dims.bounds(width)[0] < tile.columns,
-        parallel=is_worth_threads(*left.shape, width),
+        wide=most >= tile.columns,
+        narrow_lanes=None if least >= tile.columns else tile.lanes if least >= tile.lanes else 1,
+        parallel=typical(dims.product((*left.shape, width))) >= _PARALLEL_MULTIPLICATIONS,
     )
     return call.launch(template, result, epilogue.dtype)
 
 
-def choose_tile(height: Dim, width: Dim, depth: Dim, dtype: str, processor: Processor) -> Tile:
-    """The first tile, from the largest down, that wastes about as little as any."""
+def choose_tile(
+    height: Dim, width: Dim, depth: Dim, dtype: str, processor: Processor, *, whole: bool = False
+) -> Tile:
+    """The first tile, from the largest down, that wastes about as little as any.
+
+    It may be wider than the result by part of its last vector, unless it has to fit `whole`.
+    """
+
+    def fits(tile: Tile) -> bool:
+        if whole or tile.vectors == 1 or not isinstance(width, int):
+            return tile.columns <= typical(width)
+        return tile.columns - tile.lanes < width
 
     def cost(tile: Tile) -> float:
         loads = tile.rows + tile.vectors
@@ -110,8 +116,7 @@ def choose_tile(height: Dim, width: Dim, depth: Dim, dtype: str, processor: Proc
         return step * _pieces(height, tile.rows) * _pieces(width, tile.columns) * typical(depth)
 
     tiles = list(_tiles(processor, dtype, is_one_row=height == 1))
-    # A panel that the result does not fill has a scalar epilogue.
-    tiles = [tile for tile in tiles if tile.columns <= typical(width)] or tiles[-1:]
+    tiles = [*filter(fits, tiles)] or tiles[-1:]
     least = min(map(cost, tiles))
     return next(tile for tile in tiles if cost(tile) <= least * _TOLERANCE + _SLACK)
 

@@ -115,5 +115,6 @@ def convolve(
         channels=call.extent(channels),
         epilogue=epilogue.formula(call, 4 + len(counters)),
         tile=tile,
+        is_narrow=int(width) < tile.columns,
     )
     return call.launch(template, result, epilogue.dtype)

@@ -185,6 +185,12 @@ class KernelWriter:
         self._blocks[-1].append(tirx.For(step, index(0), index(extent), kind, body))
 
     @contextlib.contextmanager
+    def vectors(self, length: Expr, lanes: int) -> Iterator[Expr]:
+        """A loop over where each vector starts. The last overlaps the one before."""
+        with self.loop(ceil_divide(length, lanes)) as vector:
+            yield self.let(tirx.min(vector * lanes, length - lanes))
+
+    @contextlib.contextmanager
     def tasks(self, count: Expr, parallel: bool) -> Iterator[Expr]:
         """The outermost loop. Each thread takes one run of its steps."""
         with self.loop(count, tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL) as task:

@@ -74,8 +74,7 @@ class Depthwise:
             line, run = code.divmod(task, runs)
             first = code.let(run * self.run)
             start = Cursor.start(code, self.accesses).moved_to(self.lines, line)
-            with code.loop(ceil_divide(channels, self.lanes)) as vector:
-                channel = code.let(tirx.min(vector * self.lanes, channels - self.lanes))
+            with code.vectors(channels, self.lanes) as channel:
                 cursor = start.moved(self.pixels, first).moved(self.channels, channel)
                 sums = self._convolve(cursor, channel)
                 with code.loop(tirx.min(index(self.run), width - first)) as pixel:

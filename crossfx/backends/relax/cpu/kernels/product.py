@@ -53,7 +53,8 @@ class Product:
     """``epilogue(left @ right)``. A task is a block of rows by a group of panels.
 
     If `packed`, `right.across` steps from panel to panel. Otherwise each task packs what it needs.
-    `wide` and `narrow` say whether the result can be at least a panel wide, and can be less.
+    `wide` says whether the result can be at least a panel wide. If it can be less, it is then
+    finished in vectors of `narrow_lanes`.
     """
 
     name: ClassVar[str] = "product"
@@ -67,7 +68,7 @@ class Product:
     epilogue: Formula
     tile: Tile
     wide: bool
-    narrow: bool
+    narrow_lanes: int | None
     parallel: bool
 
     def write(self, code: KernelWriter) -> None:
@@ -152,7 +153,7 @@ class Product:
         last = code.size(self.columns.extent) - 1
         with right.sweep(self.right.depth) as line:
             at = code.let(filled[0])
-            if self.narrow:
+            if self.narrow_lanes:
                 with code.loop(columns) as i:
                     source = line.moved(across, tirx.min(column + i, last))
                     code.store(copy, at + i, source.read(0, across, 1))
@@ -178,15 +179,18 @@ class Product:
 
     def _finish(self, result: Cursor, sums: Buffer, top: Expr, rows: Expr) -> None:
         code, tile = result.code, self.tile
-        width = code.size(self.columns.extent)
-
+        width, lanes = code.size(self.columns.extent), self.narrow_lanes
         with code.loop(rows) as row:
             line = result.moved_to(self.rows, code.let(top + row))
             if self.wide:
-                with code.when(*[width >= tile.columns] * self.narrow):
+                with code.when(*[width >= tile.columns] * bool(lanes)):
                     total = code.load(sums, row * tile.columns, tile.columns)
                     formula.write(self.epilogue, line, self.columns, tile.columns, total)
-            if self.narrow:
-                with code.when(*[width < tile.columns] * self.wide), code.loop(width) as i:
-                    point, total = line.moved(self.columns, i), sums[row * tile.columns + i]
-                    formula.write(self.epilogue, point, self.columns, 1, total)
+            if lanes:
+                with (
+                    code.when(*[width < tile.columns] * self.wide),
+                    code.vectors(width, lanes) as at,
+                ):
+                    total = code.load(sums, row * tile.columns + at, lanes)
+                    point = line.moved(self.columns, at)
+                    formula.write(self.epilogue, point, self.columns, lanes, total)

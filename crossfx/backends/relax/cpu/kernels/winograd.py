@@ -71,7 +71,7 @@ class Winograd:
     `images` walks the batch and the axes that are not transformed, to which `taps` and `bounds`
     belong. FILTERS is [panel, point, tap, channel, column], and SIGNS has those of the plain
     filters as [3 for each of `plane`, tap, channel, filter]. The image's channels are contiguous,
-    and its padding is not stored.
+    and its padding is not stored. If `is_narrow`, the filters do not fill the tile's last vector.
     """
 
     name: ClassVar[str] = "winograd"
@@ -84,6 +84,7 @@ class Winograd:
     channels: Extent
     epilogue: Formula
     tile: Tile
+    is_narrow: bool
 
     @property
     def _points(self) -> int:
@@ -149,8 +150,7 @@ class Winograd:
                 with code.when(moved.within(sides[0].bound)):
                     read(moved, sides[1:], pixels[step * share : (step + 1) * share])
 
-        with code.loop(ceil_divide(channels, lanes)) as vector:
-            channel = code.let(tirx.min(vector * lanes, channels - lanes))
+        with code.vectors(channels, lanes) as channel:
             pixels = [code.spill(zero) for _ in range(self._points)]
             with code.when(*map(cursor.within, self.bounds)):
                 read(cursor, self.plane, pixels)
@@ -199,14 +199,17 @@ class Winograd:
                 count = tirx.Select(left > code.size(side.dilation), index(2), tirx.min(left, 1))
                 step = loops.enter_context(code.loop(count))
                 pixel, at = side.moved(pixel, step), at * 2 + step * columns
+            if self.is_narrow:
+                column = loops.enter_context(code.vectors(code.size(self.filters.extent), lanes))
+                pixel, at, columns = pixel.moved(self.filters, column), at + column, lanes
             with code.when(tirx.Not(_is_finite(total))):
-                self._restore_infinities(pixel, outputs, at)
+                self._restore_infinities(pixel, outputs, at, columns)
             sums = code.load(outputs, at, columns)
             formula.write(self.epilogue, pixel, self.filters, columns, sums)
 
-    def _restore_infinities(self, pixel: Cursor, outputs: Buffer, at: Expr) -> None:
+    def _restore_infinities(self, pixel: Cursor, outputs: Buffer, at: Expr, columns: int) -> None:
         """The transforms turn an infinity into NaN. The filters' signs give the plain sum."""
-        code, columns, taps = pixel.code, self.tile.columns, pixel.code.count(self.taps)
+        code, taps = pixel.code, pixel.code.count(self.taps)
         channels, width = code.size(self.channels), code.size(self.filters.extent)
         totals = code.spill(splat(tirx.FloatImm(self.tile.dtype, 0), columns))
         with code.loop(taps * 3 ** len(self.plane)) as tap:
