@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import keyword
 import unicodedata
 from collections import Counter
@@ -57,10 +58,7 @@ class Namespace:
             return None
 
     def claim(self, wanted: str) -> str:
-        stem = unicodedata.normalize("NFKC", wanted) or "node"  # As Python reads a name.
-        if not stem.isidentifier():
-            stem = "".join(c if f"_{c}".isidentifier() else "_" for c in stem)
-        name = stem = stem if stem.isidentifier() else f"_{stem}"
+        name = stem = _identifier(wanted)
         while name in self.taken or keyword.iskeyword(name):
             self.suffixes[stem] += 1
             name = f"{stem}_{self.suffixes[stem]}"
@@ -381,6 +379,13 @@ def writes(node: Node) -> bool:
 
 def _unlink(node: Node) -> None:
     node.prev.next, node.next.prev = node.next, node.prev
+
+
+@functools.lru_cache(maxsize=4096)
+def _identifier(text: str) -> str:
+    name = unicodedata.normalize("NFKC", text) or "node"  # As Python reads a name.
+    name = "".join(c if f"_{c}".isidentifier() else "_" for c in name)
+    return name if name.isidentifier() else f"_{name}"
 
 
 def _name_for(target: Target) -> str:

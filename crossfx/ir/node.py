@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import attrs
 
@@ -23,14 +24,22 @@ OPCODES = ("placeholder", "get_attr", "call_function", "call_method", "call_modu
 Target: TypeAlias = str | Callable[..., object]
 
 
-def _assign(node: Node, field: attrs.Attribute[T], value: T) -> T:
-    """Runs for every field, since attrs is several times slower with those that have no hook."""
-    if field.name in ("name", "op", "target"):
-        node.graph.touch()
-    return value
+class _Edited(property, Generic[T]):
+    """A field that counts each assignment as an edit of the graph."""
+
+    def __init__(self, slot: str) -> None:
+        def assign(node: Node, value: T) -> None:
+            node.graph.touch()
+            setattr(node, slot, value)
+
+        super().__init__(operator.attrgetter(slot), assign)
+
+    if TYPE_CHECKING:
+
+        def __get__(self, node: object, owner: type | None = None) -> T: ...  # type: ignore[override]
 
 
-@attrs.define(eq=False, repr=False, getstate_setstate=False, on_setattr=_assign)
+@attrs.define(eq=False, repr=False, getstate_setstate=False)
 class Node:
     """A value and how it is computed. Make one through its `Graph`.
 
@@ -41,9 +50,9 @@ class Node:
     """
 
     graph: Graph
-    name: str
-    op: str
-    target: Target
+    _name: str
+    _op: str
+    _target: Target
     _spec: Spec = None
     module_path: str = ""
     source: Source | None = None
@@ -60,6 +69,10 @@ class Node:
     next: Node = attrs.field(init=False, default=attrs.Factory(lambda self: self, takes_self=True))
     prev: Node = attrs.field(init=False, default=attrs.Factory(lambda self: self, takes_self=True))
     erased: bool = attrs.field(init=False, default=False)
+
+    name = _Edited[str]("_name")
+    op = _Edited[str]("_op")
+    target = _Edited[Target]("_target")
 
     @property
     def spec(self) -> Spec:

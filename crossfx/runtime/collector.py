@@ -7,6 +7,8 @@ import gc
 from collections.abc import Iterator
 
 _NEVER = 2**31 - 1
+# Most of what a trace allocates is freed, without a scan, before this many objects are alive.
+_YOUNG = 50_000
 
 
 @contextlib.contextmanager
@@ -16,7 +18,7 @@ def without_full_collections() -> Iterator[None]:
     if old == _NEVER:
         yield
         return
-    gc.set_threshold(young, middle, _NEVER)
+    gc.set_threshold(young and max(young, _YOUNG), middle, _NEVER)
     try:
         yield
     finally:

@@ -91,3 +91,17 @@ def test_stop_gradient_is_recorded_and_the_model_left_as_it_was():
 
 def test_the_tensor_constructor_makes_a_constant():
     assert_faithful(lambda x: paddle.Tensor([1.0, 2.0]) + x, paddle.randn([2]))
+
+
+def test_a_layer_that_has_run_on_an_input_still_gives_the_elements_of_a_constant():
+    class Net(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.act = paddle.nn.ReLU6()
+
+        def forward(self, x):
+            y = self.act(self.act(x) * 2)
+            y[0] = 1.0
+            return y + self.act(x), x * float(self.act(paddle.full([3], 9.0)).sum())
+
+    assert_faithful(Net(), rand(3))

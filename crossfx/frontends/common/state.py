@@ -97,14 +97,15 @@ class Snapshot:
 
     def changed_attributes(self, layer: object) -> list[str]:
         """Those that are bound to something else now, or are dicts whose entries are."""
-        found: list[str] = []
-        for name, table in [(None, vars(layer)), *vars(layer).items()]:
-            saved = self._saved.get(id(table)) if isinstance(table, dict) else None
-            keys = (
+
+        def changed(table: dict[str, object]) -> list[str]:
+            saved = self._saved.get(id(table))
+            return (
                 _changed_keys(saved.contents, table) if saved and (saved.contents or table) else []
             )
-            found += [name] if name and keys else keys
-        return found
+
+        tables = (name for name, x in vars(layer).items() if isinstance(x, dict) and changed(x))
+        return [*changed(vars(layer)), *tables]
 
     def changes(self) -> list[Change]:
         return [change for saved in self._in_use() for change in _changes(saved)]
@@ -233,6 +234,8 @@ def is_global_draw(value: object) -> bool:
 
 
 def _contents(holder: Any, names: tuple[str, ...] | None) -> Any:
+    if names is None and type(holder) is dict:
+        return holder.copy()
     if names is not None:
         values = ((name, unpatched(holder, name)) for name in names)
         return {name: value for name, value in values if value is not MISSING}
@@ -245,14 +248,14 @@ def _contents(holder: Any, names: tuple[str, ...] | None) -> Any:
 
 def _changes(saved: _Saved) -> list[Change]:
     before, after = saved.contents, _contents(saved.holder, saved.names)
-    if isinstance(saved.holder, _GENERATORS):
-        is_same = _text_of(before) == _text_of(after)
-        return [] if is_same else [Change(saved.path, before, after, is_random_draw=True)]
     if isinstance(before, dict):
         return [
             Change(_join(saved.path, key), before.get(key, MISSING), after.get(key, MISSING))
             for key in _changed_keys(before, after)
         ]
+    if isinstance(saved.holder, _GENERATORS):
+        is_same = _text_of(before) == _text_of(after)
+        return [] if is_same else [Change(saved.path, before, after, is_random_draw=True)]
     if isinstance(before, np.ndarray):
         is_same = before.tobytes() == after.tobytes()
     elif isinstance(saved.holder, bytearray | array.array):
@@ -285,8 +288,8 @@ def _restore(saved: _Saved) -> None:
 
 
 def _changed_keys(before: Any, after: Any) -> list[Any]:
-    old, new = [*before, *before.values()], [*after, *after.values()]
-    if len(old) == len(new) and all(map(operator.is_, old, new)):
+    has_same_keys = len(before) == len(after) and all(map(operator.is_, before, after))
+    if has_same_keys and all(map(operator.is_, before.values(), after.values())):
         return []
     keys = {**before, **after}
     return [key for key in keys if after.get(key, MISSING) is not before.get(key, MISSING)]

@@ -9,7 +9,7 @@ import contextlib
 import math
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -99,7 +99,9 @@ def as_number(number: Any) -> Any:
     return scalars.specialise(numbers.unwrap(number))
 
 
-def known_ancestors(last: Node, roles: tuple[str, ...]) -> list[Node] | None:
+def known_ancestors(
+    last: Node, roles: tuple[str, ...], unknown: Container[Node] = ()
+) -> list[Node] | None:
     """The nodes that `last` is computed from, in order, unless one has data that is not known."""
     order: dict[Node, None] = {}
     pending = [(last, False)]
@@ -108,7 +110,7 @@ def known_ancestors(last: Node, roles: tuple[str, ...]) -> list[Node] | None:
         if is_ready:
             order[node] = None
         elif node not in order:
-            if node.op == "placeholder" or isinstance(node.target, Opaque):
+            if node in unknown or node.op == "placeholder" or isinstance(node.target, Opaque):
                 return None
             if node.op == "get_attr" and node.role not in roles:
                 return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 from collections.abc import Iterator
 
@@ -41,7 +42,7 @@ class PaddleModel(ModelIndex):
         return "parameter" if isinstance(tensor, EagerParamBase) else "constant"
 
     def size_of(self, tensor: paddle.Tensor) -> int:
-        return int(tensor.size)
+        return math.prod(tensor.shape)
 
     def array_of(self, tensor: paddle.Tensor) -> np.ndarray | None:
         return bridge.to_numpy(tensor) if tensor.is_dense() and bridge.has_data(tensor) else None

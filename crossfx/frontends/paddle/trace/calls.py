@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, get_args
 
 import attrs
 import paddle
@@ -12,17 +12,22 @@ from crossfx.frontends.common import opaque
 from crossfx.frontends.common.opaque import Behaviour
 from crossfx.frontends.common.opaque.shapes import symbolic_sizes
 from crossfx.frontends.common.opaque.trials import Trials
-from crossfx.frontends.paddle import bridge, routing
+from crossfx.frontends.paddle import bridge, const_eval, routing
 from crossfx.frontends.paddle.fake import values
 from crossfx.frontends.paddle.fake.evaluator import SymbolicEvaluator
 from crossfx.frontends.paddle.fake.tensor import SymbolicTensor
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.ir import nest
 from crossfx.ir.canonical.builder import Builder
+from crossfx.ir.canonical.graph import Opaque, Role, data_symbols_in
+from crossfx.ir.canonical.mutation import Cell
 from crossfx.ir.canonical.op import specs_of
 from crossfx.ir.interception import ObjectCall
 from crossfx.ir.nest import Arguments, Function, Keywords, Nest
+from crossfx.ir.node import Node
 from crossfx.ir.specs import TensorSpec, tensor_specs
+
+_LEAF = Opaque(("leaf",))
 
 
 @attrs.frozen
@@ -57,6 +62,42 @@ def callee_of(op: str, target: Any, fetch: Callable[[str], Any]) -> Function:
 
 def subject_of(callee: object) -> Any:
     return callee.subject if isinstance(callee, PyLayerCall | ObjectCall) else callee
+
+
+@attrs.define
+class LeafCalls:
+    """Spares a built-in layer a second run on like operands, as each later call of a model has.
+
+    Only a result in memory of its own is stood in for, and only where it depends on the inputs.
+    """
+
+    evaluator: SymbolicEvaluator
+    _results: dict[Hashable, tuple[TensorSpec, bool]] = attrs.Factory(dict)
+    _unknown: set[Node] = attrs.Factory(set)
+
+    def call(self, layer: Function, /, *args: Nest, **kwargs: Nest) -> Nest:
+        if kwargs or not all(map(self._is_unknown, args)):
+            return layer(*args, **kwargs)
+        key = id(layer), paddle.is_grad_enabled(), *((x.spec, x.stop_gradient) for x in args)
+        if key in self._results:
+            spec, stop_gradient = self._results[key]
+            value = Builder.current().emit(_LEAF, [x.read() for x in args], {}, spec)
+            return SymbolicTensor(Cell(value), stop_gradient)
+        writes, result = self.evaluator.write_count, layer(*args)
+        if self.evaluator.write_count == writes and self._is_unknown(result):
+            cell = result.cell
+            if cell.base is cell and not any(cell.may_share_memory(x.cell) for x in args):
+                self._results[key] = result.spec, result.stop_gradient
+        return result
+
+    def _is_unknown(self, value: object) -> bool:
+        """Whether it is a tensor whose elements, but not its sizes, depend on the inputs' data."""
+        if type(value) is not SymbolicTensor or data_symbols_in(value.spec):
+            return False
+        node = value.read().node
+        if const_eval.known_ancestors(node, get_args(Role), self._unknown) is None:
+            self._unknown.add(node)
+        return node in self._unknown
 
 
 @attrs.define

@@ -99,7 +99,7 @@ def kept_builtins(function: Any, covered: set[int]) -> Iterator[Patch]:
 def _discovered_patches() -> list[Patch]:
     patches = [ROUTER.patch_code(f, _call_function, f) for f in public_functions()]
     for name, module in list(sys.modules.items()):
-        if any(module is kernels for kernels in routing.KERNEL_MODULES):
+        if any(module is kernels for kernels in (*routing.KERNEL_MODULES, paddle._pir_ops)):
             patches.append(Patch(module, "__class__", lambda plain: _KernelModule))
         elif name.partition(".")[0] == "paddle" and not name.startswith("paddle.base.libpaddle"):
             patches += _builtin_patches(vars(module), vars(module))

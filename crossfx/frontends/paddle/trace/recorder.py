@@ -26,7 +26,7 @@ from crossfx.frontends.paddle.fake.tensor import Shape, SymbolicTensor, handler
 from crossfx.frontends.paddle.model import PaddleModel
 from crossfx.frontends.paddle.numbers import SymbolicScalar
 from crossfx.frontends.paddle.trace import patches
-from crossfx.frontends.paddle.trace.calls import OpaqueCalls, PyLayerCall, callee_of
+from crossfx.frontends.paddle.trace.calls import LeafCalls, OpaqueCalls, PyLayerCall, callee_of
 from crossfx.frontends.paddle.trace.proxies import (
     SHADOWS,
     PaddleProxy,
@@ -63,7 +63,7 @@ class Recorder(Recording):
         self.proxies: WeakValueDictionary[int, TensorProxy] = WeakValueDictionary()
         self.builder = Builder(inputs.shapes if inputs else None, framework="paddle")
         self.opaque_calls, self.default_dtype = OpaqueCalls(), paddle.get_default_dtype()
-        self._inputs = inputs
+        self._inputs, self._leaf_calls = inputs, LeafCalls(self.evaluator)
         self._patched = Patches()
         self._covered: set[int] = set()
 
@@ -238,6 +238,8 @@ class Recorder(Recording):
             args, kwargs = nest.unpack(nest.map_leaves(self.symbolic, arguments))
             if intercepted:
                 result = self.opaque_calls.add(self.evaluator, callee, args, kwargs)
+            elif op == "call_module":
+                result = self._leaf_calls.call(callee, *args, **kwargs)
             else:
                 result = callee(*args, **kwargs)
             return self.evaluator.lift(values.pack(result))
