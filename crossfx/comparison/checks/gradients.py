@@ -148,7 +148,20 @@ class _Gradients:
         """The last op that is given equal gradients and passes back different ones."""
         (ours, theirs), right = self._watched, self._diff.right
         pair = max(parted, key=lambda pair: pair[1].position)
-        later = [node for node in theirs.written if right.flat.leads_to(pair[1].node, node)]
+        leads_to = right.flat.leads_to
+        # A gradient that differed behind one of these would have changed those of its weights.
+        agreeing = [
+            other[1].node
+            for other in self._diff.alignment.layer_pairs
+            if other not in parted
+            and all(self._trains(side, other[side].names) for side in Side)
+            and leads_to(pair[1].node, other[1].node)
+        ]
+        later = [
+            node
+            for node in theirs.written
+            if leads_to(pair[1].node, node) and not any(leads_to(x, node) for x in agreeing)
+        ]
         for node in reversed(right.flat.in_order(later)):
             errors = {
                 left: _error(layout.to_right(ours.nodes[left], shape_of(node)), theirs.nodes[node])

@@ -22,6 +22,9 @@ from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.written.regions import Region
 
+# Not a seed that people give their inputs: past a norm, a gradient equal to its input cancels out.
+_STREAM = 0x9E3779B9
+
 
 @attrs.define
 class Backward:
@@ -92,8 +95,9 @@ def _gradients(
             tensors[place]
         ):
             # Both models get the same seed for the same output.
-            seed = np.random.default_rng(number).standard_normal(size_of(node))
-            outputs.append(tensors[place])
+            seed = np.random.default_rng([_STREAM, number]).standard_normal(size_of(node))
+            # Paddle refuses a tensor that is among the outputs twice.
+            outputs.append(tensors[place] * 1)
             seeds.append(model.as_tensor(as_traced(seed.reshape(shape_of(node)), node)))
     if not outputs or not leaves:
         return {}
