@@ -17,7 +17,7 @@ from crossfx.porting.dropout import lost_dropout
 from crossfx.porting.examples import original_outputs, traced_sample
 from crossfx.porting.folder import MODEL_FILE, WEIGHTS_FILE, Contents
 from crossfx.porting.generator import generate
-from crossfx.porting.live import live_matches
+from crossfx.porting.live import live_matches, originals
 from crossfx.porting.proof import prove
 from crossfx.porting.targets import TARGETS
 from crossfx.runtime.agreement import TOLERANCES
@@ -90,7 +90,7 @@ def port(traced: Traced, to: str) -> Ported:
         raise InputError(f"{empty[0]!r} has no data. Load the model's weights and trace again.")
     sample = traced_sample(traced, graph)
     live = live_matches(traced, sample)
-    generated = generate(graph, target, live)
+    generated = generate(graph, target, live, originals(traced))
     outputs = original_outputs(traced, sample)
     report = prove(traced, sample, generated, target)
     report = attrs.evolve(report, warnings=[*report.warnings, *lost_dropout(traced, graph, live)])

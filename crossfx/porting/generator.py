@@ -14,14 +14,15 @@ from crossfx.porting.selection.matches import Match
 from crossfx.porting.selection.selector import select
 from crossfx.porting.structure import drafts
 from crossfx.porting.structure.classes import ClassMaker
+from crossfx.porting.structure.freezing import freezing
 from crossfx.porting.structure.interface import ForwardInterface
 from crossfx.porting.structure.joins import with_regular_joins
-from crossfx.porting.structure.modules import Module
+from crossfx.porting.structure.modules import Module, Original
 from crossfx.porting.structure.outlining import outline
 from crossfx.porting.structure.placement import place
 from crossfx.porting.structure.stubs import Stubs
 from crossfx.porting.syntax.names import Names
-from crossfx.porting.syntax.terms import Statement, Var, call, expr, reads
+from crossfx.porting.syntax.terms import Statement, Var, call, reads
 from crossfx.porting.targets.base import Target
 
 
@@ -34,8 +35,13 @@ class Generated:
     intercepted: list[Node]
 
 
-def generate(graph: CanonicalGraph, target: Target, given: Mapping[Node, Match] = {}) -> Generated:
-    """`given` has the matches that are known beforehand."""
+def generate(
+    graph: CanonicalGraph,
+    target: Target,
+    given: Mapping[Node, Match] = {},
+    originals: Mapping[str, Original] = {},
+) -> Generated:
+    """`given` has the matches that are known beforehand, and `originals` go by path."""
     names = Names(reserved_names(target))
     name = names.claim(_model_name(graph), "Model")
     selection = select(graph, target, given)
@@ -45,6 +51,8 @@ def generate(graph: CanonicalGraph, target: Target, given: Mapping[Node, Match] 
     stubs = Stubs(target, names)
     steps = with_regular_joins(list(stubs.called_in(selection.steps)))
     placement = place(steps, selection.weights, returned, target)
+    for module in placement.root.walk():
+        module.original = originals.get(module.original_path, module.original)
     steps = list(interface.with_unpacking(placement.steps, returned))
     calls = outline(steps, placement.root, returned, call(f"{target.name}.no_grad"))
     maker = ClassMaker(calls, placement.references, target, names)
@@ -57,7 +65,7 @@ def generate(graph: CanonicalGraph, target: Target, given: Mapping[Node, Match] 
         calls.root.items = [Statement(chain, tuple(returned))]
     calls.root.items = [*interface.opening(selection.matches), *calls.root.items, *ending]
     body = drafts.root_body(calls.root, placement.references, interface.shapes)
-    frozen = list(_freezing(placement.root, placement.root, selection.weights, target))
+    frozen = freezing(placement.root, selection.weights, target)
     maker.define_root(name, interface.forward(body), is_chain, frozen)
 
     verbatim = [*(source for _, source in interface.records.values()), *stubs.sources]
@@ -85,26 +93,3 @@ def _state(root: Module, weights: Mapping[Var, Weight]) -> Iterator[tuple[str, n
         for name, stored in module.weights.items():
             array = stored.convert(weights[stored.var].array())
             yield ".".join(filter(None, [*module.path, name])), np.array(array, order="C")
-
-
-def _freezing(
-    root: Module, module: Module, weights: Mapping[Var, Weight], target: Target
-) -> Iterator[Statement]:
-    """Freezes the largest parts in which nothing is trained."""
-    trained = {is_trained for it in module.walk() for _, is_trained in _parameters(it, weights)}
-    if trained == {False}:
-        yield target.freeze(root.access(module), module.storage == "module")
-    elif False in trained:
-        for name, is_trained in _parameters(module, weights):
-            if not is_trained and name.isidentifier():
-                yield target.freeze(expr(f"{{}}.{name}", root.access(module)), is_module=False)
-        for child in module.children.values():
-            yield from _freezing(root, child, weights, target)
-
-
-def _parameters(module: Module, weights: Mapping[Var, Weight]) -> Iterator[tuple[str, bool]]:
-    """Each of the port's parameters, and whether the original trains it."""
-    for name, stored in module.weights.items():
-        weight = weights[stored.var]
-        if weight.role == "parameter" or name in ("weight", "bias"):
-            yield name, weight.trainable and not stored.is_zero

@@ -1,12 +1,14 @@
 """What a live model and its graph as written say, and the canonical graph does not.
 
-That is how some ops behave in training, and the equations of einsums. A saved graph goes without.
+That is how some ops behave in training, which are an einsum or a recurrent cell, and what layers
+call things. A saved graph goes without.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import warnings
 from collections.abc import Iterator
 
@@ -18,6 +20,8 @@ from crossfx.ir.node import Node, target_name
 from crossfx.porting.dropout import rates_of_layers
 from crossfx.porting.examples import Sample
 from crossfx.porting.selection.matches import Match, op_of
+from crossfx.porting.structure.modules import Original
+from crossfx.porting.targets.rules.recurrent import CELL_WEIGHTS
 
 # The name and the position of the argument that says what a function does in training.
 _TRAINING_ARGUMENTS = {
@@ -25,6 +29,8 @@ _TRAINING_ARGUMENTS = {
     "dropout": ("p", 1),
     "batch_norm": ("training", 5),
 }
+# A plain cell goes by its activation.
+_CELLS = {"LSTMCell": "lstm", "GRUCell": "gru", "RNNCell": "", "SimpleRNNCell": ""}
 
 
 def live_matches(traced: Traced, sample: Sample) -> dict[Node, Match]:
@@ -33,7 +39,20 @@ def live_matches(traced: Traced, sample: Sample) -> dict[Node, Match]:
     if capture is None:
         return {}
     model = _LiveModel(capture, sample)
-    return dict([*model.dropouts(), *model.norms(), *model.einsums()])
+    return dict([*model.dropouts(), *model.norms(), *model.einsums(), *model.cells()])
+
+
+def originals(traced: Traced) -> dict[str, Original]:
+    """For each layer of a live model, by its path."""
+    capture = capture_of(traced)
+    return {path: _original(layer) for path, layer in capture.named_layers()} if capture else {}
+
+
+def _original(layer: object) -> Original:
+    settings = {name: it for name, it in vars(layer).items() if type(it) in (bool, int, float)}
+    forward = getattr(layer, "forward", None)
+    code = getattr(inspect.unwrap(forward), "__code__", None) if forward else None
+    return Original(settings, code.co_varnames[1 : code.co_argcount] if code else ())
 
 
 class _LiveModel:
@@ -89,15 +108,41 @@ class _LiveModel:
             if result in own and is_whole and _is_plain_einsum(equation, operands):
                 yield result, Match("einsum", operands, {"equation": equation})
 
+    def cells(self) -> Iterator[tuple[Node, Match]]:
+        """The calls of a recurrent cell that has its two matrices, its biases and nothing else."""
+        order = {node: position for position, node in enumerate(self._graph.walk())}
+        stored = {node.target: node for node in order if node.op == "get_attr"}
+        for written in self._capture.graph.walk():
+            layer = self._layers.get(str(written.target)) if written.op == "call_module" else None
+            kind = _CELLS.get(type(layer).__name__)
+            weights = tuple(stored.get(f"{written.target}.{name}") for name in CELL_WEIGHTS)
+            if kind is None or None in weights or f"{written.target}.weight_ho" in stored:
+                continue
+            given = [x for it in nest.leaves(written.arguments, Node) for x in self._results(it)]
+            # Paddle's cells return their output twice: as such, and among the states.
+            results = tuple(
+                x if x in order else None for x in dict.fromkeys(self._results(written))
+            )
+            made = sorted(filter(None, results), key=order.__getitem__)
+            if made and written.args and {x.tensor_spec.ndim for x in given} == {2}:
+                how = kind or getattr(layer, "nonlinearity", getattr(layer, "activation", ""))
+                operands = given[0], tuple(given[1:]), weights
+                match = Match("cell", operands, {"kind": how}, results, made[0])
+                yield from ((node, match) for node in made)
+
     def _calls_of(self, function: str) -> list[Node]:
         return [node for node in self._capture.graph.walk() if _function_of(node) == function]
 
     def _result(self, written: Node) -> Node | None:
+        found = self._results(written)
+        return found[0] if len(found) == 1 else None
+
+    def _results(self, written: Node) -> list[Node]:
         if written.op == "placeholder" and written.name not in self._graph.results:
             found = self._graph.signature.arguments.get(target_name(written.target))
         else:
             found = self._graph.results.get(written.name)
-        return found if isinstance(found, Node) else None
+        return nest.leaves(found, Node)
 
     @functools.cached_property
     def _in_training(self) -> dict[tuple[str, str], object]:

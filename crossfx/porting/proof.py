@@ -21,6 +21,7 @@ from crossfx.ir.node import Node, target_of
 from crossfx.porting import folder
 from crossfx.porting.examples import Sample, at_another_size, original_outputs, outputs_of
 from crossfx.porting.generator import Generated
+from crossfx.porting.selection.layers import has_frozen_scale
 from crossfx.porting.targets import Target
 from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import disagreements, largest_error
@@ -104,33 +105,41 @@ def _compare(
         return _by_outputs(
             actual, expected, Report(_names(sample.graph, target), warnings=[warning])
         )
-    report = _without_torchs_fault(report, sample.graph, target)
+    report = _without_kernels_faults(report, sample.graph, target)
     if gradients and not is_live:
         warning = "gradients were not compared, since a saved graph has no backward pass"
         return attrs.evolve(report, warnings=[*report.warnings, warning])
     return report
 
 
-def _without_torchs_fault(report: Report, graph: CanonicalGraph, target: Target) -> Report:
-    """At a batch of 1, Torch's BatchNorm misreads a gradient that is stored channels last."""
-    paths = {
-        node.module_path
-        for node in graph.walk()
-        if node.target is ops.batch_norm and graph.shapes.example(node.tensor_spec.shape[0]) == 1
-    }
-    excused = [
-        finding
-        for finding in report.findings
-        if finding.kind == "gradient" and finding.left and finding.left.module_path in paths
-    ]
-    if not excused or "torch" not in (graph.framework, target.name):
-        return report
-    warning = (
-        f"the gradients at {excused[0].title} were not compared: Torch's own can be wrong for a "
-        "BatchNorm at a batch of 1. Trace with a batch of 2 to compare them."
-    )
-    findings = [finding for finding in report.findings if finding not in excused]
-    return attrs.evolve(report, findings=findings, warnings=[*report.warnings, warning])
+def _without_kernels_faults(report: Report, graph: CanonicalGraph, target: Target) -> Report:
+    """A gradient that a framework itself gets wrong is no fault of the port."""
+    faults = {x.module_path: it for x in graph.walk() if (it := _kernel_fault(x, graph, target))}
+    findings, warnings = [], list(report.warnings)
+    for finding in report.findings:
+        if finding.kind == "gradient" and finding.left and finding.left.module_path in faults:
+            reason = faults[finding.left.module_path]
+            warnings.append(f"the gradients up to {finding.title} were not compared: {reason}")
+        else:
+            findings.append(finding)
+    return attrs.evolve(report, findings=findings, warnings=warnings)
+
+
+def _kernel_fault(node: Node, graph: CanonicalGraph, target: Target) -> str:
+    """A port in Paddle works around Paddle's faults, so those are only ever the original's."""
+    if node.target is ops.batch_norm and "torch" in (graph.framework, target.name):
+        # It misreads a gradient that is stored channels last.
+        if graph.shapes.example(node.tensor_spec.shape[0]) == 1:
+            return (
+                "Torch's own can be wrong for a BatchNorm at a batch of 1. Trace with a batch of 2 "
+                "to compare them."
+            )
+    elif graph.framework == "paddle":
+        if node.target is ops.layer_norm and has_frozen_scale(node):
+            return "Paddle's own are wrong for a LayerNorm whose weight is frozen."
+        if node.target is ops.group_norm and node.args[1] is None:
+            return "Paddle's own are wrong for a GroupNorm without a weight."
+    return ""
 
 
 def _by_outputs(

@@ -176,6 +176,41 @@ def test_an_einsum_keeps_its_equation(kit, ported):
     assert '.einsum("bihd,bjhd->bhij", q, ' in source and "@" not in source
 
 
+def test_recurrent_cells_are_the_targets_own_and_run_in_a_loop(kit, ported):
+    def states(result):
+        return result if kit.name == "torch" else result[1]
+
+    def forward(self, x):
+        pair, hidden = None, x[:, 0]
+        for step in range(6):
+            pair = states(self.lstm(x[:, step], pair))
+            hidden = states(self.gru(pair[0], hidden))
+        return self.rnn(hidden)
+
+    plain = kit.nn.RNNCell if kit.name == "torch" else kit.nn.SimpleRNNCell
+    relu = {"nonlinearity" if kit.name == "torch" else "activation": "relu"}
+    cells = {"lstm": kit.nn.LSTMCell(4, 5), "gru": kit.nn.GRUCell(5, 4), "rnn": plain(4, 3, **relu)}
+    source, _ = ported(model_of(kit, forward, **cells), normal(2, 6, 4))
+    assert source.count("Cell(") == 3 and "for step in range(1, 6):" in source
+
+
+def test_a_selection_by_a_mask_is_written_as_one(kit, ported):
+    def forward(self, x):
+        rows = x[x[:, 0, 0] > 0]
+        return x[x > 0], x[x.sum(2) < 0], rows, kit.lib.nonzero(x < 1), x[x > 1].shape[0] * x
+
+    source, _ = ported(model_of(kit, forward), normal(3, 4, 2), normal(3, 4, 2, seed=5))
+    assert "x[x > 0]" in source and "(x < 1).nonzero()" in source
+
+
+def test_layers_over_a_sequence_are_the_targets_own(kit, ported):
+    kinds = {"MaxPool1": 2, "AvgPool1": 2, "AdaptiveAvgPool1": 4, "InstanceNorm1": 3}
+    suffix = "d" if kit.name == "torch" else "D"
+    layers = [getattr(kit.nn, kind + suffix)(size) for kind, size in kinds.items()]
+    source, _ = ported(kit.nn.Sequential(*layers), normal(2, 3, 32))
+    assert "forward" not in source
+
+
 def test_a_cell_that_is_run_step_by_step(kit, ported):
     def forward(self, x):
         state = kit.zeros(2, 4), kit.zeros(2, 4)
@@ -185,7 +220,7 @@ def test_a_cell_that_is_run_step_by_step(kit, ported):
         return state
 
     source, _ = ported(model_of(kit, forward, cell=kit.nn.LSTMCell(3, 4)), normal(3, 2, 3))
-    assert "for step in range(3):" in source and "clone" not in source
+    assert source.count("self.cell(") == 1
 
 
 def test_an_op_without_a_spelling_becomes_one_named_helper(ported, kit):

@@ -10,7 +10,7 @@ import crossfx
 from crossfx.runtime import frameworks
 from tests.porting import support
 from tests.support import oracle
-from tests.support.kits import change, kit_of, model_of, normal, state_of
+from tests.support.kits import TORCH, change, kit_of, model_of, normal, state_of
 
 Pair = collections.namedtuple("Pair", "low high")
 
@@ -215,3 +215,25 @@ def test_double_precision_is_kept(kit, ported):
     model = model_of(kit, lambda self, x: self.fc(x) * 0.1, fc=kit.linear(4, 3))
     model.to(dtype=kit.lib.float64)
     ported(model, normal(2, 4).astype("float64"))
+
+
+@pytest.mark.parametrize("norm", ["layer", "group"])
+def test_paddles_wrong_gradient_of_a_norm_is_not_passed_on(kit, norm):
+    """A port in Paddle works around it, and one from Paddle says that it was not compared."""
+    bare = {"affine": False} if kit.name == "torch" else {"weight_attr": False, "bias_attr": False}
+    layer = kit.nn.LayerNorm([4, 3]) if norm == "layer" else kit.nn.GroupNorm(2, 4, **bare)
+    for parameter in layer.parameters():
+        kit.freeze(parameter)
+    model = oracle.randomise_weights(kit.nn.Sequential(kit.linear(3, 3), layer))
+    report = crossfx.port(crossfx.trace(model, normal(2, 4, 3)), support.OTHER[kit.name]).report
+    assert report and ("Paddle's own are wrong" in str(report)) == (kit.name == "paddle")
+
+
+@pytest.mark.parametrize("kit", [TORCH], ids=repr)
+def test_a_weight_that_is_standardised_by_a_batch_norm(kit, ported):
+    def forward(self, x):
+        rows = self.fc.weight.unsqueeze(0)
+        return x @ kit.F.batch_norm(rows, None, None, training=True)[0].T
+
+    source, _ = ported(model_of(kit, forward, fc=kit.linear(4, 3)), normal(2, 4))
+    assert "F.batch_norm(" in source

@@ -126,6 +126,48 @@ def test_numbered_members_are_made_and_run_in_a_loop(kit, ported):
     assert list(port.state_dict()) == list(model.state_dict())
 
 
+def test_a_loop_starts_where_the_originals_does(kit, ported):
+    def forward(self, x, positions):
+        x = x + positions
+        for layer in self.layers:
+            x = x + layer(x)
+        return x.tanh()
+
+    model = model_of(kit, forward, layers=kit.List([kit.linear(4, 4) for _ in range(4)]))
+    source, _ = ported(model, (normal(2, 4), normal(4)))
+    assert "for layer in self.layers:\n            x = x + layer(x)\n        return" in source
+
+
+def test_settings_and_parameters_keep_the_originals_names(kit, ported):
+    class Heads(kit.Module):
+        def __init__(self, inputs, outputs):
+            super().__init__()
+            self.num_heads, self.has_skip = outputs // 2, inputs == outputs
+            self.fc = kit.linear(inputs, outputs)
+
+        def forward(self, tokens):
+            result = self.fc(tokens).reshape([3, self.num_heads, 2]).cumsum(1).flatten(1)
+            if self.has_skip:
+                result += tokens
+            return result
+
+    source, _ = ported(kit.nn.Sequential(Heads(4, 4), Heads(4, 8), Heads(8, 12)), normal(3, 4))
+    assert "def __init__(self, in_features, out_features):" in source
+    assert "self.num_heads = out_features // 2" in source
+    assert "self.has_skip = in_features == out_features" in source
+    assert "def forward(self, tokens):" in source
+
+
+def test_a_kind_of_layer_that_is_frozen_throughout_is_frozen_in_a_loop(kit, ported):
+    layers = [x for _ in range(4) for x in (kit.linear(4, 4), kit.nn.LayerNorm(4))]
+    for parameter in (layers[0].bias, *(x for norm in layers[1::2] for x in norm.parameters())):
+        kit.freeze(parameter)
+    source, port = ported(kit.nn.Sequential(*layers), normal(2, 4))
+    trained = [x.requires_grad for x in port.parameters()]
+    assert trained == [x.requires_grad for layer in layers for x in layer.parameters()]
+    assert re.search(r"if type\(layer\) is \S+LayerNorm:", source)
+
+
 def test_a_layer_that_is_shared_stays_shared(kit, ported):
     class Tower(kit.Module):
         def __init__(self, shared):

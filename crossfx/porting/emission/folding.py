@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from crossfx.porting.emission.naming import Name
+from crossfx.porting.emission.naming import Name, rearranged
 from crossfx.porting.emission.wording import assigned_names
 from crossfx.porting.syntax.printing import show, show_statement, tidy
 from crossfx.porting.syntax.terms import (
@@ -50,14 +50,13 @@ class _Folder:
                 made = movable.get(var)
                 if made is None or statement.keyword == "while":
                     continue
-                value = substitute(statement.value, {var: made.value})
-                merged = attrs.evolve(
-                    statement, value=value, source=statement.source or made.source
-                )
+                merged = _merged(made, statement)
                 is_free = isinstance(made.value, Var) or isinstance(statement.value, Var)
                 if _belongs(made, statement, made is done[-1]) and (
                     is_free or self._width(merged) <= room
                 ):
+                    if len(statement.targets) == 1 and rearranged(statement.value) is var:
+                        statement.targets[0].hint = statement.targets[0].hint or var.hint
                     done, statement = [other for other in done if other is not made], merged
             statement = attrs.evolve(statement, body=tuple(self.fold(statement.body, room - 4)))
             done.append(statement)
@@ -71,6 +70,14 @@ class _Folder:
         """That of its first line. A block's header is about as wide as an assignment."""
         plain = Statement(statement.value, statement.targets)
         return len(tidy(show_statement(plain, lambda var: self.names[var].text)))
+
+
+def _merged(made: Statement, user: Statement) -> Statement:
+    """A mere copy adds nothing to the line that made its value."""
+    is_copy = isinstance(user.value, Var) and assigned_names(made.source)
+    source = made.source if is_copy else user.source or made.source
+    value = substitute(user.value, {made.targets[0]: made.value})
+    return attrs.evolve(user, value=value, source=source)
 
 
 def _belongs(made: Statement, user: Statement, is_adjacent: bool) -> bool:

@@ -25,8 +25,8 @@ _STANDARD_IMPORTS = {
     "SimpleNamespace": "from types import SimpleNamespace",
 }
 # The builtins that generated code calls, and the names that linters take for digits.
-_BUILTINS = """self super enumerate range reversed zip len min max tuple list dict getattr
-AttributeError KeyError NotImplementedError i l O I _ load WEIGHTS"""
+_BUILTINS = """self super enumerate range reversed zip len min max tuple list dict getattr type
+isinstance str AttributeError KeyError NotImplementedError i l O I _ load WEIGHTS"""
 _LOAD = '''
 def load(path=WEIGHTS):
     """The model with its weights, in eval mode."""

@@ -33,6 +33,7 @@ _MECHANICAL = re.compile(
 # Names that say nothing, and so can be swapped for another such.
 _VAGUE = re.compile(r"(x|y|z|out|outputs?|result|res|ret|tmp|input|inputs|hidden_states?|part)\d*")
 _REARRANGES = re.compile(r"\{\}\.(reshape|transpose|permute|(un)?flatten|(un)?squeeze)")
+_COMBINES = re.compile(r"\{\} @ \{\}|\w+\.(cat|concat|stack|einsum)")
 _PARTICIPLES = {"repeat": "repeated", "transpose": "transposed", "pad": "padded", "roll": "shifted"}
 
 
@@ -67,7 +68,7 @@ def name_variables(
 def _telling(name: str, var: Var) -> str:
     if _VAGUE.fullmatch(name) and var.spec and var.dtype == "bool":
         return "mask"
-    return "x" if name == "input" else name
+    return "x" if name in ("input", "inputs") else name
 
 
 def _globals(function: Function) -> set[str]:
@@ -83,6 +84,9 @@ class _Namer:
         self.names: dict[Var, str] = {}
         self.stems: dict[Var, str] = {}
         self._known, self._parameters = known, function.parameters
+        # One that the port has in several parts was a list, and its name would mislead.
+        is_unpacked = len(function.parameters) > len(function.original_parameters)
+        self._signature = () if is_unpacked else function.original_parameters
         self._holders: dict[str, Var] = {}
         self._users: dict[Var, list[int]] = collections.defaultdict(list)
         for position, statement in enumerate(self.statements):
@@ -110,16 +114,28 @@ class _Namer:
         return name not in self._holders or self._ends[self._holders[name]] <= position
 
     def parameter_name(self, parameter: Var, position: int) -> str:
-        """The first name on the line of its first use that the lines before do not assign."""
+        """The first name on the line of its first use that the lines before do not assign.
+
+        The names that the original's forward gives to its own parameters go ahead of others.
+        """
         outside = self._known.get(parameter.representative, parameter.hint)
         if parameter.spec is None:
             return parameter.hint or outside
         is_float = parameter.dtype in dtypes.FLOATS
-        fallback = "x" if position == 0 and is_float else outside
+        unused = [name for name in self._signature if name not in self._holders]
+        if outside in unused:
+            return outside
+        is_first = position == 0 and is_float
+        is_only = len(unused) == 1 and len(self._signature) == len(self._parameters)
+        fallback = next(iter(unused), "x") if is_first or is_only else outside
         assigned: set[str] = set(self._holders)
         for source, run in itertools.groupby(self.statements, lambda statement: statement.source):
             if source and parameter in reads(run):
                 unknown = [name for name in read_names(source) if name not in assigned]
+                if len(own := {*unknown} & {*unused}) == 1:
+                    return own.pop()
+                if unused and (is_first or is_only):
+                    return fallback
                 if outside in unknown or (len(set(unknown)) > 1 and position):
                     return outside
                 return unknown[0] if unknown and is_float else fallback
@@ -160,7 +176,7 @@ class _Namer:
         if len(users) != 1 or users[0] <= position:
             return ""
         user = self.statements[users[0]]
-        if len(user.targets) != 1 or _rearranged(user.value) is not var:
+        if len(user.targets) != 1 or rearranged(user.value) is not var:
             return ""
         name = self._written_name(users[0], 0) or user.targets[0].hint
         return name or self._name_once_rearranged(user.targets[0], users[0])
@@ -201,12 +217,13 @@ def _continues(operand: Var, result: Var, name: str, statement: Statement) -> bo
     """Whether `result` is a later state of its first operand, which is called `name`."""
     if operand.spec is None or result.spec is None:
         return not operand.hint
-    is_product = isinstance(statement.value, Tree) and statement.value.head.template == "{} @ {}"
-    is_new = len(statement.targets) > 1 or (is_product and not _VAGUE.fullmatch(name))
+    core = rearranged(statement.value)
+    combines = isinstance(core, Tree) and _COMBINES.fullmatch(core.head.template)
+    is_new = len(statement.targets) > 1 or (combines and not _VAGUE.fullmatch(name))
     return operand.spec == result.spec if is_new else operand.dtype == result.dtype
 
 
-def _rearranged(value: Term) -> Term:
+def rearranged(value: Term) -> Term:
     """What `value` is a reshape or a transpose of."""
     while isinstance(value, Tree) and _REARRANGES.fullmatch(value.head.template):
         value = value.children[0]

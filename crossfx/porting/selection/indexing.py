@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import operator
+from collections.abc import Callable
 
 from crossfx.ir.dims import Dim
 from crossfx.ir.node import Node
 from crossfx.porting.selection.matches import (
     Match,
     fill_of,
-    identity,
     idiom,
     inner,
     op_of,
     same_call,
+    same_line,
     shape_of,
 )
 
@@ -21,35 +23,12 @@ from crossfx.porting.selection.matches import (
 Subscripts = dict[int, Dim | slice]
 # More rows than this are picked one by one, which a loop can do.
 _MOST_UNBOUND = 4
-
-
-@idiom("slice")
-def read_after_write(node: Node) -> Match | None:
-    """Torch's recurrent cells write each gate in place, and then read it back."""
-    source, axis, ours = node.args[0], node.kwargs["axis"], _span(node, node.kwargs["size"])
-    while ours and op_of(source) == "slice_update" and same_call(source, node):
-        whole, values = source.args
-        theirs = source.kwargs["axis"] == axis and _span(source, shape_of(values)[axis])
-        if theirs == ours:
-            return identity(values)
-        if not theirs or not (theirs.stop <= ours.start or ours.stop <= theirs.start):
-            break
-        source = whole
-    if source is node.args[0]:
-        return None
-    entry = _range(node, node.kwargs["size"], shape_of(source)[axis])
-    return Match("subscript", (source,), {"subscripts": {axis: entry}})
-
-
-def _span(node: Node, size: Dim) -> range | None:
-    start = node.kwargs["start"]
-    is_plain = isinstance(start, int) and node.kwargs["step"] == 1
-    return range(start, start + size) if is_plain and isinstance(size, int) else None
+_DIVIDING = ("concat", "reshape", "slice", "fmod", "trunc_divide")
 
 
 @idiom("slice")
 def split(node: Node) -> Match | None:
-    pieces = _pieces(node)
+    pieces = _pieces(node, same_call)
     if not pieces:
         return None
     axis = node.kwargs["axis"]
@@ -59,7 +38,7 @@ def split(node: Node) -> Match | None:
 
 @idiom("reshape")
 def unbind(node: Node) -> Match | None:
-    pieces = _pieces(node.args[0]) if _is_selection(node) else []
+    pieces = _pieces(node.args[0], same_line) if _is_selection(node) else []
     rows = [next(iter(piece.users)) for piece in pieces]
     if not 0 < len(rows) <= _MOST_UNBOUND or not all(map(_is_selection, rows)):
         return None
@@ -87,6 +66,42 @@ def _packed(stacked: Node) -> Node | None:
 def subscript(node: Node) -> Match | None:
     source, subscripts = _subscripts(node)
     return Match("subscript", (source,), {"subscripts": subscripts}) if subscripts else None
+
+
+@idiom("take")
+def true_positions(node: Node) -> Match | None:
+    """They are found with padding behind them, which is then trimmed."""
+    padded, steps = node.args
+    whole = padded.args[0] if padded.target is operator.getitem else None
+    if whole is None or (op_of(whole), op_of(steps)) != ("compact", "dynamic_iota"):
+        return None
+    return Match("true_positions", whole.args)
+
+
+@idiom("concat", "reshape")
+def nonzero(node: Node) -> Match | None:
+    mask, shape = _mask_behind(node, node), shape_of(node)
+    is_whole = mask and shape[1:] == (len(shape_of(mask)),) and not isinstance(shape[0], int)
+    return Match("nonzero", (mask,)) if is_whole else None
+
+
+@idiom("index")
+def masked(node: Node) -> Match | None:
+    x, columns = node.args
+    masks = [column and _mask_behind(column, node) for column in columns]
+    is_whole = masks[0] and masks == masks[:1] * len(shape_of(masks[0]))
+    return Match("index", (x, masks[:1])) if is_whole else None
+
+
+def _mask_behind(indices: Node, call: Node) -> Node | None:
+    """The mask whose flat positions `call` has divided up into these `indices` along its axes."""
+    while op_of(indices) in _DIVIDING and same_call(indices, call):
+        indices = indices.all_input_nodes[0]
+    found = op_of(indices) == "take" and same_call(indices, call) and true_positions(indices)
+    flat = found.operands[0] if found else None
+    if not isinstance(flat, Node):
+        return None
+    return flat.args[0] if op_of(flat) == "reshape" and same_call(flat, call) else flat
 
 
 @idiom("slice_update")
@@ -123,13 +138,13 @@ def _reads(part: Node, update: Node) -> bool:
     )
 
 
-def _pieces(node: Node) -> list[Node]:
-    """The slices that one call cut from the operand of `node`, if they make up all of it."""
+def _pieces(node: Node, together: Callable[[Node, Node], bool]) -> list[Node]:
+    """The slices that were cut `together` with `node`, if they make up all of its operand."""
     source, axis = node.args[0], node.kwargs["axis"]
     pieces = [
         user
         for user in source.users
-        if op_of(user) == "slice" and same_call(user, node) and user.kwargs["axis"] == axis
+        if op_of(user) == "slice" and together(user, node) and user.kwargs["axis"] == axis
     ]
     ends = [0, *itertools.accumulate(piece.kwargs["size"] for piece in pieces)]
     is_partition = ends[-1] == shape_of(source)[axis] and all(

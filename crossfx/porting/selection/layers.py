@@ -70,7 +70,14 @@ def _matrix(node: Node) -> tuple[Node, bool]:
 def layer_norm(node: Node) -> Match:
     """Paddle stores these weights flat."""
     x, *affine = node.args
-    return Match("layer_norm", (x, *map(_unshaped, affine)), node.kwargs)
+    attributes = {**node.kwargs, "frozen": has_frozen_scale(node)}
+    return Match("layer_norm", (x, *map(_unshaped, affine)), attributes)
+
+
+def has_frozen_scale(norm: Node) -> bool:
+    scale = _unshaped(norm.args[1])
+    weight = weight_of(scale) if scale else None
+    return weight is not None and not weight.trainable
 
 
 @idiom("prelu")

@@ -108,6 +108,10 @@ def same_layer(first: Node, second: Node) -> bool:
     return places[0] == places[1]
 
 
+def same_line(first: Node, second: Node) -> bool:
+    return same_layer(first, second) and first.source == second.source
+
+
 def same_call(first: Node, second: Node) -> bool:
     """Whether both stem from one call in the original's code."""
     return first.origins[:1] == second.origins[:1]

@@ -33,13 +33,12 @@ from crossfx.porting.syntax.terms import (
 from crossfx.porting.targets.base import InPlace, Layer, Target
 
 _REMEDY = "Keep the layer whole with trace(..., intercept=[TheLayer]), and write its port yourself."
-# No output reads these, but one checks a size and the other gives a size its value.
+# Even if nothing reads these, one checks a size and the other gives a size its value.
 _ALWAYS_NEEDED = ("assert_size", "dynamic_iota")
 # What a value is called if the original's code gives it no name.
 _HINTS = {
-    **dict.fromkeys(("arange", "dynamic_iota"), "positions"),
-    **dict.fromkeys(("argmax", "argmin", "argsort", "checked_index"), "index"),
-    "recurrent": "outputs",
+    **dict.fromkeys(("arange", "dynamic_iota", "true_positions"), "positions"),
+    **dict.fromkeys(("argmax", "argmin", "argsort", "checked_index", "nonzero"), "index"),
     **dict.fromkeys(("softmax", "dropped_softmax"), "weights"),
     **dict.fromkeys(("cross_entropy", "nll_loss", "ctc_loss"), "loss"),
     "attention": "context",
@@ -47,6 +46,15 @@ _HINTS = {
     "variance": "variance",
     "cos": "cos",
     "sin": "sin",
+}
+_RESULT_HINTS = {
+    "recurrent": ("outputs", "hidden", "cell"),
+    "cell": ("hidden", "cell"),
+    **dict.fromkeys(("sort", "topk"), ("values", "indices")),
+}
+_OPERAND_HINTS = {
+    "attention": ("query", "key", "value"),
+    **dict.fromkeys(("softmax", "dropped_softmax"), ("scores",)),
 }
 
 
@@ -118,7 +126,8 @@ def match(node: Node) -> Match:
 
 def cover(graph: CanonicalGraph, given: Mapping[Node, Match]) -> Iterator[tuple[Node, Match]]:
     """The matches that the outputs need, in order, each with the node where it stands."""
-    needed = {*graph.outputs, *(node for node in graph.nodes if op_of(node) in _ALWAYS_NEEDED)}
+    unread = (node for node in graph.nodes if op_of(node) in _ALWAYS_NEEDED and not node.users)
+    needed = {*graph.outputs, *unread}
     matches: dict[Node, Match] = {}
     covered: set[Node | None] = set()
     for node in reversed(graph.nodes):
@@ -178,10 +187,10 @@ class _Selector:
         origin = outer.origin or (node.origins[0] if node.origins else Origin(""))
         place = _Place(outer.scope if outer.origin else self._scope(origin, outer.scope), origin)
         results = found.results or (node,)
-        targets = tuple(_variable(found.op, result) for result in results if node.spec is not None)
-        if found.op == "attention":
-            for operand, hint in zip(operands, ("query", "key", "value"), strict=False):
-                operand.hint = operand.hint or hint
+        hints = _RESULT_HINTS.get(found.op) or (_HINTS.get(found.op, ""),) * len(results)
+        targets = tuple(map(_variable, hints, results)) if node.spec is not None else ()
+        for operand, hint in zip(operands, _OPERAND_HINTS.get(found.op, ()), strict=False):
+            operand.hint = operand.hint or hint
         self.matches.append(found)
         try:
             if isinstance(node.target, Opaque):
@@ -356,9 +365,9 @@ def _inside(place: _Place, keyword: Keyword, value: Term, *targets: Var) -> _Pla
     return _Place((*place.scope, Block(Statement(value, targets, keyword))), place.origin)
 
 
-def _variable(op: str, node: Node | None) -> Var:
+def _variable(hint: str, node: Node | None) -> Var:
     spec = node.spec if node and isinstance(node.spec, TensorSpec) else None
-    return Var("mask" if spec and spec.dtype == "bool" else _HINTS.get(op, ""), spec)
+    return Var("mask" if spec and spec.dtype == "bool" else hint, spec)
 
 
 def _frames_from_path(origin: Origin) -> Iterator[Frame]:

@@ -106,6 +106,23 @@ def pad_of_fewer_axes(node: Node) -> Match | None:
     return Match(op_of(padded), (x,), {**padded.kwargs, "widths": kept(widths)})
 
 
+@idiom("reshape")
+def pool_of_a_sequence(node: Node) -> Match | None:
+    """Paddle pools a sequence as an image of one row."""
+    pool = inner(
+        node, node.args[0], "max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"
+    )
+    image = pool and inner(pool, pool.args[0], "reshape")
+    if not pool or not image or len(shape_of(node)) != 3:
+        return None
+    for flat, wide in ((image.args[0], image), (node, pool)):
+        if shape_of(wide) != (*shape_of(flat)[:2], 1, *shape_of(flat)[2:]):
+            return None
+    if "size" in pool.kwargs:
+        return Match(op_of(pool), image.args, {"size": pool.kwargs["size"][-1:]})
+    return Match(op_of(pool), image.args, pool.kwargs) if len(pool.kwargs["kernel"]) == 1 else None
+
+
 @idiom("mean", "sum")
 def total(node: Node) -> Match | None:
     """The shape of what is reduced to one number does not matter."""
@@ -130,10 +147,10 @@ def reshape(node: Node) -> Match:
         forms.insert(0, _squeeze)
     elif label in ("view", "reshape"):
         # Where a size happens to be 1, calls that are alike would get different forms.
-        has_few_units = (
-            before[1:].count(1) + after[1:].count(1) == 0 or min(len(before), len(after)) < 3
-        )
-        forms = [_flatten, _unflatten, _unsqueeze] if has_few_units else []
+        last = min(len(before), len(after)) - 1
+        start = last if before[:last] == after[:last] else 1
+        is_clear = last < 2 or 1 not in (*before[start:], *after[start:])
+        forms = [_flatten, _unflatten, _unsqueeze] if is_clear else []
     for form in forms if 0 not in before else ():
         if found := form(before, after):
             return Match(found[0], (source,), found[1])

@@ -167,24 +167,26 @@ class ClassMaker:
             self._define_class(self._names.claim(_class_name(family[0].module), "Layer"), family)
 
     def _define_class(self, name: str, family: Sequence[_Instance]) -> Class:
-        first, parameters = family[0], Parameters()
+        first, parameters = family[0], Parameters([it.module.original.settings for it in family])
         base, construction = self._construction(family, parameters)
         methods = [
             self._method(family, position, parameters) for position in range(len(first.methods))
         ]
         taken = {*self._names.taken, *self._target.reserved, *first.module.weights}
-        formulas = parameters.solve(Names(taken))
+        stored = {var for method in methods for var in reads(method.body)}
+        formulas = parameters.solve(Names(taken), stored)
+        unnamed = {var: formula for var, formula in formulas.items() if not var.hint}
+        free = [parameter.var for parameter in parameters.free]
         attributes, kept = Names({*taken, *first.members}), dict[Var, Term]()
         for method in methods:
-            method.body = substitute_in(method.body, formulas)
+            method.body = substitute_in(method.body, unnamed)
             for var in reads(method.body):
-                if var not in kept and any(var is free.var for free in parameters.free):
+                if var not in kept and (var in free or var in formulas):
                     kept[var] = Member(attributes.claim(var.hint))
             method.body = substitute_in(method.body, kept)
         settings = [Statement(expr("{} = {}", member, var)) for var, member in kept.items()]
         body = substitute_in([construction[0], *settings, *construction[1:]], formulas)
         body = [map_values(lambda value: lists.compressed(value, {}), s) for s in body]
-        free = [parameter.var for parameter in parameters.free]
         constructor = Function("__init__", free, body, parameters.defaults)
         self.definitions.append(made := Class(name, base, [constructor, *methods]))
         for position, instance in enumerate(family):
@@ -202,7 +204,7 @@ class ClassMaker:
             base, body = _as_base(made)
         if first.module.series:
             modules = [instance.module for instance in family]
-            body.append(members.series(modules, parameters, self._target))
+            body += members.series(modules, parameters, self._target)
         for name, child in first.members.items():
             held = [instance.members.get(name) for instance in family]
             made = members.member([it.constructor if it else None for it in held], name, parameters)
@@ -248,7 +250,8 @@ class ClassMaker:
                 arguments = (given[var] if var else NONE for var in passed)
                 _make_call(drafted, call(callee, instance.module.var, *arguments))
         body = list(variants.with_conditions(body, embeddings, condition))
-        return attrs.evolve(function, name=name, body=body)
+        own_names = first.module.original.parameters
+        return attrs.evolve(function, name=name, body=body, original_parameters=own_names)
 
 
 def _next_batch(needs: Mapping[Module, set[Module]]) -> list[Module]:
@@ -293,9 +296,8 @@ def _shared_function(drafts: Sequence[Draft]) -> Function:
 def _join(family: list[_Instance], instance: _Instance) -> bool:
     """Add `instance` to `family`, if the class of its first instance can serve for it too."""
     first = family[0] if family else instance
-    same_base = (
-        _same_layer(first.base, instance.base) and first.module.series == instance.module.series
-    )
+    starts = {series[1] if (series := it.module.series) else None for it in (first, instance)}
+    same_base = _same_layer(first.base, instance.base) and len(starts) == 1
     storages = [{(name, it.storage) for name, it in x.members.items()} for x in (first, instance)]
     if (
         not same_base

@@ -55,7 +55,7 @@ class Draft:
 
 def draft(call: ModuleCall, references: Mapping[Var, Reference]) -> Draft:
     body = _own_statements(call, references)
-    free = sorted(_free_variables(body), key=lambda var: var in references)
+    free = sorted(_free_variables(body), key=lambda var: (var in references, _is_auxiliary(var)))
     parameters = list(dict.fromkeys([*(var for var in call.parameters if var in free), *free]))
     tensors = [var for var in parameters if var.spec]
     body, sizes = read_sizes(body, [(var, var.shape) for var in tensors])
@@ -65,12 +65,25 @@ def draft(call: ModuleCall, references: Mapping[Var, Reference]) -> Draft:
     body = _rolled(call, body, [var for output in outputs for var in leaves(output, Var)])
     outputs = [substitute(output, call.renamed) for output in outputs]
     results = list(dict.fromkeys(var for output in outputs for var in leaves(output, Var)))
+    results = _main_first(results)
     returned = results[0] if len(results) == 1 else term(tuple(results))
     body += [Statement(returned, keyword="return")] if results else []
     parameters += [*sizes, *([DEVICE] if DEVICE in reads(body) else [])]
     arguments: list[Term] = [VaryingSize(sizes[var]) if var in sizes else var for var in parameters]
     function = Function("forward", parameters, body, names=call.parameters)
     return Draft(call, function, arguments, results, is_chain)
+
+
+def _is_auxiliary(var: Var) -> bool:
+    """Masks go behind the tensors that they mask."""
+    return var.spec is not None and var.dtype == "bool"
+
+
+def _main_first(results: list[Var]) -> list[Var]:
+    """What was made last is the result proper, if the others are of another kind, as a cache is."""
+    ranks = [var.ndim if var.spec else None for var in results]
+    is_apart = len(results) > 1 and ranks[-1] is not None and ranks[-1] not in ranks[:-1]
+    return [results[-1], *results[:-1]] if is_apart else results
 
 
 def is_a_chain(call: ModuleCall, references: Mapping[Var, Reference]) -> bool:

@@ -120,7 +120,7 @@ class ForwardInterface:
     def opening(self, matches: Sequence[Match]) -> list[Statement]:
         """The assertions that the arguments are ones for which the trace holds."""
         checks = [
-            assertion(guard, f"traced for {guard} only")
+            assertion(guard, "traced for {} only")
             for guard in guards.strongest(self.graph.shapes.guards)
         ]
         if any(map(_fixes_sizes, matches)):
@@ -179,7 +179,10 @@ class ForwardInterface:
 
 _MAPPING = '''
 class {name}(dict):
-    """Results, by key or as attributes."""
+    """Results, by key, by position or as attributes."""
+
+    def __getitem__(self, key):
+        return super().__getitem__(key) if isinstance(key, str) else [*self.values()][key]
 
     def __getattr__(self, name):
         if name not in self:

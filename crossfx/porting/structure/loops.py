@@ -7,6 +7,7 @@ before has made. A subscript may count up, which makes the loop run over that li
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 
 import attrs
@@ -59,7 +60,7 @@ class Roller:
         ]
         while rest:
             found = self._best_loop(rest, shapes, outputs)
-            if found is None:
+            if found is None or self._is_out_of_step(found, rest, shapes, outputs):
                 first = rest.pop(0)
                 del shapes[0]
                 if first.keyword == "with":
@@ -75,6 +76,18 @@ class Roller:
             self.lengths |= dict.fromkeys(found.collected.values(), found.count)
             rest, shapes = substitute_in(rest[found.size :], found.renamed), shapes[found.size :]
         return done
+
+    def _is_out_of_step(
+        self,
+        loop: _Loop,
+        statements: list[Statement],
+        shapes: list[Hashable],
+        outputs: Sequence[Var],
+    ) -> bool:
+        """Whether it starts within what the original's loop did, just because that looks alike."""
+        starts = range(1, loop.size // loop.count)
+        later = (self._best_loop(statements[at:], shapes[at:], outputs) for at in starts)
+        return any(it and it.size >= loop.size and it.disorder < loop.disorder for it in later)
 
     def _best_loop(
         self, statements: list[Statement], shapes: list[Hashable], outputs: Sequence[Var]
@@ -143,6 +156,12 @@ class _Loop:
                 results = self.collected[at] = Var("outputs")
                 kept = column[:-1] if at in carried and len(column) == 1 else column
                 self.renamed |= {var: item(results, turn) for turn, var in enumerate(kept)}
+
+    @property
+    def disorder(self) -> tuple[int, int]:
+        """How many values it carries, and how often its body goes back to an earlier line."""
+        lines = [statement.source.line for statement in self._body if statement.source]
+        return len(self._carried), sum(a > b for a, b in itertools.pairwise(lines))
 
     def _merged(self, column: Sequence[Term]) -> Term:
         first, last = column[0], column[-1]

@@ -17,6 +17,7 @@ from crossfx.porting.syntax.terms import (
     LIST,
     NONE,
     Constant,
+    Defaulted,
     Statement,
     Term,
     Tree,
@@ -29,7 +30,7 @@ from crossfx.porting.targets.base import Target
 
 IDENTITY = call("nn.Identity")
 _SEQUENTIAL = "nn.Sequential(*{})"
-_LISTS = ("nn.Sequential", "nn.ModuleList", "nn.LayerList", "nn.ParameterList", "enumerate")
+_LISTS = ("nn.Sequential", "nn.ModuleList", "nn.LayerList", "nn.ParameterList")
 _LONGEST_ALIGNED = 8
 _LONGEST_ROLE = 12
 # Each says which of at most two terms an item of a list is, by its position.
@@ -50,15 +51,23 @@ def container(module: Module, is_chain: bool, target: Target) -> Tree:
     return call("nn.ParameterList" if holds_parameters else target.word("nn.ModuleList"), items)
 
 
-def series(modules: Sequence[Module], parameters: Parameters, target: Target) -> Statement:
-    """The loop that adds the children of `modules`, which are numbered from one stem."""
-    stem, first = modules[0].series or ("", 0)
-    template = "enumerate({}, 1)" if first else "enumerate({})"
+def series(modules: Sequence[Module], parameters: Parameters, target: Target) -> list[Statement]:
+    """The loop that adds the children of `modules`, which are numbered from a stem."""
+    stems, starts = zip(*(module.series or ("", 0) for module in modules), strict=True)
     held = ([child.constructor for child in module.children.values()] for module in modules)
-    numbered = _merged([expr(template, layers) for layers in held], "layer", parameters)
-    number, layer = Var("number"), Var("layer")
-    add = call(f"self.{target.word('add_module')}", expr(f"f'{stem}{{{{{{}}}}}}'", number), layer)
-    return Statement(numbered, (number, layer), "for", (Statement(add),))
+    made = _merged([call("nn.ModuleList", layers) for layers in held], "layer", parameters)
+    stem = generalise([Constant(stem, "prefix") for stem in stems], parameters.hole(""))
+    layers, number, layer = Var("layers"), Var("number"), Var("layer")
+    if isinstance(stem, Var):
+        name = expr("f'{{{}}}{{{}}}'", stem, number)
+    else:
+        name = expr(f"f'{stems[0]}{{{{{{}}}}}}'", number)
+    add = Statement(call(f"self.{target.word('add_module')}", name, layer))
+    numbered = call("enumerate", layers, start=Defaulted(starts[0], 0))
+    return [
+        Statement(children([made], 0)[0] or NONE, (layers,)),
+        Statement(numbered, (number, layer), "for", (add,)),
+    ]
 
 
 @attrs.frozen(repr=False)
@@ -121,12 +130,12 @@ def _aligned(
     if len(longest) > _LONGEST_ALIGNED and not is_regular:
         return None
     spread = [_spread(row, longest) for row in rows]
-    items = []
-    for column in zip(*spread, strict=True):
-        role = _role(next(filter(None, column)))
+    items, roles = [], list(map(_role, longest))
+    for role, column in zip(roles, zip(*spread, strict=True), strict=True):
         # An instance that lacks the whole list has no say in which items there are.
         presence = tuple(bool(part or not row) for part, row in zip(column, rows, strict=True))
-        made = _merged(column, role if role != "block" or not name else name, parameters)
+        is_telling = role != "block" and roles.count(role) == 1
+        made = _merged(column, role if is_telling or not name else name, parameters)
         if not all(presence):
             made = expr("*([{}] if {} else [])", made, _condition(made, presence, role, parameters))
         items.append(made)

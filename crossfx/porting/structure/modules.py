@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
 import attrs
@@ -17,6 +17,14 @@ from crossfx.porting.targets.base import LayerWeight
 Storage = Literal["module", "parameter", "buffer", "computed"]
 _SPARSEST_LIST = 4
 _SHORTEST_SERIES = 3
+
+
+@attrs.frozen
+class Original:
+    """Names to take from a live layer: its numbers and flags, and its forward's parameters."""
+
+    settings: Mapping[str, object] = attrs.Factory(dict)
+    parameters: tuple[str, ...] = ()
 
 
 @attrs.define(eq=False, repr=False)
@@ -37,6 +45,7 @@ class Module:
     constructor: Term | None = None
     base: Tree | None = None
     weights: dict[str, LayerWeight] = attrs.Factory(dict)
+    original: Original = attrs.Factory(Original)
     var: Var = attrs.Factory(lambda self: Var(self.key), takes_self=True)
 
     def at(self, path: str) -> Module:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -27,6 +27,8 @@ from crossfx.porting.syntax.terms import (
 # Only settings of one kind are taken to be the same setting when their values happen to agree.
 _KINDS = re.compile(r"stride|kernel_size|padding|dilation|dropout|depth|shift|eps|momentum")
 _WIDTH = re.compile(r"(in|out)_(channels|features)")
+# What a block has or lacks according to whether it keeps the shape of its input.
+_SHORTCUT = re.compile(r"residual|down_?sample|short|skip|proj|identity")
 _LARGEST_FACTOR = 64
 _LARGEST_OFFSET = 8
 _MOST_POSITIONAL = 3
@@ -57,9 +59,13 @@ class Parameter:
 
 
 class Parameters:
-    """Collects the holes in the terms of one class, and then reduces them to few parameters."""
+    """Collects the holes in the terms of one class, and then reduces them to few parameters.
 
-    def __init__(self) -> None:
+    `settings` has, for each instance, the numbers and flags among the original's attributes.
+    """
+
+    def __init__(self, settings: Sequence[Mapping[str, object]]) -> None:
+        self._settings = settings
         self._found: list[Parameter] = []
         self._flags: dict[tuple[bool, ...], Var] = {}
         self._widths: list[tuple[str, Parameter]] = []
@@ -97,8 +103,11 @@ class Parameters:
             self._widths.append((new.hints[0], found))
         return found.var
 
-    def solve(self, names: Names) -> dict[Var, Term]:
-        """Names the free parameters, and returns a formula in those for each of the others."""
+    def solve(self, names: Names, stored: Collection[Var]) -> dict[Var, Term]:
+        """Names the free parameters, and returns a formula in those for each of the others.
+
+        Those that are `stored` for the methods take the names of the original's attributes.
+        """
         inputs = [(hint, it) for hint, it in self._widths if hint.startswith("in_")]
         # Without its first layer, an instance takes in what its next one does.
         for _, later in inputs[1:]:
@@ -110,19 +119,39 @@ class Parameters:
         if len(main) == 1 and inputs and outputs:
             main[inputs[0][1]] = "dim" if inputs[0][0].endswith("features") else "channels"
         formulas, self.free = {}, list(main)
-        for parameter in (it for it in self._found if it not in main):
-            formula = _formula(parameter, self.free)
+        flags = set(self._flags.values())
+        others = (it for it in self._found if it not in main)
+        for parameter in sorted(others, key=lambda it: it.var in flags):
+            if parameter.var in flags:
+                formula = _condition(parameter, self.free, list(main))
+            else:
+                formula = _formula(parameter, self.free)
             if formula is None:
                 self.free.append(parameter)
             else:
                 formulas[parameter.var] = formula
         self.free.sort(key=lambda it: (_default(it) is not None, it not in main))
         for parameter in sorted(self.free, key=lambda it: it not in main):
-            wanted = main.get(parameter) or _WIDTH.sub(r"hidden_\2", parameter.hints[0])
+            own = self._attribute(parameter) if parameter.var in stored else ""
+            wanted = main.get(parameter) or own or _WIDTH.sub(r"hidden_\2", parameter.hints[0])
             if wanted in names.taken and parameter.member not in ("", wanted):
-                wanted = f"{parameter.member}_{parameter.hints[0].removeprefix('hidden_')}"
+                wanted = f"{parameter.member}_{re.sub('^(hidden|out)_', '', parameter.hints[0])}"
             parameter.var.hint = names.claim(wanted.lstrip("_"), "setting")
+        for parameter in (it for it in self._found if it.var in formulas and it.var in stored):
+            parameter.var.hint = self._attribute(parameter) or (
+                parameter.hints[0] if parameter.var in flags else ""
+            )
         return formulas
+
+    def _attribute(self, parameter: Parameter) -> str:
+        """The name of a setting of the original that has these values in all the instances."""
+        rows = [row for row in zip(parameter.column, self._settings, strict=True) if row[0]]
+        matching = (
+            name
+            for name in rows[0][1]
+            if all(value == Constant(settings.get(name)) for value, settings in rows)
+        )
+        return next(matching, "")
 
     @property
     def defaults(self) -> dict[Var, Term]:
@@ -160,6 +189,38 @@ def _default(parameter: Parameter) -> Term | None:
     if parameter.default is not None:
         return parameter.default
     return NONE if None in parameter.column or NONE in parameter.column else None
+
+
+def _condition(
+    flag: Parameter, free: Sequence[Parameter], widths: Sequence[Parameter]
+) -> Term | None:
+    """A test of the `free` parameters that stands for `flag`, as a person would write it."""
+    wanted = [value == Constant(True) for value in flag.column]
+    for other in free:
+        is_optional = other.default is None and NONE not in other.column
+        if is_optional and wanted == [value is not None for value in other.column]:
+            # Its absence now means something, so no caller may pass another value for it.
+            other.column = [value or NONE for value in other.column]
+            return expr("{} is not None", other.var)
+    return _shape_test(wanted, free, widths) if _SHORTCUT.search(flag.hints[0]) else None
+
+
+def _shape_test(
+    wanted: list[bool], free: Sequence[Parameter], widths: Sequence[Parameter]
+) -> Term | None:
+    """That a block keeps its resolution, its width or both, or else that it does not."""
+    equal: dict[tuple[Term, Term], list[bool]] = {}
+    for stride in [it for it in free if it.kind == "stride" and all(it.column)][:1]:
+        equal[stride.var, Constant(1)] = [value == Constant(1) for value in stride.column]
+    for a, b in itertools.pairwise(it for it in widths if all(it.column)):
+        equal[a.var, b.var] = list(map(operator.eq, a.column, b.column))
+    for pairs in (*([pair] for pair in equal), list(equal)):
+        is_kept = [all(row) for row in zip(*map(equal.__getitem__, pairs), strict=True)]
+        if is_kept == wanted:
+            return expr(" and ".join(["{} == {}"] * len(pairs)), *itertools.chain(*pairs))
+        if is_kept == [not has for has in wanted]:
+            return expr(" or ".join(["{} != {}"] * len(pairs)), *itertools.chain(*pairs))
+    return None
 
 
 def _formula(parameter: Parameter, free: Sequence[Parameter]) -> Term | None:

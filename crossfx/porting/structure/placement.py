@@ -186,7 +186,7 @@ class _Placer:
             tensor = expr(f"{{}}.{name}{'.T' * stored.transposed}", layer)
             if stored.shape in (None, stored.var.shape):
                 return tensor
-            return call("{}.reshape", tensor, self._target.integers(stored.var.shape))
+            return call("{}.reshape", tensor, *self._target.sizes(stored.var.shape))
 
         return Reference(module, read)
 

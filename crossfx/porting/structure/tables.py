@@ -28,7 +28,7 @@ def formula(array: np.ndarray, target: Target, may_be_state: bool) -> Term | Non
         found = target.tensor(values, dtype)
     if found is None or core.shape == array.shape:
         return found
-    return call("{}.reshape", found, target.integers(array.shape, "size"))
+    return call("{}.reshape", found, *target.sizes(array.shape))
 
 
 def _plain(number: np.generic) -> dtypes.Scalar:

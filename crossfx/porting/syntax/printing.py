@@ -120,6 +120,7 @@ def _float(value: float) -> str:
         f"1 / {inverse}": 1 / inverse,
         f"{inverse_square} ** -0.5": inverse_square**-0.5,
         f"{square} ** 0.5": square**0.5,
+        **{f"math.log({base})": math.log(base) for base in (2, 8, 10, 16, 100, 10000)},
         "math.pi": math.pi,
         "2 * math.pi": 2 * math.pi,
         "math.sqrt(2 / math.pi)": math.sqrt(2 / math.pi),

@@ -121,7 +121,7 @@ class Function:
     """A method or a helper. `names` are those of its parameters, where they are settled.
 
     The parameters from `first_keyword` on must be passed by name, and `other_keywords` is the one
-    that takes the rest.
+    that takes the rest. `original_parameters` are those of the forward that it is a port of.
     """
 
     name: str
@@ -131,6 +131,7 @@ class Function:
     first_keyword: int | None = None
     other_keywords: Var | None = None
     names: Mapping[Var, str] = attrs.Factory(dict)
+    original_parameters: tuple[str, ...] = ()
 
 
 LIST, TUPLE, ITEM = Form("[...]"), Form("(...)"), Form("{}[{}]")

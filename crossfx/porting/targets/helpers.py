@@ -36,6 +36,18 @@ class PaddedEmbedding(nn.Embedding):
         return with_fixed_padding(super().forward(ids), ids, self.fixed_row)
 
 
+def frozen_layer_norm(x, shape, weight, bias=None, epsilon=1e-5):
+    """With a weight that is not trained, Paddle's own passes back a wrong gradient."""
+    x = F.layer_norm(x, shape, epsilon=epsilon) * weight.reshape(shape)
+    return x if bias is None else x + bias.reshape(shape)
+
+
+class FrozenLayerNorm(nn.LayerNorm):
+    def forward(self, x):
+        shape = self._normalized_shape
+        return frozen_layer_norm(x, shape, self.weight, self.bias, self._epsilon)
+
+
 def mean_cross_entropy(logits, labels, ignore_index=-100):
     """The mean over the labels that count. Paddle's own may count ignored ones too."""
     total = F.cross_entropy(logits, labels, ignore_index=ignore_index, reduction="sum")

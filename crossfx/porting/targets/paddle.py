@@ -21,7 +21,7 @@ _SYNONYMS = {
     "dim": "axis", "eps": "epsilon", "persistent": "persistable", "tensor": "to_tensor",
     "cat": "concat", "repeat": "tile", "clamp": "clip", "return_indices": "return_mask",
     "nn.SiLU": "nn.Silu", "F.logsigmoid": "F.log_sigmoid", "nn.RNN": "nn.SimpleRNN",
-    "nonlinearity": "activation",
+    "nonlinearity": "activation", "modules": "sublayers",
     **{f"F.conv_transpose{rank}d": f"F.conv{rank}d_transpose" for rank in (1, 2, 3)},
     **{f"nn.ConvTranspose{rank}d": f"nn.Conv{rank}DTranspose" for rank in (1, 2, 3)},
 }  # fmt: skip

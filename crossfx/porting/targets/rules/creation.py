@@ -34,10 +34,12 @@ def assert_size(target: Target, *, condition: Condition) -> Term:
 
 
 def assertion(condition: Condition, message: str) -> Term:
+    """`message` may have a ``{}`` for the condition."""
     left, right = condition.left, condition.right
     relation: str = condition.relation
     if isinstance(left, int):
         left, relation, right = right, relation.replace("<", ">"), left
+    message = message.format(f"{left} {relation} {right}")
     return expr(f"assert {{}} {relation} {{}}, {{}}", left, right, message)
 
 

@@ -50,8 +50,21 @@ def assign(
 
 @SHARED.function()
 def index(target: Target, x: Var, indices: Sequence[Var | None]) -> Term:
-    chosen = {axis: as_index(target, at) for axis, at in enumerate(indices) if at is not None}
+    given = {axis: at for axis, at in enumerate(indices) if at is not None}
+    chosen = {
+        axis: at if at.dtype == "bool" else as_index(target, at) for axis, at in given.items()
+    }
     return _picked(target, x, chosen)
+
+
+@SHARED.function()
+def nonzero(target: Target, mask: Var) -> Term:
+    return call("{}.nonzero", mask)
+
+
+@SHARED.function()
+def true_positions(target: Target, mask: Var) -> Term:
+    return call("{}.flatten", nonzero(target, mask))
 
 
 @SHARED.function()

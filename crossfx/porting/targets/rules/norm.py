@@ -49,7 +49,7 @@ def _epsilon(target: Target, epsilon: float) -> dict[str, object]:
     return {target.word("eps"): Defaulted(rounded(epsilon), 1e-5)}
 
 
-@TORCH.function()
+@SHARED.function()
 def batch_norm_function(
     target: Target, x: Var, *tensors: Var | None, epsilon: float, axis: int, **training: object
 ) -> Term | None:
@@ -58,7 +58,11 @@ def batch_norm_function(
     if mean is not None or axis != 1:
         return None
     settings = _weights(target, x.shape[1:2], weight=weight, bias=bias) | _epsilon(target, epsilon)
-    return call("F.batch_norm", x, None, None, **settings, training=True)
+    # Paddle insists on running statistics, which are then thrown away.
+    running = [
+        None if target.name == "torch" else target.full(x.shape[1:2], n, x.dtype) for n in (0, 1)
+    ]
+    return call("F.batch_norm", x, *running, **settings, training=True)
 
 
 @SHARED.layer()
@@ -100,19 +104,20 @@ def batch_norm_layer(
 
 @SHARED.function()
 def layer_norm_function(
-    target: Target, x: Var, *affine: Var | None, axes: Sequence[int], epsilon: float
+    target: Target, x: Var, *affine: Var | None, axes: Sequence[int], epsilon: float, frozen: bool
 ) -> Term | None:
     shape = _trailing_shape(x, axes, *affine)
     if shape is None:
         return None
     weights = _weights(target, _stored_shape(target, shape), weight=affine[0], bias=affine[1])
-    sizes = target.integers(shape, "dim") if target.name == "torch" else _normalized_shape(shape)
-    return call("F.layer_norm", x, sizes, **weights, **_epsilon(target, epsilon))
+    sizes = target.integers(shape, "dim")
+    function = "frozen_layer_norm" if frozen and target.name == "paddle" else "F.layer_norm"
+    return call(function, x, sizes, **weights, **_epsilon(target, epsilon))
 
 
 @SHARED.layer()
 def layer_norm_layer(
-    target: Target, x: Var, *affine: Var | None, axes: Sequence[int], epsilon: float
+    target: Target, x: Var, *affine: Var | None, axes: Sequence[int], epsilon: float, frozen: bool
 ) -> Layer | None:
     shape, (weight, bias) = _trailing_shape(x, axes, *affine), affine
     settings = target.affine(weight, bias, keyword="elementwise_affine")
@@ -120,7 +125,8 @@ def layer_norm_layer(
         return None
     sizes = _normalized_shape(shape)
     kept = [part and LayerWeight(part, shape=_stored_shape(target, shape)) for part in affine]
-    constructor = call("nn.LayerNorm", sizes, **_epsilon(target, epsilon), **settings)
+    kind = "FrozenLayerNorm" if frozen and target.name == "paddle" else "nn.LayerNorm"
+    constructor = call(kind, sizes, **_epsilon(target, epsilon), **settings)
     return Layer(constructor, (x,), stored(weight=kept[0], bias=kept[1]))
 
 
@@ -151,6 +157,9 @@ def group_norm_function(
     target: Target, x: Var, weight: Var | None, bias: Var | None, *, groups: int, epsilon: float
 ) -> Term:
     settings = _weights(target, x.shape[1:2], weight=weight, bias=bias) | _epsilon(target, epsilon)
+    if target.name == "paddle" and weight is None:
+        # Without a weight, Paddle's gradient is wrong.
+        settings["weight"] = target.full(x.shape[1:2], 1, x.dtype)
     return call("F.group_norm", x, term(groups, "num_groups"), **settings)
 
 
@@ -159,7 +168,7 @@ def group_norm_layer(
     target: Target, x: Var, weight: Var | None, bias: Var | None, *, groups: int, epsilon: float
 ) -> Layer | None:
     affine = target.affine(weight, bias)
-    if affine is None:
+    if affine is None or (target.name == "paddle" and weight is None):
         return None
     sizes = term(groups, "num_groups"), term(x.shape[1], "channels")
     constructor = call("nn.GroupNorm", *sizes, **_epsilon(target, epsilon), **affine)
