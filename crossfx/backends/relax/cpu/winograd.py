@@ -25,8 +25,9 @@ from crossfx.ir.passes.constants import weight_of
 
 # With fewer channels the transforms cost what they save, by the number of axes that they are along.
 _FEWEST_CHANNELS = {1: 64, 2: 16}
-# With fewer patches the filters, which grow by 4/3 along each, are most of a layer's time.
-_FEWEST_PATCHES = 16
+# With fewer patches, fetching the filters, which grow by 4/3 along each axis, is most of a layer's
+# time. That comes sooner where wide vectors make the arithmetic quick.
+_FEWEST_PATCHES, _FEWEST_PATCHES_PER_LANE = 16, 1.5
 # Patches that overhang the image leave more than this share of the multiplications.
 _LARGEST_SHARE = 0.75
 
@@ -43,10 +44,10 @@ def axes_to_transform(
     if not axes:
         return {}
     patches, outputs = typical(_patch_count(shape, axes)), typical(dims.product(shape) // shape[1])
-    fewest = max(_FEWEST_CHANNELS[len(axes)], processor.lanes(dtype_of(weight)))
+    lanes = processor.lanes(dtype_of(weight))
     pays = (
-        min(weight.shape[:2]) >= fewest
-        and patches >= _FEWEST_PATCHES
+        min(weight.shape[:2]) >= max(_FEWEST_CHANNELS[len(axes)], lanes)
+        and patches >= max(_FEWEST_PATCHES, _FEWEST_PATCHES_PER_LANE * lanes)
         and patches * 4 ** len(axes) <= _LARGEST_SHARE * outputs * 3 ** len(axes)
     )
     return axes if pays and _survives_transform(weight, tuple(axes)) else {}
