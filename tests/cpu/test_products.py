@@ -40,6 +40,18 @@ def test_a_long_streamed_product():
     assert_compiles_right(lambda x: F.linear(x, weight) * x[:, :1], noise(1003, 12))
 
 
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 1024, 70), (263, 1301, 21), (7, 2049, 3)]
+)
+def test_a_deep_product(rows, depth, columns):
+    weight = noise(columns, depth) / depth**0.5
+
+    def model(x, y):
+        return F.linear(x, weight).relu(), x @ y
+
+    assert_compiles_right(model, noise(rows, depth), weight.T.flip(0))
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention_at_any_length(causal):
     def model(x):
@@ -53,4 +65,4 @@ def test_a_depth_that_is_zero_at_run_time():
     def model(x):
         return x[:, 1:] @ x[:, 1:].T
 
-    assert_right_at_all_sizes(model, {1: "depth"}, (20, 4), (20, 1), (20, 2))
+    assert_right_at_all_sizes(model, {1: "depth"}, (20, 4), (20, 1), (20, 2), (20, 259))

@@ -8,7 +8,7 @@ import attrs
 
 from crossfx.backends.relax.cpu.expressions import Expression
 from crossfx.backends.relax.cpu.kernels.product import Operand, Product
-from crossfx.backends.relax.cpu.kernels.tile import RUN_LENGTH, Tile
+from crossfx.backends.relax.cpu.kernels.tile import Tile
 from crossfx.backends.relax.cpu.launch import KernelCall, loop_over, loops_over, single_step
 from crossfx.backends.relax.cpu.memory import LayoutCache, dtype_of, is_constant
 from crossfx.backends.relax.cpu.processor import FEWEST_LANES, Processor
@@ -27,6 +27,9 @@ _LOAD_COST = 1.3
 _TOLERANCE, _SLACK = 1.03, 10_000
 # Fewer take less time than waking other threads does.
 _PARALLEL_MULTIPLICATIONS = 2**16
+# From these depths on, a product is summed in runs: for the cache's sake if the runs are long
+# enough to pay for storing their sums, and in any case for accuracy.
+_DEEP, _VERY_DEEP, _SHORTEST_RUN = 1024, 8192, 64
 # Rows by vectors.
 _SHAPES = ((6, 4), (8, 3), (5, 5), (7, 3), (8, 2), (6, 2), (4, 3), (5, 2), (4, 2), (2, 5), (8, 1))
 _ROW_SHAPES = ((1, 4), (1, 1))
@@ -67,7 +70,6 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: L
     height = dims.product(outer[axis] for axis in rows)
     terms = dims.product(left.shape[len(outer) :])
     tile = choose_tile(height, width, terms, dtype_of(left), memory.processor)
-    tile = attrs.evolve(tile, in_runs=dims.bounds(terms)[1] > 4 * RUN_LENGTH)
     right = right.transposed([*batch, *depth, len(right.shape) - 1])
     packed = is_constant(right)
     if packed:
@@ -90,11 +92,18 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: L
         columns=call.axis(loop_over(views, shape, len(outer))),
         epilogue=epilogue.formula(call, 1),
         tile=tile,
+        in_runs=_suits_runs(left, depth),
         wide=most >= tile.columns,
         narrow_lanes=None if least >= tile.columns else tile.lanes if least >= tile.lanes else 1,
         parallel=typical(dims.product((*left.shape, width))) >= _PARALLEL_MULTIPLICATIONS,
     )
     return call.launch(template, result, epilogue.dtype)
+
+
+def _suits_runs(left: View, depth: Sequence[int]) -> bool:
+    lengths = [loop.extent for loop in loops_over([left], left.shape, depth)]
+    most = dims.bounds(dims.product(lengths))[1]
+    return most > _VERY_DEEP or (most >= _DEEP and typical(lengths[-1]) >= _SHORTEST_RUN)
 
 
 def choose_tile(

@@ -187,23 +187,19 @@ class TiledAttention:
     def _weigh(self, block: _Block, values: Buffer, powers: Buffer, factors: Buffer) -> None:
         code, tile = block.head.code, self.tile
         keys, columns = code.size(self.keys.extent), code.size(self.columns.extent)
-        with (
-            code.loop(ceil_divide(columns, tile.columns)) as panel,
-            code.loop(ceil_divide(block.count, tile.rows)) as step,
-        ):
-            rows = [code.let(row * block.pitch) for row in block.rows_of_tile(step, tile)]
-            depth, source = Axis(self.keys.extent, (1,)), (values, panel * keys * tile.columns)
-            vectors = attrs.evolve(tile, in_runs=True).multiply(
-                code, (powers, rows), [depth], source
+        sums = code.scratch(_TILES_PER_BLOCK * tile.rows * tile.columns, tile.dtype)
+        steps, depth = code.let(ceil_divide(block.count, tile.rows)), [Axis(self.keys.extent, (1,))]
+        left = powers, lambda step: [row * block.pitch for row in block.rows_of_tile(step, tile)]
+        with code.loop(ceil_divide(columns, tile.columns)) as panel:
+            source, column = (
+                (values, panel * keys * tile.columns),
+                tile.column_of(code, panel, columns),
             )
-            sums = code.scratch(tile.rows * tile.columns, tile.dtype)
-            for position, vector in enumerate(vectors):
-                code.store(sums, position * tile.lanes, vector)
-            first, column = code.let(step * tile.rows), tile.column_of(code, panel, columns)
-            with code.loop(tirx.min(block.count - first, index(tile.rows))) as row:
+            tile.multiply_in_runs(code, left, depth, source, (sums, steps), prefetch=False)
+            with code.loop(block.count) as row:
                 total = code.load(sums, row * tile.columns, tile.columns)
-                total = total * splat(factors[first + row], tile.columns)
-                line = self._query(block, first + row).moved(self.columns, column)
+                total = total * splat(factors[row], tile.columns)
+                line = self._query(block, row).moved(self.columns, column)
                 formula.write(self.epilogue, line, self.columns, tile.columns, total)
 
 

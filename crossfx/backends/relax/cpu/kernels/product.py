@@ -3,7 +3,7 @@
 The left operand is read where it lies, one scalar at a time, so it may have any strides: a
 convolution is a product whose left operand is a view of overlapping windows. The right operand is
 read in panels, a few vectors wide and contiguous in depth. A tile of the result stays in registers
-for the whole depth, and then goes through the epilogue.
+for the whole depth, or for each run of a long one, and then goes through the epilogue.
 """
 
 from __future__ import annotations
@@ -67,6 +67,7 @@ class Product:
     columns: Axis
     epilogue: Formula
     tile: Tile
+    in_runs: bool
     wide: bool
     narrow_lanes: int | None
     parallel: bool
@@ -87,22 +88,42 @@ class Product:
             left, right = self.left.matrix(code, batch), self.right.matrix(code, batch)
             result = Cursor.start(code, self.accesses).moved_to(self.batch, batch)
             starts = self._row_starts(left, top, count)
-            steps = code.let(ceil_divide(count, tile.rows))
             with code.loop(group_panels) as member:
                 panel = code.let(group * group_panels + member)
                 column = tile.column_of(code, panel, width)
                 source = self._panel(right, panel, column, depth)
-                with code.loop(steps) as step:
-                    row = code.let(step * tile.rows)
-                    rows = [code.let(starts[row + i]) for i in range(tile.rows)]
-                    self._fetch_tile(result.moved(self.columns, column), top + row)
-                    matrix, turn = (left.tensor(0), rows), (step, steps) if self.packed else None
-                    vectors = tile.multiply(code, matrix, self.left.depth, source, turn)
-                    sums = code.scratch(tile.rows * tile.columns, tile.dtype)
-                    for i, vector in enumerate(vectors):
-                        code.store(sums, i * tile.lanes, vector)
-                    used = code.let(tirx.min(index(tile.rows), count - row))
-                    self._finish(result.moved(self.columns, column), sums, top + row, used)
+                self._block(result.moved(self.columns, column), left, starts, source, top, count)
+
+    def _block(
+        self,
+        result: Cursor,
+        left: Cursor,
+        starts: Buffer,
+        panel: tuple[Buffer, Expr],
+        top: Expr,
+        count: Expr,
+    ) -> None:
+        """`count` rows of the result from `top` on, in the columns of one panel."""
+        code, tile, depth = result.code, self.tile, self.left.depth
+        steps = code.let(ceil_divide(count, tile.rows))
+
+        def starts_of(step: Expr) -> list[Expr]:
+            return [code.let(starts[step * tile.rows + i]) for i in range(tile.rows)]
+
+        if self.in_runs:
+            sums = code.scratch(_MOST_BLOCK_ROWS * tile.columns, tile.dtype)
+            rows = left.tensor(0), starts_of
+            tile.multiply_in_runs(code, rows, depth, panel, (sums, steps), prefetch=self.packed)
+            self._finish(result, sums, top, count)
+            return
+        with code.loop(steps) as step:
+            row, turn = code.let(step * tile.rows), (step, steps) if self.packed else None
+            self._fetch_tile(result, top + row)
+            vectors = tile.multiply(code, (left.tensor(0), starts_of(step)), depth, panel, turn)
+            sums = code.scratch(tile.rows * tile.columns, tile.dtype)
+            for i, vector in enumerate(vectors):
+                code.store(sums, i * tile.lanes, vector)
+            self._finish(result, sums, top + row, code.let(tirx.min(index(tile.rows), count - row)))
 
     def _task_shape(
         self, code: KernelWriter, batches: Expr, height: Expr, panels: Expr, depth: Expr

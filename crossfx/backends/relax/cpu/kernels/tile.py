@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 from tvm import tirx
@@ -24,8 +24,9 @@ from crossfx.backends.relax.cpu.kernels.template import Axis
 
 # How many elements ahead of its use a lone tile fetches its panel.
 _FETCH_DISTANCE = 1024
-# A float32 sum loses its small terms as it grows, so a long product is summed in runs of this many.
-RUN_LENGTH = 2048
+# A long product is summed in runs of at most this many terms. A float32 sum loses its small terms
+# as it grows, and a whole panel would not stay in the cache for the tiles that share it.
+_RUN_LENGTH = 256
 
 
 @attrs.frozen
@@ -39,7 +40,7 @@ class _PanelReader:
 
 @attrs.frozen
 class Tile:
-    """The part of a product that stays in registers: for the whole depth, unless `in_runs`.
+    """The part of a product that stays in registers.
 
     `panel_dtype` is a half-precision type, as whose bits the panels are stored, or else None.
     """
@@ -48,7 +49,6 @@ class Tile:
     vectors: int
     lanes: int
     dtype: str
-    in_runs: bool = False
     panel_dtype: str | None = None
 
     @property
@@ -78,22 +78,47 @@ class Tile:
         """
         fetch = turn and self._fetching(code, panel[1], code.count(depth), *turn)
         reader = _PanelReader(panel[0], code.spill(panel[1]), fetch)
-        cursor = Cursor(code, (), [index(0)])
-        registers = self._zeros(code)
-        if not self.in_runs:
-            with cursor.sweep(depth) as along:
-                self._step(along, left, reader, registers)
-            return [registers[i] for i in range(self.rows * self.vectors)]
-        *outer, inner = depth
-        totals, length = self._zeros(code), code.size(inner.extent)
-        with cursor.sweep(outer) as line, code.loop(ceil_divide(length, RUN_LENGTH)) as run:
-            first = code.let(run * RUN_LENGTH)
-            with code.loop(tirx.min(length - first, index(RUN_LENGTH))) as step:
-                self._step(line.moved(inner, first + step), left, reader, registers)
-            for i in range(self.rows * self.vectors):
-                code.store(totals, i, totals[i] + registers[i])
-                code.store(registers, i, self._zero)
-        return [totals[i] for i in range(self.rows * self.vectors)]
+        registers = code.scratch(self.rows * self.vectors, vector_type(self.dtype, self.lanes))
+        for i in range(self.rows * self.vectors):
+            code.store(registers, i, self._zero)
+        with Cursor(code, (), [index(0)]).sweep(depth) as along:
+            self._step(along, left, reader, registers)
+        return [registers[i] for i in range(self.rows * self.vectors)]
+
+    def multiply_in_runs(
+        self,
+        code: KernelWriter,
+        left: tuple[Buffer, Callable[[Expr], Sequence[Expr]]],
+        depth: Sequence[Axis],
+        panel: tuple[Buffer, Expr],
+        sums: tuple[Buffer, Expr],
+        *,
+        prefetch: bool,
+    ) -> None:
+        """`multiply` for several tiles, which all take one run of the depth before the next.
+
+        `left` gives the starts of a tile's rows from its number. `sums` is an array for the
+        result, as [row, column], and the number of tiles.
+        """
+        (matrix, starts_of), (totals, tiles), (*outer, inner) = left, sums, depth
+        with code.loop(tiles * self.rows * self.vectors) as vector:
+            code.store(totals, vector * self.lanes, self._zero)
+        length, reached = code.size(inner.extent), code.spill(panel[1])
+        runs = code.let(ceil_divide(length, _RUN_LENGTH))
+        even_run = code.let(ceil_divide(length, tirx.max(runs, index(1))))
+        with Cursor(code, (), [index(0)]).sweep(outer) as line, code.loop(runs) as run:
+            first = code.let(run * even_run)
+            part = Axis(code.let(tirx.min(length - first, even_run)), inner.strides)
+            offset, at = code.let(line.moved(inner, first).offsets[0]), code.let(reached[0])
+            code.store(reached, 0, at + part.extent * self.columns)
+            with code.loop(tiles) as tile:
+                starts = [code.let(start + offset) for start in starts_of(tile)]
+                turn = (tile, tiles) if prefetch else None
+                vectors = self.multiply(code, (matrix, starts), [part], (panel[0], at), turn)
+                corner = code.let(tile * self.rows * self.columns)
+                for i, vector in enumerate(vectors):
+                    place = corner + i * self.lanes
+                    code.store(totals, place, code.load(totals, place, self.lanes) + vector)
 
     def _fetching(
         self, code: KernelWriter, start: Expr, depth: Expr, turn: Expr, turns: Expr
@@ -110,12 +135,6 @@ class Tile:
     @property
     def _zero(self) -> Expr:
         return splat(tirx.FloatImm(self.dtype, 0), self.lanes)
-
-    def _zeros(self, code: KernelWriter) -> Buffer:
-        vectors = code.scratch(self.rows * self.vectors, vector_type(self.dtype, self.lanes))
-        for i in range(self.rows * self.vectors):
-            code.store(vectors, i, self._zero)
-        return vectors
 
     def _step(
         self,
