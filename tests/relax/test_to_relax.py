@@ -1,10 +1,13 @@
 """The module that users get, built by stock TVM and held against eager Torch."""
 
+import itertools
 import re
+import sys
 
 import numpy as np
 import pytest
 import torch
+from tvm.relax import block_builder
 
 import crossfx
 from tests.relax.routes import ROUTES, run_module
@@ -99,3 +102,26 @@ def test_the_module_refuses_sizes_that_its_guards_exclude():
 def test_a_target_that_makes_no_machine_code_is_refused():
     with pytest.raises(crossfx.CrossfxError, match="source text"):
         crossfx.compile(crossfx.trace(torch.exp, torch.ones(2)), target="c")
+
+
+def test_ctrl_c_at_any_step_of_the_builder_stays_ctrl_c():
+    traced = crossfx.trace(torch.sin, torch.ones(3))
+
+    def interrupt_at(step):
+        steps = itertools.count()
+
+        def hook(frame, event, argument):
+            is_builder = frame.f_code.co_filename == block_builder.__file__
+            if is_builder and event in ("call", "return") and next(steps) == step:
+                raise KeyboardInterrupt
+
+        sys.setprofile(hook)
+        try:
+            crossfx.to_relax(traced)
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    assert len([*itertools.takewhile(interrupt_at, itertools.count())]) > 20

@@ -148,7 +148,9 @@ class _Function(Evaluator[relax.Expr]):
             try:
                 yield
             except BaseException:
-                self.builder._end_block()  # Left open, it would be complained of on stderr.
+                # TVM complains on stderr of a block left open. Ctrl-C can fall between two blocks.
+                with contextlib.suppress(tvm.error.InternalError):
+                    self.builder._end_block()
                 raise
 
     @contextlib.contextmanager
