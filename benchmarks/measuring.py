@@ -19,7 +19,7 @@ import psutil
 
 Result = TypeVar("Result")
 
-_ROUNDS = 3
+_ROUNDS = 10
 # Idle thread pools spin for a while, and would take a core from the next runner.
 _SETTLING_SECONDS = 0.05
 _SAMPLING_SECONDS = 0.005

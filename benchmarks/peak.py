@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+import timeit
 
 import attrs
 import numpy as np
 
 import crossfx
-from benchmarks.measuring import median_seconds
 from crossfx.ir.passes.flops import count_flops
 
 # Far more than the last cache holds.
@@ -49,10 +49,10 @@ def _peaks() -> tuple[float, float]:
     """Operations and bytes a second: of a product within the cache, and of one that streams."""
     import torch
 
-    def seconds_for(rows: int, depth: int, columns: int) -> float:
+    def seconds_for(rows: int, depth: int, columns: int, runs: int) -> float:
         x, layer = np.ones((rows, depth), "float32"), torch.nn.Linear(depth, columns)
         run = crossfx.compile(crossfx.trace(layer, x), threads=1)
-        return median_seconds({"": lambda: run(x)}, 0.3)[""]
+        return min(timeit.repeat(lambda: run(x), number=1, repeat=runs))
 
-    streamed = seconds_for(1, 4096, _STREAMED_BYTES // (4 * 4096))
-    return 2 * 480 * 1024 * 512 / seconds_for(480, 1024, 512), _STREAMED_BYTES / streamed
+    streamed = seconds_for(1, 4096, _STREAMED_BYTES // (4 * 4096), runs=10)
+    return 2 * 480 * 1024 * 512 / seconds_for(480, 1024, 512, runs=200), _STREAMED_BYTES / streamed
