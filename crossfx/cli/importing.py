@@ -26,6 +26,7 @@ from types import ModuleType
 import attrs
 
 from crossfx.errors import CrossfxError, InputError
+from crossfx.frontends.common.patching import assigned
 from crossfx.ir.source import is_internal
 from crossfx.runtime.extras import missing_extra
 from crossfx.runtime.frameworks import NAMES
@@ -103,11 +104,10 @@ def separate_projects() -> Iterator[None]:
         return plain_import(name, globals, locals, fromlist, level)
 
     _commands.append(projects)
-    builtins.__import__ = import_in_project
     try:
-        yield
+        with assigned([(builtins, {"__import__": import_in_project})]):
+            yield
     finally:
-        builtins.__import__ = plain_import
         _commands.pop().leave()
 
 
@@ -118,7 +118,11 @@ def import_object(text: str) -> object:
     if not location or not name:
         raise InputError(f"cannot import {text}. Write package.module:name or file.py:name.")
     remedy = "Check that Python can import it."
-    with running_user_code(f"importing {location}", remedy), _as_if_run_alone(location):
+    # A training script may parse its command line as it is imported.
+    with (
+        running_user_code(f"importing {location}", remedy),
+        assigned([(sys, {"argv": [location]})]),
+    ):
         if location.lower().endswith(".py"):
             module = _import_file(Path(location).expanduser())
         elif os.sep in location:
@@ -153,16 +157,6 @@ def running_user_code(action: str, remedy: str) -> Iterator[None]:
         place = "".join(f"\n  {x.filename}:{x.lineno}   {x.line}" for x in frames[-1:])
         cause = f"{type(error).__name__}: {str(error).strip()}"
         raise InputError(f"{action} raised {cause}{place}\n{remedy}") from error
-
-
-@contextlib.contextmanager
-def _as_if_run_alone(location: str) -> Iterator[None]:
-    """A training script may parse its command line as it is imported."""
-    argv, sys.argv = sys.argv, [location]
-    try:
-        yield
-    finally:
-        sys.argv = argv
 
 
 def _is_model_code(file: str) -> bool:

@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     if isinstance(model, Compiled):
         result = model(*args, **kwargs)
     else:
-        result = run_eagerly(model, args, kwargs)
+        result = _run_in_framework(model, args, kwargs)
     outputs = _named_arrays(result)
     rows = [(name, TensorSpec(x.shape, x.dtype), _first(x)) for name, x in outputs.items()]
     print(tabulate(rows, headers=("output", "spec", "values"), disable_numparse=True))
@@ -93,7 +93,7 @@ def _save(outputs: dict[str, np.ndarray], path: str) -> None:
                         np.save(entry, array)
 
 
-def run_eagerly(model: object, args: Arguments, kwargs: Keywords) -> object:
+def _run_in_framework(model: object, args: Arguments, kwargs: Keywords) -> object:
     """In the model's own framework. It may be a trace that has one."""
     if isinstance(model, Traced):
         model = model.module()

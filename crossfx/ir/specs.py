@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import attrs
+import numpy as np
 
 from crossfx.errors import InputError
 from crossfx.ir import dims, dtypes, nest
@@ -92,3 +93,13 @@ Spec: TypeAlias = (
 
 def tensor_specs(spec: Spec) -> list[TensorSpec]:
     return nest.leaves(spec, TensorSpec)
+
+
+def named_sizes(specs: Spec, arrays: nest.Nest) -> dict[str, int]:
+    """The size of each symbol that is an axis of one of `specs`, in a like nest of `arrays`."""
+    return {
+        name: size
+        for spec, array in zip(tensor_specs(specs), nest.leaves(arrays, np.ndarray), strict=False)
+        for dim, size in zip(spec.shape, array.shape, strict=True)
+        if (name := dims.symbol_name(dim))
+    }

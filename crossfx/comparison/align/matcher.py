@@ -113,7 +113,7 @@ class _Matcher:
             for direction in (AFTER, BEFORE):
                 self._propose(ours, direction)
                 self._later(_Stage.ACROSS_A_GAP, 0, self._bridge, ours, direction, 2)
-                # One rival fewer may settle the others.
+                # With this pair taken, a tie among its neighbours' candidates may be broken.
                 for neighbour in ours.links[direction]:
                     if neighbour in self.partners:
                         self._propose(neighbour, 1 - direction)
@@ -182,15 +182,15 @@ class _Matcher:
         if len(self._free((ours, theirs))) < 2:
             return
         evidence = self._evidence(ours, theirs)
-        doubts = [
+        alternatives = [
             pair[0]
             for pair in tied
             if len(self._free(pair)) == 2
             and pair[0].identity != ours.identity
             and self._evidence(*pair) >= evidence
         ]
-        if doubts:
-            self.guesses.append([ours, *doubts])
+        if alternatives:
+            self.guesses.append([ours, *alternatives])
         self.pair_all([(ours, theirs)])
 
     def _sort_crowd(self, origin: Anchor, direction: int) -> None:

@@ -112,7 +112,7 @@ def compare_training(
         rounding = max(start.tolerance or 0, _LEAST_ROUNDING)
         mapping = WeightMap.of(models, alignment)
         run = TrainingRun(mapping, objectives, steppers, pair.labels, rounding, diagnose)
-        run.has_parted = not start.ok
+        run.has_diverged = not start.ok
         for inputs in bar.over(itertools.chain([first], rest), "training"):
             run.step(examples_for(given, inputs))
     return finished(_report(start, run, models), models, rules)

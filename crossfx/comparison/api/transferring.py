@@ -75,17 +75,19 @@ def transfer_weights(
         _require_consistency(pair, alignment, weights)
         real = RealOutputs.of(pair, weights, fit_tolerance(Tolerance(), pair.sides))
         entries = list(mapped_weights(alignment, pair.weights._replace(right=weights)))
-    doubts, unused = list(ambiguities(alignment)), taker.unused_parameters()
+    cautions, unused = list(ambiguities(alignment)), taker.unused_parameters()
     if unused:
-        doubts.append(f"These inputs do not use {listed(unused)}, so those were left as they were.")
+        cautions.append(
+            f"These inputs do not use {listed(unused)}, so those were left as they were."
+        )
     if real.is_whole and real.differ and not any(lone) and _exceeds_noise(real):
         amount = "in shape" if real.error is None else f"by {real.error:.1e} of their largest value"
-        doubts.append(
+        cautions.append(
             f"The weights were transferred, but the outputs still differ {amount}. "
             "See crossfx.compare(source, destination, inputs) for the cause."
         )
-    for doubt in doubts:
-        warnings.warn(doubt, CrossfxWarning, stacklevel=2)
+    for caution in cautions:
+        warnings.warn(caution, CrossfxWarning, stacklevel=2)
     taker.assign(weights.staged)
     names = lone.map(
         lambda layers: [

@@ -270,10 +270,10 @@ class Lockstep:
             return
         divergence = self._next_divergence(checkpoint)
         explanation = self.explainer.explain(divergence)
-        # Layers that merely end at different points, one before a bias and one after, are no news.
-        is_news = divergence.layers is None
+        # Paired layers may end at different ops, one before its bias and one after. Skip that.
+        keeps_structure = divergence.layers is None
         found = [*explanation.findings, *explanation.notes]
-        self.notes += [note for note in found if is_news or note.kind != "structure"]
+        self.notes += [note for note in found if keeps_structure or note.kind != "structure"]
 
     def _cancels(self, checkpoint: Checkpoint) -> bool:
         """Whether everything that depends on this difference soon agrees again."""

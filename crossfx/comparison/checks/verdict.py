@@ -18,7 +18,7 @@ from crossfx.comparison.models.pair import ModelPair
 from crossfx.comparison.report.findings import Finding, Place, Report
 from crossfx.comparison.report.sides import Both, Side
 
-# How many times the measured effect of rounding still counts as rounding, and the most that does.
+# The tolerance may grow to this multiple of the measured rounding error, up to this cap.
 _NOISE_MARGIN, _MOST_NOISE = 16, 0.1
 
 
@@ -73,7 +73,7 @@ def _from_values(
     pair: ModelPair, alignment: Alignment, real: RealOutputs, settings: Settings
 ) -> Evidence:
     warnings = weak_match_warnings(pair.runners.left, pair.weights.left, real.values.left)
-    is_doubted = bool(warnings) or real.differ
+    may_be_untransferred = bool(warnings) or real.differ
     settings = attrs.evolve(
         settings,
         outputs_uninformative=bool(warnings),
@@ -81,7 +81,7 @@ def _from_values(
     )
     if not real.is_whole:
         warnings.append("Part of a loaded graph cannot run, and was compared by structure.")
-    if is_doubted and not settings.copy and (finding := untransferred(pair, alignment)):
+    if may_be_untransferred and not settings.copy and (finding := untransferred(pair, alignment)):
         as_if_copied = attrs.evolve(settings, copy=True, outputs_agree=False)
         return Evidence(diff_graphs(pair, alignment, as_if_copied), real, [finding], warnings)
     diff = diff_graphs(pair, alignment, settings)
@@ -125,7 +125,7 @@ def _allowing_for_conditioning(pair: ModelPair, real: RealOutputs, diff: GraphDi
 
 def _value_findings(pair: ModelPair, real: RealOutputs, diff: GraphDiff) -> list[Finding]:
     """Where a real model parts from its own graph, which no structure or weight explains."""
-    # A fault may leave values badly scaled, and their rounding is no second fault.
+    # After a known fault values may be badly scaled, so their rounding gets a wider tolerance.
     bar = max(real.allowed / 2, 30 * real.tolerance.loose if diff.findings else 0)
     parted = [side for side in Side if _departure(real, diff, side) > bar]
     findings = [finding for side in parted for finding in audit(pair, diff, side, bar)]

@@ -18,7 +18,7 @@ from crossfx.comparison.graph.flat import (
 from crossfx.comparison.graph.slots import WeightSet, read, sources
 from crossfx.comparison.numerics.tolerance import is_float
 from crossfx.errors import CrossfxError
-from crossfx.ir import dims, dtypes, nest, ops
+from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.canonical import reference
 from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, data_symbols_in, sizes_bound_by
 from crossfx.ir.canonical.op import HigherOrder, Op
@@ -26,7 +26,7 @@ from crossfx.ir.canonical.rewrite import fix_sizes
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.ops.selection import assert_size, dynamic_iota
-from crossfx.ir.specs import tensor_specs
+from crossfx.ir.specs import named_sizes
 
 # Given an intercepted call, its arguments as arrays and the weights to use: its result.
 CallOpaque = Callable[[Node, Arguments, Keywords, WeightSet], Any]
@@ -136,14 +136,9 @@ class Run:
 
     def _data_sizes(self, node: Node) -> dict[str, int]:
         """The values of the data-dependent sizes that `node` mentions."""
-        sizes = {}
-        for symbol in data_symbols_in(node.arguments):
-            binder = self._binders[symbol]
-            arrays = nest.leaves(self[binder], np.ndarray)
-            for spec, array in zip(tensor_specs(binder.spec), arrays, strict=False):
-                named = dict(zip(map(dims.symbol_name, spec.shape), array.shape, strict=True))
-                sizes.update({symbol: named[symbol]} if symbol in named else {})
-        return sizes
+        binders = {name: self._binders[name] for name in data_symbols_in(node.arguments)}
+        found = {name: named_sizes(x.spec, self[x]) for name, x in binders.items()}
+        return {name: sizes[name] for name, sizes in found.items() if name in sizes}
 
     def _read(self, node: Node) -> np.ndarray | None:
         if self.inputs is None and node in self.flat.weight_only:
@@ -163,7 +158,7 @@ class Run:
         if self._binders and op is not dynamic_iota:
             args, kwargs = fix_sizes((args, kwargs), self._data_sizes(node))
         if op is operator.getitem:
-            return (nest.children(args[0]) or {})[args[1]]
+            return nest.item(*args)
         if isinstance(op, OutputPicker):
             return op(*map(as_traced, args, node.args))
         if isinstance(op, Opaque):

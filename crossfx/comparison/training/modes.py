@@ -46,7 +46,7 @@ class Modes:
         """`report`, with what differs in the dropouts."""
         found = list(self._recurrent_findings(pair.labels))
         if self.dropouts.was_called and pair.has_data:
-            found += _dropout_findings(pair, tolerance, copy, is_parted=bool(report.findings))
+            found += _dropout_findings(pair, tolerance, copy, results_differ=bool(report.findings))
         # The graphs' notes on a dropout say the same, and that it has no effect.
         notes = [x for x in report.notes if not (found and "dropout" in x.message)]
         return attrs.evolve(report, findings=[*report.findings, *dict.fromkeys(found)], notes=notes)
@@ -91,13 +91,13 @@ def _recurrent_rates(model: object, framework: Framework | None) -> dict[str, fl
 
 
 def _dropout_findings(
-    pair: ModelPair, tolerance: Tolerance, copy: bool, is_parted: bool
+    pair: ModelPair, tolerance: Tolerance, copy: bool, results_differ: bool
 ) -> list[Finding]:
     weights = pair.weights._replace(right=settled_copy(pair)[1]) if copy else pair.weights
     models = pair.sides.map(lambda side: side.model)
     pairing = DropoutPairing.of(models, lambda side: pair.real_outputs(side, weights[side]))
     findings = list(pairing.findings(pair.labels))
-    if findings or is_parted:
+    if findings or results_differ:
         return findings
 
     def masked(side: Side) -> Outputs:

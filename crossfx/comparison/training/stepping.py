@@ -53,7 +53,7 @@ class TrainingRun:
     diagnose: Diagnose
     losses: list[Both[float]] = attrs.Factory(list)
     causes: dict[object, tuple[int, Cause]] = attrs.Factory(dict)
-    has_parted: bool = False
+    has_diverged: bool = False
 
     def step(self, batch: Both[Example]) -> None:
         self._synchronise_statistics()
@@ -110,10 +110,10 @@ class TrainingRun:
     def _forward_causes(
         self, batch: Both[Example], losses: Both[float], gradients: Both[Arrays]
     ) -> list[Cause]:
-        """Once the models have parted, a later step would only show the same again."""
+        """Once the models have diverged, a later step would only show the same again."""
         worst, error = self._worst_gradient(gradients)
         loss_error = relative_difference(*losses.map(np.array))
-        if self.has_parted or (loss_error <= self.rounding and error <= 20 * self.rounding):
+        if self.has_diverged or (loss_error <= self.rounding and error <= 20 * self.rounding):
             return []
         with self._as_a_trial():
             found = self.diagnose(batch, losses)
@@ -123,7 +123,7 @@ class TrainingRun:
         if not found and worst and error > _KINK:
             message = f"the gradients differ by {error:.1e}, and the cause is not known"
             found = [Finding("gradient", message, *worst.places)]
-        self.has_parted = bool(found)
+        self.has_diverged = bool(found)
         return [Cause(finding, finding) for finding in found]
 
     def _worst_gradient(self, gradients: Both[Arrays]) -> tuple[PairedWeight | None, float]:

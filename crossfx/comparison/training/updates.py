@@ -15,7 +15,7 @@ from crossfx.comparison.report.sides import Both
 from crossfx.comparison.training.mapping import PairedWeight
 from crossfx.frontends.common.optimizers import Hyperparameters
 
-# Of a typical update. Paddle keeps Adam's betas and their powers in float32.
+# Rounding, as a share of a typical update. Paddle keeps Adam's betas and their powers in float32.
 _UPDATE_ROUNDING = 2e-4
 _RMSPROP_NOTE = "Paddle's RMSProp adds epsilon under the root, and Torch's after it"
 

@@ -156,8 +156,8 @@ class _CallSeries:
         writer, (first, *later) = self._recorder.writer, self._calls
         are_same = all(call.fingerprint == first.fingerprint for call in later)
         # A hook on a leaf, or a custom function, may use state that no node shows.
-        is_in_doubt = self._changes and any(map(self._hides_users_code, first.nodes))
-        if are_same and not (is_in_doubt and isinstance(self._inputs, Inputs)):
+        may_hide_state = self._changes and any(map(self._hides_users_code, first.nodes))
+        if are_same and not (may_hide_state and isinstance(self._inputs, Inputs)):
             writer.erase_from(self._markers[0])
             return writer.finish(first.result)
         inherits = any(call.inherited for call in later)

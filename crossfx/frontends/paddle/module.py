@@ -138,9 +138,8 @@ class GraphLayer(Numbered, paddle.nn.Layer):
         if inputs and list(inputs.specs) == [node.target for node in graph.placeholders]:
             takes_any_size = not reads_sizes and not inputs.shapes.examples
             contract = _of_any_size(inputs.contract) if takes_any_size else inputs.contract
-        self._load(
-            _LayerCode(write_code(graph, DIALECT), signature, contract, takes_any_size, graph)
-        )
+        code = write_code(graph, DIALECT)
+        self._load(_LayerCode(code, signature, contract, takes_any_size, graph))
 
     def call_signature(self) -> inspect.Signature:
         return self._program().signature

@@ -15,7 +15,7 @@ from crossfx.ir.canonical.op import Composite, HigherOrder, Op, Primitive
 from crossfx.ir.canonical.rewrite import fix_sizes, specialise
 from crossfx.ir.nest import Arguments, Keywords, Nest
 from crossfx.ir.node import Node, target_of
-from crossfx.ir.specs import TensorSpec, tensor_specs
+from crossfx.ir.specs import TensorSpec, named_sizes
 
 RunOpaque = Callable[[Node, Arguments, Keywords], Nest]
 
@@ -24,7 +24,7 @@ def run(
     graph: CanonicalGraph, inputs: Sequence[np.ndarray], run_opaque: RunOpaque | None = None
 ) -> list[np.ndarray]:
     """`graph.outputs` for `graph.inputs`. `run_opaque` stands in for intercepted layers."""
-    sizes = _named_sizes([node.spec for node in graph.inputs], list(inputs))
+    sizes = named_sizes([node.spec for node in graph.inputs], list(inputs))
     return NumpyEvaluator(run_opaque).outputs(specialise(graph, sizes) if sizes else graph, inputs)
 
 
@@ -61,7 +61,7 @@ class NumpyEvaluator(Evaluator[np.ndarray]):
         bound = sizes_bound_by(node)
         result = self._run(node, args, kwargs)
         if bound:
-            sizes = _named_sizes(node.spec, result)
+            sizes = named_sizes(node.spec, result)
             self.sizes.update({name: sizes[name] for name in bound})
         return result
 
@@ -81,13 +81,3 @@ class NumpyEvaluator(Evaluator[np.ndarray]):
             return evaluate(target_of(node, Op), args, kwargs)
         except InputError as error:
             raise InputError(f"{error}\n  {node.place}") if node.origins else error from None
-
-
-def _named_sizes(specs: Nest, arrays: Nest) -> dict[str, int]:
-    """The size of each symbol that is an axis of one of `specs`."""
-    return {
-        name: size
-        for spec, array in zip(tensor_specs(specs), nest.leaves(arrays, np.ndarray), strict=True)
-        for dim, size in zip(spec.shape, array.shape, strict=True)
-        if (name := dims.symbol_name(dim))
-    }

@@ -18,7 +18,7 @@ from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node, target_of
 from crossfx.ir.specs import TensorSpec
 
-# A result may outgrow its operands up to this many elements. Beyond, it is cheaper made than kept.
+# Do not fold a result that has this many more elements than its operands: it would bloat the model.
 _MOST_GROWTH = 2**16
 
 _serial_numbers = itertools.count()

@@ -1,4 +1,4 @@
-"""Runs each ATen call on fake tensors: its layout always, and its canonical ops when lowering."""
+"""Runs each ATen call on fake tensors: its layout always, and its canonical ops in a Builder."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ class FakeDispatch(TorchDispatchMode):
         else:
             results = nest.leaves(described, Result)
             cells = [None] * len(results)
-            if self.factory.is_lowering:
+            if self.factory.builds_graph:
                 cells = self._canonicalizer.cells(op, args, kwargs, results, cause)
         results = nest.leaves(described, Result)
         made = map(functools.partial(self._make, args, kwargs), results, cells)
@@ -153,7 +153,7 @@ class FakeDispatch(TorchDispatchMode):
             returned.alias_set = original.alias_set.branch(original.example, original.dims, is_copy)
         written = nest.leaves([arguments.get(n) for n in variants.written_arguments(op)], Fake)
         self.factory.note(op, args, kwargs, returned, written)
-        for fake in written if self.factory.is_lowering else ():
+        for fake in written if self.factory.builds_graph else ():
             spec = fake.cell.initial.spec
             self._store(
                 op, fake, self._canonicalizer.stand_in(op, cause or Unsupported(), spec, args)
@@ -198,7 +198,7 @@ class FakeDispatch(TorchDispatchMode):
             is_value = torch.Tag.data_dependent_output in op.tags
             cause = f"Torch cannot tell the result of {name} without the data"
             place.refuse(cause, BRANCH_REMEDY if is_value else INTERCEPT_REMEDY)
-        if not self.factory.is_lowering:
+        if not self.factory.builds_graph:
             raise scalars.NeedsSymbolicShapes
         try:
             return self._canonicalizer.without_layouts(op, rule, args, kwargs)
@@ -229,7 +229,7 @@ class FakeDispatch(TorchDispatchMode):
         if is_known and target.example.shape != source.example.shape:
             raise RuntimeError(f"{source.spec} does not fit in place of {target.spec}")
         self.factory.note_write(target, source)
-        if self.factory.is_lowering:
+        if self.factory.builds_graph:
             self._store(op, target, source.cell.read())
 
     def _store(self, op: OpOverload, target: Fake, value: Value) -> None:
@@ -272,14 +272,14 @@ class FakeDispatch(TorchDispatchMode):
             return False
         if real is None:
             kind = float if fake.is_floating_point() else bool if fake.dtype == torch.bool else int
-            read = Cell(fake.cell.read()).read if self.factory.is_lowering else None
+            read = Cell(fake.cell.read()).read if self.factory.builds_graph else None
             item = scalars.TensorItem(kind, read, lambda: fake)
             return numbers.to_symint(item)
         with real_tensor_mode():
             return real.item()
 
     def _assert(self, truth: Fake, message: str = "an assertion in the model failed") -> None:
-        if self.factory.is_lowering:
+        if self.factory.builds_graph:
             self.assertions.append((truth.cell.read(), f"{message}\n  {self.factory.place}"))
 
 

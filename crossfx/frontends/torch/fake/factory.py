@@ -45,10 +45,10 @@ def _overrides_ops(cls: type) -> bool:
 
 
 class FakeTensorFactory:
-    """The storages of one run. With `is_lowering`, each tensor has a cell in the Builder."""
+    """The storages of one run. With `builds_graph`, each tensor has a cell in the Builder."""
 
-    def __init__(self, model: ModelIndex, place: TraceLocation, is_lowering: bool) -> None:
-        self.model, self.place, self.is_lowering = model, place, is_lowering
+    def __init__(self, model: ModelIndex, place: TraceLocation, builds_graph: bool) -> None:
+        self.model, self.place, self.builds_graph = model, place, builds_graph
         self.tape = Tape()
         self.depends_on_strides = False
         self.outside: list[Storage] = []
@@ -71,7 +71,7 @@ class FakeTensorFactory:
                     CPU,
                     None,
                 )
-        if self.is_lowering and (value is None or layout.dtype.is_complex):
+        if self.builds_graph and (value is None or layout.dtype.is_complex):
             value = self._as_constant(spec, layout.dtype, None if role == "input" else data)
         cell = None if value is None else Cell(value)
         fake = Fake(layout, spec.shape, Storage(self.tape, role, data=data), cell, device)
@@ -147,7 +147,7 @@ class FakeTensorFactory:
             spec = bridge.spec_of(tensor)
             load = None if tensor.is_meta else lambda: bridge.to_numpy(tensor)
             weight = Weight(attribute.path, spec, attribute.role, load, tensor.requires_grad)
-        value = Builder.current().weight(weight) if self.is_lowering else None
+        value = Builder.current().weight(weight) if self.builds_graph else None
         fake = self.source(spec, attribute.role, value, tensor)
         fake.storage.name = attribute.path
         return fake

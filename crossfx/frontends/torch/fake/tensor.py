@@ -186,7 +186,8 @@ def _is_contiguous(fake: Fake, memory_format: object = torch.contiguous_format) 
     return fake.example.meta_tensor().is_contiguous(memory_format=memory_format)
 
 
-# What C++ asks of a tensor with symbolic sizes. Strides only ever choose between equivalent ways.
+# What C++ asks of a tensor with symbolic sizes. Strides come from the example without a guard,
+# since C++ uses them only to select among code paths that give the same values.
 QUERIES: dict[Any, Callable[..., Any]] = {
     aten.dim.default: lambda fake: len(fake.dims),
     aten.sym_size.default: lambda fake: [numbers.to_symint(size) for size in fake.dims],

@@ -54,7 +54,7 @@ class Session(TorchFunctionMode):
         self.model, self.builder = model, builder
         self.is_symbolic = builder is not None and bool(builder.graph.shapes.examples)
         self.place = TraceLocation(model.is_framework_file)
-        self.factory = FakeTensorFactory(model, self.place, is_lowering=builder is not None)
+        self.factory = FakeTensorFactory(model, self.place, builds_graph=builder is not None)
         self.dispatch = FakeDispatch(self.factory)
 
     @contextlib.contextmanager
