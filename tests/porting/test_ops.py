@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torchvision
 
 import crossfx
 from tests.porting import support
@@ -201,6 +202,28 @@ def test_a_selection_by_a_mask_is_written_as_one(kit, ported):
 
     source, _ = ported(model_of(kit, forward), normal(3, 4, 2), normal(3, 4, 2, seed=5))
     assert "x[x > 0]" in source and "(x < 1).nonzero()" in source
+
+
+@pytest.mark.parametrize("to_itself", [False, True])
+def test_suppression_keeps_the_same_boxes(kit, ported, to_itself):
+    def forward(self, boxes, scores):
+        if kit.name == "torch":
+            return torchvision.ops.nms(boxes, scores, 0.3)
+        return kit.lib.vision.ops.nms(boxes, 0.3, scores)
+
+    def inputs(seed):
+        """Some boxes have no area, and some are inverted."""
+        corners = np.abs(normal(40, 2, seed=seed)).round()
+        boxes = np.hstack([corners, corners + (normal(40, 2, seed=seed + 1) + 1.5).round()])
+        return boxes, normal(40, seed=seed + 2)
+
+    ported(model_of(kit, forward), inputs(0), inputs(3), to=kit.name if to_itself else None)
+
+
+@pytest.mark.parametrize("kit", [TORCH], ids=repr)
+def test_a_loop_whose_counter_nothing_reads_afterwards(kit, ported):
+    model = model_of(kit, lambda self, x, boxes: torchvision.ops.roi_align(x, [boxes], 2))
+    ported(model, (normal(1, 2, 9, 9), np.array([[0, 0, 4, 5], [1, 2, 8, 8]], "float32")))
 
 
 def test_layers_over_a_sequence_are_the_targets_own(kit, ported):

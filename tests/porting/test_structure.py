@@ -235,6 +235,21 @@ def test_only_the_guards_that_can_fail_are_asserted(kit, ported):
     assert source.count("assert ") == 1 and "assert height >= 4" in source
 
 
+def test_sizes_follow_from_a_blocks_own_input_at_every_depth(kit, ported):
+    class Halving(kit.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = kit.conv(2, 2, 2, stride=2)
+
+        def forward(self, x):
+            return self.conv(kit.F.pad(x, [0, x.shape[3] % 2, 0, 0]))
+
+    model = kit.nn.Sequential(*[Halving() for _ in range(3)])
+    inputs = normal(1, 2, 8, 21), normal(1, 2, 8, 14)
+    source, _ = ported(model, *inputs, dynamic={0: {3: "width"}})
+    assert classes(source) == ["Halving", "Model"] and "0, width % 2" in source
+
+
 def test_the_readme_shows_what_is_written():
     shown = re.search(r"```py\n(class .*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     model, make_inputs = MODELS["torchvision.mobilenet_v3_small"]()

@@ -13,9 +13,9 @@ from crossfx.ir.canonical.graph import CanonicalGraph, Opaque, Weight
 from crossfx.ir.canonical.op import Composite
 from crossfx.ir.node import Node
 from crossfx.ir.source import Frame, Origin, Source, path_parts
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import TensorSpec, tensor_specs
 from crossfx.porting.selection import arithmetic, indexing, layers, shapes  # noqa: F401
-from crossfx.porting.selection.guards import Simplifier
+from crossfx.porting.selection.guards import Guards
 from crossfx.porting.selection.matches import IDENTITY, Match, idioms_for, op_of
 from crossfx.porting.syntax.terms import (
     NONE,
@@ -29,6 +29,7 @@ from crossfx.porting.syntax.terms import (
     item,
     map_leaves,
     term,
+    writes,
 )
 from crossfx.porting.targets.base import InPlace, Layer, Target
 
@@ -108,6 +109,9 @@ def select(graph: CanonicalGraph, target: Target, given: Mapping[Node, Match]) -
     values = selector.add_graph(graph, [Var(node.name, node.tensor_spec) for node in graph.inputs])
     if selector.refusals:
         raise UnsupportedOpError(selector.refusals)
+    # Only now, since the rules compare shapes with the sizes among a node's attributes.
+    for var in writes(step.statement for step in selector.steps):
+        var.spec = var.spec and TensorSpec(tuple(map(selector.simplified, var.shape)), var.dtype)
     return Selection(selector.steps, values, selector.weights, selector.matches)
 
 
@@ -156,7 +160,7 @@ class _Selector:
         self.matches: list[Match] = []
         self.refusals: list[Refusal] = []
         self._shapes = graph.shapes.copy()
-        self._simplified = Simplifier(graph.shapes.guards)
+        self.simplified = Guards(graph.shapes.guards).simplified
         self._by_name: dict[str, Var] = {}
         self._has_scopes = any(
             len(origin.scope) > 1 for node in graph.walk() for origin in node.origins
@@ -188,7 +192,10 @@ class _Selector:
         place = _Place(outer.scope if outer.origin else self._scope(origin, outer.scope), origin)
         results = found.results or (node,)
         hints = _RESULT_HINTS.get(found.op) or (_HINTS.get(found.op, ""),) * len(results)
-        targets = tuple(map(_variable, hints, results)) if node.spec is not None else ()
+        # A loop reads even those of its results that nothing else does.
+        is_control = found.op in _CONTROL_FLOW
+        specs = tensor_specs(node.spec) if is_control else [it and it.spec for it in results]
+        targets = tuple(map(_variable, hints, specs)) if node.spec is not None else ()
         for operand, hint in zip(operands, _OPERAND_HINTS.get(found.op, ()), strict=False):
             operand.hint = operand.hint or hint
         self.matches.append(found)
@@ -339,7 +346,7 @@ class _Selector:
         self.steps.append(Step(statement, place.scope, op, origin.grad_enabled, layer, stub))
 
     def _with_simpler_size(self, leaf: Term) -> Term:
-        return term(self._simplified(leaf.dim), "size") if isinstance(leaf, VaryingSize) else leaf
+        return term(self.simplified(leaf.dim), "size") if isinstance(leaf, VaryingSize) else leaf
 
     def _scope(self, origin: Origin, enclosing: Scope) -> Scope:
         """The frames of `origin`, after the blocks that are open. The root has no frame."""
@@ -365,8 +372,8 @@ def _inside(place: _Place, keyword: Keyword, value: Term, *targets: Var) -> _Pla
     return _Place((*place.scope, Block(Statement(value, targets, keyword))), place.origin)
 
 
-def _variable(hint: str, node: Node | None) -> Var:
-    spec = node.spec if node and isinstance(node.spec, TensorSpec) else None
+def _variable(hint: str, given: object) -> Var:
+    spec = given if isinstance(given, TensorSpec) else None
     return Var("mask" if spec and spec.dtype == "bool" else hint, spec)
 
 

@@ -11,7 +11,7 @@ from crossfx.ir import nest
 from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.dims import Shape, SymDim
 from crossfx.ir.node import Node
-from crossfx.porting.selection import guards
+from crossfx.porting.selection.guards import Guards
 from crossfx.porting.selection.matches import Match
 from crossfx.porting.selection.selector import Step
 from crossfx.porting.syntax.names import Names, identifier, is_identifier
@@ -120,8 +120,10 @@ class ForwardInterface:
     def opening(self, matches: Sequence[Match]) -> list[Statement]:
         """The assertions that the arguments are ones for which the trace holds."""
         checks = [
-            assertion(guard, "traced for {} only")
-            for guard in guards.strongest(self.graph.shapes.guards)
+            assertion(
+                guard, "traced for {} only" if len(str(guard)) < 32 else "traced for other sizes"
+            )
+            for guard in Guards(self.graph.shapes.guards).assertions()
         ]
         if any(map(_fixes_sizes, matches)):
             checks[:0] = [

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import re
 from collections.abc import Hashable, Mapping, Sequence
 
 import attrs
@@ -254,4 +255,5 @@ def _element_hint(sequence: Term) -> str:
     if not names:
         return "feature"
     name = names[0].removesuffix("_list")
-    return name[:-1] if name.endswith("s") and len(name) > 2 and name != "features" else "layer"
+    is_plural = name.endswith("s") and len(name) > 2 and name != "features"
+    return re.sub(r"(?<=ch|sh|ss)es$|s$", "", name) if is_plural else "layer"

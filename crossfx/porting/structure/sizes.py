@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
@@ -114,15 +115,22 @@ def _formula(dim: Dim, known: Mapping[SymDim, object]) -> Term | None:
     for size in known:
         if isinstance(offset := dim - size, int):
             return expr("{} + {}" if offset > 0 else "{} - {}", size, Constant(abs(offset), "size"))
+    for size, divisor in itertools.product(known, _DIVISORS):
+        for template, remainder in (("{} % {}", size % divisor), ("-{} % {}", -size % divisor)):
+            if remainder == dim:
+                return expr(template, size, Constant(divisor, "size"))
     for size in known:
         quotient = dim // size
         rest = _formula(quotient, known) if quotient * size == dim else None
         if rest is not None:
             return expr("-{}", size) if quotient == -1 else expr("{} * {}", size, rest)
-    for size in known:
-        for divisor in _DIVISORS:
-            if size // divisor == dim:
-                return expr("{} // {}", size, Constant(divisor, "size"))
+    for size, (sign, template) in itertools.product(known, ((1, "{} + {}"), (-1, "{} - {}"))):
+        others = dim - sign * size
+        is_part = (
+            len(size.terms) > 1 and isinstance(others, SymDim) and {*others.terms} < {*dim.terms}
+        )
+        if is_part and (rest := _formula(others, known)):
+            return expr(template, rest, size)
     return _polynomial(dim, known)
 
 
@@ -149,6 +157,8 @@ def _factor(atom: Atom, known: Mapping[SymDim, object]) -> Term | None:
             return _formula(size + offset, known)
     if not isinstance(atom, Applied):
         return None
+    if quotient := _quotient(alone, atom, known):
+        return quotient
     left, right = _formula(atom.left, known), _formula(atom.right, known)
     if left is None or right is None:
         return None
@@ -157,3 +167,13 @@ def _factor(atom: Atom, known: Mapping[SymDim, object]) -> Term | None:
         if atom.function == "floordiv"
         else call(atom.function, left, right)
     )
+
+
+def _quotient(dim: SymDim, atom: Applied, known: Mapping[SymDim, object]) -> Term | None:
+    """``(width + 3) // 4`` is how ``(size + 1) // 2`` is stored, for a size that is such a half."""
+    total = atom.right if atom.function == "floordiv" and isinstance(atom.right, int) else 1
+    for size, divisor in itertools.product(known, (n for n in _DIVISORS if total % n == 0)):
+        for offset in sorted(range(-divisor, 2 * divisor), key=abs):
+            if (size + offset) // divisor == dim:
+                return expr("{} // {}", _formula(size + offset, known), Constant(divisor, "size"))
+    return None

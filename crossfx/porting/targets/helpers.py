@@ -111,6 +111,36 @@ def channel_dropout(x, rate, training):
     return torch.feature_dropout(x, rate, training)
 '''
 
+_SUPPRESSION = '''
+def box_area(boxes, pixel):
+    sides = boxes[:, 2:] - boxes[:, :2]
+    return (sides + pixel).prod(1).masked_fill((sides < 0).any(1), 0)
+
+
+def box_overlaps(box, others, kind):
+    """Intersection over union. In "pixels" a side counts both of its ends."""
+    pixel = int(kind == "pixels")
+    low = {lib}.maximum(box[:, :2], others[:, :2])
+    high = {lib}.minimum(box[:, 2:], others[:, 2:])
+    is_apart = (others[:, :2] > box[:, 2:]) | (others[:, 2:] < box[:, :2])
+    is_apart = high <= low if kind == "plain" else is_apart
+    shared = (high - low + pixel).prod(1)
+    union = box_area(box, pixel) + box_area(others, pixel) - shared
+    return (shared / union).masked_fill(is_apart.any(1), 0)
+
+
+def nms_mask(boxes, groups, threshold, kind="plain"):
+    """Which boxes survive, when each that does removes the later ones of its group."""
+    order = {lib}.arange(len(boxes)).to(groups)
+    kept = order >= 0
+    for index in range(len(boxes)):
+        if kept[index]:
+            overlaps = box_overlaps(boxes[index : index + 1], boxes, kind)
+            is_rival = (order > index) & (groups == groups[index])
+            kept = kept & (~is_rival | (overlaps <= threshold))
+    return kept
+'''
+
 _FROZEN_NORM = '''
 class FrozenBatchNorm{rank}d(nn.BatchNorm{rank}d):
     """Uses its running statistics in training too, and never updates them."""
@@ -133,5 +163,5 @@ def _definitions(source: str, for_each_rank: str) -> dict[str, str]:
     }
 
 
-PADDLE_HELPERS = _definitions(_PADDLE, _AVERAGING_NORM)
-TORCH_HELPERS = _definitions(_TORCH, _FROZEN_NORM)
+PADDLE_HELPERS = _definitions(_PADDLE + _SUPPRESSION.format(lib="paddle"), _AVERAGING_NORM)
+TORCH_HELPERS = _definitions(_TORCH + _SUPPRESSION.format(lib="torch"), _FROZEN_NORM)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from crossfx.ir.dims import Dim
 from crossfx.porting.syntax.terms import Defaulted, Statement, Term, Var, call, expr, term
 from crossfx.porting.targets.base import InPlace, Target
-from crossfx.porting.targets.rules.operands import Operand, as_index, operand
+from crossfx.porting.targets.rules.operands import Operand, as_index, operand, rounded
 from crossfx.porting.targets.rules.table import PADDLE, SHARED, TORCH
 
 Subscripts = Mapping[int, Dim | slice]
@@ -60,6 +60,12 @@ def index(target: Target, x: Var, indices: Sequence[Var | None]) -> Term:
 @SHARED.function()
 def nonzero(target: Target, mask: Var) -> Term:
     return call("{}.nonzero", mask)
+
+
+@SHARED.function()
+def nms_mask(target: Target, boxes: Var, groups: Var, *, threshold: float, overlap: str) -> Term:
+    kind = Defaulted(overlap, "plain")
+    return call("nms_mask", boxes, groups, term(rounded(threshold), "threshold"), kind=kind)
 
 
 @SHARED.function()
