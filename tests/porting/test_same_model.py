@@ -10,7 +10,7 @@ import crossfx
 from crossfx.runtime import frameworks
 from tests.porting import support
 from tests.support import oracle
-from tests.support.kits import TORCH, change, kit_of, model_of, normal, state_of
+from tests.support.kits import PADDLE, TORCH, change, kit_of, model_of, normal, state_of
 
 Pair = collections.namedtuple("Pair", "low high")
 
@@ -237,3 +237,36 @@ def test_a_weight_that_is_standardised_by_a_batch_norm(kit, ported):
 
     source, _ = ported(model_of(kit, forward, fc=kit.linear(4, 3)), normal(2, 4))
     assert "F.batch_norm(" in source
+
+
+@pytest.mark.parametrize("kit", [PADDLE], ids=repr)
+def test_no_gradient_passes_where_paddles_kernels_have_none(kit):
+    def forward(self, x, y):
+        labels, sizes = kit.F.sigmoid(y), kit.tensor([[32, 32]]).astype("int32")
+        return [
+            kit.F.binary_cross_entropy(kit.F.sigmoid(x), labels),
+            kit.F.binary_cross_entropy_with_logits(x, labels),
+            kit.F.kl_div(x, labels),
+            kit.lib.vision.ops.yolo_box(x, sizes, [3, 4], 1, 0.1, 16),
+            x // labels,
+        ]
+
+    inputs = normal(1, 6, 2, 2), normal(1, 6, 2, 2, seed=1)
+    report = crossfx.port(crossfx.trace(model_of(kit, forward), inputs), "torch").report
+    assert report and not report.warnings
+
+
+def test_gradients_are_compared_for_results_that_repeat_or_are_selected(kit):
+    def forward(self, x):
+        y = self.fc(x)
+        return y, y, y[y > 0]
+
+    traced = crossfx.trace(model_of(kit, forward, fc=kit.linear(4, 4)), normal(3, 4))
+    report = crossfx.port(traced, support.OTHER[kit.name]).report
+    assert report and not report.warnings
+
+
+@pytest.mark.parametrize("kit", [TORCH], ids=repr)
+@pytest.mark.parametrize(("shape", "epsilon"), [((4,), 1e-5), ((2, 4), 1e-2)])
+def test_a_layer_norm_that_paddles_kernel_refuses(kit, ported, shape, epsilon):
+    ported(kit.nn.Sequential(kit.nn.LayerNorm(4, epsilon)), normal(*shape))

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from crossfx.comparison.graph.flat import shape_of, size_of
+from crossfx.comparison.graph.flat import shape_of
 from crossfx.comparison.graph.run import as_traced
 from crossfx.comparison.graph.slots import WeightSet
 from crossfx.comparison.models.anchored import AnchoredGraph
@@ -95,10 +95,11 @@ def _gradients(
             tensors[place]
         ):
             # Both models get the same seed for the same output.
-            seed = np.random.default_rng([_STREAM, number]).standard_normal(size_of(node))
+            generator = np.random.default_rng([_STREAM, number])
+            seed = generator.standard_normal(tuple(tensors[place].shape))
             # Paddle refuses a tensor that is among the outputs twice.
             outputs.append(tensors[place] * 1)
-            seeds.append(model.as_tensor(as_traced(seed.reshape(shape_of(node)), node)))
+            seeds.append(model.as_tensor(as_traced(np.asarray(seed), node)))
     if not outputs or not leaves:
         return {}
     gradients = framework.training.gradients(outputs, seeds, list(leaves.values()))

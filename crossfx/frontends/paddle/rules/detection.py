@@ -29,7 +29,7 @@ def yolo_box(
 ) -> tuple[Value, Value]:
     """An anchor's channels are x, y, width, height, confidence and classes. Overlaps come first."""
     (batch, _, height, width), count = x.shape, len(anchors) // 2
-    overlaps, x = ops.split(x, [count * iou_aware, count * (5 + class_num)], 1)
+    overlaps, x = ops.split(ops.stop_gradient(x), [count * iou_aware, count * (5 + class_num)], 1)
     x = ops.move_axis(ops.reshape(x, shape=(batch, count, 5 + class_num, height, width)), 2, -1)
     shift, growth, confidence, classes = ops.split(x, [2, 2, 1, class_num], -1)
     confidence = ops.sigmoid(confidence)
@@ -74,13 +74,13 @@ def box_coder(
     if not is_encoding:
         if axis == 1:
             prior_box, spread = ops.unsqueeze(prior_box, -2), ops.unsqueeze(spread, -2)
-        return decoded(prior_box, target_box * spread, pixel)
+        return ops.stop_gradient(decoded(prior_box, target_box * spread, pixel))
     low, high = ops.split(prior_box, [2, 2], -1)
     size = high - low + pixel
     centre = low + size / 2
     low, high = ops.split(ops.unsqueeze(target_box, 1), [2, 2], -1)
     codes = ((low + high) / 2 - centre) / size, ops.log(abs((high - low + pixel) / size))
-    return ops.concat(codes, axis=-1) / spread
+    return ops.stop_gradient(ops.concat(codes, axis=-1) / spread)
 
 
 @KERNELS.rule("legacy.prior_box", paired=True)

@@ -1,4 +1,7 @@
-"""Losses. Paddle's Python code spells most of them out in other ops."""
+"""Losses. Paddle's Python code spells most of them out in other ops.
+
+Most of these kernels pass no gradient back to the labels.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ def cross_entropy_with_softmax(
         logs = ops.clip(ops.log(input), low=-1e20)
     probabilities = ops.softmax(input, axis=axis) if use_softmax else input
     if soft_label:
-        return probabilities, -ops.sum(label * logs, axes=[axis], keepdims=True)
+        return probabilities, -ops.sum(ops.stop_gradient(label) * logs, axes=[axis], keepdims=True)
     target = ops.reshape(label, shape=ops.replaced(input.shape, axis))
     if use_softmax:
         losses = ops.cross_entropy(
@@ -72,6 +75,7 @@ def bce_loss(input: Value, label: Value) -> Value:
     message = "a probability is outside [0, 1]. Apply a sigmoid first."
     input = ops.check(input, (input >= 0) & (input <= 1), message=message)
     log_p, log_q = (ops.maximum(ops.log(p), -100) for p in (input, 1 - input))
+    label = ops.stop_gradient(label)
     return (label - 1) * log_q - label * log_p
 
 
@@ -79,7 +83,7 @@ def bce_loss(input: Value, label: Value) -> Value:
 def sigmoid_cross_entropy_with_logits(
     x: Value, label: Value, pos_weight: Value | None, normalize: bool, ignore_index: int
 ) -> Value:
-    weight = 1 if pos_weight is None else pos_weight
+    weight, label = 1 if pos_weight is None else pos_weight, ops.stop_gradient(label)
     losses = (1 - label) * x + weight * -ops.log_sigmoid(x)
     is_counted = ops.trunc(label) != ignore_index
     losses = ops.where(is_counted, losses, 0)
@@ -101,6 +105,7 @@ def kldiv_loss(
     reduction: ops.Reduction | Literal["batchmean"] = "mean",
     log_target: bool = False,
 ) -> Value:
+    label = ops.stop_gradient(label)
     if log_target:
         losses = ops.exp(label) * (label - x)
     else:
@@ -112,6 +117,7 @@ def kldiv_loss(
 
 @KERNELS.rule()
 def log_loss(input: Value, label: Value, epsilon: float) -> Value:
+    label = ops.stop_gradient(label)
     return -label * ops.log(input + epsilon) - (1 - label) * ops.log(1 - input + epsilon)
 
 

@@ -119,6 +119,14 @@ def paddle_fmod(target: Target, x: Operand, y: Operand) -> Term:
 
 
 @TORCH.function()
+def torch_floor_divide(target: Target, x: Operand, y: Operand) -> Spelling | None:
+    """For floats the operator has no backward pass."""
+    if dtype_among(x, y) not in dtypes.FLOATS:
+        return SHARED.functions["floor_divide"](target, x, y)
+    return call("torch.div", as_tensor(target, x, dtype_among(x, y)), y, rounding_mode="floor")
+
+
+@TORCH.function()
 def torch_trunc_divide(target: Target, x: Operand, y: Operand) -> Term:
     dividend = as_tensor(target, x, dtype_among(x, y))
     return call("torch.div", dividend, y, rounding_mode="trunc")

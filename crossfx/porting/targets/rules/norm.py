@@ -102,12 +102,17 @@ def batch_norm_layer(
     return Layer(constructor, (moved,), weights, lambda y: call("{}.movedim", y, 1, axis), True)
 
 
+def _has_layer_norm(target: Target, x: Var, axes: Sequence[int], epsilon: float) -> bool:
+    """Paddle's needs a batch, and a small epsilon."""
+    return target.name == "torch" or (len(axes) < x.ndim and rounded(epsilon) <= 1e-3)
+
+
 @SHARED.function()
 def layer_norm_function(
     target: Target, x: Var, *affine: Var | None, axes: Sequence[int], epsilon: float, frozen: bool
 ) -> Term | None:
     shape = _trailing_shape(x, axes, *affine)
-    if shape is None:
+    if shape is None or not _has_layer_norm(target, x, axes, epsilon):
         return None
     weights = _weights(target, _stored_shape(target, shape), weight=affine[0], bias=affine[1])
     sizes = target.integers(shape, "dim")
@@ -121,7 +126,7 @@ def layer_norm_layer(
 ) -> Layer | None:
     shape, (weight, bias) = _trailing_shape(x, axes, *affine), affine
     settings = target.affine(weight, bias, keyword="elementwise_affine")
-    if shape is None or settings is None:
+    if shape is None or settings is None or not _has_layer_norm(target, x, axes, epsilon):
         return None
     sizes = _normalized_shape(shape)
     kept = [part and LayerWeight(part, shape=_stored_shape(target, shape)) for part in affine]
