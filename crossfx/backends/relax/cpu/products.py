@@ -93,8 +93,8 @@ def multiply(product: Contraction, epilogue: Expression, result: View, memory: L
         epilogue=epilogue.formula(call, 1),
         tile=tile,
         in_runs=_suits_runs(left, depth),
-        wide=most >= tile.columns,
-        narrow_lanes=None if least >= tile.columns else tile.lanes if least >= tile.lanes else 1,
+        narrow=least < tile.columns,
+        epilogue_lanes=(tile.lanes,) * (most >= tile.lanes) + (1,) * (least < tile.lanes),
         parallel=typical(dims.product((*left.shape, width))) >= _PARALLEL_MULTIPLICATIONS,
     )
     return call.launch(template, result, epilogue.dtype)

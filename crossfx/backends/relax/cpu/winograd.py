@@ -116,6 +116,5 @@ def convolve(
         channels=call.extent(channels),
         epilogue=epilogue.formula(call, 4 + len(counters)),
         tile=tile,
-        is_narrow=int(width) < tile.columns,
     )
     return call.launch(template, result, epilogue.dtype)

@@ -117,15 +117,16 @@ class TiledAttention:
 
     def _pack_values(self, head: Cursor) -> Buffer:
         """As [panel, key, column]."""
-        code, width = head.code, self.tile.columns
+        code, width, lanes = head.code, self.tile.columns, self.tile.lanes
         keys, columns = code.size(self.keys.extent), code.size(self.columns.extent)
         panels = code.let(ceil_divide(columns, width))
         packed = code.workspace(tirx.max(keys, index(1)) * panels * width, self.tile.dtype)
         with code.loop(keys) as key, code.loop(panels) as panel:
             column = self.tile.column_of(code, panel, columns)
-            line = head.moved(self.keys, key).moved(self.columns, column)
-            vector = splat(line.read(VALUE, self.columns, width), width)
-            code.store(packed, (panel * keys + key) * width, vector)
+            for first in range(0, width, lanes):
+                line = head.moved(self.keys, key).moved(self.columns, column + first)
+                vector = splat(line.read(VALUE, self.columns, lanes), lanes)
+                code.store(packed, (panel * keys + key) * width + first, vector)
         return packed
 
     def _multiply(self, block: _Block, keys: Buffer, scores: Buffer, features: Axis) -> None:
@@ -197,10 +198,14 @@ class TiledAttention:
             )
             tile.multiply_in_runs(code, left, depth, source, (sums, steps), prefetch=False)
             with code.loop(block.count) as row:
-                total = code.load(sums, row * tile.columns, tile.columns)
-                total = total * splat(factors[row], tile.columns)
-                line = self._query(block, row).moved(self.columns, column)
-                formula.write(self.epilogue, line, self.columns, tile.columns, total)
+                line, lanes = self._query(block, row).moved(self.columns, column), tile.lanes
+                with code.vectors(index(tile.columns), lanes) as at:
+                    total = code.load(sums, row * tile.columns + at, lanes) * splat(
+                        factors[row], lanes
+                    )
+                    formula.write(
+                        self.epilogue, line.moved(self.columns, at), self.columns, lanes, total
+                    )
 
 
 @attrs.frozen

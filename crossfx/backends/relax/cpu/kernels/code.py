@@ -186,7 +186,10 @@ class KernelWriter:
 
     @contextlib.contextmanager
     def vectors(self, length: Expr, lanes: int) -> Iterator[Expr]:
-        """A loop over where each vector starts. The last overlaps the one before."""
+        """A loop over where each vector starts. The last overlaps the one before.
+
+        One longer vector would not do: LLVM makes slow code of a length that is no power of two.
+        """
         with self.loop(ceil_divide(length, lanes)) as vector:
             yield self.let(tirx.min(vector * lanes, length - lanes))
 

@@ -53,8 +53,8 @@ class Product:
     """``epilogue(left @ right)``. A task is a block of rows by a group of panels.
 
     If `packed`, `right.across` steps from panel to panel. Otherwise each task packs what it needs.
-    `wide` says whether the result can be at least a panel wide. If it can be less, it is then
-    finished in vectors of `narrow_lanes`.
+    A `narrow` result can be less than a panel wide. `epilogue_lanes` has the tile's lanes if the
+    result can be as wide as that, and 1 if it can be less.
     """
 
     name: ClassVar[str] = "product"
@@ -68,8 +68,8 @@ class Product:
     epilogue: Formula
     tile: Tile
     in_runs: bool
-    wide: bool
-    narrow_lanes: int | None
+    narrow: bool
+    epilogue_lanes: tuple[int, ...]
     parallel: bool
 
     def write(self, code: KernelWriter) -> None:
@@ -165,7 +165,7 @@ class Product:
 
     def _panel(self, right: Cursor, panel: Expr, column: Expr, depth: Expr) -> tuple[Buffer, Expr]:
         """The array that holds a panel, and where it starts."""
-        code, columns = right.code, self.tile.columns
+        code, columns, lanes = right.code, self.tile.columns, self.tile.lanes
         (across,) = self.right.across
         if self.packed:
             return right.tensor(0), code.let(right.moved(across, panel).offsets[0])
@@ -174,13 +174,14 @@ class Product:
         last = code.size(self.columns.extent) - 1
         with right.sweep(self.right.depth) as line:
             at = code.let(filled[0])
-            if self.narrow_lanes:
+            if self.narrow:
                 with code.loop(columns) as i:
                     source = line.moved(across, tirx.min(column + i, last))
                     code.store(copy, at + i, source.read(0, across, 1))
             else:
-                source = line.moved(across, column)
-                code.store(copy, at, splat(source.read(0, across, columns), columns))
+                for first in range(0, columns, lanes):
+                    source = line.moved(across, column + first)
+                    code.store(copy, at + first, splat(source.read(0, across, lanes), lanes))
             code.store(filled, 0, at + columns)
         return copy, index(0)
 
@@ -200,18 +201,14 @@ class Product:
 
     def _finish(self, result: Cursor, sums: Buffer, top: Expr, rows: Expr) -> None:
         code, tile = result.code, self.tile
-        width, lanes = code.size(self.columns.extent), self.narrow_lanes
+        width = index(tile.columns)
+        if self.narrow:
+            width = code.let(tirx.min(width, code.size(self.columns.extent)))
         with code.loop(rows) as row:
             line = result.moved_to(self.rows, code.let(top + row))
-            if self.wide:
-                with code.when(*[width >= tile.columns] * bool(lanes)):
-                    total = code.load(sums, row * tile.columns, tile.columns)
-                    formula.write(self.epilogue, line, self.columns, tile.columns, total)
-            if lanes:
-                with (
-                    code.when(*[width < tile.columns] * self.wide),
-                    code.vectors(width, lanes) as at,
-                ):
+            for lanes in self.epilogue_lanes:
+                applies = width >= tile.lanes if lanes > 1 else width < tile.lanes
+                with code.when(*[applies] * self.narrow), code.vectors(width, lanes) as at:
                     total = code.load(sums, row * tile.columns + at, lanes)
                     point = line.moved(self.columns, at)
                     formula.write(self.epilogue, point, self.columns, lanes, total)

@@ -71,7 +71,7 @@ class Winograd:
     `images` walks the batch and the axes that are not transformed, to which `taps` and `bounds`
     belong. FILTERS is [panel, point, tap, channel, column], and SIGNS has those of the plain
     filters as [3 for each of `plane`, tap, channel, filter]. The image's channels are contiguous,
-    and its padding is not stored. If `is_narrow`, the filters do not fill the tile's last vector.
+    and its padding is not stored.
     """
 
     name: ClassVar[str] = "winograd"
@@ -84,7 +84,6 @@ class Winograd:
     channels: Extent
     epilogue: Formula
     tile: Tile
-    is_narrow: bool
 
     @property
     def _points(self) -> int:
@@ -189,6 +188,7 @@ class Winograd:
 
     def _finish(self, pixel: Cursor, outputs: Buffer, corner: Sequence[Expr]) -> None:
         code, columns, lanes = pixel.code, self.tile.columns, self.tile.lanes
+        width = code.let(tirx.min(code.size(self.filters.extent), index(columns)))
         starts = range(0, 2 ** len(self.plane) * columns, lanes)
         vectors = [code.load(outputs, at, lanes) for at in starts]
         total = code.fold_lanes(code.let(sum(vectors[1:], vectors[0])), tirx.Add)
@@ -199,19 +199,17 @@ class Winograd:
                 count = tirx.Select(left > code.size(side.dilation), index(2), tirx.min(left, 1))
                 step = loops.enter_context(code.loop(count))
                 pixel, at = side.moved(pixel, step), at * 2 + step * columns
-            if self.is_narrow:
-                column = loops.enter_context(code.vectors(code.size(self.filters.extent), lanes))
-                pixel, at, columns = pixel.moved(self.filters, column), at + column, lanes
+            column = loops.enter_context(code.vectors(width, lanes))
+            pixel, at = pixel.moved(self.filters, column), at + column
             with code.when(tirx.Not(_is_finite(total))):
-                self._restore_infinities(pixel, outputs, at, columns)
-            sums = code.load(outputs, at, columns)
-            formula.write(self.epilogue, pixel, self.filters, columns, sums)
+                self._restore_infinities(pixel, outputs, at)
+            formula.write(self.epilogue, pixel, self.filters, lanes, code.load(outputs, at, lanes))
 
-    def _restore_infinities(self, pixel: Cursor, outputs: Buffer, at: Expr, columns: int) -> None:
+    def _restore_infinities(self, pixel: Cursor, outputs: Buffer, at: Expr) -> None:
         """The transforms turn an infinity into NaN. The filters' signs give the plain sum."""
-        code, taps = pixel.code, pixel.code.count(self.taps)
+        code, lanes, taps = pixel.code, self.tile.lanes, pixel.code.count(self.taps)
         channels, width = code.size(self.channels), code.size(self.filters.extent)
-        totals = code.spill(splat(tirx.FloatImm(self.tile.dtype, 0), columns))
+        totals = code.spill(splat(tirx.FloatImm(self.tile.dtype, 0), lanes))
         with code.loop(taps * 3 ** len(self.plane)) as tap:
             rest, other = code.divmod(tap, taps)
             source = pixel.moved_to(self.taps, other)
@@ -223,12 +221,12 @@ class Winograd:
                 value = code.let(source.tensor(IMAGE)[source.offsets[IMAGE] + channel])
                 with code.when(tirx.Not(_is_finite(value))):
                     row = pixel.offsets[SIGNS] + (tap * channels + channel) * width
-                    signs = cast(code.load(pixel.tensor(SIGNS), row, columns), self.tile.dtype)
-                    term = splat(value, columns) * signs
-                    code.store(totals, 0, term + code.load(totals, 0, columns))
-        total = code.let(code.load(totals, 0, columns))
+                    signs = cast(code.load(pixel.tensor(SIGNS), row, lanes), self.tile.dtype)
+                    term = splat(value, lanes) * signs
+                    code.store(totals, 0, term + code.load(totals, 0, lanes))
+        total = code.let(code.load(totals, 0, lanes))
         code.store(
-            outputs, at, tirx.Select(_is_finite(total), code.load(outputs, at, columns), total)
+            outputs, at, tirx.Select(_is_finite(total), code.load(outputs, at, lanes), total)
         )
 
 
