@@ -108,9 +108,10 @@ class Tile:
         even_run = code.let(ceil_divide(length, tirx.max(runs, index(1))))
         with Cursor(code, (), [index(0)]).sweep(outer) as line, code.loop(runs) as run:
             first = code.let(run * even_run)
-            part = Axis(code.let(tirx.min(length - first, even_run)), inner.strides)
+            terms = code.let(tirx.min(length - first, even_run))
+            part = Axis(terms, inner.strides)
             offset, at = code.let(line.moved(inner, first).offsets[0]), code.let(reached[0])
-            code.store(reached, 0, at + part.extent * self.columns)
+            code.store(reached, 0, at + terms * self.columns)
             with code.loop(tiles) as tile:
                 starts = [code.let(start + offset) for start in starts_of(tile)]
                 turn = (tile, tiles) if prefetch else None
