@@ -12,6 +12,8 @@ import inspect
 import warnings
 from collections.abc import Iterator
 
+import attrs
+
 from crossfx.api.tracing import Traced, capture_of, trace
 from crossfx.errors import CrossfxError
 from crossfx.frontends.common.protocol import Capture
@@ -19,7 +21,8 @@ from crossfx.ir import dtypes, nest, ops
 from crossfx.ir.node import Node, target_name
 from crossfx.porting.dropout import rates_of_layers
 from crossfx.porting.examples import Sample
-from crossfx.porting.selection.matches import Match, op_of
+from crossfx.porting.selection.layers import channel_norm
+from crossfx.porting.selection.matches import Match
 from crossfx.porting.structure.modules import Original
 from crossfx.porting.targets.rules.recurrent import CELL_WEIGHTS
 
@@ -96,7 +99,8 @@ class _LiveModel:
                 is_frozen = bool(getattr(layer, "_use_global_stats", False))
             if is_frozen or (running and running.momentum is None):
                 attributes = {"momentum": None, "updates": "never" if is_frozen else "average"}
-                yield node, Match(op_of(node), node.args, {**node.kwargs, **attributes})
+                found = channel_norm(node)
+                yield node, attrs.evolve(found, attributes={**found.attributes, **attributes})
 
     def einsums(self) -> Iterator[tuple[Node, Match]]:
         for written in self._calls_of("einsum"):

@@ -21,7 +21,7 @@ from crossfx.ir.node import Node, target_of
 from crossfx.porting import folder
 from crossfx.porting.examples import Sample, at_another_size, original_outputs, outputs_of
 from crossfx.porting.generator import Generated
-from crossfx.porting.selection.layers import has_frozen_scale
+from crossfx.porting.selection.layers import has_frozen_scale, is_half_frozen
 from crossfx.porting.targets import Target
 from crossfx.runtime import frameworks
 from crossfx.runtime.agreement import disagreements, largest_error
@@ -127,6 +127,9 @@ def _without_kernels_faults(report: Report, graph: CanonicalGraph, target: Targe
 
 def _kernel_fault(node: Node, graph: CanonicalGraph, target: Target) -> str:
     """A port in Paddle works around Paddle's faults, so those are only ever the original's."""
+    is_channel_norm = node.target in (ops.batch_norm, ops.instance_norm)
+    if graph.framework == "paddle" and is_channel_norm and is_half_frozen(node):
+        return "Paddle's own are wrong for a norm that trains only one of its weight and bias."
     if node.target is ops.batch_norm and "torch" in (graph.framework, target.name):
         # It misreads a gradient that is stored channels last.
         if graph.shapes.example(node.tensor_spec.shape[0]) == 1:

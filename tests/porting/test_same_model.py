@@ -229,6 +229,30 @@ def test_paddles_wrong_gradient_of_a_norm_is_not_passed_on(kit, norm):
     assert report and ("Paddle's own are wrong" in str(report)) == (kit.name == "paddle")
 
 
+@pytest.mark.parametrize("frozen", [0, 1], ids=["weight", "bias"])
+@pytest.mark.parametrize("norm", ["Batch", "Instance"])
+def test_a_norm_that_trains_only_its_weight_or_its_bias(kit, norm, frozen):
+    suffix, options = ("d", {"affine": True}) if kit.name == "torch" else ("D", {})
+    layer = getattr(kit.nn, f"{norm}Norm1{suffix}")(4, **options)
+    kit.freeze([*layer.parameters()][frozen])
+    model = oracle.randomise_weights(kit.nn.Sequential(kit.linear(3, 3), layer))
+    report = crossfx.port(crossfx.trace(model, normal(2, 4, 3)), support.OTHER[kit.name]).report
+    assert report and bool(report.warnings) == (kit.name == "paddle"), report
+
+
+@pytest.mark.parametrize("kit", [TORCH], ids=repr)
+def test_a_norm_with_a_computed_scale_and_no_shift(kit, ported):
+    """Paddle's kernel gives the scale no gradient, and the flatten before it then segfaults."""
+
+    def forward(self, x):
+        scale = (self.fc.weight * 2).flatten()
+        return kit.F.batch_norm(x, None, None, scale, training=True) + kit.F.instance_norm(
+            x, weight=scale
+        )
+
+    ported(model_of(kit, forward, fc=kit.linear(2, 2)), normal(2, 4, 3))
+
+
 @pytest.mark.parametrize("kit", [TORCH], ids=repr)
 def test_a_weight_that_is_standardised_by_a_batch_norm(kit, ported):
     def forward(self, x):

@@ -80,6 +80,17 @@ def has_frozen_scale(norm: Node) -> bool:
     return weight is not None and not weight.trainable
 
 
+@idiom("batch_norm", "instance_norm")
+def channel_norm(node: Node) -> Match:
+    return Match(op_of(node), node.args, {**node.kwargs, "half_frozen": is_half_frozen(node)})
+
+
+def is_half_frozen(norm: Node) -> bool:
+    """Whether just one of its scale and its shift takes a gradient. A computed one may."""
+    weights = [weight_of(part) for part in norm.args[-2:] if part is not None]
+    return sum(weight is None or weight.trainable for weight in weights) == 1
+
+
 @idiom("prelu")
 def prelu(node: Node) -> Match | None:
     x, slope = node.args

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import attrs
 
@@ -37,6 +38,7 @@ class Match:
 
 
 Idiom = Callable[[Node], Match | None]
+_AnIdiom = TypeVar("_AnIdiom", bound=Idiom)
 _SPECIAL: dict[str, list[Idiom]] = {}
 _GENERAL: dict[str, list[Idiom]] = {}
 
@@ -45,10 +47,10 @@ def idioms_for(op: str) -> list[Idiom]:
     return [*_SPECIAL.get(op, ()), *_GENERAL.get(op, ())]
 
 
-def idiom(*ops: str, general: bool = False) -> Callable[[Idiom], Idiom]:
+def idiom(*ops: str, general: bool = False) -> Callable[[_AnIdiom], _AnIdiom]:
     """Try the decorated function on the nodes of these ops, and a `general` one after the rest."""
 
-    def register(function: Idiom) -> Idiom:
+    def register(function: _AnIdiom) -> _AnIdiom:
         for op in ops:
             (_GENERAL if general else _SPECIAL).setdefault(op, []).append(function)
         return function

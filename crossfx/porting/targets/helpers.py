@@ -92,7 +92,26 @@ def freeze(layer):
         parameter.trainable = False
 '''
 
-_AVERAGING_NORM = '''
+_PADDLE_NORMS = '''
+class HalfFrozenBatchNorm{rank}D(nn.BatchNorm{rank}D):
+    """Paddle's own trains its weight and bias both, or else neither."""
+
+    def forward(self, x):
+        x = F.batch_norm(
+            x,
+            self._mean,
+            self._variance,
+            training=self.training,
+            momentum=self._momentum,
+            epsilon=self._epsilon,
+            data_format=self._data_format,
+            use_global_stats=self._use_global_stats,
+        )
+        shape = [-1] + [1] * (x.ndim - 2) * self._data_format.startswith("NC")
+        x = x if self.weight is None else x * self.weight.reshape(shape)
+        return x if self.bias is None else x + self.bias.reshape(shape)
+
+
 class AveragingBatchNorm{rank}D(nn.BatchNorm{rank}D):
     """Its running statistics are the plain average over all the batches so far."""
 
@@ -163,5 +182,5 @@ def _definitions(source: str, for_each_rank: str) -> dict[str, str]:
     }
 
 
-PADDLE_HELPERS = _definitions(_PADDLE + _SUPPRESSION.format(lib="paddle"), _AVERAGING_NORM)
+PADDLE_HELPERS = _definitions(_PADDLE + _SUPPRESSION.format(lib="paddle"), _PADDLE_NORMS)
 TORCH_HELPERS = _definitions(_TORCH + _SUPPRESSION.format(lib="torch"), _FROZEN_NORM)

@@ -49,13 +49,24 @@ def _epsilon(target: Target, epsilon: float) -> dict[str, object]:
     return {target.word("eps"): Defaulted(rounded(epsilon), 1e-5)}
 
 
+def _loses_gradient(target: Target, half_frozen: bool) -> bool:
+    """Paddle's batch and instance norms train their weight and bias both, or else neither."""
+    return half_frozen and target.name == "paddle"
+
+
 @SHARED.function()
 def batch_norm_function(
-    target: Target, x: Var, *tensors: Var | None, epsilon: float, axis: int, **training: object
+    target: Target,
+    x: Var,
+    *tensors: Var | None,
+    epsilon: float,
+    axis: int,
+    half_frozen: bool,
+    **training: object,
 ) -> Term | None:
     """Only over the batch. Running statistics belong in a layer, which updates them."""
     mean, _, weight, bias = tensors
-    if mean is not None or axis != 1:
+    if mean is not None or axis != 1 or _loses_gradient(target, half_frozen):
         return None
     settings = _weights(target, x.shape[1:2], weight=weight, bias=bias) | _epsilon(target, epsilon)
     # Paddle insists on running statistics, which are then thrown away.
@@ -73,6 +84,7 @@ def batch_norm_layer(
     epsilon: float,
     axis: int,
     momentum: float | None,
+    half_frozen: bool,
     updates: Literal["momentum", "average", "never"] = "momentum",
 ) -> Layer | None:
     mean, variance, weight, bias = tensors
@@ -86,7 +98,8 @@ def batch_norm_layer(
         settings["track_running_stats"] = Defaulted(mean is not None, True)
         weights = stored(weight=weight, bias=bias, running_mean=mean, running_var=variance)
     else:
-        kind = f"Averaging{kind}" if updates == "average" else f"nn.{kind}"
+        usual = f"HalfFrozen{kind}" if half_frozen else f"nn.{kind}"
+        kind = f"Averaging{kind}" if updates == "average" else usual
         # Paddle's momentum is the share that the running statistics keep.
         settings = {"momentum": Defaulted(round(1 - share, 7), 0.9), **affine}
         settings["data_format"] = Defaulted(None if axis == 1 else _CHANNELS_LAST[x.ndim], None)
@@ -182,16 +195,26 @@ def group_norm_layer(
 
 @SHARED.function()
 def instance_norm_function(
-    target: Target, x: Var, weight: Var | None, bias: Var | None, *, epsilon: float
-) -> Term:
-    weights = _weights(target, x.shape[1:2], weight=weight, bias=bias)
+    target: Target, x: Var, *affine: Var | None, epsilon: float, half_frozen: bool
+) -> Term | None:
+    if _loses_gradient(target, half_frozen):
+        return None
+    weights = _weights(target, x.shape[1:2], weight=affine[0], bias=affine[1])
     return call("F.instance_norm", x, **weights, eps=Defaulted(rounded(epsilon), 1e-5))
 
 
 @SHARED.layer()
 def instance_norm_layer(
-    target: Target, x: Var, weight: Var | None, bias: Var | None, *, epsilon: float
+    target: Target,
+    x: Var,
+    weight: Var | None,
+    bias: Var | None,
+    *,
+    epsilon: float,
+    half_frozen: bool,
 ) -> Layer | None:
+    if _loses_gradient(target, half_frozen):
+        return None
     affine = target.affine(weight, bias, is_usual=False)
     if affine is None or (weight is None) != (bias is None) or not 3 <= x.ndim <= 5:
         return None
