@@ -12,7 +12,7 @@ import crossfx
 from crossfx.porting.generator import generate
 from crossfx.porting.targets import TARGETS
 from tests.porting import support
-from tests.support.kits import KITS, model_of, normal
+from tests.support.kits import KITS, PADDLE, model_of, normal
 from tests.support.torch_zoo import MODELS
 
 ROOT = Path(__file__).parents[2]
@@ -136,6 +136,35 @@ def test_a_loop_starts_where_the_originals_does(kit, ported):
     model = model_of(kit, forward, layers=kit.List([kit.linear(4, 4) for _ in range(4)]))
     source, _ = ported(model, (normal(2, 4), normal(4)))
     assert "for layer in self.layers:\n            x = x + layer(x)\n        return" in source
+
+
+@pytest.mark.parametrize("kit", [PADDLE], ids=repr)
+def test_a_projection_does_not_take_the_name_of_its_operand(kit, ported):
+    source, _ = ported(kit.nn.TransformerEncoderLayer(8, 2, 16), normal(2, 3, 8))
+    assert "v = self.v_proj(" in source
+
+
+def test_a_pools_stride_is_left_out_where_it_is_the_kernel(kit, ported):
+    def forward(self, x):
+        return kit.F.max_pool2d(x, 2), kit.F.avg_pool2d(x, 2, 1)
+
+    source, _ = ported(model_of(kit, forward), normal(1, 2, 4, 4))
+    assert "F.max_pool2d(x, 2)" in source and "F.avg_pool2d(x, 2, stride=1)" in source
+
+
+def test_lists_that_share_few_items_are_passed_in_whole(kit, ported):
+    class Stage(kit.Module):
+        def __init__(self, *layers):
+            super().__init__()
+            self.layers = kit.nn.Sequential(*layers)
+
+        def forward(self, x):
+            return x + self.layers(x)
+
+    kinds = kit.nn.ReLU, kit.nn.Tanh, kit.nn.GELU, kit.nn.Sigmoid
+    stages = Stage(kit.linear(4, 4)), Stage(kit.linear(4, 4), *(kind() for kind in kinds))
+    source, _ = ported(kit.nn.Sequential(*stages), normal(2, 4))
+    assert "def __init__(self, layers):" in source and "else []" not in source
 
 
 def test_settings_and_parameters_keep_the_originals_names(kit, ported):

@@ -162,7 +162,8 @@ class _Namer:
         if later := self._name_once_rearranged(var, position):
             return later
         described = next(_descriptions(statement), "") if is_alone else ""
-        if described and _VAGUE.fullmatch(known or "out"):
+        is_projection = _callee(statement) != Member(described)
+        if described and (is_projection or _VAGUE.fullmatch(known or "out")):
             return described
         if used and used[0] in dying and _continues(used[0], var, self.names[used[0]], statement):
             return self.names[used[0]]

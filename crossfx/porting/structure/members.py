@@ -32,6 +32,8 @@ IDENTITY = call("nn.Identity")
 _SEQUENTIAL = "nn.Sequential(*{})"
 _LISTS = ("nn.Sequential", "nn.ModuleList", "nn.LayerList", "nn.ParameterList")
 _LONGEST_ALIGNED = 8
+# With more items under conditions, a list reads better passed in whole.
+_MOST_OPTIONAL = 3
 _LONGEST_ROLE = 12
 # Each says which of at most two terms an item of a list is, by its position.
 _PATTERNS: dict[str, Callable[[int], int]] = {
@@ -130,10 +132,13 @@ def _aligned(
     if len(longest) > _LONGEST_ALIGNED and not is_regular:
         return None
     spread = [_spread(row, longest) for row in rows]
+    columns = list(zip(*spread, strict=True))
+    # An instance that lacks the whole list has no say in which items there are.
+    presences = [tuple(bool(x or not row) for x, row in zip(c, rows, strict=True)) for c in columns]
+    if sum(not all(presence) for presence in presences) > _MOST_OPTIONAL:
+        return None
     items, roles = [], list(map(_role, longest))
-    for role, column in zip(roles, zip(*spread, strict=True), strict=True):
-        # An instance that lacks the whole list has no say in which items there are.
-        presence = tuple(bool(part or not row) for part, row in zip(column, rows, strict=True))
+    for role, column, presence in zip(roles, columns, presences, strict=True):
         is_telling = role != "block" and roles.count(role) == 1
         made = _merged(column, role if is_telling or not name else name, parameters)
         if not all(presence):

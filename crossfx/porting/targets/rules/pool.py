@@ -55,7 +55,7 @@ def _pool(target: Target, kind: str, x: Var, windows: Windows) -> FunctionOrLaye
         if before != after or not dims.Condition(2 * before, "<=", window).prove():
             return None
     keywords = {
-        "stride": per_axis(strides),
+        "stride": Defaulted(None if strides == kernel else per_axis(strides), None),
         "padding": Defaulted(per_axis([before for before, _ in padding]), 0),
         "ceil_mode": Defaulted(windows["ceil_mode"], False),
     }
