@@ -4,17 +4,19 @@ import collections
 
 import pytest
 import torch
+from hypothesis import given, strategies as st
 from torch import nn
 
 import crossfx
 from crossfx.ir import passes
 from crossfx.ir.canonical import reference
-from tests.cpu.support import noise
+from tests.cpu.support import assert_right_at_all_sizes, noise
 from tests.support.oracle import assert_same, randomise_weights
 
 
 def optimised(model, x):
     graph = passes.fold_scales(passes.simplify(crossfx.trace(model, torch.ones_like(x)).canonical))
+    graph = passes.merge_branches(graph)
     graph.lint()
     with torch.no_grad():
         assert_same(reference.run(graph, [x.numpy()])[0], model(x).numpy())
@@ -96,3 +98,66 @@ def test_an_infinite_scale_is_not_folded():
     weight, scale = noise(2, 3, 1), torch.tensor([[torch.inf], [2.0]])
     graph = optimised(lambda x: torch.conv1d(x, weight) * scale, noise(2, 3, 5))
     assert counts(graph)["multiply"] == 1
+
+
+class Summed(nn.Module):
+    def __init__(self, *branches):
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+
+    def forward(self, x):
+        return sum(branch(x) for branch in self.branches)
+
+
+def branch(kernel, dilation=1, **options):
+    padding = tuple(size // 2 * dilation for size in kernel)
+    return nn.Sequential(
+        nn.Conv2d(4, 4, kernel, padding=padding, dilation=dilation, **options), nn.BatchNorm2d(4)
+    )
+
+
+@pytest.mark.parametrize(
+    ("branches", "convolutions"),
+    [
+        ((nn.BatchNorm2d(4), branch((1, 1)), branch((3, 3)), branch((3, 3))), 1),
+        ((branch((1, 3)), branch((3, 1)), branch((3, 3))), 1),
+        ((branch((3, 3), 2), branch((5, 5))), 1),
+        ((branch((1, 3)), branch((3, 1))), 2),
+        ((branch((3, 3), 2), branch((3, 3))), 2),
+        ((branch((1, 1), groups=2), branch((3, 3))), 2),
+        ((nn.Sequential(branch((1, 1)), nn.ReLU()), branch((3, 3))), 2),
+        ((nn.Sequential(nn.Tanh(), branch((1, 1))), branch((3, 3)), branch((1, 1))), 2),
+    ],
+)
+def test_summed_branches_merge_where_one_covers_the_other(branches, convolutions):
+    model = randomise_weights(Summed(*branches), noise(2, 4, 6, 7) + 1)
+    assert counts(optimised(model, noise(2, 4, 6, 7)))["conv"] == convolutions
+
+
+_SIZES = st.sampled_from([1, 3, 5])
+
+
+@given(
+    st.lists(st.tuples(st.tuples(_SIZES, _SIZES), st.integers(1, 2)), min_size=2, max_size=4),
+    st.integers(1, 3),
+    st.sampled_from([1, 2, 4]),
+)
+def test_merged_branches_give_their_sum(shapes, stride, groups):
+    model = Summed(*(branch(*shape, stride=stride, groups=groups) for shape in shapes))
+    graph = optimised(randomise_weights(model), noise(1, 4, 7, 8))
+    assert counts(graph)["conv"] <= len(set(shapes))
+
+
+def test_a_branch_that_is_read_elsewhere_is_kept():
+    model = randomise_weights(Summed(branch((3, 3)), branch((1, 1))))
+
+    def forward(x):
+        wide, narrow = (branch(x) for branch in model.branches)
+        return (wide + narrow) * narrow
+
+    assert counts(optimised(forward, noise(1, 4, 5, 5)))["conv"] == 2
+
+
+def test_merged_branches_take_sizes_that_vary():
+    model = randomise_weights(Summed(branch((3, 3), stride=2), branch((1, 1), stride=2)))
+    assert_right_at_all_sizes(model, {2: "height", 3: "width"}, (1, 4, 8, 9), (1, 4, 1, 4))

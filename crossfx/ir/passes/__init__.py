@@ -12,10 +12,11 @@ from crossfx.ir.canonical.rewrite import inline, rewrite
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.passes import constants
+from crossfx.ir.passes.branches import merge_branches
 from crossfx.ir.passes.duplicates import SeenCalls
 from crossfx.ir.passes.scales import fold_scales
 
-__all__ = ["fold_scales", "simplify"]
+__all__ = ["fold_scales", "merge_branches", "simplify"]
 
 
 def simplify(

@@ -18,7 +18,7 @@ def prepare(graph: CanonicalGraph, target: Target) -> CanonicalGraph:
     """An equivalent graph of fused kernels, which `RULES` lowers, and of what they do not cover."""
     graph = attention.recognise(graph)
     graph = passes.fold_scales(passes.simplify(graph, definitions.redefine))
-    graph = padding.skip_padding(graph)
+    graph = padding.skip_padding(passes.merge_branches(graph))
     memory = LayoutCache(Processor.of(target))
     graph = tied.look_up_in_panels(loops.normalise(graph), memory)
     return repeats.inline_loops(plan(graph, memory))
