@@ -54,6 +54,11 @@ class Interface:
 
     def call(self, run: Run, args: Sequence[Nest], kwargs: Mapping[str, Nest]) -> Nest:
         """Check the call, `run` it on arrays, and return the kind of tensor that was given."""
+        if len(args) == 1 and type(x := args[0]) is np.ndarray and not kwargs:
+            # The commonest call, whose key takes as long to make in general as a tiny model runs.
+            plan = self._plans.get(((np.ndarray, x.dtype, x.shape), None))
+            if plan is not None and plan.order is None and not (self.writes or self.layouts):
+                return plan.result_from(run([x]))
         call = _FlatCall(args, kwargs)
         plan = self._plans.get(call.key)
         if plan is None:

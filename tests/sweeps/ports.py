@@ -22,12 +22,14 @@ def check_model(make, to):
     model, make_inputs = make()
     example, fresh = make_inputs(), make_inputs()
     is_image = isinstance(fresh, tuple) and to == "paddle"
-    # As in torch_models: statistics from one small image would amplify rounding errors.
+    # Statistics from too few images, or from other ones, would amplify rounding errors.
     if is_image:
         size = fresh[0].shape[-1]
         calibration = [torch.cat([*example, *fresh, torch_zoo.pixels(size, 6 * (size < 200))])]
+    elif to == "torch" and len(example) == 1:
+        calibration = [paddle.concat([*example, *fresh])]
     else:
-        calibration = example if to == "torch" else ()
+        calibration = ()
     oracle.randomise_weights(model, *calibration)
     ported = port(crossfx.trace(model, example), to)
     assert ported.report, ported.report

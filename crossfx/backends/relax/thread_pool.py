@@ -40,27 +40,35 @@ class ForkGuard:
     """A fork waits for the threads that are in this block, whose locks the child could not free."""
 
     def __init__(self) -> None:
-        self._door = threading.RLock()
+        self._door, self._is_closed = threading.RLock(), False
         self._inside: list[int] = []
 
     def __enter__(self) -> None:
         thread = threading.get_ident()
-        if thread in self._inside:  # A finalizer can run at any point.
-            self._inside.append(thread)
-            return
-        with self._door:
-            self._inside.append(thread)
+        self._inside.append(thread)
+        # A thread that is inside already, as when a finalizer runs, must not wait.
+        if self._is_closed and self._inside.count(thread) == 1:
+            self._inside.remove(thread)
+            with self._door:
+                self._inside.append(thread)
 
     def __exit__(self, *exception: object) -> None:
         self._inside.remove(threading.get_ident())
 
     def close(self) -> None:
         self._door.acquire()
+        self._is_closed = True
         while set(self._inside) - {threading.get_ident()}:
             time.sleep(0.0005)
 
     def open(self) -> None:
+        self._is_closed = False
         self._door.release()
+
+    def open_in_child(self) -> None:
+        """Another thread may have been turning back at the door, and will never leave now."""
+        self._inside[:] = [thread for thread in self._inside if thread == threading.get_ident()]
+        self.open()
 
 
 fork_guard = ForkGuard()
@@ -164,7 +172,7 @@ def _after_fork() -> None:
     global _runners
     _runners = _make_runners()
     _pool.capacity = min(_pool.capacity, 1)
-    fork_guard.open()
+    fork_guard.open_in_child()
 
 
 _runners = _make_runners()
