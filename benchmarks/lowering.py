@@ -17,6 +17,7 @@ from benchmarks.models import MODELS, STACK_WIDTH, residual_stack, tensor_of
 from benchmarks.tables import Options, Row, Table
 
 _FRAMEWORKS = ("torch", "paddle")
+_ROUNDS = 5
 _LAYERS = (500, 5000)
 _LLAMA_7B = {
     "vocab_size": 32000,
@@ -66,7 +67,11 @@ def without_weights(options: Options) -> Iterator[Table]:
 def _compared(
     name: str, framework: str, ours: Callable[..., Any], theirs: Callable[..., Any], peer: str
 ) -> Row:
-    times = [in_fresh_process(_seconds, route, name, framework) for route in (ours, theirs)]
+    rounds = [
+        [in_fresh_process(_seconds, route, name, framework) for route in (ours, theirs)]
+        for _ in range(_ROUNDS)
+    ]
+    times = np.median(rounds, axis=0).tolist()
     return {"crossfx": times[0], peer: times[1], "ratio": times[0] / times[1]}
 
 
