@@ -109,8 +109,8 @@ def _merged(group: Sequence[_Branch]) -> Value:
     filters = np.zeros(tuple(map(int, widest.weight.shape)))
     bias = np.zeros(len(filters))
     for branch in group:
-        places = ([*map(a.index, b)] for a, b in zip(widest.taps, branch.taps, strict=True))
-        filters[:, :, *np.ix_(*places)] += array_of(branch.weight)
+        places = [[*map(a.index, b)] for a, b in zip(widest.taps, branch.taps, strict=True)]
+        filters[np.ix_(*map(range, filters.shape[:2]), *places)] += array_of(branch.weight)
         bias += 0 if branch.bias is None else array_of(branch.bias)
     with Builder.current().at(*(origin for branch in group for origin in branch.node.origins)):
         weights = (weight_of(array.astype(dtype)) for array in (filters, bias))
