@@ -71,7 +71,7 @@ def _compared(
         [in_fresh_process(_seconds, route, name, framework) for route in (ours, theirs)]
         for _ in range(_ROUNDS)
     ]
-    times = np.median(rounds, axis=0).tolist()
+    times = np.min(rounds, axis=0).tolist()
     return {"crossfx": times[0], peer: times[1], "ratio": times[0] / times[1]}
 
 

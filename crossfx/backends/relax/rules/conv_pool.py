@@ -9,6 +9,7 @@ from crossfx.backends.relax.table import RULES
 from crossfx.ir import ops
 from crossfx.ir.ops.conv_pool import Steps
 from crossfx.ir.ops.shape import Widths
+from crossfx.ir.specs import TensorSpec
 
 _BY_RANK = {1: relax.op.nn.conv1d, 2: relax.op.nn.conv2d, 3: relax.op.nn.conv3d}
 
@@ -32,6 +33,10 @@ def conv(
     is_usual = all(isinstance(size, int) for size in fixed) and 0 not in image.shape
     if is_usual and len(strides) in _BY_RANK:
         result = _BY_RANK[len(strides)](x, weight, strides, widths, dilations, groups)
+        if emit.spec.is_static:
+            # Relax takes a millisecond to infer this type, which is longer than all else here.
+            known = emit.type_of(TensorSpec(emit.spec.shape, dtype_of(x)))
+            result = relax.Call(result.op, result.args, result.attrs, ret_ty=known)
     else:
         result = _any_conv(emit, x, weight, strides, padding, dilations, groups)
     if bias is not None:
