@@ -141,6 +141,12 @@ class Product:
             depth * panels * self.tile.columns <= _RESIDENT_ELEMENTS,
             batches * height >= _ENOUGH_TASKS * streamed_rows,
         )
+        if self.parallel:
+            # The layers before and after share out rows, which then stay in one core's cache.
+            width = panels * self.tile.columns
+            halves = tirx.all(depth * width <= height * (depth + width), even_block >= height)
+            half = ceil_divide(height, 2 * self.tile.rows) * self.tile.rows
+            even_block = tirx.Select(halves, tirx.max(half, one), even_block)
         block_rows = tirx.Select(streams, index(streamed_rows), even_block)
         return code.let(block_rows), code.let(tirx.Select(streams, panels, one))
 
