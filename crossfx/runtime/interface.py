@@ -15,7 +15,7 @@ from crossfx.ir.canonical.graph import CanonicalGraph
 from crossfx.ir.contract import CallContract
 from crossfx.ir.nest import Nest
 from crossfx.ir.node import Node
-from crossfx.ir.specs import TensorSpec
+from crossfx.ir.specs import TensorSpec, named_sizes
 from crossfx.runtime import frameworks
 
 Run = Callable[[list[np.ndarray]], Sequence[np.ndarray]]
@@ -162,14 +162,7 @@ class _Plan:
         values = map(self.framework.from_numpy, arrays) if self.framework else iter(arrays)
         result = self.result
         if self._returns_counts:
-            specs = nest.leaves(result, TensorSpec)
-            sizes = {
-                name: size
-                for spec, array in zip(specs, arrays, strict=False)
-                for dim, size in zip(spec.shape, array.shape, strict=True)
-                if (name := dims.symbol_name(dim))
-            }
-            result = _with_sizes(result, sizes)
+            result = _with_sizes(result, named_sizes(result, list(arrays)))
         return nest.unpack(nest.fill(result, values, TensorSpec))
 
     @functools.cached_property

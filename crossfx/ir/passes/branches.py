@@ -20,6 +20,7 @@ from crossfx.ir.dims import SymDim
 from crossfx.ir.nest import Arguments, Keywords
 from crossfx.ir.node import Node
 from crossfx.ir.passes.constants import array_of, is_known, weight_of
+from crossfx.ir.passes.scales import EXACT_ENOUGH
 
 
 @attrs.frozen(eq=False)
@@ -87,8 +88,7 @@ def _is_branch(node: Node) -> bool:
     return (
         node.target is ops.conv
         and _is_term(node)
-        # Merged weights of a narrower type would be rounded where the model does not round.
-        and node.tensor_spec.dtype in ("float32", "float64")
+        and node.tensor_spec.dtype in EXACT_ENOUGH
         and not nest.leaves(dict(node.kwargs), SymDim)
     )
 

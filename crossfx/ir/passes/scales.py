@@ -19,8 +19,8 @@ from crossfx.ir.node import Node
 from crossfx.ir.passes.constants import array_of, is_known, lazy_weight, weight_of
 from crossfx.ir.source import Origin
 
-# Scaled weights of a narrower type would be rounded where the model does not round.
-_EXACT_ENOUGH = ("float32", "float64")
+# Derived weights of a narrower type would be rounded where the model does not round.
+EXACT_ENOUGH = ("float32", "float64")
 
 
 @attrs.frozen(eq=False)
@@ -81,7 +81,7 @@ def fold_scales(graph: CanonicalGraph) -> CanonicalGraph:
 
 
 def _begin(node: Node, args: Arguments) -> _Affine | None:
-    if node.target not in (ops.conv, ops.matmul) or node.tensor_spec.dtype not in _EXACT_ENOUGH:
+    if node.target not in (ops.conv, ops.matmul) or node.tensor_spec.dtype not in EXACT_ENOUGH:
         return None
     x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
     # A weight that other nodes use too would be held twice.
